@@ -1,0 +1,106 @@
+//! Running any [`Harness`] as an agent.
+
+use std::io;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::{Ending, Events, Harness, Options, Parser};
+use crate::agent::{Access, AgentError, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
+use crate::process::{Command, Lines, Output};
+use crate::text::{self, Excerpt};
+
+fn program<H: Harness>(options: &Options) -> Command {
+    Command::new(options.program.as_deref().unwrap_or(H::NAME.as_ref()))
+}
+
+fn with_env(command: Command, options: &Options) -> Command {
+    options.env.iter().fold(command, |command, (name, value)| command.env(name, value))
+}
+
+fn not_installed<H: Harness>(why: impl std::fmt::Display) -> AgentError {
+    AgentError::new(ErrorKind::NotInstalled, format!("{why}; install it with `{}`", H::INSTALL))
+}
+
+fn not_started<H: Harness>(error: io::Error) -> AgentError {
+    if error.kind() == io::ErrorKind::NotFound { not_installed::<H>(error) } else { error.into() }
+}
+
+/// What `harness_agent!` expands to.
+pub async fn preflight<H: Harness>(
+    harness: &H,
+    options: &Options,
+    preflight: &Preflight,
+) -> Result<AgentInfo, AgentError> {
+    let (name, supervisor) = (H::NAME, preflight.supervisor());
+    let mut info = harness.check(supervisor)?;
+    let version = with_env(program::<H>(options).arg("--version"), options);
+    let version = supervisor.probe(version).await.map_err(not_started::<H>)?;
+    if !version.exit.success() {
+        let (exit, said) = (version.exit, version.stderr.trim());
+        return Err(not_installed::<H>(format!("`{name} --version` failed ({exit}: {said})")));
+    }
+    info.notes.insert(
+        0,
+        format!("{name}: version {:.80}", version.stdout.lines().next().unwrap_or_default()),
+    );
+    info.cost |= info.tokens && options.prices.is_some();
+    if options.access == Access::Full && !supervisor.is_sandboxed() {
+        info.notes.push(format!(
+            "Warning: {name} has full access and no sandbox. It can do anything that you can."
+        ));
+    }
+    Ok(info)
+}
+
+/// What `harness_agent!` expands to.
+pub async fn run<H: Harness>(
+    harness: &H,
+    options: &Options,
+    request: AgentRequest,
+) -> Result<Reply, AgentError> {
+    let request = options.prices.into_iter().fold(request, AgentRequest::with_prices);
+    let command = harness.command(program::<H>(options), &request).args(&options.args);
+    let command = with_env(command, options).stdin(request.prompt());
+    let mut child = request.supervisor().spawn(command).await.map_err(not_started::<H>)?;
+
+    let mut parser = harness.parser(&request);
+    let mut events = Events { request: &request, give_up: None };
+    let (mut stdout, mut stderr) = (Lines::default(), Lines::default());
+    let mut complaints = Excerpt::new(1024, 2048);
+    let exit = loop {
+        let give_up_at = events.give_up.as_ref().map(|(at, _)| *at);
+        match child.read(told_to_stop(&request, give_up_at)).await? {
+            Output::Stdout(bytes) => {
+                request.log(bytes).await;
+                stdout.push(bytes, |line| parser.stdout(line, &mut events));
+            }
+            Output::Stderr(bytes) => {
+                request.log(bytes).await;
+                complaints.push(bytes);
+                stderr.push(bytes, |line| parser.stderr(line, &mut events));
+            }
+            Output::Exited(exit) => break exit,
+        }
+    };
+    stdout.finish(|line| parser.stdout(line, &mut events));
+    stderr.finish(|line| parser.stderr(line, &mut events));
+    let given_up = events.give_up.take().filter(|_| exit.interrupted());
+    let ending =
+        Ending { exit, stderr: text::without_colours(&complaints.into_string()).into_owned() };
+    parser.finish(&ending, &mut events).map_err(|error| match given_up {
+        // A CLI that got as far as its own report has the better wording, and the reset time.
+        Some((_, reason)) if reason.kind != error.kind => reason,
+        _ => error,
+    })
+}
+
+async fn told_to_stop(request: &AgentRequest, give_up_at: Option<Option<Instant>>) {
+    match give_up_at {
+        None => request.cancelled().await,
+        Some(None) => {}
+        Some(Some(at)) => tokio::select! {
+            () = request.cancelled() => {}
+            () = sleep_until(at) => {}
+        },
+    }
+}

@@ -1,0 +1,100 @@
+use super::{Agent, AgentError, ErrorKind};
+use crate::process::Supervisor;
+use crate::run::Allowance;
+
+/// What an agent or a gate is told before a run starts.
+#[derive(Debug, Clone)]
+pub struct Preflight {
+    supervisor: Supervisor,
+    allowance: Allowance,
+}
+
+impl Preflight {
+    /// A preflight for a run with this supervisor, under these bounds.
+    pub fn new(supervisor: Supervisor, allowance: Allowance) -> Self {
+        Self { supervisor, allowance }
+    }
+
+    /// Runs commands in the project's directory, in the run's sandbox if it has one.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
+    }
+
+    /// Preflights `agent`, and refuses one on which the run's caps could not bind. Returns what the
+    /// user should be told.
+    pub async fn admit(&self, agent: &dyn Agent) -> Result<Vec<String>, AgentError> {
+        let (name, mut info) = (agent.name(), agent.preflight(self).await?);
+        let refuse = |what: &str, advice: &str| {
+            let why = format!("`{name}` reports no {what}, so that cap could not bind; {advice}");
+            Err(AgentError::new(ErrorKind::Config, why + "limit iterations or time instead"))
+        };
+        if self.allowance.cost().is_some() && !info.cost {
+            return refuse(
+                "cost",
+                if info.tokens { "give its prices (--price IN,OUT), or " } else { "" },
+            );
+        }
+        if self.allowance.tokens().is_some() && !info.tokens {
+            return refuse("tokens", "");
+        }
+        if self.allowance.context().is_some() && !info.context {
+            info.notes.push(format!(
+                "`{name}` cannot tell how full its context is, so --max-context has no effect."
+            ));
+        }
+        Ok(info.notes)
+    }
+}
+
+/// What a preflight found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AgentInfo {
+    /// Whether the agent may report a cost.
+    pub cost: bool,
+    /// Whether it may report tokens.
+    pub tokens: bool,
+    /// Whether it may report how full its context is.
+    pub context: bool,
+    /// What the user should know, such as the version and the credential in use.
+    pub notes: Vec<String>,
+}
+
+impl AgentInfo {
+    /// An agent that may report everything. If it then gives no figure that a cap needs, the run
+    /// stops after that attempt.
+    pub fn new() -> Self {
+        Self { cost: true, tokens: true, context: true, notes: Vec::new() }
+    }
+
+    /// It reports no cost.
+    #[must_use]
+    pub fn without_cost(self) -> Self {
+        Self { cost: false, ..self }
+    }
+
+    /// It reports no tokens.
+    #[must_use]
+    pub fn without_tokens(self) -> Self {
+        Self { tokens: false, ..self }
+    }
+
+    /// It cannot tell how full its context is.
+    #[must_use]
+    pub fn without_context(self) -> Self {
+        Self { context: false, ..self }
+    }
+
+    /// Adds something for the user to know.
+    #[must_use]
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+}
+
+impl Default for AgentInfo {
+    fn default() -> Self {
+        Self::new()
+    }
+}

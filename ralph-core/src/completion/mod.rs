@@ -1,0 +1,151 @@
+//! Telling when the work is done, as opposed to not broken.
+
+mod promise;
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+pub use promise::Promise;
+pub(crate) use promise::{gave_up, last_tag};
+use serde::Serialize;
+
+use crate::gate::Gate;
+use crate::run::PlanProgress;
+use crate::{BoxError, Inspection};
+
+/// Says whether the work is done. [`Promise`] and [`Plan`](crate::plan::Plan) are built in.
+///
+/// # Contract
+///
+/// - A run completes only if every gate passes and every detector says done, so a detector can
+///   hold a run open but never overrule a gate.
+/// - It is asked before the first iteration, and after each one that is not rejected.
+/// - It changes nothing in the tree, and keeps no state but what it has [remembered](Finding::remember).
+/// - `Err` means that it could not tell. That refuses a run at its start, and stops one later.
+#[async_trait]
+pub trait CompletionDetector: Send + Sync {
+    /// The detector's name, under which its data is journalled.
+    fn name(&self) -> &str;
+
+    /// The files that it reads and the agent is meant to edit. They are never pinned, and editing
+    /// them is progress only if the finding [says so](Finding::advanced).
+    fn files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The guard that keeps the agent from fooling this detector, for
+    /// [`standard_guards`](crate::LoopBuilder::standard_guards).
+    fn guard(&self) -> Option<Box<dyn Gate>> {
+        None
+    }
+
+    /// Looks at the tree and at the agent's final message.
+    async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
+}
+
+crate::forward! { CompletionDetector {
+    fn name(&self) -> &str;
+    fn files(&self) -> Vec<PathBuf>;
+    fn guard(&self) -> Option<Box<dyn Gate>>;
+    async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
+}}
+
+/// A detector from an async closure.
+///
+/// ```
+/// use ralph_core::completion::{self, Finding};
+///
+/// let released = completion::from_fn("release notes", |tree| async move {
+///     Ok(Finding::done_if(tree.read("RELEASE.md").await?.is_some()))
+/// });
+/// ```
+pub fn from_fn<F, Fut>(name: impl Into<String>, detect: F) -> impl CompletionDetector
+where
+    F: Fn(Inspection) -> Fut + Send + Sync,
+    Fut: Future<Output = Result<Finding, BoxError>> + Send,
+{
+    struct FromFn<F>(String, F);
+
+    #[async_trait]
+    impl<F, Fut> CompletionDetector for FromFn<F>
+    where
+        F: Fn(Inspection) -> Fut + Send + Sync,
+        Fut: Future<Output = Result<Finding, BoxError>> + Send,
+    {
+        fn name(&self) -> &str {
+            &self.0
+        }
+
+        async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError> {
+            self.1(inspection).await
+        }
+    }
+    FromFn(name.into(), detect)
+}
+
+/// What a detector found.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[must_use]
+pub struct Finding {
+    pub(crate) answer: Answer,
+    pub(crate) problem: Option<String>,
+    pub(crate) plan: Option<PlanProgress>,
+    pub(crate) advanced: bool,
+    pub(crate) data: Option<serde_json::Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) enum Answer {
+    #[default]
+    NotYet,
+    Done,
+    Abstains,
+    Blocked(String),
+}
+
+impl Finding {
+    /// There is more to do.
+    pub fn not_yet() -> Self {
+        Self::default()
+    }
+
+    /// All is done.
+    pub fn done() -> Self {
+        Self { answer: Answer::Done, ..Self::default() }
+    }
+
+    /// Done if `done`, and otherwise not yet.
+    pub fn done_if(done: bool) -> Self {
+        if done { Self::done() } else { Self::not_yet() }
+    }
+
+    /// No objection, but no evidence either: the run completes only if another detector says done.
+    pub fn abstain() -> Self {
+        Self { answer: Answer::Abstains, ..Self::default() }
+    }
+
+    /// What is left cannot be done. The run stops.
+    pub fn blocked(why: impl Into<String>) -> Self {
+        Self { answer: Answer::Blocked(why.into()), ..Self::default() }
+    }
+
+    /// Not yet, because of something that the agent is to be told and can put right.
+    pub fn problem(evidence: impl Into<String>) -> Self {
+        Self { problem: Some(evidence.into()), ..Self::default() }
+    }
+
+    /// Adds how far a plan has come.
+    pub fn with_plan(self, plan: PlanProgress) -> Self {
+        Self { plan: Some(plan), ..self }
+    }
+
+    /// Says whether the agent's edits to the detector's [files](CompletionDetector::files) were progress.
+    pub fn advanced(self, advanced: bool) -> Self {
+        Self { advanced, ..self }
+    }
+
+    /// Journals `value`, for [`Inspection::remembered`] to return next time.
+    pub fn remember(self, value: impl Serialize) -> Self {
+        Self { data: serde_json::to_value(value).ok(), ..self }
+    }
+}

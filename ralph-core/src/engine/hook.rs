@@ -1,0 +1,62 @@
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::context::Context;
+use crate::process::Command;
+use crate::run::Summary;
+
+/// A shell command that runs in the workspace after each iteration, or when the run stops.
+///
+/// It gets the run's [`Summary`] on stdin, as one line of JSON. It runs outside any sandbox. If it
+/// fails, that is reported and changes nothing.
+#[derive(Debug, Clone)]
+pub struct Hook {
+    line: String,
+    timeout: Duration,
+    credentials: Vec<String>,
+}
+
+impl Hook {
+    /// A command line for `sh -c`, with five minutes to finish.
+    pub fn shell(line: impl Into<String>) -> Self {
+        Self { line: line.into(), timeout: Duration::from_mins(5), credentials: Vec::new() }
+    }
+
+    /// Changes how long it may take.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Lets a secret-looking variable through to this hook alone, such as `SSH_AUTH_SOCK` for a push.
+    #[must_use]
+    pub fn credential(mut self, name: impl Into<String>) -> Self {
+        self.credentials.push(name.into());
+        self
+    }
+
+    pub(super) async fn run(&self, context: &Context, summary: &Summary) {
+        let input = serde_json::to_string(summary).unwrap_or_default() + "\n";
+        let command =
+            Command::shell(&self.line).pass_env(&self.credentials).stdin(input).merge_stderr();
+        // A cancelled run still gets to say so, briefly.
+        let patience = Duration::from_secs(if context.handle.is_cancelled() { 10 } else { 0 });
+        let stop = async {
+            tokio::select! {
+                () = sleep(self.timeout) => {}
+                () = async { context.handle.cancelled().await; sleep(patience).await } => {}
+            }
+        };
+        let failure = match context.supervisor.without_sandbox().run(command, stop).await {
+            Ok(ran) if ran.exit.success() => return,
+            Ok(ran) => format!("{}\n{}", ran.exit, ran.stdout),
+            Err(error) => error.to_string(),
+        };
+        context.observers.notice(format!(
+            "The hook `{}` failed: {}",
+            self.line,
+            failure.trim_end()
+        ));
+    }
+}

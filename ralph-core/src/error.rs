@@ -1,0 +1,35 @@
+use crate::store::StoreError;
+
+/// Any error. Gates, detectors, workspaces and prompt sources return it, so `?` and
+/// `"a message".into()` both work in them.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The engine could not start, or could not go on. Reaching a limit is not an error.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The loop is set up in a way that cannot work. Nothing was spent, and the message says what
+    /// to change.
+    #[error("{0}")]
+    Refused(String),
+    /// The working tree could not be made, read or restored.
+    #[error("{0}")]
+    Workspace(BoxError),
+    /// The journal could not be opened, read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The [`Handle`](crate::Handle) cancelled the run before it had a workspace.
+    #[error("the run was cancelled before it had started")]
+    Cancelled,
+}
+
+impl Error {
+    /// A workspace may return a refusal among its own errors.
+    pub(crate) fn of_workspace(error: BoxError) -> Self {
+        error.downcast().map_or_else(Self::Workspace, |own| *own)
+    }
+
+    pub(crate) fn refused(why: impl std::fmt::Display) -> Self {
+        Self::Refused(why.to_string())
+    }
+}

@@ -1,0 +1,97 @@
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+
+use super::{Gate, Role, Verdict};
+use crate::paths::Globs;
+use crate::run::ChangeKind;
+use crate::{BoxError, Inspection, Phase, text};
+
+/// A guard that rejects an iteration which edits, deletes, renames or changes the mode of a pinned
+/// file. The agent may add files, and go on editing those that it added.
+///
+/// It pins the prompt, `specs/`, `ralph.toml` and every gate's [inputs](Gate::inputs), such as a
+/// check's script and a critic's rubric. A plan is never pinned.
+///
+/// Globs start at the workspace. `*` stays within a directory, `**` crosses them, and naming a
+/// directory covers everything in it.
+#[derive(Debug, Clone, Default)]
+pub struct PinnedFiles {
+    more: Vec<String>,
+    except: Vec<String>,
+}
+
+impl PinnedFiles {
+    /// Pins the files named above.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also pins what `glob` matches.
+    #[must_use]
+    pub fn protect(mut self, glob: impl Into<String>) -> Self {
+        self.more.push(glob.into());
+        self
+    }
+
+    /// Leaves what `glob` matches to the agent, such as a script that is itself the work.
+    #[must_use]
+    pub fn except(mut self, glob: impl Into<String>) -> Self {
+        self.except.push(glob.into());
+        self
+    }
+}
+
+#[async_trait]
+impl Gate for PinnedFiles {
+    fn name(&self) -> &str {
+        "pinned files"
+    }
+
+    fn role(&self) -> Role {
+        Role::Guard
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        ["specs".into(), "ralph.toml".into()].into_iter().chain(self.more.iter().cloned()).collect()
+    }
+
+    async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
+        let except = Globs::new(&self.except)?;
+        let mut own: BTreeSet<String> = inspection.remembered().unwrap_or_default();
+        match inspection.phase() {
+            Phase::Iteration => {}
+            Phase::Baseline => {
+                let pinned = inspection.inputs().iter().filter(|glob| !except.matches(glob));
+                return Ok(Verdict::pass()
+                    .note(format!("Pinned: {}", text::list(pinned)))
+                    .remember([0; 0]));
+            }
+            _ => return Ok(Verdict::pass()),
+        }
+        let (mut paths, mut evidence) = (Vec::new(), String::new());
+        for change in &inspection.diff().changes {
+            let path = &change.path;
+            if !inspection.is_input(path) || except.matches(path) || own.contains(path) {
+                continue;
+            }
+            let what = match change.kind() {
+                ChangeKind::Added => {
+                    own.insert(path.clone());
+                    continue;
+                }
+                ChangeKind::Deleted => "deleted or moved",
+                ChangeKind::Modified => "changed",
+            };
+            evidence += &format!("{path} is pinned, and was {what}.\n");
+            paths.push(path);
+        }
+        if paths.is_empty() {
+            return Ok(Verdict::pass().remember(own));
+        }
+        Ok(Verdict::reject(
+            evidence + "Pinned files define the task. Do the work without changing them.",
+        )
+        .blaming(paths))
+    }
+}

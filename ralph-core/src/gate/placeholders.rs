@@ -1,0 +1,89 @@
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use async_trait::async_trait;
+use regex::Regex;
+
+use super::{Gate, Role, Verdict};
+use crate::{BoxError, Inspection, Phase, text};
+
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    text::pattern(
+        r#"(?x) \b(?:todo|unimplemented)!\s*[(\[{]
+        | \b(?:raise|throw\ new|throw)\ +NotImplemented(?:Error|Exception)?\b
+        | (?:^|\s)(?://+!?|\#|/\*+|\*|--|<!--|;+)\s*(?:TODO|FIXME|XXX)\b
+        | \b(?:TODO|FIXME)[:(]
+        | (?i:(?:error|exception|panic!?)\(["'`](?:not\ (?:yet\ )?implemented|unimplemented|todo\b))"#,
+    )
+});
+
+/// A guard that rejects added lines with `todo!()`, `unimplemented!`, `raise NotImplementedError`,
+/// a TODO or FIXME comment, and the like.
+///
+/// It passes over notes, plans, Markdown, lines that merely moved, and the initializer's iteration.
+/// It needs a workspace that makes patches.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct NoPlaceholders;
+
+impl NoPlaceholders {
+    /// The guard.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+#[async_trait]
+impl Gate for NoPlaceholders {
+    fn name(&self) -> &str {
+        "placeholders"
+    }
+
+    fn role(&self) -> Role {
+        Role::Guard
+    }
+
+    async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
+        if inspection.phase() != Phase::Iteration {
+            let patch = inspection.diff_since_start().await?.patch;
+            return patch
+                .map(|_| Verdict::pass())
+                .ok_or("it needs a git repository to see added lines".into());
+        }
+        // A patch names files from the top of the repository, and changes from the workspace.
+        let changes = &inspection.diff().changes;
+        let exempt: Vec<&str> = changes
+            .iter()
+            .map(|change| &*change.path)
+            .filter(|path| !inspection.is_work(path))
+            .collect();
+        let (mut added, mut removed) = (Vec::new(), HashMap::<&str, usize>::new());
+        let (mut file, mut in_hunk) = ("", false);
+        for line in inspection.diff().patch.as_deref().unwrap_or_default().lines() {
+            in_hunk = (in_hunk || line.starts_with("@@")) && !line.starts_with("diff --git ");
+            match line.split_at_checked(1) {
+                Some(("+", header)) if !in_hunk => {
+                    file = header.trim_start_matches("++ b/").trim_end()
+                }
+                Some(("+", text)) if PLACEHOLDER.is_match(text) => added.push((file, text.trim())),
+                Some(("-", text)) if in_hunk && PLACEHOLDER.is_match(text) => {
+                    *removed.entry(text.trim()).or_default() += 1
+                }
+                _ => {}
+            }
+        }
+        added.retain(|(file, text)| {
+            let moved = removed.get_mut(text).filter(|count| **count > 0).map(|count| *count -= 1);
+            moved.is_none()
+                && !file.ends_with(".md")
+                && !exempt.iter().any(|path| std::path::Path::new(file).ends_with(path))
+        });
+        if added.is_empty() || inspection.awaits_initializer() {
+            return Ok(Verdict::pass());
+        }
+        let lines: String = added.iter().map(|(file, text)| format!("{file}: {text}\n")).collect();
+        Ok(Verdict::reject(format!(
+            "These added lines are placeholders:\n{lines}Write the real thing, or do less."
+        )))
+    }
+}

@@ -1,0 +1,85 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Action, Gate, Role, Verdict};
+use crate::agent::Preflight;
+use crate::{BoxError, Inspection, Phase};
+
+/// Wraps a check so that breaking it rejects the iteration.
+///
+/// If the check passed on the last kept iteration and fails now, it is run once more, in case it is
+/// flaky. Both runs share its time limit.
+#[derive(Debug, Clone)]
+pub struct NoRegression<G>(G);
+
+impl<G: Gate> NoRegression<G> {
+    /// Wraps `check`.
+    pub fn new(check: G) -> Self {
+        Self(check)
+    }
+
+    fn passed_before(&self, inspection: &Inspection) -> bool {
+        let state = inspection.state();
+        let kept = state
+            .attempts()
+            .iter()
+            .rev()
+            .map(|attempt| &attempt.judgement)
+            .filter(|judged| !judged.rejected);
+        let mut reports = kept.chain(state.baseline()).flat_map(|judged| &judged.gates);
+        reports.find(|report| report.name == self.name()).is_some_and(|report| report.passed())
+    }
+}
+
+#[async_trait]
+impl<G: Gate> Gate for NoRegression<G> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn role(&self) -> Role {
+        self.0.role()
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        self.0.inputs()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.0.timeout()
+    }
+
+    async fn preflight(&self, preflight: &Preflight) -> Result<Vec<String>, BoxError> {
+        self.0.preflight(preflight).await
+    }
+
+    async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
+        let first = self.0.judge(inspection.clone()).await?;
+        let has_changed =
+            inspection.phase() == Phase::Iteration && !inspection.diff().changes.is_empty();
+        if first.action != Action::Keep
+            || !has_changed
+            || inspection.awaits_initializer()
+            || !self.passed_before(&inspection)
+        {
+            return Ok(first);
+        }
+        let second = tokio::select! {
+            biased;
+            () = inspection.cancelled() => first,
+            second = self.0.judge(inspection.clone()) => second?,
+        };
+        if second.passed() {
+            return Ok(second.note(format!(
+                "`{}` failed and then passed on the same tree. It may be flaky.",
+                self.name()
+            )));
+        }
+        let evidence = format!(
+            "This check passed before the iteration, and now fails:\n{}",
+            second.evidence()
+        );
+        Ok(Verdict { action: Action::Reject, evidence, ..second })
+    }
+}

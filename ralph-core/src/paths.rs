@@ -1,0 +1,72 @@
+//! Paths as parts name them: relative to the workspace, with `/` between the pieces.
+
+use std::path::{Component, Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+/// Patterns anchored at the workspace. `*` stays within a directory, `**` crosses them, and a
+/// pattern that names a directory covers everything in it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Globs(GlobSet);
+
+impl Globs {
+    pub fn new<T: AsRef<str>>(patterns: impl IntoIterator<Item = T>) -> Result<Self, String> {
+        let mut set = GlobSetBuilder::new();
+        for pattern in patterns {
+            let pattern = tidy_glob(pattern.as_ref());
+            for glob in [pattern.to_owned(), format!("{pattern}/**")] {
+                let glob = GlobBuilder::new(&glob).literal_separator(true).build();
+                set.add(glob.map_err(|error| format!("{error}; correct the pattern"))?);
+            }
+        }
+        set.build().map(Self).map_err(|error| error.to_string())
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.0.is_match(path)
+    }
+}
+
+pub(crate) fn tidy_glob(pattern: &str) -> &str {
+    match pattern.trim().trim_start_matches("./").trim_matches('/') {
+        "" | "." => "**",
+        pattern => pattern,
+    }
+}
+
+/// The pattern that matches `path` and nothing else.
+pub(crate) fn literal(path: &Path) -> String {
+    globset::escape(&path.to_string_lossy())
+}
+
+/// Resolves `.` and `..` without asking the file system.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() => drop(normal.pop()),
+            part => normal.push(part),
+        }
+    }
+    normal
+}
+
+/// `path` as seen from `project`, through any symbolic link. One outside stays as it was given.
+pub(crate) fn within(project: &Path, path: &Path) -> PathBuf {
+    let full = project.join(path);
+    let full = full.canonicalize().unwrap_or(full);
+    normalize(full.strip_prefix(project).unwrap_or(path))
+}
+
+/// The directory for a project's state, in the user's state directory.
+pub(crate) fn state_dir(project: &Path) -> std::io::Result<PathBuf> {
+    let base =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let base = base.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let base = base.ok_or_else(|| std::io::Error::other("set HOME, or name a state directory"))?;
+    let project = project.canonicalize()?;
+    let digest = sha1_smol::Sha1::from(project.as_os_str().as_encoded_bytes()).hexdigest();
+    let name = project.file_name().unwrap_or_default().to_string_lossy();
+    Ok(base.join("ralph").join(format!("{}-{digest:.10}", crate::text::slug(&name))))
+}

@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::matching::{self, Known};
+use super::{ItemStatus, Plan, PlanError, PlanIntegrity, TaskList};
+use crate::completion::{CompletionDetector, Finding};
+use crate::gate::Gate;
+use crate::{BoxError, Inspection, Phase, text};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Memory {
+    items: Vec<Known>,
+    /// Whether the last open items were removed, and not ticked.
+    pruned: bool,
+}
+
+#[async_trait]
+impl CompletionDetector for Plan {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        vec![self.path.clone()]
+    }
+
+    fn guard(&self) -> Option<Box<dyn Gate>> {
+        Some(Box::new(PlanIntegrity::new(self.clone())))
+    }
+
+    async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError> {
+        let (path, phase) = (self.path.display(), inspection.phase());
+        if inspection.locate(&self.path).starts_with('/') {
+            return Err(
+                "it is outside the workspace, where the agent cannot tick it; move it in".into()
+            );
+        }
+        let before: Memory = inspection.remembered().unwrap_or_default();
+        let list = match self.read(&inspection).await {
+            Ok(list) => list,
+            Err(PlanError::Empty)
+                if !before.items.is_empty()
+                    || (phase != Phase::Baseline && inspection.state().plan().is_some()) =>
+            {
+                TaskList::default()
+            }
+            Err(error) if phase == Phase::Iteration || inspection.awaits_initializer() => {
+                return Ok(Finding::problem(format!("{path} cannot be read as a plan: {error}")));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let found = matching::find(&before.items, &list.items);
+        let now = |place: &Option<usize>| place.map(|place| list.items[place].status);
+        let moves: Vec<(&Known, Option<ItemStatus>)> =
+            before.items.iter().zip(found.iter().map(now)).collect();
+        let is_done = |status| status == ItemStatus::Done;
+
+        let removed = moves.iter().any(|(old, new)| !is_done(old.status) && new.is_none());
+        let added = list.total > found.iter().flatten().count();
+        let moved = moves
+            .iter()
+            .any(|(old, new)| new.is_some_and(|new| new != old.status && new != ItemStatus::Open));
+        let reopened = moves
+            .iter()
+            .filter(|(old, new)| is_done(old.status) && new.is_some_and(|new| !is_done(new)));
+        let mut progress = list.progress();
+        progress.reopened = reopened.map(|(old, _)| old.title.clone()).collect();
+
+        let pruned =
+            list.done == list.total && (before.pruned || (removed && phase == Phase::Iteration));
+        let finding = if pruned || (self.living && list.total == 0) {
+            Finding::abstain()
+        } else if list.is_blocked() {
+            let blocked = list.items.iter().filter(|item| item.status == ItemStatus::Blocked);
+            let blocked = text::list(blocked.map(|item| &item.title));
+            Finding::blocked(format!(
+                "all that is left in {path} is blocked, or waits for what is: {blocked}"
+            ))
+        } else {
+            Finding::done_if(list.done == list.total)
+        };
+        let items = matching::update(&before.items, &found, &list.items, false);
+        Ok(finding
+            .with_plan(progress)
+            .advanced(moved || (added && !removed))
+            .remember(Memory { items, pruned }))
+    }
+}

@@ -1,0 +1,104 @@
+use async_trait::async_trait;
+
+use super::matching::{self, Known, words};
+use super::{ItemStatus, Plan, PlanError, TaskList};
+use crate::gate::{Gate, Role, Verdict};
+use crate::{BoxError, Inspection, Phase, text};
+
+/// A guard against finishing a plan by editing it.
+///
+/// An open item may be ticked, blocked or annotated. Items may be added, and cleared away once an
+/// earlier iteration has ticked them. An open item may not vanish, turn into another or lose
+/// acceptance criteria. A breach restores the plan and keeps the code. In a
+/// [living](Plan::living) plan it is only noted.
+#[derive(Debug, Clone)]
+pub struct PlanIntegrity {
+    plan: Plan,
+    name: String,
+}
+
+impl PlanIntegrity {
+    /// Guards `plan`. [`standard_guards`](crate::LoopBuilder::standard_guards) does so by itself.
+    pub fn new(plan: Plan) -> Self {
+        Self { name: format!("integrity of {}", plan.path.display()), plan }
+    }
+}
+
+fn breaches(known: &[Known], found: &[Option<usize>], list: &TaskList) -> Vec<String> {
+    let mut breaches = Vec::new();
+    for (old, place) in known.iter().zip(found).filter(|(old, _)| old.status != ItemStatus::Done) {
+        let Some(place) = *place else {
+            breaches.push(format!("The open item {:?} was removed or reworded.", old.title));
+            continue;
+        };
+        if old.criteria.is_empty() {
+            continue;
+        }
+        // A criterion may have become a checkbox of its own under the item.
+        let nested = list
+            .items
+            .iter()
+            .skip(place + 1)
+            .take_while(|item| item.parent.is_some_and(|parent| parent >= place));
+        let family = [&list.items[place]].into_iter().chain(nested);
+        let kept = family.flat_map(|item| [&item.title].into_iter().chain(&item.criteria));
+        let kept = words(&kept.map(String::as_str).collect::<Vec<_>>().join(" "));
+        let lost = old.criteria.iter().filter(|criterion| !kept.contains(&words(criterion)));
+        breaches.extend(
+            lost.map(|lost| format!("The item {:?} lost its criterion {lost:?}.", old.title)),
+        );
+    }
+    breaches
+}
+
+#[async_trait]
+impl Gate for PlanIntegrity {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn role(&self) -> Role {
+        Role::Guard
+    }
+
+    async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
+        let judging = inspection.phase() == Phase::Iteration;
+        let known: Option<Vec<Known>> = inspection.remembered().filter(|_| judging);
+        let path = inspection.locate(&self.plan.path);
+        let list = match self.plan.read(&inspection).await {
+            Ok(list) => list,
+            // With nothing to compare or go back to, it is the detector that says what is wrong.
+            Err(_) if known.is_none() => return Ok(Verdict::pass()),
+            Err(PlanError::Empty) => TaskList::default(),
+            Err(error) => {
+                return Ok(Verdict::restore(
+                    [&path],
+                    format!("{path} could no longer be read as a plan: {error}"),
+                ));
+            }
+        };
+        let known = known.unwrap_or_default();
+        let found = matching::find(&known, &list.items);
+        let breaches = breaches(&known, &found, &list);
+        let verdict = match (
+            breaches.is_empty(),
+            self.plan.living || inspection.awaits_initializer(),
+        ) {
+            (true, _) => {
+                return Ok(Verdict::pass().remember(matching::update(
+                    &known,
+                    &found,
+                    &list.items,
+                    true,
+                )));
+            }
+            (false, true) => Verdict::pass().note(text::shorten(&breaches.join(" "), 4096)),
+            (false, false) => {
+                let rule =
+                    "You may tick, block, annotate or add items. Keep the words of every open one.";
+                return Ok(Verdict::restore([path], format!("{}\n{rule}", breaches.join("\n"))));
+            }
+        };
+        Ok(verdict.remember(matching::update(&[], &[], &list.items, true)))
+    }
+}

@@ -1,0 +1,117 @@
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::run::{ParseError, PlanProgress};
+
+/// Where an item stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ItemStatus {
+    /// Not done. In progress, deferred and unknown marks are open too.
+    #[default]
+    Open,
+    /// Done.
+    Done,
+    /// Marked as impossible for now.
+    Blocked,
+}
+
+impl FromStr for ItemStatus {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "open" => Ok(Self::Open),
+            "done" => Ok(Self::Done),
+            "blocked" => Ok(Self::Blocked),
+            _ => Err(ParseError::new(text, "open, done or blocked")),
+        }
+    }
+}
+
+/// One task.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Item {
+    /// Its id, if the plan gives one.
+    pub id: Option<String>,
+    /// What it is called.
+    pub title: String,
+    /// Where it stands.
+    pub status: ItemStatus,
+    /// What it takes to be done: acceptance criteria, steps, or the lines under a checkbox.
+    pub criteria: Vec<String>,
+    /// The ids of the items that it waits for.
+    pub depends_on: Vec<String>,
+    /// The place in the list of the checkbox that it is nested under.
+    #[serde(skip)]
+    pub(super) parent: Option<usize>,
+}
+
+/// A plan's content. As JSON: `{"total":N,"done":N,"blocked":N,"items":[...]}`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TaskList {
+    /// How many items there are.
+    pub total: usize,
+    /// How many are done.
+    pub done: usize,
+    /// How many are marked as blocked.
+    pub blocked: usize,
+    /// The items, in order.
+    pub items: Vec<Item>,
+}
+
+impl TaskList {
+    pub(super) fn new(items: Vec<Item>) -> Self {
+        let count = |status| items.iter().filter(|item| item.status == status).count();
+        Self {
+            total: items.len(),
+            done: count(ItemStatus::Done),
+            blocked: count(ItemStatus::Blocked),
+            items,
+        }
+    }
+
+    /// The counts alone.
+    pub fn progress(&self) -> PlanProgress {
+        PlanProgress::new(self.total, self.done, self.blocked)
+    }
+
+    /// Whether items remain, and each of them is blocked or waits for one that is.
+    ///
+    /// A nested checkbox waits for a blocked parent, and a parent for a blocked child.
+    pub fn is_blocked(&self) -> bool {
+        let items = &self.items;
+        let places: HashMap<&str, usize> = items
+            .iter()
+            .enumerate()
+            .filter_map(|(place, item)| Some((item.id.as_deref()?, place)))
+            .collect();
+        let mut waiting: Vec<Vec<usize>> = vec![Vec::new(); items.len()];
+        let mut under_blocked = vec![false; items.len()];
+        for (place, item) in items.iter().enumerate() {
+            let awaited = item.depends_on.iter().filter_map(|id| places.get(id.as_str()));
+            awaited.for_each(|awaited| waiting[*awaited].push(place));
+            waiting[place].extend(item.parent);
+            under_blocked[place] = item.status == ItemStatus::Blocked
+                || item
+                    .parent
+                    .and_then(|parent| under_blocked.get(parent))
+                    .is_some_and(|blocked| *blocked);
+        }
+        let mut workable: Vec<bool> =
+            items.iter().map(|item| item.status != ItemStatus::Done).collect();
+        let mut stuck: Vec<usize> =
+            (0..items.len()).filter(|place| under_blocked[*place]).collect();
+        while let Some(place) = stuck.pop() {
+            if std::mem::take(&mut workable[place]) {
+                stuck.extend(&waiting[place]);
+            }
+        }
+        self.blocked > 0 && !workable.contains(&true)
+    }
+}

@@ -1,0 +1,48 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Decision, StopPolicy};
+use crate::run::{Allowance, Reason, RunState, wire};
+use crate::text;
+
+/// Stops when the run has had this much time, waits included, summed over resumes.
+///
+/// It cuts a running agent short. That attempt is still judged, within the gates' own time limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MaxTime(#[serde(with = "wire::millis")] Duration);
+
+impl MaxTime {
+    /// At most `time`.
+    pub fn new(time: Duration) -> Self {
+        Self(time)
+    }
+}
+
+impl StopPolicy for MaxTime {
+    fn decide(&self, state: &RunState) -> Decision {
+        let (left, limit) = (self.0.saturating_sub(state.elapsed()), || text::duration(self.0));
+        match state.wait() {
+            _ if left.is_zero() => {
+                Decision::stop_for(Reason::Time, format!("reached the time limit of {}", limit()))
+            }
+            Some(wait) if wait.until >= wire::later(state.now(), left) => Decision::stop_for(
+                Reason::Time,
+                format!("a wait would outlast the time limit of {} ({})", limit(), wait.why),
+            ),
+            _ => Decision::Continue,
+        }
+    }
+
+    fn allow(&self, state: &RunState, allowance: Allowance) -> Allowance {
+        allowance.limit_time(self.0.saturating_sub(state.elapsed()))
+    }
+
+    fn settings(&self) -> serde_json::Value {
+        super::settings(self)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        super::above_zero(self.0.is_zero(), "the time limit")
+    }
+}

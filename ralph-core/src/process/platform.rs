@@ -1,0 +1,159 @@
+//! All that differs between systems: how to find the processes that carry a marker variable.
+
+#[cfg(not(unix))]
+compile_error!(
+    "ralph runs on Linux and macOS. It cannot end a process tree on Windows; use WSL 2 there."
+);
+
+pub(super) use system::*;
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::collections::HashSet;
+    use std::fs::{self, File};
+    use std::time::{Duration, Instant};
+
+    use rustix::process::{self as sys, Pid, PidfdFlags, Signal};
+
+    /// Prints the ids of the processes whose environment holds `$1`.
+    pub const LIST_MARKED: &str = r#"grep -lsF "$1" /proc/[0-9]*/environ | cut -d/ -f3"#;
+
+    /// Whether it is quick to prove that a command which ran for `age` left nothing behind.
+    ///
+    /// Ids are handed out in order, and cannot wrap around within milliseconds, so any descendant
+    /// has an id between the command's and the newest.
+    pub fn surely_none_after(child: Pid, age: Duration, marker: &str) -> bool {
+        let mut checked = child.as_raw_pid();
+        // A process may fork and exit while we look, so look until no new id has appeared.
+        for _ in 0..if age < Duration::from_millis(50) { 4 } else { 0 } {
+            let Some(newest) = newest().filter(|id| (checked..checked + 32).contains(id)) else {
+                return false;
+            };
+            if newest == checked {
+                return true;
+            }
+            if (checked + 1..=newest).any(|id| carries(id, marker) != Some(false)) {
+                return false;
+            }
+            checked = newest;
+        }
+        false
+    }
+
+    /// Signals each process that carries `marker`, and their descendants, except the group `spare`.
+    /// Returns whether there may be more to do.
+    pub fn signal_marked(marker: &str, signal: Signal, spare: Option<Pid>) -> bool {
+        let before = newest().unwrap_or(0);
+        let all: Vec<i32> = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .collect();
+        let mut ours: HashSet<i32> =
+            all.iter().copied().filter(|id| is_marked(*id, marker)).collect();
+        // These were born during the scan, perhaps to a parent that exited before we got to it.
+        ours.extend((before + 1..=newest().unwrap_or(0)).filter(|id| is_marked(*id, marker)));
+        if ours.is_empty() {
+            return false;
+        }
+        // One that cleared its environment is still ours if its parent is.
+        let parents: Vec<(i32, i32)> =
+            all.iter().filter_map(|&id| Some((id, parent(id)?))).collect();
+        while parents.iter().any(|(id, parent)| ours.contains(parent) && ours.insert(*id)) {}
+
+        // Take a handle and check again, so that an id which was reused meanwhile is not hit.
+        let targets = ours.iter().filter_map(|&id| {
+            let pid = Pid::from_raw(id)?;
+            let handle = sys::pidfd_open(pid, PidfdFlags::empty());
+            let still = is_marked(id, marker) || parent(id).is_some_and(|id| ours.contains(&id));
+            (still && (spare.is_none() || sys::getpgid(Some(pid)).ok() != spare))
+                .then_some((pid, handle))
+        });
+        for (pid, handle) in targets.collect::<Vec<_>>() {
+            let _ = match handle {
+                Ok(handle) => sys::pidfd_send_signal(handle, signal),
+                Err(_) => sys::kill_process(pid, signal),
+            };
+        }
+        true
+    }
+
+    /// Gives the disk back the first `length` bytes of a file that is still being written.
+    pub fn release(file: &File, length: u64) {
+        use rustix::fs::{FallocateFlags as Flags, fallocate};
+        let _ = fallocate(file, Flags::PUNCH_HOLE | Flags::KEEP_SIZE, 0, length);
+    }
+
+    fn newest() -> Option<i32> {
+        fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
+    }
+
+    fn is_marked(id: i32, marker: &str) -> bool {
+        let start = Instant::now();
+        loop {
+            match carries(id, marker) {
+                None if start.elapsed() < Duration::from_secs(1) => std::thread::yield_now(),
+                answer => return answer == Some(true),
+            }
+        }
+    }
+
+    /// `None` in the middle of an `exec`, when a process seems to have no environment.
+    fn carries(id: i32, marker: &str) -> Option<bool> {
+        let Ok(environ) = fs::read(format!("/proc/{id}/environ")) else { return Some(false) };
+        if !environ.is_empty() {
+            return Some(memchr::memmem::find(&environ, marker.as_bytes()).is_some());
+        }
+        match stat(id, [23, 26, 50, 51]) {
+            Some([size, code, start, end]) if size > 0 && (code == 0 || end > start) => None,
+            _ => Some(false),
+        }
+    }
+
+    fn parent(id: i32) -> Option<i32> {
+        stat(id, [4]).and_then(|[parent]| parent.try_into().ok())
+    }
+
+    /// Fields of `/proc/ID/stat`, numbered as in proc(5).
+    fn stat<const N: usize>(id: i32, numbers: [usize; N]) -> Option<[u64; N]> {
+        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        Some(numbers.map(|n| fields.get(n - 3).and_then(|field| field.parse().ok()).unwrap_or(0)))
+    }
+}
+
+#[cfg(all(unix, not(target_os = "linux")))]
+mod system {
+    use std::fs::File;
+    use std::process::Command;
+    use std::time::Duration;
+
+    use rustix::process::{self as sys, Pid, Signal};
+
+    /// Prints the ids of the processes whose environment holds `$1`. The marker is followed by a
+    /// digit there, and not in the arguments of the shell that looks for it.
+    pub const LIST_MARKED: &str =
+        r#"ps -axEww -o pid= -o command= | grep " $1[0-9]" | awk '{ print $1 }'"#;
+
+    pub fn surely_none_after(_: Pid, _: Duration, _: &str) -> bool {
+        false
+    }
+
+    pub fn signal_marked(marker: &str, signal: Signal, spare: Option<Pid>) -> bool {
+        let listing =
+            Command::new("/bin/ps").args(["-axEww", "-o", "pid=", "-o", "command="]).output();
+        let Ok(listing) = listing else { return false };
+        let listing = String::from_utf8_lossy(&listing.stdout);
+        let marked = listing.lines().filter(|line| {
+            let mut rests = line.split(' ').filter_map(|word| word.strip_prefix(marker));
+            rests.any(|rest| !marker.ends_with('=') || !rest.is_empty())
+        });
+        let pids =
+            marked.filter_map(|line| Pid::from_raw(line.split_whitespace().next()?.parse().ok()?));
+        let pids = pids.filter(|pid| spare.is_none() || sys::getpgid(Some(*pid)).ok() != spare);
+        pids.filter(|pid| sys::kill_process(*pid, signal).is_ok()).count() > 0
+    }
+
+    pub fn release(_: &File, _: u64) {}
+}

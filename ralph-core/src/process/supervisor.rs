@@ -1,0 +1,200 @@
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::owner::{self, Owner};
+use super::{Child, Command, Environment, Exit, Output};
+use crate::sandbox::{Confinement, Mounts, Sandbox};
+use crate::text::Excerpt;
+
+/// Starts commands in one directory, with one environment and sandbox, and sees them ended.
+///
+/// Agents and gates get the run's own from their requests. Clones share one watchdog.
+#[derive(Clone)]
+pub struct Supervisor {
+    dir: PathBuf,
+    environment: Arc<Environment>,
+    vars: Vec<(OsString, OsString)>,
+    sandbox: Option<Arc<dyn Sandbox>>,
+    mounts: Mounts,
+    cache: Option<PathBuf>,
+    owner: Arc<Owner>,
+}
+
+/// What a command printed, and how it ended.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Captured {
+    /// How it ended.
+    pub exit: Exit,
+    /// Its stdout; the head and tail if over 16 KiB.
+    pub stdout: String,
+    /// Its stderr; the head and tail if over 16 KiB.
+    pub stderr: String,
+}
+
+impl Supervisor {
+    /// A supervisor for commands in `dir`.
+    pub fn new(dir: impl Into<PathBuf>, environment: Environment) -> Self {
+        let (vars, sandbox, mounts, cache) = Default::default();
+        let (environment, owner) = (Arc::new(environment), Arc::new(Owner::new()));
+        Self { dir: dir.into(), environment, vars, sandbox, mounts, cache, owner }
+    }
+
+    /// The same, for commands in another directory.
+    #[must_use]
+    pub fn in_dir(&self, dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), ..self.clone() }
+    }
+
+    /// The same, with `name` set for every command.
+    #[must_use]
+    pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.vars.push((name.into(), value.into()));
+        self
+    }
+
+    /// The same, for commands that need these paths besides.
+    #[must_use]
+    pub fn with_mounts(mut self, mounts: Mounts) -> Self {
+        self.mounts.read.extend(mounts.read);
+        self.mounts.write.extend(mounts.write);
+        self
+    }
+
+    /// The same, with every command in `sandbox`.
+    #[must_use]
+    pub fn with_sandbox(self, sandbox: impl Sandbox + 'static) -> Self {
+        Self { sandbox: Some(Arc::new(sandbox)), ..self }
+    }
+
+    /// The same, for commands that run none of the agent's code.
+    #[must_use]
+    pub fn without_sandbox(&self) -> Self {
+        Self { sandbox: None, ..self.clone() }
+    }
+
+    /// The directory in which commands run.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The host's variables, from which each command's are chosen.
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    /// The paths that commands need in order to work and commit. An agent with a sandbox of its own
+    /// passes them on to it.
+    pub fn mounts(&self) -> &Mounts {
+        &self.mounts
+    }
+
+    /// Whether commands run in a sandbox.
+    pub fn is_sandboxed(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
+    /// Where `program` is on the commands' `PATH`, or from their directory.
+    pub fn find(&self, program: impl AsRef<OsStr>) -> io::Result<PathBuf> {
+        let program = program.as_ref();
+        let path = self.environment.get("PATH").unwrap_or("/usr/bin:/bin".as_ref());
+        which::which_in(program, Some(path), &self.dir).map_err(|_| {
+            io::Error::new(
+                io::ErrorKind::NotFound,
+                format!("`{}` was not found", program.display()),
+            )
+        })
+    }
+
+    /// Starts `command`.
+    pub async fn spawn(&self, command: Command) -> io::Result<Child> {
+        let program = match self.find(&command.program) {
+            // It may exist in the sandbox alone, as in a container.
+            Err(_) if self.is_sandboxed() => command.program.clone().into(),
+            found => found?,
+        };
+        let mut words: Vec<OsString> = self.wrapper(&command, &program).await?;
+        words.push(program.into());
+        let mut process = tokio::process::Command::new(&words[0]);
+        process.args(&words[1..]).args(&command.args).current_dir(&self.dir).env_clear();
+        process.envs(self.environment.for_child(self.is_sandboxed(), &command.credentials));
+        // Some programs believe PWD over their real directory.
+        process.env("PWD", &self.dir).envs(self.vars.iter().map(|(name, value)| (name, value)));
+        for (name, value) in &command.vars {
+            match value {
+                Some(value) => process.env(name, value),
+                None => process.env_remove(name),
+            };
+        }
+        Child::spawn(process, command, &self.owner, self.is_sandboxed()).map_err(|error| {
+            let (program, dir) = (words[0].display(), self.dir.display());
+            io::Error::other(format!("cannot run {program} in {dir}: {error}"))
+        })
+    }
+
+    /// Runs `command` to its end, or until `stop` resolves.
+    pub async fn run(
+        &self,
+        command: Command,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<Captured> {
+        let mut stop = std::pin::pin!(stop);
+        let mut child = self.spawn(command).await?;
+        let mut stdout = Excerpt::new(8 << 10, 8 << 10);
+        let mut stderr = stdout.clone();
+        loop {
+            match child.read(&mut stop).await? {
+                Output::Stdout(bytes) => stdout.push(bytes),
+                Output::Stderr(bytes) => stderr.push(bytes),
+                Output::Exited(exit) => {
+                    let (stdout, stderr) = (stdout.into_string(), stderr.into_string());
+                    return Ok(Captured { exit, stdout, stderr });
+                }
+            }
+        }
+    }
+
+    /// Runs a command that should answer at once, such as `--version`, for at most two minutes.
+    pub async fn probe(&self, command: Command) -> io::Result<Captured> {
+        self.run(command, tokio::time::sleep(Duration::from_mins(2))).await
+    }
+
+    async fn wrapper(&self, command: &Command, program: &Path) -> io::Result<Vec<OsString>> {
+        let Some(sandbox) = self.sandbox.clone() else { return Ok(Vec::new()) };
+        let vars = self.environment.for_child(true, &command.credentials);
+        let confinement = Confinement {
+            dir: self.dir.clone(),
+            program: program.to_owned(),
+            mounts: self.clone().with_mounts(command.mounts.clone()).mounts,
+            cache: self.cache.clone(),
+            vars: vars.map(|(name, value)| (name.into(), value.into())).collect(),
+        };
+        crate::blocking(move || sandbox.wrap(&confinement)).await?
+    }
+
+    pub(crate) fn with_cache(self, cache: PathBuf) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    pub(crate) fn marker(&self) -> &str {
+        &self.owner.variable
+    }
+
+    /// Kills whatever an earlier supervisor with this marker left running.
+    pub(crate) async fn sweep(marker: &str) {
+        if owner::is_marker(marker) {
+            let marker = format!("{marker}=");
+            let _ = crate::blocking(move || owner::sweep(&marker)).await;
+        }
+    }
+}
+
+impl fmt::Debug for Supervisor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sandbox = self.sandbox.as_ref().map(|sandbox| sandbox.name());
+        f.debug_struct("Supervisor").field("dir", &self.dir).field("sandbox", &sandbox).finish()
+    }
+}

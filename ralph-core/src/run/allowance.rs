@@ -1,0 +1,62 @@
+use std::time::Duration;
+
+use super::{Money, Usage};
+
+/// What one attempt may use. It starts unlimited, and each policy can only narrow it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Allowance {
+    time: Option<Duration>,
+    silence: Option<Duration>,
+    cost: Option<Money>,
+    tokens: Option<u64>,
+    context: Option<u64>,
+    gate_time: Option<Duration>,
+}
+
+macro_rules! bounds {
+    ($($field:ident, $limit:ident, $type:ty, $what:literal;)*) => {
+        impl Allowance {$(
+            #[doc = concat!("The bound on ", $what, ".")]
+            pub fn $field(&self) -> Option<$type> {
+                self.$field
+            }
+
+            #[doc = concat!("Lowers the bound on ", $what, ".")]
+            #[must_use]
+            pub fn $limit(self, most: $type) -> Self {
+                Self { $field: Some(self.$field.map_or(most, |bound| bound.min(most))), ..self }
+            }
+        )*
+            /// The tighter of each bound.
+            pub(crate) fn within(mut self, other: Self) -> Self {
+                $(self = other.$field.map_or(self, |most| self.$limit(most));)*
+                self
+            }
+        }
+    };
+}
+
+bounds! {
+    time, limit_time, Duration, "the agent's time";
+    silence, limit_silence, Duration, "the agent's time without a sign of life";
+    cost, limit_cost, Money, "the cost";
+    tokens, limit_tokens, u64, "the tokens, cached ones included";
+    context, limit_context, u64, "the tokens in the agent's context window";
+    gate_time, limit_gate_time, Duration, "each gate's time";
+}
+
+impl Allowance {
+    /// What is left after `usage`.
+    pub(crate) fn after(self, usage: Usage) -> Self {
+        let (cost, tokens) = (usage.cost.amount(), usage.tokens.unwrap_or_default().total());
+        Self {
+            cost: self.cost.map(|left| left.saturating_sub(cost.unwrap_or_default())),
+            tokens: self.tokens.map(|left| left.saturating_sub(tokens)),
+            ..self
+        }
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.cost == Some(Money::ZERO) || self.tokens == Some(0)
+    }
+}

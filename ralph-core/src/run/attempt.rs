@@ -1,0 +1,197 @@
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::wire::{self, is_default};
+use super::{AgentError, Change, ErrorKind, Usage};
+
+/// One call of the agent, and what the loop made of it.
+///
+/// Each attempt is an iteration, except one that a rate limit or an outage turned away.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// Counts every attempt, from 1. Artifacts are filed under it.
+    pub number: u32,
+    /// The iteration that this was an attempt at, from 1.
+    pub iteration: u32,
+    /// Whether it had the initializer's prompt.
+    pub initializer: bool,
+    /// When the agent started.
+    #[serde(with = "wire::time")]
+    pub started: SystemTime,
+    /// When the agent ended. Until then, the same as `started`.
+    #[serde(with = "wire::time")]
+    pub ended: SystemTime,
+    /// How the agent failed, if it did.
+    pub error: Option<AgentError>,
+    /// The agent's final message; its head and tail if over 8 KiB.
+    pub message: String,
+    /// What the agent and any reviewers used.
+    pub usage: Usage,
+    /// Set if a subscription ran into paid overage: when its allowance returns.
+    #[serde(with = "wire::maybe_time")]
+    pub overage_until: Option<SystemTime>,
+    /// What the gates and detectors found.
+    pub judgement: Judgement,
+}
+
+impl Attempt {
+    /// The kind of the agent's failure, if it failed.
+    pub fn error_kind(&self) -> Option<ErrorKind> {
+        self.error.as_ref().map(|error| error.kind)
+    }
+
+    /// Whether a rate limit or an outage turned the attempt away.
+    pub fn was_refused(&self) -> bool {
+        self.error_kind().is_some_and(ErrorKind::is_refusal)
+    }
+}
+
+/// What the loop found in a working tree, and did about it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Judgement {
+    /// The gates that ran, in order.
+    pub gates: Vec<GateReport>,
+    /// Whether the agent changed the project, and the change was kept. Notes, files that gates
+    /// write, empty commits and plan edits that move no item do not count.
+    pub progress: bool,
+    /// The first 200 files of the agent's work, without notes and plans.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Vec<Change>,
+    /// The first 50 commits that the agent made, each as a short id and its subject.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commits: Vec<String>,
+    /// Whether the work was rejected.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rejected: bool,
+    /// Where work that was undone can be found, such as a git ref.
+    #[serde(skip_serializing_if = "is_default")]
+    pub saved: Vec<String>,
+    /// How far the plan has come, if there is one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plan: Option<PlanProgress>,
+}
+
+impl Judgement {
+    /// The gates that did not pass.
+    pub fn failures(&self) -> impl Iterator<Item = &GateReport> {
+        self.gates.iter().filter(|gate| !gate.passed())
+    }
+
+    /// The tests that all checks executed together, if any check's output was recognised.
+    pub fn tests(&self) -> Option<u64> {
+        self.gates.iter().filter_map(|gate| gate.tests).reduce(u64::saturating_add)
+    }
+}
+
+/// When a gate runs, and what its passing proves. Roles run in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// Looks for cheating before any of the agent's code runs. Passing proves nothing.
+    Guard,
+    /// Verifies the work, as tests and linters do.
+    Check,
+    /// A guard that needs the checks' results.
+    Audit,
+    /// Verifies the work at a cost, so it runs only when everything else says done.
+    Review,
+}
+
+/// What follows from a gate's verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Action {
+    /// The gate passed.
+    Pass,
+    /// The work is kept, the evidence goes to the agent, and the run does not complete.
+    Keep,
+    /// As `Keep`, but some paths go back to the last accepted state.
+    Restore,
+    /// The whole iteration goes back to the last accepted state.
+    Reject,
+}
+
+/// One gate's verdict, as recorded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GateReport {
+    /// The gate's name.
+    pub name: String,
+    /// The gate's role.
+    pub role: Role,
+    /// What follows from the verdict.
+    pub action: Action,
+    /// The gate's raw output; its head and tail if over 16 KiB. The journal drops it for a check
+    /// that passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evidence: String,
+    /// The artifact that holds all of the output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub log: Option<String>,
+    /// Whether `log` holds more than `evidence`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shortened: bool,
+    /// The paths at fault.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paths: Vec<String>,
+    /// How many tests were executed, if the gate could tell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tests: Option<u64>,
+    /// Remarks for the user that change nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
+    /// How long the gate took.
+    #[serde(rename = "took_ms", with = "wire::millis")]
+    pub took: Duration,
+}
+
+impl GateReport {
+    pub(crate) fn new(name: &str, role: Role, action: Action, evidence: String) -> Self {
+        let (log, shortened, paths, tests, notes, took) = Default::default();
+        Self {
+            name: name.into(),
+            role,
+            action,
+            evidence,
+            log,
+            shortened,
+            paths,
+            tests,
+            notes,
+            took,
+        }
+    }
+
+    /// Whether the gate passed.
+    pub fn passed(&self) -> bool {
+        self.action == Action::Pass
+    }
+}
+
+/// How far a plan has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlanProgress {
+    /// All items.
+    pub total: usize,
+    /// Items that are done.
+    pub done: usize,
+    /// Items that are marked as blocked.
+    pub blocked: usize,
+    /// Items that were done before this iteration, and no longer are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reopened: Vec<String>,
+}
+
+impl PlanProgress {
+    /// Counts of items, with none reopened.
+    pub fn new(total: usize, done: usize, blocked: usize) -> Self {
+        Self { total, done, blocked, reopened: Vec::new() }
+    }
+}

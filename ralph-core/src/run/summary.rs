@@ -1,0 +1,55 @@
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::{Money, RunId, RunState, Status, Tokens};
+
+/// A run in one flat JSON object, for scripts and hooks.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename = "summary")]
+#[non_exhaustive]
+pub struct Summary {
+    /// The run's name.
+    pub run: RunId,
+    /// How it ended, or where it stands.
+    pub outcome: Status,
+    /// Why it stopped, as [`Reason::as_str`](super::Reason::as_str) puts it.
+    pub reason: Option<&'static str>,
+    /// The same for a person.
+    pub detail: String,
+    /// Whether it completed on the word of a check or a review.
+    pub verified: bool,
+    /// The iterations used.
+    pub iterations: u32,
+    /// The cost in dollars, if known.
+    pub cost_usd: Option<f64>,
+    /// Whether the cost is exact, and not a lower bound.
+    pub cost_exact: bool,
+    /// All tokens, if known.
+    pub tokens: Option<u64>,
+    /// Where the work is.
+    pub workspace: Option<PathBuf>,
+    /// The run's own branch.
+    pub branch: Option<String>,
+}
+
+impl RunState {
+    /// Sums the run up. `live` says whether a process holds the run now, which no journal can tell.
+    pub fn summary(&self, live: bool) -> Summary {
+        let (outcome, usage) = (self.outcome(), self.usage());
+        let detail = outcome.map(|outcome| &outcome.detail).or(self.wait().map(|wait| &wait.why));
+        Summary {
+            run: self.id().clone(),
+            outcome: self.status(live),
+            reason: outcome.map(|outcome| outcome.reason.as_str()),
+            detail: detail.cloned().unwrap_or_default(),
+            verified: outcome.is_some_and(|outcome| outcome.verified),
+            iterations: self.iterations(),
+            cost_usd: usage.cost.amount().map(Money::as_usd),
+            cost_exact: usage.cost.is_exact(),
+            tokens: usage.tokens.map(Tokens::total),
+            workspace: self.location().map(|location| location.dir.clone()),
+            branch: self.location().and_then(|location| location.branch.clone()),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Confining every command that can run the agent's code.
+
+mod bubblewrap;
+mod prefix;
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use bubblewrap::Bubblewrap;
+pub use prefix::CommandPrefix;
+
+/// Wraps the commands of agents, gates and critics.
+///
+/// # Contract
+///
+/// - The wrapped command runs in [`Confinement::dir`] with the environment, standard streams and
+///   exit code of the wrapper. The environment has already been cut to an allow-list, and holds the
+///   variable by which the command's descendants are found and ended.
+/// - If the sandbox cannot be entered, the wrapper fails. It never runs the command without it.
+///   Before a run starts, the engine tries it on a command that does nothing.
+pub trait Sandbox: Send + Sync {
+    /// The sandbox's name, for messages.
+    fn name(&self) -> &str;
+
+    /// The program and arguments to put before the command. Called on a thread that may block.
+    fn wrap(&self, confinement: &Confinement) -> io::Result<Vec<OsString>>;
+}
+
+crate::forward! { Sandbox {
+    fn name(&self) -> &str;
+    fn wrap(&self, confinement: &Confinement) -> io::Result<Vec<OsString>>;
+}}
+
+/// Paths that a command needs. Where they nest, the deepest one decides.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mounts {
+    /// To be readable, and not writable. They need not exist.
+    pub read: Vec<PathBuf>,
+    /// To be writable. They need not exist.
+    pub write: Vec<PathBuf>,
+}
+
+/// One command that is about to be wrapped.
+#[derive(Debug, Clone)]
+pub struct Confinement {
+    pub(crate) dir: PathBuf,
+    pub(crate) program: PathBuf,
+    pub(crate) mounts: Mounts,
+    pub(crate) cache: Option<PathBuf>,
+    pub(crate) vars: Vec<(OsString, OsString)>,
+}
+
+impl Confinement {
+    /// The directory to run in.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The program to run.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// What the workspace and the command need to reach.
+    pub fn mounts(&self) -> &Mounts {
+        &self.mounts
+    }
+
+    /// A directory for what should last from one of the run's commands to the next.
+    pub fn cache(&self) -> Option<&Path> {
+        self.cache.as_deref()
+    }
+
+    /// A variable of the command's environment.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        self.vars.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+    }
+}

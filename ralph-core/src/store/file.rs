@@ -1,0 +1,271 @@
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
+use crate::run::{FormatError, Record, RunId};
+use crate::support::{if_found, ignored_dir, lock_file, private_dir};
+use crate::{Handle, blocking, lock};
+
+const JOURNAL: &str = "journal.jsonl";
+const STOP: &str = "stop";
+
+/// Keeps each run as plain files, readable by their owner only.
+///
+/// ```text
+/// DIR/RUN/journal.jsonl       one record a line
+/// DIR/RUN/attempts/0001/      prompt.txt, transcript.log, diff.patch, one log for each gate
+/// DIR/RUN/scratch/            working files
+/// ```
+#[derive(Debug, Clone)]
+pub struct FileStore {
+    dir: PathBuf,
+}
+
+impl FileStore {
+    /// A store in `dir`, which is made when first written. Choose one outside the workspace.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        let dir = dir.into();
+        Self { dir: std::path::absolute(&dir).unwrap_or(dir) }
+    }
+
+    /// The store of the project at `dir`, under `$XDG_STATE_HOME/ralph` or `~/.local/state/ralph`.
+    pub fn for_project(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
+        crate::paths::state_dir(dir.as_ref()).map(Self::new).map_err(StoreError::backend)
+    }
+
+    /// The directory that holds the runs.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The file that holds an artifact.
+    pub fn path(&self, artifact: &Artifact) -> PathBuf {
+        let attempt = format!("{}/attempts/{:04}", artifact.run(), artifact.attempt());
+        self.dir.join(attempt).join(artifact.name())
+    }
+
+    /// Whether a process holds the run now.
+    pub async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
+        on_disk(self.file(run, JOURNAL), |path| {
+            let journal = if_found(File::open(path))?;
+            Ok(journal.is_some_and(|journal| journal.try_lock_shared().is_err()))
+        })
+        .await
+    }
+
+    /// Leaves a request for the process that holds the run, to [stop](Handle::stop) or, if `now`, to
+    /// [cancel](Handle::cancel). That process must be in [`relay_stops`](Self::relay_stops).
+    pub async fn request_stop(&self, run: &RunId, now: bool) -> Result<(), StoreError> {
+        let request = if now { "now" } else { "after this iteration" };
+        on_disk(self.file(run, STOP), move |path| fs::write(path, request)).await
+    }
+
+    /// Passes other processes' requests on to `handle`. It never returns: run it beside the loop.
+    pub async fn relay_stops(&self, run: &RunId, handle: &Handle) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            match tokio::fs::read(self.file(run, STOP)).await.as_deref() {
+                Ok(b"now") => handle.cancel(),
+                Ok([_, ..]) => handle.stop(),
+                _ => {}
+            }
+        }
+    }
+
+    fn file(&self, run: &RunId, name: &str) -> PathBuf {
+        self.dir.join(run.as_str()).join(name)
+    }
+}
+
+/// Does `work` off the runtime, and names the path in its error.
+async fn on_disk<T: Send + 'static>(
+    path: PathBuf,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T, StoreError> {
+    let named = move || work(&path).map_err(|error| format!("{}: {error}", path.display()));
+    blocking(named).await.map_err(StoreError::backend)?.map_err(StoreError::backend)
+}
+
+fn open_to_append(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).read(true).append(true).mode(0o600).open(path)
+}
+
+/// Gives each record's line and its number to `found`, and returns the length of the file without
+/// a torn last record.
+fn scan(file: &File, mut found: impl FnMut(&[u8], usize)) -> io::Result<u64> {
+    let mut reader = BufReader::with_capacity(64 << 10, file);
+    let (mut line, mut length) = (Vec::new(), 0);
+    for number in 1.. {
+        line.clear();
+        reader.read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n")
+            && matches!(Record::from_json(&line), Err(FormatError::Damaged(_)))
+        {
+            break;
+        }
+        if !line.trim_ascii().is_empty() {
+            found(&line, number);
+        }
+        length += line.len() as u64;
+    }
+    Ok(length)
+}
+
+#[async_trait]
+impl StateStore for FileStore {
+    async fn open(&self, run: &RunId) -> Result<Box<dyn Journal>, StoreError> {
+        let file = on_disk(self.file(run, JOURNAL), |path| {
+            let dir = path.parent().unwrap_or(path);
+            if !path.exists() {
+                ignored_dir(dir)?;
+            }
+            let file = open_to_append(path)?;
+            if !lock_file(&file)? {
+                return Ok(None);
+            }
+            if_found(fs::remove_file(dir.join(STOP)))?;
+            // A synced record is of no use in a file that its directory forgets.
+            path.ancestors().skip(1).take(2).try_for_each(|dir| File::open(dir)?.sync_all())?;
+            Ok(Some(file))
+        });
+        let file = file.await?.ok_or_else(|| StoreError::Locked(run.clone()))?;
+        let tail = Mutex::new(Tail { file, end: None }).into();
+        Ok(Box::new(Writer { store: self.clone(), run: run.clone(), tail }))
+    }
+
+    async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
+        on_disk(self.file(run, JOURNAL), |path| {
+            let (mut records, mut damage) = (Vec::new(), None);
+            if let Some(file) = if_found(File::open(path))? {
+                scan(&file, |line, number| match Record::from_json(line) {
+                    Ok(record) => records.push(record),
+                    Err(error) => drop(damage.get_or_insert((number, error))),
+                })?;
+            }
+            Ok(damage.map_or(Ok(records), |(number, error)| {
+                Err(StoreError::unreadable(format!("{}, line {number}", path.display()), error))
+            }))
+        })
+        .await?
+    }
+
+    async fn runs(&self) -> Result<Vec<RunId>, StoreError> {
+        on_disk(self.dir.clone(), |dir| {
+            let mut runs = Vec::new();
+            for entry in if_found(fs::read_dir(dir))?.into_iter().flatten() {
+                let entry = entry?;
+                let id = entry.file_name().to_string_lossy().parse::<RunId>();
+                let (Ok(id), Ok(file)) = (id, File::open(entry.path().join(JOURNAL))) else {
+                    continue;
+                };
+                let mut first = Vec::new();
+                BufReader::new(&file).read_until(b'\n', &mut first)?;
+                if first.ends_with(b"\n") {
+                    let started = Record::from_json(&first).map(|record| record.at());
+                    runs.push((started.or_else(|_| file.metadata()?.modified())?, id));
+                }
+            }
+            runs.sort();
+            Ok(runs.into_iter().map(|(_, id)| id).collect())
+        })
+        .await
+    }
+
+    async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError> {
+        on_disk(self.path(artifact), move |path| {
+            let mut bytes = Vec::new();
+            if let Some(mut file) = if_found(File::open(path))? {
+                file.seek(SeekFrom::Start(offset))?;
+                file.take(CHUNK).read_to_end(&mut bytes)?;
+            }
+            Ok(bytes)
+        })
+        .await
+    }
+}
+
+struct Writer {
+    store: FileStore,
+    run: RunId,
+    tail: Arc<Mutex<Tail>>,
+}
+
+/// The locked journal.
+struct Tail {
+    file: File,
+    /// Its records and bytes. Found at the first append, so that only a writer with something to
+    /// add ever cuts off a torn record.
+    end: Option<(u64, u64)>,
+}
+
+impl Tail {
+    fn find_end(&mut self) -> io::Result<(u64, u64)> {
+        let mut records = 0;
+        self.file.rewind()?;
+        let mut length = scan(&self.file, |_, _| records += 1)?;
+        self.file.set_len(length)?;
+        let mut last = [b'\n'];
+        self.file.read_at(&mut last, length.saturating_sub(1))?;
+        if last != *b"\n" {
+            self.file.write_all(b"\n")?;
+            length += 1;
+        }
+        Ok((records, length))
+    }
+
+    /// `false` if the record does not follow what the file holds.
+    fn append(&mut self, seq: u64, line: &[u8], sync: bool) -> io::Result<bool> {
+        let (records, length) = self.end.map_or_else(|| self.find_end(), Ok)?;
+        self.end = Some((records, length));
+        let now = self.file.metadata()?;
+        if seq != records || now.len() != length || now.nlink() == 0 {
+            return Ok(false);
+        }
+        // If this fails midway, as on a full disk, the next append finds the end again.
+        self.end = None;
+        self.file.write_all(line)?;
+        if sync {
+            self.file.sync_data()?;
+        }
+        self.end = Some((records + 1, length + line.len() as u64));
+        Ok(true)
+    }
+}
+
+#[async_trait]
+impl Journal for Writer {
+    async fn append(&mut self, record: &Record) -> Result<(), StoreError> {
+        let line = record.to_json().map_err(StoreError::backend)? + "\n";
+        let (tail, seq, sync) = (Arc::clone(&self.tail), record.seq(), record.needs_sync());
+        let append = move |_: &Path| lock(&tail).append(seq, line.as_bytes(), sync);
+        let appended = on_disk(self.store.file(&self.run, JOURNAL), append).await?;
+        if appended { Ok(()) } else { Err(StoreError::Stale(self.run.clone())) }
+    }
+
+    async fn write(&mut self, artifact: &Artifact, bytes: &[u8]) -> Result<(), StoreError> {
+        let bytes = bytes.to_vec();
+        on_disk(self.store.path(artifact), move |path| {
+            let mut file = match if_found(open_to_append(path))? {
+                Some(file) => file,
+                None => private_dir(path.parent().unwrap_or(path))
+                    .and_then(|()| open_to_append(path))?,
+            };
+            file.write_all(&bytes)
+        })
+        .await
+    }
+
+    async fn discard(&mut self) -> Result<(), StoreError> {
+        on_disk(self.store.dir.join(self.run.as_str()), |dir| fs::remove_dir_all(dir)).await
+    }
+
+    fn scratch(&self) -> Option<PathBuf> {
+        Some(self.store.file(&self.run, "scratch"))
+    }
+}

@@ -1,0 +1,164 @@
+//! Where journals and artifacts are kept.
+
+mod file;
+mod memory;
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+pub use file::FileStore;
+pub use memory::MemoryStore;
+
+use crate::run::{FormatError, Record, RunId, RunState};
+
+/// What `read` returns at most, in the built-in stores.
+const CHUNK: u64 = 1 << 20;
+
+/// Keeps each run's journal and artifacts.
+///
+/// # Contract
+///
+/// - Records come back whole, in order, as they were appended. They are never changed.
+/// - A run has one writer. [`open`](Self::open) is refused while another [`Journal`] for the run is
+///   alive, and never because of one whose process is dead.
+/// - Reading works at any time, beside a writer too.
+///
+/// `testing::conformance::store` checks all of this.
+#[async_trait]
+pub trait StateStore: Send + Sync {
+    /// Becomes the writer of `run`, new or not, until the journal is dropped.
+    async fn open(&self, run: &RunId) -> Result<Box<dyn Journal>, StoreError>;
+
+    /// All of the run's records. A run that does not exist has none.
+    async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
+
+    /// The runs that have records, oldest first.
+    async fn runs(&self) -> Result<Vec<RunId>, StoreError>;
+
+    /// Some of an artifact's bytes from `offset` on, as many as suits the store. None at its end,
+    /// or if there is no such artifact.
+    async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError>;
+
+    /// The run's state, folded from its records.
+    async fn state(&self, run: &RunId) -> Result<RunState, StoreError> {
+        let records = self.load(run).await?;
+        if records.is_empty() {
+            return Err(StoreError::NotFound(run.clone()));
+        }
+        RunState::from_records(records)
+            .map_err(|error| StoreError::unreadable(format!("run {run}"), error))
+    }
+}
+
+crate::forward! { StateStore {
+    async fn open(&self, run: &RunId) -> Result<Box<dyn Journal>, StoreError>;
+    async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
+    async fn runs(&self) -> Result<Vec<RunId>, StoreError>;
+    async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError>;
+    async fn state(&self, run: &RunId) -> Result<RunState, StoreError>;
+}}
+
+/// The right to write one run.
+#[async_trait]
+pub trait Journal: Send + Sync {
+    /// Adds a record, durably if it [needs that](Record::needs_sync).
+    ///
+    /// Fails with [`StoreError::Stale`] unless its [`seq`](Record::seq) is the number of records
+    /// that the run has.
+    async fn append(&mut self, record: &Record) -> Result<(), StoreError>;
+
+    /// Adds bytes to the end of an artifact, new or not. No decision rests on an artifact, so a
+    /// store may forget those of earlier attempts.
+    async fn write(&mut self, artifact: &Artifact, bytes: &[u8]) -> Result<(), StoreError>;
+
+    /// Removes the run. The engine does this only to one that was refused before it began.
+    async fn discard(&mut self) -> Result<(), StoreError>;
+
+    /// A local directory, outside any workspace, for the run's working files. A store that outlives
+    /// its process should name one. Otherwise they go into a temporary directory.
+    fn scratch(&self) -> Option<PathBuf> {
+        None
+    }
+}
+
+/// Names a piece of evidence, such as a prompt, a transcript or a diff.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Artifact {
+    run: RunId,
+    attempt: u32,
+    name: Cow<'static, str>,
+}
+
+impl Artifact {
+    /// The prompt that the agent got.
+    pub const PROMPT: &str = "prompt.txt";
+    /// The agent's raw output.
+    pub const TRANSCRIPT: &str = "transcript.log";
+    /// What the agent changed, before anything was undone.
+    pub const DIFF: &str = "diff.patch";
+
+    /// The artifact `name` of an attempt. The baseline is attempt 0. A gate's report names its log.
+    pub fn new(run: &RunId, attempt: u32, name: impl Into<Cow<'static, str>>) -> Self {
+        let mut name = name.into();
+        // Names are read back from journals, and stores make paths of them.
+        if name.starts_with('.') || name.contains('/') {
+            name = name.replace(['.', '/'], "_").into();
+        }
+        Self { run: run.clone(), attempt, name }
+    }
+
+    /// The run.
+    pub fn run(&self) -> &RunId {
+        &self.run
+    }
+
+    /// The attempt's number.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The name, which is safe as a file name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Why a store could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// There is no such run.
+    #[error("there is no run named {0}")]
+    NotFound(RunId),
+    /// Another writer holds the run.
+    #[error("run {0} is in use by another runner; stop that one, or wait for it")]
+    Locked(RunId),
+    /// The journal is no longer as this writer left it.
+    #[error("the journal of run {0} was changed or removed by something else")]
+    Stale(RunId),
+    /// What is stored cannot be used. It has been left as it is.
+    #[error("cannot read {place}: {error}")]
+    #[non_exhaustive]
+    Unreadable {
+        /// The run, or the file and line.
+        place: String,
+        /// What is wrong there.
+        error: FormatError,
+    },
+    /// The disk, database or network failed.
+    #[error("the store failed: {0}")]
+    Backend(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl StoreError {
+    /// Says where records could not be read.
+    pub fn unreadable(place: impl ToString, error: FormatError) -> Self {
+        Self::Unreadable { place: place.to_string(), error }
+    }
+
+    /// Wraps an error of the disk, database or network.
+    pub fn backend(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Backend(error.into())
+    }
+}

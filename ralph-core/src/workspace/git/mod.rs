@@ -1,0 +1,135 @@
+mod clean;
+mod index;
+mod own;
+mod repair;
+mod repo;
+mod restore;
+mod tree;
+mod worktree;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::repo::Repo;
+use self::tree::GitTree;
+use super::{Opening, Tree, Workspace, refusal};
+use crate::BoxError;
+use crate::process::{Environment, Supervisor};
+use crate::run::RunState;
+
+/// A git repository, worked on in a new worktree or in place.
+///
+/// Snapshots go through a private index, so the user's and the agent's staging are neither trusted
+/// nor disturbed. Undone work is saved under `refs/ralph/RUN/`.
+#[derive(Debug, Clone)]
+pub struct Git {
+    dir: PathBuf,
+    in_place: bool,
+    under: Option<PathBuf>,
+    copy: Vec<String>,
+    setup: Option<String>,
+    setup_timeout: Duration,
+}
+
+impl Git {
+    /// Works in a new worktree of the repository that `dir` is in, on the branch `ralph/RUN`.
+    ///
+    /// The branch starts with the user's uncommitted changes, and gets all accepted work. The
+    /// user's checkout is not touched.
+    pub fn worktree(dir: impl Into<PathBuf>) -> Self {
+        let (under, copy, setup) = Default::default();
+        Self {
+            dir: dir.into(),
+            in_place: false,
+            under,
+            copy,
+            setup,
+            setup_timeout: Duration::from_mins(30),
+        }
+    }
+
+    /// Works in the checkout itself, and adds no commit to its branch.
+    pub fn in_place(dir: impl Into<PathBuf>) -> Self {
+        Self { in_place: true, ..Self::worktree(dir) }
+    }
+
+    /// Puts worktrees in `dir/worktrees`. The default is the project's place in the user's state
+    /// directory.
+    #[must_use]
+    pub fn under(self, dir: impl Into<PathBuf>) -> Self {
+        Self { under: Some(dir.into()), ..self }
+    }
+
+    /// Copies the ignored files that `glob` matches, such as `.env`, into a new worktree.
+    #[must_use]
+    pub fn copy(mut self, glob: impl Into<String>) -> Self {
+        self.copy.push(glob.into());
+        self
+    }
+
+    /// Runs a shell command in a new worktree, such as `npm ci`. If it fails, the run does.
+    #[must_use]
+    pub fn setup(self, command: impl Into<String>) -> Self {
+        Self { setup: Some(command.into()), ..self }
+    }
+
+    /// How long the setup command may take. The default is 30 minutes.
+    #[must_use]
+    pub fn setup_timeout(self, setup_timeout: Duration) -> Self {
+        Self { setup_timeout, ..self }
+    }
+
+    /// Removes the worktree and branch of a run that has stopped. Returns whether there were any.
+    ///
+    /// Unless `force`, this is an error that says why if the worktree has uncommitted files, or the
+    /// branch has commits that no branch of the user's holds. Refs of undone work go only by `force`.
+    pub async fn clean(&self, run: &RunState, force: bool) -> Result<bool, BoxError> {
+        let supervisor =
+            Supervisor::new(tokio::fs::canonicalize(&self.dir).await?, Environment::inherit());
+        if !tracks(&supervisor).await? {
+            return Ok(false);
+        }
+        clean::clean(&Repo::discover(&supervisor).await?, run, force).await
+    }
+}
+
+#[async_trait]
+impl Workspace for Git {
+    async fn project(&self) -> Result<PathBuf, BoxError> {
+        super::absolute(&self.dir).await
+    }
+
+    async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
+        let checkout = Repo::discover(opening.supervisor()).await.map_err(refusal)?;
+        if opening.earlier().is_some_and(|(location, _)| location.branch.is_none() != self.in_place)
+        {
+            return Err(refusal("a run cannot move between a worktree and the checkout"));
+        }
+        if opening.earlier().is_none()
+            && let Some(operation) = repair::unfinished(&checkout).await?
+        {
+            return Err(refusal(format!("a {operation} is in progress; finish or abort it first")));
+        }
+        if self.in_place {
+            if self.setup.is_some() || !self.copy.is_empty() {
+                opening.notice("Working in place, so nothing is copied and no setup is run.");
+            }
+            return Ok(Box::new(GitTree::open(checkout, None, opening).await?));
+        }
+        Ok(Box::new(worktree::open(self, checkout, opening).await?))
+    }
+}
+
+/// Whether the supervisor's directory is in a repository that does not ignore it.
+pub(super) async fn tracks(supervisor: &Supervisor) -> Result<bool, BoxError> {
+    let dir = supervisor.dir().to_owned();
+    let has_git = move || dir.ancestors().any(|dir| dir.join(".git").exists());
+    if !crate::blocking(has_git).await? {
+        return Ok(false);
+    }
+    let repo = Repo::discover(supervisor).await.map_err(refusal)?;
+    Ok(repo.prefix.is_empty()
+        || !repo.holds(repo.git(["check-ignore", "-q", &repo.prefix])).await?)
+}

@@ -1,0 +1,285 @@
+//! Calling git so that it runs none of the repository's code and believes none of its shortcuts.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::process::{Command, Output, Supervisor};
+use crate::run::Head;
+use crate::text::Excerpt;
+use crate::workspace::left_out::parents;
+use crate::{BoxError, lock};
+
+const SETTINGS: &[(&str, &str)] = &[
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsmonitor", "false"),
+    ("core.untrackedCache", "false"),
+    ("core.splitIndex", "false"),
+    ("core.sparseCheckout", "false"),
+    ("core.ignoreStat", "false"),
+    ("core.trustCtime", "true"),
+    ("core.checkStat", "default"),
+    ("core.safecrlf", "false"),
+    ("core.quotePath", "false"),
+    ("submodule.recurse", "false"),
+    ("log.showSignature", "false"),
+];
+
+/// The only inherited `GIT_*` variables that do not redirect or alter a command.
+const INHERITED: &[&str] =
+    &["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"];
+
+pub(super) const NAME: &str = "ralph";
+pub(super) const EMAIL: &str = "ralph@localhost";
+
+/// Paths from the top of the repository, as git spells them.
+pub(super) type Paths = Vec<Vec<u8>>;
+
+/// One working tree of a repository.
+#[derive(Debug, Clone)]
+pub(super) struct Repo {
+    supervisor: Supervisor,
+    base: Command,
+    pub top: PathBuf,
+    pub git_dir: PathBuf,
+    pub common_dir: PathBuf,
+    /// From `top` to the workspace's directory. Empty, or ends in `/`.
+    pub prefix: String,
+    pub empty_tree: String,
+    /// Settings that are fixed for this tree on top of [`SETTINGS`].
+    pinned: Arc<Mutex<Vec<(String, String)>>>,
+}
+
+impl Repo {
+    /// The repository that the supervisor's directory is in.
+    pub async fn discover(supervisor: &Supervisor) -> Result<Self, BoxError> {
+        let git = supervisor.find("git").map_err(|_| "git is not on PATH; install it")?;
+        let inherited = supervisor.environment().names();
+        let dropped =
+            inherited.filter(|name| name.starts_with("GIT_") && !INHERITED.contains(name));
+        let base = dropped
+            .fold(Command::new(git), Command::env_remove)
+            .env("LC_ALL", "C")
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_ALLOW_PROTOCOL", "none");
+        let base = identify(base, NAME, EMAIL, Command::env);
+        let (top, git_dir, common_dir, prefix, empty_tree, pinned) = Default::default();
+        let supervisor = supervisor.without_sandbox();
+        let mut repo =
+            Self { supervisor, base, top, git_dir, common_dir, prefix, empty_tree, pinned };
+
+        let ask = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --show-prefix";
+        let answer = repo.bytes(repo.base.clone().args(ask.split(' '))).await.map_err(|error| {
+            let (dir, error) = (repo.supervisor.dir().display(), error.to_string());
+            let said = error.split_once("fatal: ").map_or(error.as_str(), |(_, said)| said);
+            format!("cannot use git in {dir}: {said}\nRun `git init` there, or work in place (--in-place).")
+        })?;
+        let lines: Vec<&Path> = answer.split(|byte| *byte == b'\n').map(path).collect();
+        let [top, git_dir, common_dir, prefix, _] = lines[..] else {
+            return Err("git 2.36 or later is needed, and a path without line breaks".into());
+        };
+        (repo.common_dir, repo.prefix) = (common_dir.into(), prefix.to_string_lossy().into());
+        let mut repo = repo.worktree(top.into(), git_dir.into());
+        repo.empty_tree = repo.text(repo.git(["hash-object", "-t", "tree", "--stdin"])).await?;
+        let file_mode = repo.answer(repo.git(["config", "--bool", "core.fileMode"])).await?;
+        lock(&repo.pinned).push(("core.fileMode".into(), file_mode.unwrap_or("true".into())));
+        Ok(repo)
+    }
+
+    /// Another working tree of the same repository.
+    pub fn worktree(&self, top: PathBuf, git_dir: PathBuf) -> Self {
+        let pinned = Arc::new(Mutex::new(lock(&self.pinned).clone()));
+        Self { supervisor: self.supervisor.in_dir(&top), top, git_dir, pinned, ..self.clone() }
+    }
+
+    /// A git command that names its directories, so that no file in the tree can redirect it.
+    pub fn git<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
+        let command = self.administer(args).env("GIT_WORK_TREE", &self.top);
+        command.env("GIT_DIR", &self.git_dir).env("GIT_COMMON_DIR", &self.common_dir)
+    }
+
+    /// A git command that finds the repository by itself, as `git worktree` must.
+    pub fn administer<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
+        let pinned = lock(&self.pinned);
+        let pinned = pinned.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let (mut command, mut count) = (self.base.clone(), 0);
+        for (key, value) in SETTINGS.iter().copied().chain(pinned) {
+            command = command.env(format!("GIT_CONFIG_KEY_{count}"), key);
+            command = command.env(format!("GIT_CONFIG_VALUE_{count}"), value);
+            count += 1;
+        }
+        command.env("GIT_CONFIG_COUNT", count.to_string()).args(args)
+    }
+
+    /// Switches off every content filter that is configured now, except stock Git LFS. A filter may
+    /// be a script in the tree, and these commands run outside the sandbox.
+    pub async fn disarm_filters(&self) -> Result<(), BoxError> {
+        const LFS: &[&str] =
+            &["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process"];
+        let ask =
+            self.git(["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"]);
+        let filters = self.answer(ask).await?.unwrap_or_default();
+        let mut pinned = lock(&self.pinned);
+        for (key, command) in filters.split('\0').filter_map(|entry| entry.split_once('\n')) {
+            if !LFS.contains(&command) && !pinned.iter().any(|(known, _)| known == key) {
+                let filter = key.rsplit_once('.').map_or(key, |(filter, _)| filter);
+                pinned.push((key.to_owned(), String::new()));
+                pinned.push((format!("{filter}.required"), "false".into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a command, and returns its exit code, which is 0 or one of `expected`.
+    pub async fn stream(
+        &self,
+        command: Command,
+        expected: &[i32],
+        mut stdout: impl FnMut(&[u8]) + Send,
+    ) -> Result<i32, BoxError> {
+        let name = format!("{command:?}");
+        let mut child = self.supervisor.spawn(command).await?;
+        let mut stderr = Excerpt::new(1024, 1024);
+        let mut deadline = std::pin::pin!(tokio::time::sleep(Duration::from_mins(30)));
+        loop {
+            match child.read(&mut deadline).await? {
+                Output::Stdout(bytes) => stdout(bytes),
+                Output::Stderr(bytes) => stderr.push(bytes),
+                Output::Exited(exit) => {
+                    let known =
+                        exit.code().filter(|code| exit.success() || expected.contains(code));
+                    let said =
+                        || format!("{name} failed ({exit}): {}", stderr.into_string().trim());
+                    return known.ok_or_else(|| said().into());
+                }
+            }
+        }
+    }
+
+    pub async fn bytes(&self, command: Command) -> Result<Vec<u8>, BoxError> {
+        let mut bytes = Vec::new();
+        self.stream(command, &[], |more| bytes.extend(more)).await?;
+        Ok(bytes)
+    }
+
+    pub async fn text(&self, command: Command) -> Result<String, BoxError> {
+        Ok(String::from_utf8_lossy(&self.bytes(command).await?).trim_end().to_owned())
+    }
+
+    pub async fn run(&self, command: Command) -> Result<(), BoxError> {
+        self.bytes(command).await.map(drop)
+    }
+
+    /// The output of a command that exits with 1 to say "no".
+    pub async fn answer(&self, command: Command) -> Result<Option<String>, BoxError> {
+        let mut bytes = Vec::new();
+        let code = self.stream(command, &[1], |more| bytes.extend(more)).await?;
+        Ok((code == 0).then(|| String::from_utf8_lossy(&bytes).trim_end().to_owned()))
+    }
+
+    pub async fn holds(&self, command: Command) -> Result<bool, BoxError> {
+        Ok(self.answer(command).await?.is_some())
+    }
+
+    /// The fields of a `-z` listing.
+    pub async fn list(&self, command: Command) -> Result<Paths, BoxError> {
+        Ok(fields(&self.bytes(command).await?).map(<[u8]>::to_vec).collect())
+    }
+
+    /// Which of `paths` the ignore rules match.
+    pub async fn ignored(&self, paths: &[Vec<u8>]) -> Result<Paths, BoxError> {
+        let mut found = Vec::new();
+        if !paths.is_empty() {
+            let check =
+                self.git(["check-ignore", "--no-index", "-z", "--stdin"]).stdin(joined(paths));
+            self.stream(check, &[1], |more| found.extend(more)).await?;
+        }
+        Ok(fields(&found).map(<[u8]>::to_vec).collect())
+    }
+
+    pub async fn resolve(&self, name: &str) -> Result<Option<String>, BoxError> {
+        self.answer(self.git(["rev-parse", "-q", "--verify", name])).await
+    }
+
+    pub async fn head(&self) -> Result<Head, BoxError> {
+        let ask =
+            self.git(["rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD", "--"]);
+        let mut bytes = Vec::new();
+        let code = self.stream(ask, &[128], |more| bytes.extend(more)).await?;
+        let text = String::from_utf8_lossy(&bytes);
+        if let (0, [commit, tree, name, ..]) = (code, &text.lines().collect::<Vec<_>>()[..]) {
+            let branch = name.starts_with("refs/").then(|| (*name).to_owned());
+            return Ok(Head { branch, commit: Some((*commit).into()), tree: Some((*tree).into()) });
+        }
+        // The branch has no commit yet; any other trouble shows again here.
+        Ok(Head {
+            branch: Some(self.text(self.git(["symbolic-ref", "HEAD"])).await?),
+            ..Head::default()
+        })
+    }
+
+    /// Makes a commit that is marked as ours, and moves no ref.
+    pub async fn commit(
+        &self,
+        tree: &str,
+        parents: &[&str],
+        subject: &str,
+    ) -> Result<String, BoxError> {
+        let commit = self.git(["commit-tree", "--no-gpg-sign", tree]);
+        let commit = parents.iter().fold(commit, |commit, parent| commit.args(["-p", parent]));
+        self.text(commit.stdin(format!("ralph: {subject}\n"))).await
+    }
+
+    pub async fn set_ref(&self, name: &str, to: Option<&str>) -> Result<(), BoxError> {
+        let update = self.git(["update-ref", "--no-deref", "-m", "ralph"]);
+        self.run(update.args(to.map_or(["-d", name], |to| [name, to]))).await
+    }
+
+    /// Whether the history of `commit` holds `ancestor`.
+    pub async fn descends(
+        &self,
+        commit: Option<&str>,
+        ancestor: Option<&str>,
+    ) -> Result<bool, BoxError> {
+        match (commit, ancestor) {
+            (Some(commit), Some(ancestor)) if commit != ancestor => {
+                self.holds(self.git(["merge-base", "--is-ancestor", ancestor, commit])).await
+            }
+            _ => Ok(commit.is_some() || ancestor.is_none()),
+        }
+    }
+
+    /// A path from the top of the repository, as seen from the workspace's directory.
+    pub fn local(&self, path: &[u8]) -> String {
+        let path = String::from_utf8_lossy(path);
+        let shared =
+            parents(&self.prefix).filter(|dir| path.starts_with(dir)).last().map_or(0, str::len);
+        "../".repeat(self.prefix[shared..].matches('/').count()) + &path[shared..]
+    }
+}
+
+/// Sets the variables that say who commits.
+pub(super) fn identify<T>(on: T, name: &str, email: &str, set: fn(T, String, String) -> T) -> T {
+    ["AUTHOR", "COMMITTER"].iter().fold(on, |on, who| {
+        set(
+            set(on, format!("GIT_{who}_NAME"), name.into()),
+            format!("GIT_{who}_EMAIL"),
+            email.into(),
+        )
+    })
+}
+
+pub(super) fn fields(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    listing.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+}
+
+pub(super) fn joined(paths: &[Vec<u8>]) -> Vec<u8> {
+    paths.iter().flat_map(|path| path.iter().copied().chain([0])).collect()
+}
+
+pub(super) fn path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}

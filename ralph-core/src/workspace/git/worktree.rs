@@ -1,0 +1,220 @@
+//! Making a run's worktree, or finding it again.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
+
+use super::Git;
+use super::index::Index;
+use super::own::{Own, sandbox_ref};
+use super::repo::{Repo, path};
+use super::tree::GitTree;
+use crate::paths::{self, Globs};
+use crate::process::Command;
+use crate::run::Snapshot;
+use crate::support::{if_found, ignored_dir, private_dir};
+use crate::workspace::{Author, Capture, Opening, Tree, refusal};
+use crate::{BoxError, blocking, text};
+
+pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
+    let (run, sandboxed) = (opening.run().clone(), opening.supervisor().is_sandboxed());
+    if sandboxed && tokio::fs::try_exists(checkout.common_dir.join("reftable")).await? {
+        return Err(refusal(
+            "a sandbox cannot protect the other branches of a reftable repository",
+        ));
+    }
+    let Some((location, accepted)) = opening.earlier() else {
+        let (under, project) = (git.under.clone(), opening.supervisor().dir().to_owned());
+        let place = move || {
+            let under = under.map_or_else(|| paths::state_dir(&project), Ok)?.join("worktrees");
+            ignored_dir(&under).and_then(|()| under.canonicalize())
+        };
+        let top = blocking(place).await??.join(run.as_str());
+        return create(git, Own::new(&checkout, top, &run, sandboxed), opening).await;
+    };
+    let own = Own::around(&location.dir, &checkout, &run, sandboxed);
+    let own =
+        own.ok_or_else(|| refusal("resume the run from the directory in which it was started"))?;
+    // A half-made worktree must not pass for one in which the agent deleted files.
+    let half_made = opening.scratch().join("remaking");
+    match own.repo().await? {
+        Some(repo) if !half_made.exists() => GitTree::open(repo, Some(own), opening).await,
+        None if own.top.exists() && !half_made.exists() => Err(refusal(format!(
+            "{} is no longer a worktree of this repository; move it away, then resume",
+            own.top.display()
+        ))),
+        _ => {
+            private_dir(opening.scratch())?;
+            tokio::fs::write(&half_made, "").await?;
+            let tree = remake(git, own, accepted.clone(), opening).await?;
+            tokio::fs::remove_file(half_made).await?;
+            Ok(tree)
+        }
+    }
+}
+
+async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxError> {
+    let checkout = own.checkout.clone();
+    if !opening.is_resumed()
+        && (own.top.exists() || checkout.resolve(&own.public()).await?.is_some())
+    {
+        return Err(refusal(format!(
+            "the branch {} or its worktree exists; give the run another name",
+            own.branch
+        )));
+    }
+    let sparse =
+        checkout.git(["config", "--bool", "core.sparseCheckout"]).env("GIT_CONFIG_COUNT", "0");
+    if checkout.answer(sparse).await?.as_deref() == Some("true") {
+        return Err(refusal("this is a sparse checkout; work in place, or in a full clone"));
+    }
+    let head = checkout.head().await?;
+    let mut index = Index::new(&checkout, &opening, "checkout").await?;
+    let content = index.capture(&head, Author::User).await?;
+    let committable = index.committable(&content, &head).await?;
+    let start = match head.commit.as_deref() {
+        Some(commit) if head.tree.as_ref() == Some(&committable) => commit.to_owned(),
+        parent => {
+            checkout
+                .commit(
+                    &committable,
+                    parent.as_slice(),
+                    "uncommitted changes at the start of the run",
+                )
+                .await?
+        }
+    };
+    let tree = check_out(own, &start, &content, opening).await?;
+    let furnished = furnish(git, &tree, &checkout, false).await;
+    if furnished.is_err() {
+        tree.abandon().await?;
+    }
+    furnished.map(|()| tree)
+}
+
+/// The worktree was deleted. Its branch has every commit, and the journal the accepted content.
+async fn remake(
+    git: &Git,
+    own: Own,
+    accepted: Snapshot,
+    opening: Opening,
+) -> Result<GitTree, BoxError> {
+    let checkout = own.checkout.clone();
+    let tip = checkout
+        .resolve(&sandbox_ref(opening.run()))
+        .await?
+        .or(checkout.resolve(&own.public()).await?);
+    let tip = tip.or(accepted.commit().map(str::to_owned)).ok_or("the run's branch is gone")?;
+    let content = if accepted.commit() == Some(&tip) { &*accepted.tree } else { &tip };
+    opening.notice(format!("The worktree was gone, and is made again from {}.", own.branch));
+    let tree = check_out(own, &tip, content, opening).await?;
+    furnish(git, &tree, &checkout, true).await?;
+    Ok(tree)
+}
+
+async fn check_out(
+    own: Own,
+    commit: &str,
+    content: &str,
+    opening: Opening,
+) -> Result<GitTree, BoxError> {
+    let checkout = &own.checkout;
+    own.remove_tree().await?;
+    for lock in own.locks() {
+        if_found(tokio::fs::remove_file(lock).await)?;
+    }
+    checkout.set_ref(&own.working, Some(commit)).await?;
+    let add = checkout
+        .administer(["worktree", "add", "-q", "--detach", "--no-checkout"])
+        .arg(&own.top)
+        .arg(commit);
+    // Git fails if it comes upon another run's worktree while that is half registered.
+    for _ in 0..4 {
+        if checkout.run(add.clone()).await.is_ok() {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    if own.repo().await?.is_none() {
+        checkout.run(add).await?;
+    }
+    let repo = own.repo().await?.ok_or("git did not make the worktree")?;
+    if opening.supervisor().is_sandboxed() {
+        repo.disarm_filters().await?;
+    }
+    // It has to exist for a sandbox to make it read-only.
+    tokio::fs::File::options()
+        .create(true)
+        .append(true)
+        .open(repo.git_dir.join("config.worktree"))
+        .await?;
+    repo.run(repo.git(["symbolic-ref", "HEAD", &own.working])).await?;
+    repo.run(repo.git(["read-tree", "--reset", "-u", content])).await?;
+    repo.run(repo.git(["reset", "-q"])).await?;
+    tokio::fs::create_dir_all(repo.top.join(&repo.prefix)).await?;
+    GitTree::open(repo, Some(own), opening).await
+}
+
+/// Brings in what git does not: copied files, and whatever the setup command makes.
+async fn furnish(
+    git: &Git,
+    tree: &GitTree,
+    checkout: &Repo,
+    has_agent_code: bool,
+) -> Result<(), BoxError> {
+    let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
+    if !git.copy.is_empty() {
+        let globs = Globs::new(&git.copy).map_err(refusal)?;
+        let mut files = checkout.list(checkout.git(["ls-files", "-z", "--others"])).await?;
+        files.retain(|file| globs.matches(checkout.local(file).trim_end_matches('/')));
+        if files.is_empty() {
+            tree.opening.notice(format!("No untracked file matches {}.", text::list(&git.copy)));
+        }
+        let (from, to) = (checkout.top.clone(), tree.repo.top.clone());
+        blocking(move || {
+            files.iter().try_for_each(|file| copy(&from.join(path(file)), &to.join(path(file))))
+        })
+        .await??;
+    }
+    if let Some(setup) = &git.setup {
+        let supervisor = tree.equip(tree.opening.supervisor());
+        let supervisor = if has_agent_code { supervisor } else { supervisor.without_sandbox() };
+        let timeout = tokio::time::sleep(git.setup_timeout);
+        let ran = supervisor.run(Command::shell(setup).merge_stderr(), timeout).await?;
+        if !ran.exit.success() {
+            return Err(format!(
+                "the setup command `{setup}` failed ({}):\n{}",
+                ran.exit, ran.stdout
+            )
+            .into());
+        }
+    }
+    tree.snapshot(Capture { by: Author::Gates, previous: Some(&before) }).await?;
+
+    let untracked =
+        checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);
+    let mut behind = checkout.list(untracked).await?;
+    behind.retain(|file| tree.repo.top.join(path(file)).symlink_metadata().is_err());
+    if !behind.is_empty() {
+        let behind = text::list(behind.iter().map(|file| checkout.local(file)));
+        tree.opening
+            .notice(format!("Left behind (bring what is needed with --copy or --setup): {behind}"));
+    }
+    Ok(())
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = from.symlink_metadata()?;
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    if kind.is_dir() {
+        fs::read_dir(from)?.try_for_each(|entry| {
+            entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name())))
+        })
+    } else if to.symlink_metadata().is_ok() {
+        Ok(())
+    } else if kind.is_symlink() {
+        std::os::unix::fs::symlink(fs::read_link(from)?, to)
+    } else {
+        fs::copy(from, to).map(drop)
+    }
+}

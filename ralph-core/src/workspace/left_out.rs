@@ -1,0 +1,87 @@
+//! Untracked files that are nobody's work, and so stay out of snapshots and commits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::support::{if_found, private_dir};
+
+/// Left out wherever they stand.
+pub(super) const ALWAYS: &[&str] = &["node_modules", "__pycache__"];
+
+/// When a gate makes one of these, what the agent's own runs of the same tool add is output too.
+const OUTPUT_DIRS: &[&str] = &["target", "build", "dist", "coverage", "htmlcov", "obj", "venv"];
+
+/// The files that gates have made, and their output directories, which end in `/`.
+#[derive(Debug)]
+pub(super) struct Generated {
+    file: PathBuf,
+    paths: BTreeSet<String>,
+}
+
+impl Generated {
+    pub async fn load(file: PathBuf) -> io::Result<Self> {
+        let stored = if_found(tokio::fs::read(&file).await)?;
+        let paths = stored.map(|json| serde_json::from_slice(&json)).transpose()?;
+        Ok(Self { file, paths: paths.unwrap_or_default() })
+    }
+
+    /// The entry that leaves `path` out.
+    pub fn covering<'a>(&self, path: &'a str) -> Option<&'a str> {
+        parents(path).chain([path]).find(|entry| self.paths.contains(*entry))
+    }
+
+    pub fn dirs(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str).filter(|path| path.ends_with('/'))
+    }
+
+    /// Adds `files`. Those in an output directory, or among hundreds in one directory, stand for
+    /// all of it, provided that `is_new` says that the directory holds none of the project.
+    pub async fn add(&mut self, files: &[String], is_new: impl Fn(&str) -> bool) -> io::Result<()> {
+        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        files
+            .iter()
+            .flat_map(|file| parents(file))
+            .for_each(|dir| *counts.entry(dir).or_default() += 1);
+        counts.retain(|dir, count| {
+            let name = dir.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            (*count > 200 || name.starts_with('.') || OUTPUT_DIRS.contains(&name)) && is_new(dir)
+        });
+        let whole = |file: &String| {
+            parents(file).find(|dir| counts.contains_key(dir)).unwrap_or(file).to_owned()
+        };
+        let before = self.paths.len();
+        self.paths.extend(files.iter().map(whole));
+        if self.paths.len() == before {
+            return Ok(());
+        }
+        let (file, json) = (self.file.clone(), serde_json::to_vec(&self.paths)?);
+        crate::blocking(move || replace(&file, &json)).await?
+    }
+}
+
+/// Writes a file so that a crash leaves the old content or the new.
+pub(super) fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = file.with_extension("draft");
+    private_dir(file.parent().unwrap_or(file))?;
+    fs::write(&draft, content)?;
+    fs::rename(draft, file)
+}
+
+/// `a/` and `a/b/` for `a/b/c`.
+pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(end, _)| &path[..=end])
+}
+
+pub(super) fn looks_secret(path: &str) -> bool {
+    const NAMES: &str = ".netrc .npmrc .pypirc .pgpass .envrc .git-credentials credentials \
+        credentials.json credentials.toml secrets.json secrets.toml secrets.yaml secrets.yml \
+        service-account.json id_rsa id_dsa id_ecdsa id_ed25519";
+    const ENDINGS: &str = ".env .pem .key .p12 .pfx .jks .keystore .tfstate";
+    const SAMPLES: &str = ".example .sample .template .dist";
+    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+    let ends_in = |set: &str| set.split(' ').any(|ending| name.ends_with(ending));
+    NAMES.split_whitespace().any(|secret| name == secret)
+        || ends_in(ENDINGS)
+        || (name.starts_with(".env.") && !ends_in(SAMPLES))
+}

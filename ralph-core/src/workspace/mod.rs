@@ -1,0 +1,154 @@
+//! Where the agent works, and how its work is compared, kept and undone.
+
+mod directory;
+mod git;
+mod left_out;
+mod tree;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use directory::Directory;
+pub use git::Git;
+pub use tree::{Accept, Author, Capture, Diff, Listing, Restore, Tree};
+
+use crate::BoxError;
+use crate::process::Supervisor;
+use crate::run::{Location, RunId, Snapshot};
+use crate::support::{lock_file, opaque_debug};
+
+/// Gives each run a [`Tree`] to work in. A path is a workspace too: see [`IntoWorkspace`].
+#[async_trait]
+pub trait Workspace: Send + Sync {
+    /// The user's directory as an absolute path, from which others such as the prompt's are taken.
+    async fn project(&self) -> Result<PathBuf, BoxError>;
+
+    /// Makes the run's tree, or finds it again. Two runs must never get the same one at once.
+    ///
+    /// Return [`Error::Refused`](crate::Error::Refused) for what the user has set up wrongly.
+    async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError>;
+}
+
+crate::forward! { Workspace {
+    async fn project(&self) -> Result<PathBuf, BoxError>;
+    async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError>;
+}}
+
+/// A [`Workspace`], or the path of a directory to work in.
+///
+/// A path within a git repository stands for [`Git::in_place`], and any other for [`Directory`].
+pub trait IntoWorkspace {
+    /// The workspace.
+    fn into_workspace(self) -> Box<dyn Workspace>;
+}
+
+impl<W: Workspace + 'static> IntoWorkspace for W {
+    fn into_workspace(self) -> Box<dyn Workspace> {
+        Box::new(self)
+    }
+}
+
+macro_rules! paths_are_workspaces {
+    ($($Path:ty),*) => {$(
+        impl IntoWorkspace for $Path {
+            fn into_workspace(self) -> Box<dyn Workspace> {
+                Box::new(InPlace(self.into()))
+            }
+        }
+    )*};
+}
+paths_are_workspaces!(&str, String, &Path, PathBuf, &PathBuf);
+
+struct InPlace(PathBuf);
+
+#[async_trait]
+impl Workspace for InPlace {
+    async fn project(&self) -> Result<PathBuf, BoxError> {
+        absolute(&self.0).await
+    }
+
+    async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
+        // An agent that ran `git init` must not change what kind of workspace a resume finds.
+        let in_git = match opening.earlier() {
+            Some((_, accepted)) => accepted.head.is_some(),
+            None => git::tracks(opening.supervisor()).await?,
+        };
+        if in_git {
+            Git::in_place(&self.0).open(opening).await
+        } else {
+            Directory::new(&self.0).open(opening).await
+        }
+    }
+}
+
+/// What a workspace is told when it opens a run's tree.
+#[derive(Clone)]
+pub struct Opening {
+    pub(crate) run: RunId,
+    pub(crate) supervisor: Supervisor,
+    pub(crate) scratch: PathBuf,
+    pub(crate) resumed: bool,
+    pub(crate) earlier: Option<(Location, Snapshot)>,
+    pub(crate) watched: Vec<String>,
+    pub(crate) notify: Arc<dyn Fn(String) + Send + Sync>,
+}
+opaque_debug!(Opening);
+
+impl Opening {
+    /// The run.
+    pub fn run(&self) -> &RunId {
+        &self.run
+    }
+
+    /// Runs commands in the project's directory, in the run's sandbox if it has one.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
+    }
+
+    /// A directory for the run's working files. It may not exist yet.
+    pub fn scratch(&self) -> &Path {
+        &self.scratch
+    }
+
+    /// Whether the run was opened before, even if it died before it had a tree.
+    pub fn is_resumed(&self) -> bool {
+        self.resumed
+    }
+
+    /// Where the run worked before, and its last accepted state.
+    pub fn earlier(&self) -> Option<(&Location, &Snapshot)> {
+        self.earlier.as_ref().map(|(location, accepted)| (location, accepted))
+    }
+
+    /// Globs for the files that parts rely on. Snapshots should hold them even if they are ignored.
+    pub fn watched(&self) -> &[String] {
+        &self.watched
+    }
+
+    /// Tells the user something, now or at any later time in the run.
+    pub fn notice(&self, text: impl Into<String>) {
+        (self.notify)(text.into());
+    }
+}
+
+/// Claims a working tree for one run. The lock is on the directory itself, so it leaves no file
+/// behind, and it ends with the process.
+async fn claim(dir: &Path) -> Result<File, BoxError> {
+    let path = dir.to_owned();
+    let claim = move || File::open(path).and_then(|dir| Ok(lock_file(&dir)?.then_some(dir)));
+    crate::blocking(claim).await??.ok_or_else(|| {
+        let dir = dir.display();
+        refusal(format!("another run is working in {dir}; stop it, or give each run a worktree"))
+    })
+}
+
+async fn absolute(dir: &Path) -> Result<PathBuf, BoxError> {
+    let found = tokio::fs::canonicalize(dir.join(".")).await;
+    found.map_err(|error| format!("cannot work in {}: {error}", dir.display()).into())
+}
+
+fn refusal(why: impl std::fmt::Display) -> BoxError {
+    crate::Error::refused(why).into()
+}
