@@ -1,1 +1,142 @@
-//! Codex as an agent for ralph loops.
+//! [Codex](https://github.com/openai/codex) as an agent for ralph loops.
+//!
+//! Codex reports tokens but no cost, so a cost cap needs the model's prices:
+//!
+//! ```no_run
+//! use ralph_core::prelude::*;
+//! use ralph_harness_codex::Codex;
+//!
+//! # async fn example() -> Result<(), BoxError> {
+//! let codex = Codex::new().prices("1.25,10,0.125".parse()?);
+//! let outcome = Loop::builder(codex, Prompt::file("PROMPT.md"), ".")
+//!     .gate(CommandGate::shell("cargo test"))
+//!     .stop_when(MaxCost::usd(5))
+//!     .start().await?
+//!     .run().await?;
+//! # Ok(()) }
+//! ```
+
+mod errors;
+mod stream;
+
+use std::path::PathBuf;
+
+use ralph_core::agent::harness::{Harness, Options, Parser};
+use ralph_core::agent::{Access, AgentError, AgentInfo, AgentRequest};
+use ralph_core::process::{Command, Supervisor};
+
+const FIXED: &str = "exec --json --ephemeral --skip-git-repo-check -c approval_policy=never \
+                     --disable memories --disable unbounded_connection_retries";
+
+/// Where package managers write: the variable that moves the place, its default in the home, and
+/// the parts of it. Never a directory of programs or settings.
+const CACHES: [(&str, &str, &[&str]); 6] = [
+    ("CARGO_HOME", ".cargo", &["registry", "git"]),
+    ("npm_config_cache", ".npm", &[""]),
+    ("XDG_CACHE_HOME", ".cache", &["pip", "uv", "go-build", "yarn", "pnpm"]),
+    ("XDG_DATA_HOME", ".local/share", &["pnpm/store"]),
+    ("GOPATH", "go", &["pkg"]),
+    ("MAVEN_USER_HOME", ".m2", &["repository"]),
+];
+
+/// The `codex` CLI. It reports tokens at the end of a call that succeeds, and neither cost nor
+/// context size.
+///
+/// A model named `ollama/NAME` or `lmstudio/NAME` is served by that local program.
+///
+/// | [`Access`] | What Codex may do |
+/// |---|---|
+/// | `ReadOnly` | Run commands that write nothing. The user's allow rules are ignored |
+/// | `Workspace` | Write the project, its git directories and package caches, and use the network |
+/// | `Full` | Anything |
+#[derive(Debug, Clone, Default)]
+pub struct Codex {
+    options: Options,
+}
+
+ralph_core::harness_agent!(Codex);
+
+impl Codex {
+    /// The local provider, if the model's name starts with one, and the rest of the name.
+    fn provider_and_model(&self) -> (Option<&str>, Option<&str>) {
+        let model = self.options.model.as_deref();
+        match model.and_then(|model| model.split_once('/')) {
+            Some((local @ ("ollama" | "lmstudio"), name)) => (Some(local), Some(name)),
+            _ => (None, model),
+        }
+    }
+
+    /// The directory that `variable` names, or else `default` in the home.
+    fn dir(&self, host: &Supervisor, variable: &str, default: &str) -> Option<PathBuf> {
+        let path = |name| self.options.var(host, name).map(PathBuf::from);
+        path(variable).or_else(|| Some(path("HOME")?.join(default)))
+    }
+
+    /// Without both git directories Codex cannot commit, and without the caches it cannot fetch.
+    fn writable(&self, host: &Supervisor) -> Vec<PathBuf> {
+        let caches = CACHES.iter().flat_map(|(variable, default, parts)| {
+            let dir = self.dir(host, variable, default);
+            parts.iter().filter_map(move |part| Some(dir.as_ref()?.join(part)))
+        });
+        let dirs = host.mounts().write.iter().cloned().chain(caches);
+        dirs.filter(|dir| dir != host.dir() && dir.is_dir()).collect()
+    }
+
+    /// Lets a sandbox show the login, which the CLI refreshes, and the settings.
+    fn with_login(&self, command: Command, host: &Supervisor) -> Command {
+        let Some(dir) = self.dir(host, "CODEX_HOME", ".codex") else { return command };
+        command
+            .writes(dir.join("auth.json"))
+            .reads(dir.join("config.toml"))
+            .reads(dir.join("AGENTS.md"))
+    }
+}
+
+impl Harness for Codex {
+    const NAME: &'static str = "codex";
+    const INSTALL: &'static str = "npm install -g @openai/codex";
+
+    fn check(&self, host: &Supervisor) -> Result<AgentInfo, AgentError> {
+        let is_set = |name| self.options.var(host, name).is_some();
+        let credential = match self.provider_and_model() {
+            (Some(local), _) => &format!("a local model through {local}"),
+            _ if is_set("CODEX_API_KEY") => "CODEX_API_KEY, which is billed by the token",
+            _ if is_set("OPENAI_API_KEY") => {
+                "its own login. It ignores OPENAI_API_KEY; to use a key, set CODEX_API_KEY"
+            }
+            _ => "its own login",
+        };
+        let info = AgentInfo::new().without_cost().without_context();
+        Ok(info.note(format!("codex: using {credential}.")))
+    }
+
+    fn command(&self, command: Command, request: &AgentRequest) -> Command {
+        let host = request.supervisor();
+        let (local, model) = self.provider_and_model();
+        let effort = self.options.effort.as_ref();
+        let command = command
+            .args(FIXED.split_whitespace())
+            .option("-C", Some(host.dir()))
+            .args(local.into_iter().flat_map(|local| ["--oss", "--local-provider", local]))
+            .option("-m", model)
+            .option("-c", effort.map(|effort| format!("model_reasoning_effort={effort}")))
+            .pass_env(["CODEX_*"]);
+        // The mode is always named, since the default depends on the user's settings.
+        let command = match self.options.access_for(request) {
+            Access::Full => command.arg("--dangerously-bypass-approvals-and-sandbox"),
+            Access::Workspace => self
+                .writable(host)
+                .into_iter()
+                .fold(command, |command, dir| command.option("--add-dir", Some(dir)))
+                .args(["-s", "workspace-write"])
+                .args(["-c", "sandbox_workspace_write.network_access=true"]),
+            // A command that the user's rules allow would run outside the sandbox.
+            _ => command.args(["-s", "read-only", "--ignore-rules"]),
+        };
+        self.with_login(command, host).arg("-")
+    }
+
+    fn parser(&self, request: &AgentRequest) -> impl Parser {
+        stream::Stream::new(self.options.var(request.supervisor(), "TZ"))
+    }
+}
