@@ -1,3 +1,35 @@
-//! The ralph command: run a coding agent in a loop until checks pass.
+//! `ralph`: runs a coding agent again and again until checks outside the model pass.
+//!
+//! This is the complete example of a binary built on `ralph-core`. It parses ([`settings`]),
+//! composes ([`compose`]) and displays ([`display`], [`report`]), and has no loop logic of its own.
 
-fn main() {}
+mod agents;
+mod cli;
+mod commands;
+mod compose;
+mod display;
+mod report;
+mod runs;
+mod settings;
+mod signals;
+mod term;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use ralph_core::BoxError;
+
+/// The exit code of a command that was refused before it did anything.
+const REFUSED: u8 = 2;
+
+type Result<T = ExitCode> = std::result::Result<T, BoxError>;
+
+fn main() -> ExitCode {
+    let command = cli::Command::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let done = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command.execute()));
+    done.unwrap_or_else(|error| {
+        term::complain("error", error);
+        ExitCode::from(REFUSED)
+    })
+}

@@ -1,0 +1,134 @@
+//! The commands, and where each one is carried out.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use ralph_core::run::RunId;
+
+use crate::commands::{clean, demo, doctor, init, logs, plan, replay, run, status, stop};
+use crate::runs::{Place, Which};
+use crate::settings::{Layer, Limits, PlanFormat};
+use crate::{Result, report};
+
+/// Runs a coding agent again and again, with a fresh context each time, until checks pass.
+#[derive(Parser)]
+#[command(
+    name = "ralph",
+    bin_name = "ralph",
+    version,
+    after_help = "New here? Try `ralph demo`, then `ralph init`."
+)]
+pub enum Command {
+    /// Watch a scripted agent finish a small project. It needs no agent CLI, key or network
+    Demo {
+        /// Keep the scratch project, to try the other commands on
+        #[arg(long)]
+        keep: bool,
+        /// Print JSON Lines, with the summary last
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a prompt, a plan and ralph.toml into this project. Nothing is overwritten
+    Init,
+    /// Check that a run could start, and show its limits. Nothing is spent
+    Doctor(Layer),
+    /// Start a run. Every flag is also a key of ralph.toml, and flags win
+    Run(Layer),
+    /// Go on with a run. A flag given here replaces the journalled one
+    Resume {
+        /// The run [default: the latest]
+        run: Option<RunId>,
+        #[command(flatten)]
+        flags: Layer,
+    },
+    /// Show where a run stands
+    Status {
+        #[command(flatten)]
+        which: Which,
+        /// Print the summary object
+        #[arg(long)]
+        json: bool,
+    },
+    /// List this project's runs
+    List {
+        #[command(flatten)]
+        place: Place,
+        /// Print one summary object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print what the agent and the gates wrote
+    Logs {
+        #[command(flatten)]
+        which: Which,
+        /// Keep printing until the run stops
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Stop a run once its iteration has been judged
+    Stop {
+        #[command(flatten)]
+        which: Which,
+        /// End the iteration now
+        #[arg(long)]
+        now: bool,
+    },
+    /// Remove the worktrees and branches of finished runs whose work is merged
+    Clean {
+        /// The run [default: all that have finished]
+        run: Option<RunId>,
+        #[command(flatten)]
+        place: Place,
+        /// Remove unmerged and uncommitted work too
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show a plan as the loop reads it
+    Plan {
+        /// A Markdown checklist, or JSON such as prd.json
+        file: PathBuf,
+        #[command(flatten)]
+        format: PlanFormat,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a run up as one self-contained page
+    Report {
+        #[command(flatten)]
+        which: Which,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        html: PathBuf,
+    },
+    /// Show where other limits would have stopped a recorded run. No agent is called
+    Replay {
+        #[command(flatten)]
+        which: Which,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        limits: Limits,
+    },
+}
+
+impl Command {
+    pub async fn execute(self) -> Result {
+        match self {
+            Self::Demo { keep, json } => demo::demo(keep, json).await,
+            Self::Init => init::init(),
+            Self::Doctor(flags) => doctor::doctor(flags).await,
+            Self::Run(flags) => run::start(flags).await,
+            Self::Resume { run, flags } => run::resume(run, flags).await,
+            Self::Status { which, json } => status::status(&which, json).await,
+            Self::List { place, json } => status::list(&place, json).await,
+            Self::Logs { which, follow } => logs::logs(&which, follow).await,
+            Self::Stop { which, now } => stop::stop(&which, now).await,
+            Self::Clean { run, place, force } => clean::clean(run, &place, force).await,
+            Self::Plan { file, format, json } => plan::plan(&file, &format, json),
+            Self::Report { which, html } => report::write(&which, &html).await,
+            Self::Replay { which, limits, json } => replay::replay(&which, &limits, json).await,
+        }
+    }
+}

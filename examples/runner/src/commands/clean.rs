@@ -1,0 +1,51 @@
+//! `ralph clean`.
+
+use std::process::ExitCode;
+
+use ralph_core::run::RunId;
+use ralph_core::store::{FileStore, StateStore};
+use ralph_core::workspace::Git;
+
+use crate::Result;
+use crate::runs::Place;
+use crate::term::{self, say};
+
+pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
+    let runs = place.open()?;
+    let all = match &named {
+        Some(run) => vec![runs.load(Some(run)).await?.id().clone()],
+        None => runs.store.runs().await?,
+    };
+    let (mut removed, mut kept) = (false, false);
+    for run in &all {
+        match clean_one(&runs.store, run, force).await {
+            Ok(false) => {}
+            Ok(true) => {
+                removed = true;
+                say(format!("Removed the worktree and branch of {run}."));
+            }
+            Err(why) => {
+                kept = true;
+                say(format!("Kept {run}: {}.", term::clean(&why.to_string())));
+            }
+        }
+    }
+    if kept && !force {
+        say("Merge what you want to keep. `ralph clean RUN --force` throws a run's work away.");
+    } else if !kept && !removed {
+        say("Nothing to remove.");
+    }
+    Ok(if kept && named.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn clean_one(store: &FileStore, run: &RunId, force: bool) -> Result<bool> {
+    if store.is_live(run).await? {
+        return Err("it is running; stop it first".into());
+    }
+    let state = store.state(run).await?;
+    let has_worktree = state.location().is_some_and(|at| at.branch.is_some() && at.dir.exists());
+    if has_worktree && state.outcome().is_none() && !force {
+        return Err("it has not finished, and can be resumed".into());
+    }
+    Git::worktree(".").clean(&state, force).await
+}

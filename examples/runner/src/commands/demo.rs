@@ -1,0 +1,72 @@
+//! `ralph demo`: a real run, in which only the agent is pretend.
+
+use std::fs;
+
+use console::style;
+use ralph_core::process::{Command, Environment, Supervisor};
+
+use super::run;
+use crate::runs::Runs;
+use crate::settings::Layer;
+use crate::term::{self, field, say};
+use crate::{Result, compose};
+
+const FILES: [(&str, &str); 6] = [
+    ("scripted-agent.sh", include_str!("../../assets/demo/scripted-agent.sh")),
+    ("slug/PROMPT.md", include_str!("../../assets/demo/PROMPT.md")),
+    ("slug/PLAN.md", include_str!("../../assets/demo/PLAN.md")),
+    ("slug/ralph.toml", include_str!("../../assets/demo/ralph.toml")),
+    ("slug/slug.sh", include_str!("../../assets/demo/slug.sh")),
+    ("slug/test.sh", include_str!("../../assets/demo/test.sh")),
+];
+
+const REPOSITORY: &str = "git init -q && git config user.name 'Scripted agent' \
+    && git config user.email demo@example.invalid && git add . && git commit -qm 'Start'";
+
+const INTRODUCTION: &str = "\
+The agent in this demo is scripted: a shell script, with no model, key or network.
+The rest is real. In a scratch repository it has to get `slug.sh` through its tests.
+Watch iteration 2, where it claims to be done too early.
+";
+
+pub async fn demo(keep: bool, json: bool) -> Result {
+    let scratch = tempfile::Builder::new().prefix("ralph-demo-").tempdir()?;
+    let project = scratch.path().join("slug");
+    let agent = format!("sh {}", term::quote(scratch.path().join(FILES[0].0).display()));
+    fs::create_dir(&project)?;
+    for (name, content) in FILES {
+        fs::write(scratch.path().join(name), content)?;
+    }
+    // With a home of its own, the demo meets none of the user's git hooks or signing keys.
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let environment = Environment::from_vars([("PATH", path), ("HOME", scratch.path().into())]);
+    let supervisor = Supervisor::new(&project, environment.clone());
+    let made = supervisor.probe(Command::shell(REPOSITORY)).await?;
+    if !made.exit.success() {
+        return Err(format!("the demo needs a working git; install it\n{}", made.stderr).into());
+    }
+
+    let mut settings = Layer::of_project(&project)?.parse()?;
+    settings.output.json = json;
+    // On a terminal the script takes its time, so that there is something to watch.
+    let pause = u8::from(console::user_attended() && !json);
+    settings.agent.agent_cmd = Some(format!("{agent} {pause}"));
+    if !json {
+        say(style(INTRODUCTION).cyan());
+    }
+    let runs = Runs::open(Some(&scratch.path().join("state")))?;
+    let builder = compose::describe(&settings, &project, &runs.store)?.environment(environment);
+    let ended = run::drive(builder, None, &settings, &runs).await?;
+    if keep {
+        drop(scratch.keep());
+        if !json {
+            say(field("go there", format!("cd {}", term::quote(project.display()))));
+        }
+        return Ok(ended.advise(&settings, &runs).await);
+    }
+    if !json {
+        say("\nThe scratch repository is removed; `ralph demo --keep` leaves it to look at.");
+        say("To start in a project of your own, run `ralph init` there.");
+    }
+    Ok(ended.status.exit_code().into())
+}

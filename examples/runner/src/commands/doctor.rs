@@ -1,0 +1,111 @@
+//! `ralph doctor`: each part on its own, so that one fault hides no other, and then a whole start.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use console::style;
+use ralph_core::Handle;
+use ralph_core::agent::Preflight;
+use ralph_core::observer::Event;
+use ralph_core::process::{Command, Supervisor};
+use ralph_core::run::{Allowance, Status};
+
+use crate::display::{limits, lines};
+use crate::runs::Runs;
+use crate::settings::{Layer, Settings};
+use crate::signals::Signals;
+use crate::term::{self, say};
+use crate::{REFUSED, Result, agents, compose};
+
+pub async fn doctor(flags: Layer) -> Result {
+    let settings = Layer::of_project(Path::new("."))?.under(flags).parse()?;
+    let supervisor = Supervisor::new(std::env::current_dir()?, compose::environment(&settings));
+    let findings = [
+        show("git", git(&settings, &supervisor).await),
+        show("agent", agent(&settings, &supervisor).await),
+        show("plan", plan(&settings)),
+    ];
+    let is_ready = findings.iter().all(|is_well| *is_well) && {
+        say("  Trying a start, which runs the gates once and calls no agent.");
+        show("start", start(&settings).await)
+    };
+    for warning in compose::warnings(&settings) {
+        say(lines::notice(warning));
+    }
+    say(style("\nLimits").bold());
+    for (name, limit) in limits::all(&settings) {
+        say(format!("  {name:18} {limit}"));
+    }
+    if is_ready {
+        say(style("\nReady. Start with `ralph run`.").green().bold());
+        return Ok(ExitCode::SUCCESS);
+    }
+    say(style("\nNot ready. Mend what is marked above, and run `ralph doctor` again.")
+        .red()
+        .bold());
+    Ok(REFUSED.into())
+}
+
+fn show(part: &str, finding: Result<String>) -> bool {
+    let (mark, text) = match &finding {
+        Ok(text) => (style("✓").green(), text.clone()),
+        Err(error) => (style("✗").red(), error.to_string()),
+    };
+    say(format!("{mark} {part:6} {}", term::clean(text.trim()).replace('\n', "\n         ")));
+    finding.is_ok()
+}
+
+async fn git(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
+    match supervisor.probe(Command::shell("git --version")).await {
+        Ok(ran) if ran.exit.success() => Ok(ran.stdout),
+        _ if settings.workspace.in_place => {
+            Ok("not found, so rejected work cannot be undone".into())
+        }
+        _ => Err("not found; install it, or work --in-place".into()),
+    }
+}
+
+/// The agent's version and credential are among the notices of the start.
+async fn agent(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
+    let agent = agents::builder(&settings.agent)?;
+    // Behind a prefix, it may be installed only in a container.
+    if settings.workspace.sandbox_cmd.is_none() {
+        Preflight::new(supervisor.clone(), Allowance::default()).admit(&agent).await?;
+    }
+    Ok(agent.name().to_owned())
+}
+
+fn plan(settings: &Settings) -> Result<String> {
+    let Some(plan) = compose::plan(settings) else { return Ok("none".into()) };
+    let path = plan.path().display();
+    match plan.load(".") {
+        Ok(list) => Ok(format!("{path}: {}", lines::progress(&list.progress()))),
+        Err(_) if settings.task.init_prompt.is_some() => {
+            Ok(format!("{path} is left to the first iteration to write"))
+        }
+        Err(error) => Err(format!("cannot read {path}: {error}").into()),
+    }
+}
+
+async fn start(settings: &Settings) -> Result<String> {
+    let runs = Runs::open(settings.output.state_dir.as_deref())?;
+    let show = |event: &Event| match event {
+        Event::Notice { text, .. } => _ = say(lines::notice(text)),
+        Event::GateFinished(report) => lines::gate(report).iter().for_each(|line| _ = say(line)),
+        _ => {}
+    };
+    // Ctrl-C must not leave the trial's worktree behind.
+    let (handle, signals) = (Handle::new(), Signals::install()?);
+    let builder = compose::describe(settings, Path::new("."), &runs.store)?;
+    let state = tokio::select! {
+        state = builder.observe(show).handle(handle.clone()).dry_run() => state?,
+        never = signals.relay(handle.for_signals(), |_| handle.cancel()) => match never {},
+    };
+    if let Some(outcome) = state.outcome().filter(|outcome| outcome.status() != Status::Completed) {
+        return Err(outcome.detail.clone().into());
+    }
+    Ok(match compose::sandbox(settings)? {
+        Some(_) => "the prompt, workspace, gates and sandbox work".into(),
+        None => "the prompt, workspace and gates work; there is no sandbox (--sandbox)".into(),
+    })
+}

@@ -1,0 +1,97 @@
+//! `ralph status` and `ralph list`.
+
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use console::style;
+use ralph_core::run::{RunState, Status};
+use ralph_core::store::{Artifact, FileStore, StateStore};
+
+use crate::Result;
+use crate::display::{ending, lines};
+use crate::runs::{Place, Which};
+use crate::term::{self, field, say, span};
+
+pub async fn status(which: &Which, json: bool) -> Result {
+    let (runs, state) = which.load().await?;
+    let (state, live) = with_liveness(&runs.store, state).await?;
+    let summary = state.summary(live);
+    if json {
+        term::say_json(&summary);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut lines = ending::verdict(&summary);
+    lines.extend(now(&state, summary.outcome, &runs.store).map(|now| field("now", now)));
+    lines.push(field("run", state.id()));
+    lines.push(field("agent", term::brief(state.agent(), 160)));
+    lines.push(field("started", term::local(state.started())));
+    lines.push(field("time", span(state.elapsed())));
+    lines.extend(state.plan().map(|plan| field("plan", lines::progress(plan))));
+    let steps = ending::next_steps(&state, live, &runs);
+    lines.extend(steps.into_iter().map(|(label, step)| field(label, step)));
+    say(lines.join("\n"));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reads the run again if it looks crashed: it may only have ended since `state` was read.
+pub async fn with_liveness(store: &FileStore, state: RunState) -> Result<(RunState, bool)> {
+    let live = store.is_live(state.id()).await?;
+    let looks_crashed = state.status(live) == Status::Crashed;
+    Ok((if looks_crashed { store.state(state.id()).await? } else { state }, live))
+}
+
+fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
+    let since = |time: SystemTime| span(time.elapsed().unwrap_or_default());
+    Some(match (status, state.current()) {
+        (Status::Crashed, _) => format!("its runner is gone, last seen {} ago", since(state.now())),
+        (Status::Waiting, _) => format!("waiting until {}", term::local(state.wait()?.until)),
+        (Status::Running, Some(attempt)) if attempt.ended > attempt.started => {
+            format!("the gates have been judging for {}", since(attempt.ended))
+        }
+        (Status::Running, Some(attempt)) => {
+            let log = store.path(&Artifact::new(state.id(), attempt.number, Artifact::TRANSCRIPT));
+            let heard = log.metadata().and_then(|log| log.modified()).unwrap_or(attempt.started);
+            format!("working for {}, silent for {}", since(attempt.started), since(heard))
+        }
+        (Status::Running, None) => "getting ready for an iteration".into(),
+        _ => return None,
+    })
+}
+
+pub async fn list(place: &Place, json: bool) -> Result {
+    let store = place.open()?.store;
+    let all = store.runs().await?;
+    let row = |[run, outcome, iterations, cost, time]: [&str; 5]| {
+        format!("{run:20}  {outcome:24}  {iterations:>10}  {cost:>8}  {time:>7}")
+    };
+    if !json && all.is_empty() {
+        say("No run has been started in this directory. Start one with `ralph run`.");
+    } else if !json {
+        say(style(row(["RUN", "OUTCOME", "ITERATIONS", "COST", "TIME"])).dim());
+    }
+    for run in all {
+        let read = async { with_liveness(&store, store.state(&run).await?).await };
+        let (state, live) = match read.await {
+            Ok(read) => read,
+            Err(error) => {
+                term::complain("warning", format!("run {run} is unreadable: {error}"));
+                continue;
+            }
+        };
+        let summary = state.summary(live);
+        if json {
+            term::say_json(&summary);
+            continue;
+        }
+        let outcome = match (summary.outcome, summary.reason) {
+            (Status::Completed, _) if summary.verified => "completed (verified)".into(),
+            (Status::Completed, _) => "completed (unverified)".into(),
+            (status, Some(reason)) => format!("{status} ({reason})"),
+            (status, None) => status.to_string(),
+        };
+        let (iterations, cost) = (summary.iterations.to_string(), ending::cost(&summary));
+        let cost = cost.replace("at least ", "≥");
+        say(row([run.as_str(), &outcome, &iterations, &cost, &span(state.elapsed())]));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,27 @@
+//! `ralph stop`.
+
+use std::process::ExitCode;
+
+use ralph_core::store::StateStore;
+
+use crate::Result;
+use crate::runs::Which;
+use crate::term::say;
+
+pub async fn stop(which: &Which, now: bool) -> Result {
+    let runs = which.place.open()?;
+    let candidates = match &which.run {
+        Some(run) => vec![run.clone()],
+        None => runs.store.runs().await?,
+    };
+    for run in candidates.iter().rev() {
+        if runs.store.is_live(run).await? {
+            runs.store.request_stop(run, now).await?;
+            let when = if now { "now" } else { "after this iteration; --now does not wait for it" };
+            say(format!("Asked run {run} to stop {when}."));
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
+    say(format!("Run {} is not running.", runs.load(which.run.as_ref()).await?.id()));
+    Ok(ExitCode::SUCCESS)
+}

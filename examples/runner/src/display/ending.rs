@@ -1,0 +1,91 @@
+//! The last lines: why the run stopped, whether that was verified, and what to do next.
+
+use console::style;
+use ralph_core::run::{Money, Reason, RunState, Snapshot, Status, Summary};
+
+use crate::runs::Runs;
+use crate::term::{self, count, quote};
+
+pub fn headline(summary: &Summary) -> String {
+    match (summary.outcome, summary.reason) {
+        (Status::Completed, _) if summary.verified => "Completed and verified".into(),
+        (Status::Completed, _) => "Completed, but unverified".into(),
+        (Status::Limit, Some(limit)) => format!("Not done: stopped at a limit ({limit})"),
+        (status, Some(reason)) => format!("Not done: {status} ({})", reason.replace('_', " ")),
+        (status, None) => format!("Not finished: {status}"),
+    }
+}
+
+/// What must be added to a headline that could be taken for more than it is.
+pub fn caveat(summary: &Summary) -> Option<&'static str> {
+    (summary.outcome == Status::Completed && !summary.verified)
+        .then_some("No test or review has confirmed the work. Check it yourself.")
+}
+
+pub fn cost(summary: &Summary) -> String {
+    match summary.cost_usd.map(Money::usd) {
+        Some(cost) if summary.cost_exact => cost.to_string(),
+        Some(cost) => format!("at least {cost}"),
+        None => "unknown".into(),
+    }
+}
+
+pub fn used(summary: &Summary) -> String {
+    let tokens = summary.tokens.map(|tokens| format!(", {}", count(tokens, "token")));
+    let iterations = count(summary.iterations, "iteration");
+    format!("{iterations}, cost {}{}", cost(summary), tokens.unwrap_or_default())
+}
+
+pub fn verdict(summary: &Summary) -> Vec<String> {
+    let headline = style(headline(summary)).bold();
+    let headline = match summary.outcome {
+        Status::Completed if summary.verified => headline.green(),
+        Status::Failed | Status::Crashed => headline.red(),
+        _ => headline.yellow(),
+    };
+    let mut lines = vec![headline.to_string()];
+    lines.extend((!summary.detail.is_empty()).then(|| term::field("why", &summary.detail)));
+    lines.extend(caveat(summary).map(|caveat| term::field("beware", caveat)));
+    lines.push(term::field("used", used(summary)));
+    lines
+}
+
+/// Where the work is, and commands to paste, each under a label.
+pub fn next_steps(state: &RunState, live: bool, runs: &Runs) -> Vec<(&'static str, String)> {
+    let command = |verb| runs.command(verb, state.id());
+    let mut steps = Vec::new();
+    let is_completed = state.status(live) == Status::Completed;
+    // `ralph clean` may have removed it, with its branch.
+    if let Some(location) = state.location().filter(|location| location.dir.exists()) {
+        steps.push(("work", location.dir.display().to_string()));
+        let start = state.start().and_then(Snapshot::commit);
+        match (&location.branch, start) {
+            (Some(branch), Some(start)) => {
+                steps.push(("review", format!("git log -p {start:.12}..{}", quote(branch))));
+                steps.extend(
+                    is_completed.then(|| ("merge", format!("git merge {}", quote(branch)))),
+                );
+            }
+            (None, Some(start)) => steps.push(("review", format!("git diff {start:.12}"))),
+            (_, None) => {}
+        }
+    }
+    if live {
+        steps.extend([("watch", command("logs") + " --follow"), ("stop", command("stop"))]);
+        return steps;
+    }
+    steps.push(("report", command("report") + " --html report.html"));
+    if !is_completed {
+        let raise = match state.outcome().map(|outcome| outcome.reason) {
+            Some(Reason::Iterations) => {
+                format!(" --max-iterations {}", state.iterations().saturating_mul(2))
+            }
+            Some(Reason::Time) => " --max-time MORE".into(),
+            Some(Reason::Cost) => " --max-cost MORE".into(),
+            Some(Reason::Tokens) => " --max-tokens MORE".into(),
+            _ => String::new(),
+        };
+        steps.push(("resume", command("resume") + &raise));
+    }
+    steps
+}

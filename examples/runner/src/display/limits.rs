@@ -1,0 +1,41 @@
+//! The limits that are in force, the library's defaults among them.
+
+use std::time::Duration;
+
+use ralph_core::policy::{
+    GateTimeout, IdleTimeout, IterationTimeout, MaxIterations, Stall, StopPolicy,
+};
+use ralph_core::text::duration;
+
+use crate::settings::{Iterations, Limits, Settings};
+
+fn default_of<P: StopPolicy + Default>() -> u64 {
+    P::default().settings().as_u64().unwrap_or_default()
+}
+
+pub fn iterations(limits: &Limits) -> Option<u64> {
+    match limits.max_iterations {
+        Some(Iterations::AtMost(most)) => Some(most.into()),
+        Some(Iterations::Unlimited) => None,
+        None => Some(default_of::<MaxIterations>()),
+    }
+}
+
+/// Each limit under its flag's name.
+pub fn all(Settings { limits, bounds, .. }: &Settings) -> [(&'static str, String); 9] {
+    let or_none = |limit: Option<String>| limit.unwrap_or("none".into());
+    let number = |limit: Option<u64>| or_none(limit.map(|limit| limit.to_string()));
+    let time = |given: Option<_>, millis| duration(given.unwrap_or(Duration::from_millis(millis)));
+    let stall = limits.stall.map_or(default_of::<Stall>(), u64::from);
+    [
+        ("max-iterations", number(iterations(limits))),
+        ("max-time", or_none(limits.max_time.map(duration))),
+        ("max-cost", or_none(limits.max_cost.map(|cost| cost.to_string()))),
+        ("max-tokens", number(limits.max_tokens)),
+        ("max-context", number(bounds.max_context)),
+        ("stall", number((stall > 0).then_some(stall))),
+        ("iteration-timeout", time(bounds.iteration_timeout, default_of::<IterationTimeout>())),
+        ("idle-timeout", time(bounds.idle_timeout, default_of::<IdleTimeout>())),
+        ("gate-timeout", time(bounds.gate_timeout, default_of::<GateTimeout>())),
+    ]
+}

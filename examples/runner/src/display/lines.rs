@@ -1,0 +1,164 @@
+//! What each event leaves on the screen for good.
+
+use std::collections::HashSet;
+
+use console::style;
+use ralph_core::observer::{AgentEvent, Event};
+use ralph_core::run::{Action, Attempt, GateReport, PlanProgress, Role, Usage};
+
+use super::ending;
+use crate::term::{self, brief, clean, count};
+
+const WIDTH: usize = 160;
+const EVIDENCE_LINES: usize = 6;
+
+#[derive(Default)]
+pub struct Lines {
+    verbose: bool,
+    /// Each iteration repeats these, and once is enough.
+    model_and_credential: HashSet<String>,
+    /// The agent's latest line, held back until the gates start.
+    last_words: Option<String>,
+}
+
+impl Lines {
+    pub fn new(verbose: bool) -> Self {
+        Self { verbose, ..Self::default() }
+    }
+
+    pub fn of(&mut self, event: &Event) -> Vec<String> {
+        match event {
+            Event::Started { agent, resumed, summary, .. } => {
+                let verb = if *resumed { "Resuming" } else { "Starting" };
+                let mut lines =
+                    vec![style(format!("{verb} run {}", summary.run)).bold().to_string()];
+                lines.push(term::field("agent", brief(agent, WIDTH)));
+                lines.extend(summary.workspace.iter().map(|dir| term::field("in", dir.display())));
+                lines
+            }
+            Event::Notice { text, .. } => vec![notice(text)],
+            Event::Baseline(found) => {
+                found.plan.iter().map(|plan| format!("  · plan: {}", progress(plan))).collect()
+            }
+            Event::AttemptStarted { iteration, .. } => {
+                vec![String::new(), style(format!("Iteration {iteration}")).bold().to_string()]
+            }
+            Event::Agent(event) => self.of_agent(event).into_iter().collect(),
+            Event::GateStarted { .. } => self.last_words.take().into_iter().collect(),
+            Event::GateFinished(report) => {
+                // A critic's words are in its verdict.
+                self.last_words = None;
+                gate(report)
+            }
+            Event::AttemptFinished { attempt, total, .. } => finished(attempt, *total),
+            Event::Waiting(wait) => {
+                vec![notice(&format!("Waiting until {}: {}", term::local(wait.until), wait.why))]
+            }
+            Event::Stopped(summary) => [vec![String::new()], ending::verdict(summary)].concat(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn of_agent(&mut self, event: &AgentEvent) -> Option<String> {
+        let mut once = |label, value: &str| {
+            let line = format!("  · {label}: {}", brief(value, WIDTH));
+            self.model_and_credential.insert(line.clone()).then_some(line)
+        };
+        match event {
+            AgentEvent::Model(model) => once("model", model),
+            AgentEvent::Credential(credential) => once("credential", credential),
+            AgentEvent::Notice(text) => Some(notice(text)),
+            AgentEvent::Compacted => Some(notice("The agent's context was compacted.")),
+            AgentEvent::Overage(until) => Some(notice(&format!(
+                "The subscription is in paid overage until {}. --no-overage waits instead.",
+                term::local(*until)
+            ))),
+            AgentEvent::Text(text) if self.verbose && !text.trim().is_empty() => {
+                Some(format!("  │ {}", clean(text).replace('\n', "\n  │ ")))
+            }
+            AgentEvent::Text(text) => {
+                self.last_words = Some(format!("  │ {}", brief(term::last_line(text)?, WIDTH)));
+                None
+            }
+            AgentEvent::Tool(call) if self.verbose => {
+                Some(style(format!("  > {}", brief(call, WIDTH))).dim().to_string())
+            }
+            _ => None,
+        }
+    }
+}
+
+pub fn notice(text: &str) -> String {
+    format!("  {} {}", style("!").yellow(), clean(text.trim_end()).replace('\n', "\n    "))
+}
+
+pub fn progress(plan: &PlanProgress) -> String {
+    let blocked = if plan.blocked > 0 { format!(", {} blocked", plan.blocked) } else { "".into() };
+    format!("{} of {} items done{blocked}", plan.done, plan.total)
+}
+
+/// A gate's verdict in a few words.
+pub fn verdict(report: &GateReport) -> String {
+    let verdict = match (report.action, report.role) {
+        (Action::Pass, Role::Review) => "approved",
+        (Action::Pass, _) => "passed",
+        (Action::Reject, _) => "rejected the iteration",
+        (Action::Restore, _) => "restored files",
+        (_, Role::Review) => "did not approve",
+        _ => "failed",
+    };
+    report.tests.map_or(verdict.into(), |tests| format!("{verdict}, {} run", count(tests, "test")))
+}
+
+/// Whether a gate's verdict is news. That a guard passed proves nothing.
+pub fn is_telling(report: &GateReport) -> bool {
+    !report.passed() || matches!(report.role, Role::Check | Role::Review)
+}
+
+pub fn gate(report: &GateReport) -> Vec<String> {
+    let mut lines = Vec::new();
+    if is_telling(report) {
+        let mark = if report.passed() { style("✓").green() } else { style("✗").red() };
+        lines.push(format!("  {mark} {}: {}", brief(&report.name, 60), verdict(report)));
+    }
+    if !report.passed() {
+        let evidence: Vec<_> =
+            report.evidence.lines().filter(|line| !line.trim().is_empty()).collect();
+        // A test run sums up at its end. A guard or a critic starts with what matters.
+        let surplus = evidence.len().saturating_sub(EVIDENCE_LINES);
+        let shown = evidence.iter().skip(if report.role == Role::Check { surplus } else { 0 });
+        let quoted = |line: &&str| style(format!("      {}", brief(line, WIDTH))).dim().to_string();
+        lines.extend(shown.take(EVIDENCE_LINES).map(quoted));
+    }
+    lines.extend(report.notes.iter().map(|note| format!("  · {}", brief(note, 1000))));
+    lines
+}
+
+/// What became of an attempt, in a word or two.
+pub fn fate(attempt: &Attempt) -> &'static str {
+    match &attempt.judgement {
+        judgement if judgement.rejected => "rejected",
+        _ if attempt.was_refused() => "turned away",
+        judgement if judgement.progress => "kept",
+        _ => "no progress",
+    }
+}
+
+fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
+    let found = &attempt.judgement;
+    let mut lines = Vec::new();
+    if let Some(error) = &attempt.error {
+        lines.push(format!("  {} agent: {}", style("✗").red(), brief(&error.to_string(), 400)));
+    }
+    lines.extend(found.commits.iter().map(|commit| format!("  · commit {}", brief(commit, WIDTH))));
+    lines.extend(found.saved.iter().map(|place| format!("  · undone work: {}", clean(place))));
+
+    let mut facts = vec![fate(attempt).to_owned()];
+    facts.extend(found.plan.as_ref().map(progress));
+    if found.failures().next().is_none() && !found.waiting_for.is_empty() {
+        facts.push(format!("not yet done: {}", brief(&found.waiting_for.join(", "), WIDTH)));
+    }
+    facts.extend(total.cost.amount().map(|_| format!("{} so far", total.cost)));
+    lines.push(format!("  → {}", facts.join("; ")));
+    lines
+}

@@ -1,0 +1,105 @@
+//! Showing a run as it goes: as JSON Lines, as plain lines, or as those above a live panel.
+
+pub mod ending;
+pub mod limits;
+pub mod lines;
+mod panel;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use ralph_core::observer::{AgentEvent, Event, Observer};
+use ralph_core::run::Summary;
+
+use self::lines::Lines;
+use self::panel::Panel;
+use crate::settings::Settings;
+use crate::term;
+
+/// With this many events unwritten, the agent's text is passed over. The transcript has it all.
+const BACKLOG: usize = 1000;
+
+enum Message {
+    Event(Event),
+    Remark(String),
+    Close,
+}
+
+/// It writes on a thread of its own, so that a reader who stalls cannot hold up the loop's timeouts.
+pub struct Display {
+    sender: Sender<Message>,
+    backlog: Arc<AtomicUsize>,
+    thread: JoinHandle<Option<Summary>>,
+}
+
+impl Display {
+    pub fn open(settings: &Settings) -> std::io::Result<Self> {
+        let (sender, receiver) = mpsc::channel();
+        let backlog = Arc::new(AtomicUsize::new(0));
+        let human = (!settings.output.json)
+            .then(|| (Lines::new(settings.output.verbose), Panel::new(&settings.limits)));
+        let unwritten = Arc::clone(&backlog);
+        let thread = thread::Builder::new().spawn(move || show(&receiver, &unwritten, human))?;
+        Ok(Self { sender, backlog, thread })
+    }
+
+    pub fn observer(&self) -> impl Observer + use<> {
+        use AgentEvent::{Reasoning, Text};
+        let (sender, backlog) = (self.sender.clone(), Arc::clone(&self.backlog));
+        move |event: &Event| {
+            let is_chatter = matches!(event, Event::Agent(Text(_) | Reasoning(_)));
+            if !is_chatter || backlog.load(Relaxed) < BACKLOG {
+                backlog.fetch_add(1, Relaxed);
+                let _ = sender.send(Message::Event(event.clone()));
+            }
+        }
+    }
+
+    /// Shows a remark of the runner's own.
+    pub fn tell(&self, text: &str) {
+        let _ = self.sender.send(Message::Remark(text.to_owned()));
+    }
+
+    /// Writes what is left, and returns the run's summary if there was one.
+    pub fn close(self) -> Option<Summary> {
+        let _ = self.sender.send(Message::Close);
+        self.thread.join().ok().flatten()
+    }
+}
+
+fn show(
+    messages: &Receiver<Message>,
+    backlog: &AtomicUsize,
+    mut human: Option<(Lines, Panel)>,
+) -> Option<Summary> {
+    let mut summary = None;
+    loop {
+        match messages.recv_timeout(Duration::from_millis(100)) {
+            Ok(Message::Event(event)) => {
+                backlog.fetch_sub(1, Relaxed);
+                match &mut human {
+                    Some((lines, panel)) => {
+                        panel.observe(&event);
+                        panel.print(&lines.of(&event));
+                    }
+                    None => term::say_json(&event),
+                }
+                if let Event::Stopped(stopped) = event {
+                    summary = Some(*stopped);
+                }
+            }
+            Ok(Message::Remark(text)) => match &human {
+                Some((_, panel)) => panel.print(&[lines::notice(&text)]),
+                None => term::complain("note", text),
+            },
+            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => return summary,
+        }
+        if let Some((_, panel)) = &human {
+            panel.draw();
+        }
+    }
+}

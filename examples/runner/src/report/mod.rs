@@ -1,0 +1,103 @@
+//! `ralph report`: a run as one page, with no script and nothing to fetch.
+
+mod entry;
+mod plot;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use askama::Template;
+use ralph_core::run::{RunState, Status};
+
+use self::entry::{Entry, Reader};
+use self::plot::Plot;
+use crate::Result;
+use crate::commands::status::with_liveness;
+use crate::display::ending;
+use crate::runs::{Runs, Which};
+use crate::term::{self, clean};
+
+/// Of a longer run, only the last attempts are listed. The plots show them all.
+const MOST_ENTRIES: usize = 500;
+
+/// The bytes of diffs, messages and gate output that all entries share.
+const TEXT_BUDGET: usize = 3 << 20;
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Report {
+    run: String,
+    tone: &'static str,
+    headline: String,
+    detail: String,
+    caveat: Option<&'static str>,
+    figures: Vec<(&'static str, String)>,
+    facts: Vec<(&'static str, String)>,
+    plots: Vec<Plot>,
+    left_out: usize,
+    entries: Vec<Entry>,
+}
+
+pub async fn write(which: &Which, file: &Path) -> Result {
+    let (runs, state) = which.load().await?;
+    let (state, live) = with_liveness(&runs.store, state).await?;
+    let page = Report::of(&state, live, &runs).await?.render()?;
+    std::fs::write(file, page)
+        .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+    term::say(format!("Wrote the report of run {} to {}", state.id(), file.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Report {
+    async fn of(state: &RunState, live: bool, runs: &Runs) -> Result<Self> {
+        let summary = state.summary(live);
+        let left_out = state.attempts().len().saturating_sub(MOST_ENTRIES);
+        let share = TEXT_BUDGET / (state.attempts().len() - left_out + 1);
+        let reader = Reader { store: &runs.store, run: state.id(), share };
+        let mut entries = Vec::new();
+        if let Some(baseline) = state.baseline() {
+            entries.push(reader.baseline(baseline).await?);
+        }
+        for attempt in state.attempts().iter().skip(left_out) {
+            entries.push(reader.attempt(attempt).await?);
+        }
+
+        let mut figures = vec![
+            ("Iterations", summary.iterations.to_string()),
+            ("Time", term::span(state.elapsed())),
+            ("Cost", ending::cost(&summary)),
+        ];
+        figures.extend(summary.tokens.map(|tokens| ("Tokens", plot::compact(tokens as f64))));
+        figures
+            .extend(state.plan().map(|plan| ("Plan", format!("{} of {}", plan.done, plan.total))));
+        let rejected = state.attempts().iter().filter(|attempt| attempt.judgement.rejected);
+        figures.push(("Rejected", rejected.count().to_string()));
+
+        let mut facts = vec![
+            ("agent", term::brief(state.agent(), 200)),
+            ("started", term::local(state.started())),
+        ];
+        let steps = ending::next_steps(state, live, runs).into_iter();
+        facts.extend(
+            steps
+                .filter(|(label, _)| *label != "report")
+                .map(|(label, step)| (label, clean(&step))),
+        );
+        Ok(Self {
+            run: state.id().to_string(),
+            tone: match summary.outcome {
+                Status::Completed if summary.verified => "good",
+                Status::Failed | Status::Crashed => "bad",
+                _ => "mixed",
+            },
+            headline: ending::headline(&summary),
+            detail: clean(&summary.detail),
+            caveat: ending::caveat(&summary),
+            figures,
+            facts,
+            plots: plot::all(state),
+            left_out,
+            entries,
+        })
+    }
+}

@@ -1,0 +1,264 @@
+//! Every setting of a run, declared once for the command line, `ralph.toml` and the journal.
+
+mod file;
+mod layer;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, Args, Parser};
+pub use file::FILE;
+pub use layer::Layer;
+use ralph_core::agent::Access;
+use ralph_core::plan::ItemStatus;
+use ralph_core::run::{Money, Prices};
+pub use values::{Harness, Iterations, Named, PlanKey};
+
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true, mut_args = reversible)]
+pub struct Settings {
+    #[command(flatten)]
+    pub agent: AgentSettings,
+    #[command(flatten)]
+    pub task: Task,
+    #[command(flatten)]
+    pub guards: Guards,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub bounds: Bounds,
+    #[command(flatten)]
+    pub workspace: WorkspaceSettings,
+    #[command(flatten)]
+    pub hooks: Hooks,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// Lets `--flag=false` switch off what the file or the journal has switched on.
+fn reversible(arg: Arg) -> Arg {
+    if !matches!(arg.get_action(), ArgAction::SetTrue) {
+        return arg;
+    }
+    let arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).required(false);
+    let arg = arg.default_missing_value("true").default_value("false");
+    arg.value_name("BOOL").hide_default_value(true).hide_possible_values(true)
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Agent")]
+pub struct AgentSettings {
+    /// The agent's CLI. It is never guessed
+    #[arg(long, conflicts_with = "agent_cmd")]
+    pub agent: Option<Harness>,
+    /// Any command as the agent: the prompt on stdin, the final message on stdout
+    #[arg(long, value_name = "CMD")]
+    pub agent_cmd: Option<String>,
+    /// The model, in the CLI's own spelling
+    #[arg(long)]
+    pub model: Option<String>,
+    /// The reasoning effort, in the CLI's own spelling
+    #[arg(long)]
+    pub effort: Option<String>,
+    /// What the CLI may do: read-only, workspace or full [default: workspace]
+    #[arg(long, value_parser = values::access)]
+    pub access: Option<Access>,
+    /// The most turns in one iteration (Claude Code only)
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_turns: Option<u32>,
+    /// One more argument for the agent's CLI; may repeat
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub agent_arg: Vec<String>,
+    /// The agent to use during a rate limit or an outage; may repeat
+    #[arg(long, value_name = "AGENT[:MODEL]")]
+    pub fallback: Vec<Named>,
+    /// Dollars per million tokens, for an agent that reports no cost
+    #[arg(long, value_name = "IN,OUT[,CACHED]")]
+    pub price: Option<Prices>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The task, and when it is done")]
+pub struct Task {
+    /// The prompt of every iteration
+    #[arg(long, value_name = "FILE", default_value = "PROMPT.md")]
+    pub prompt: PathBuf,
+    /// Another prompt for the first iteration, which sets the project up
+    #[arg(long, value_name = "FILE")]
+    pub init_prompt: Option<PathBuf>,
+    /// Do not append the last iteration's failures to the prompt
+    #[arg(long)]
+    pub no_feedback: bool,
+    /// A command that must pass; may repeat
+    #[arg(long, value_name = "CMD")]
+    pub gate: Vec<String>,
+    /// Done only when the agent's final message makes this promise
+    #[arg(long, value_name = "TEXT")]
+    pub promise: Option<String>,
+    /// Done only when every item of this task list is
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub plan_format: PlanFormat,
+    /// Complete at once if the gates already pass
+    #[arg(long)]
+    pub ok_if_done: bool,
+    /// An agent that must approve the finished work; may repeat
+    #[arg(long, value_name = "AGENT[:MODEL]")]
+    pub critic: Vec<Named>,
+    /// Any command as a critic; may repeat
+    #[arg(long, value_name = "CMD")]
+    pub critic_cmd: Vec<String>,
+    /// The standard that critics judge by
+    #[arg(long, value_name = "FILE")]
+    pub rubric: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct PlanFormat {
+    /// Names a key of a JSON plan; may repeat
+    #[arg(long, value_name = "list|title|done=KEY")]
+    pub plan_key: Vec<PlanKey>,
+    /// Says that a checkbox's mark or a JSON status means open, done or blocked; may repeat
+    #[arg(long, value_name = "MARK=STATUS", value_parser = values::mark, allow_hyphen_values = true)]
+    pub plan_mark: Vec<(String, ItemStatus)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Guards")]
+pub struct Guards {
+    /// Work that the agent did not commit is no progress
+    #[arg(long)]
+    pub require_commit: bool,
+    /// Reject an iteration that breaks a gate which passed
+    #[arg(long)]
+    pub revert_regressions: bool,
+    /// More files that the agent may not change; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub protect: Vec<String>,
+    /// Files that the agent may change after all; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub unprotect: Vec<String>,
+    /// More notes files, which are no progress and survive a rejection; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub notes: Vec<String>,
+    /// Do not guard the number of tests
+    #[arg(long)]
+    pub allow_fewer_tests: bool,
+    /// Count tests by this regular expression in the gates' output
+    #[arg(long, value_name = "REGEX")]
+    pub test_pattern: Option<String>,
+    /// Count tests in this JUnit XML file, which a gate writes
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Let the agent rewrite and prune the plan
+    #[arg(long)]
+    pub living_plan: bool,
+    /// Reject added lines with todo!(), TODO and the like
+    #[arg(long)]
+    pub no_placeholders: bool,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Limits on the run")]
+pub struct Limits {
+    /// The most iterations, or `unlimited` [default for a run: 20]
+    #[arg(long, value_name = "N")]
+    pub max_iterations: Option<Iterations>,
+    /// The most time, such as 90s, 10m or 2h
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub max_time: Option<Duration>,
+    /// The most dollars
+    #[arg(long, value_name = "USD", value_parser = values::dollars)]
+    pub max_cost: Option<Money>,
+    /// The most tokens, cached ones included
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_tokens: Option<u64>,
+    /// Stop after N iterations in a row without progress; 0 is off [default for a run: 3]
+    #[arg(long, value_name = "N")]
+    pub stall: Option<u32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits on one iteration")]
+pub struct Bounds {
+    /// End an iteration when its context holds more tokens than this
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_context: Option<u64>,
+    /// The agent's time [default: 60m]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub iteration_timeout: Option<Duration>,
+    /// The agent's time without a sign of life [default: 15m]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub idle_timeout: Option<Duration>,
+    /// Each gate's time [default: 30m]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub gate_timeout: Option<Duration>,
+    /// Wait for a subscription's allowance to return, instead of paying for overage
+    #[arg(long)]
+    pub no_overage: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Workspace")]
+pub struct WorkspaceSettings {
+    /// Work in this directory, and not in a new git worktree
+    #[arg(long)]
+    pub in_place: bool,
+    /// Ignored files to copy into the worktree; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub copy: Vec<String>,
+    /// A command that prepares a new worktree
+    #[arg(long, value_name = "CMD")]
+    pub setup: Option<String>,
+    /// Run the agent, gates and critics in bubblewrap
+    #[arg(long)]
+    pub sandbox: bool,
+    /// Run them behind this command instead
+    #[arg(long, value_name = "PREFIX")]
+    pub sandbox_cmd: Option<String>,
+    /// A path to make readable in bubblewrap; may repeat
+    #[arg(long, value_name = "PATH")]
+    pub sandbox_read: Vec<PathBuf>,
+    /// A path to make writable in bubblewrap; may repeat
+    #[arg(long, value_name = "PATH")]
+    pub sandbox_write: Vec<PathBuf>,
+    /// Switch the network off in bubblewrap, for the agent too
+    #[arg(long)]
+    pub sandbox_offline: bool,
+    /// A variable to pass on although it looks secret; may repeat
+    #[arg(long, value_name = "NAME", value_parser = values::variable)]
+    pub env: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Hooks")]
+pub struct Hooks {
+    /// A command to run after each iteration, with the summary on stdin
+    #[arg(long, value_name = "CMD")]
+    pub on_iteration: Option<String>,
+    /// A command to run when the run stops, with the summary on stdin
+    #[arg(long, value_name = "CMD")]
+    pub on_stop: Option<String>,
+    /// Each hook's time [default: 5m, and 30m for --setup]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub hook_timeout: Option<Duration>,
+    /// A secret-looking variable for those two hooks alone; may repeat
+    #[arg(long, value_name = "NAME", value_parser = values::variable)]
+    pub hook_env: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Where runs are kept [default: the project's place in ~/.local/state/ralph]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Print JSON Lines, with the summary last
+    #[arg(long)]
+    pub json: bool,
+    /// Stream the agent's text
+    #[arg(short, long)]
+    pub verbose: bool,
+}

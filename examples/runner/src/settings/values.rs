@@ -1,0 +1,110 @@
+//! How the values of settings are spelled.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use ralph_core::agent::Access;
+use ralph_core::plan::ItemStatus;
+use ralph_core::run::Money;
+
+use crate::Result;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Harness {
+    Claude,
+    Codex,
+    Opencode,
+}
+
+/// `AGENT[:MODEL]`. The model may have colons of its own.
+#[derive(Clone)]
+pub struct Named {
+    pub harness: Harness,
+    pub model: Option<String>,
+}
+
+impl FromStr for Named {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let (name, model) = text.split_once(':').unwrap_or((text, ""));
+        let harness = Harness::from_str(name, false)
+            .map_err(|_| "write claude, codex or opencode, with :MODEL after it if you like")?;
+        Ok(Self { harness, model: (!model.is_empty()).then(|| model.to_owned()) })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Iterations {
+    AtMost(u32),
+    Unlimited,
+}
+
+impl FromStr for Iterations {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        match text.parse() {
+            Ok(most @ 1..) => Ok(Self::AtMost(most)),
+            _ if text == "unlimited" => Ok(Self::Unlimited),
+            _ => Err("write a number above zero, or `unlimited`"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum PlanKey {
+    List(String),
+    Title(String),
+    Done(String),
+}
+
+impl FromStr for PlanKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let parts = text.split_once('=').map(|(what, key)| (what.trim(), key.trim()));
+        match parts.filter(|(_, key)| !key.is_empty()) {
+            Some(("list", key)) => Ok(Self::List(key.into())),
+            Some(("title", key)) => Ok(Self::Title(key.into())),
+            Some(("done", key)) => Ok(Self::Done(key.into())),
+            _ => Err("write list=KEY, title=KEY or done=KEY"),
+        }
+    }
+}
+
+pub fn mark(text: &str) -> Result<(String, ItemStatus)> {
+    let (mark, status) = text.rsplit_once('=').ok_or("write MARK=STATUS, such as ~=blocked")?;
+    Ok((mark.to_owned(), status.parse()?))
+}
+
+pub fn access(text: &str) -> Result<Access> {
+    match text {
+        "read-only" => Ok(Access::ReadOnly),
+        "workspace" => Ok(Access::Workspace),
+        "full" => Ok(Access::Full),
+        _ => Err("write read-only, workspace or full".into()),
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    // To humantime `10M` is ten months, which nobody means here.
+    let parsed = humantime::parse_duration(&text.to_lowercase()).ok();
+    let sane = Duration::from_millis(1)..=Duration::from_hours(24 * 366);
+    let advice = "write a time above zero and up to a year, with its unit, such as 90s, 10m or 2h";
+    Ok(parsed.filter(|time| sane.contains(time)).ok_or(advice)?)
+}
+
+pub fn dollars(text: &str) -> Result<Money> {
+    let amount = text.parse().ok().filter(|amount| *amount > Money::ZERO);
+    Ok(amount.ok_or("write an amount of dollars above zero, such as 5 or 0.80")?)
+}
+
+/// Settings are journalled, so a secret's value must not get into one.
+pub fn variable(text: &str) -> Result<String> {
+    if text.is_empty() || text.contains('=') {
+        return Err("give the variable's name alone, and set its value in your shell".into());
+    }
+    Ok(text.to_owned())
+}

@@ -1,0 +1,110 @@
+#![allow(missing_docs, clippy::unwrap_used)]
+
+mod common;
+
+use common::{Project, THREE_LINES, WORKER};
+
+const FILE: &str = "agent-cmd = \"echo line >> work\"\ngate = \"false\"\nmax-iterations = 2\n";
+
+#[test]
+fn flags_win_over_the_file() {
+    let project = Project::new();
+    project.write("ralph.toml", FILE.to_owned() + "json = true\n");
+    assert_eq!(project.ralph(&["run"]).ends(3, "limit", "iterations")["iterations"], 2);
+    project.ralph(&["run", "--gate", "test -f work", "--json=false"]).exits(0).says("Iteration 1");
+}
+
+#[test]
+fn an_agent_on_the_command_line_replaces_the_files_with_its_options() {
+    let project = Project::new();
+    project.write("ralph.toml", "agent = \"claude\"\nmax-turns = 5\n");
+    project.run(WORKER, THREE_LINES, &[]).ends(0, "completed", "done");
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let project = Project::new();
+    project.write("ralph.toml", FILE);
+    let read = || project.ralph(&["doctor"]).exits(0).says("max-iterations     2\n").out;
+    let plain = read();
+    let utf16 = "\u{feff}".encode_utf16().chain(FILE.encode_utf16()).flat_map(u16::to_le_bytes);
+    let texts = [
+        FILE.replace('\n', "\r\n"),
+        FILE.replace('\n', "\r"),
+        format!("\u{feff}{FILE}"),
+        FILE.replace('\n', " \t\n\n  "),
+        FILE.replace("2", "\" 2 \"").replace("\"false\"", "[\"false\"]"),
+    ];
+    for variant in texts.map(String::into_bytes).into_iter().chain([utf16.collect()]) {
+        project.write("ralph.toml", variant);
+        assert_eq!(read(), plain);
+    }
+}
+
+#[test]
+fn a_bad_key_or_value_is_named_with_its_line() {
+    let project = Project::new();
+    let cases = [
+        ("max_cost = 5", "is it `max-cost`?"),
+        ("[limits]", "unknown key `limits`"),
+        ("help = true", "unknown key `help`"),
+        ("max-time = \"soon\"", "'soon'"),
+        ("stall = -1", "'-1'"),
+        ("plan = [\"a\", \"b\"]", "`plan` cannot be this array"),
+        ("promise = true", "`promise` cannot be this boolean"),
+        ("sandbox = \"yes\"", "'yes'"),
+        ("agent = \"claude\"", "cannot be used with"),
+        ("gate = \"twice\"", "duplicate"),
+        ("model = unquoted", "quoted"),
+    ];
+    for (line, problem) in cases {
+        project.write("ralph.toml", format!("{FILE}{line}\nverbose = true\n"));
+        project.ralph(&["run"]).exits(2).complains("ralph.toml, line 4").complains(problem);
+    }
+}
+
+#[test]
+fn a_resume_keeps_the_runs_settings_except_those_given_again() {
+    let project = Project::new();
+    let flags = ["--max-iterations=1", "--require-commit"];
+    project.run(WORKER, THREE_LINES, &flags).ends(3, "limit", "iterations");
+    let resume = |flags: &[&str]| project.ralph(&[&["resume", "--json"], flags].concat());
+    assert_eq!(resume(&[]).ends(3, "limit", "iterations")["iterations"], 1);
+    let flags = ["--max-iterations=2", "--require-commit=false"];
+    assert_eq!(resume(&flags).ends(3, "limit", "iterations")["iterations"], 2);
+    let done = resume(&["--max-iterations=unlimited"]).ends(0, "completed", "done");
+    assert_eq!(done["iterations"], 3);
+    assert_eq!(resume(&[]).ends(0, "completed", "done"), done);
+}
+
+#[test]
+fn a_resume_says_that_it_passes_over_a_changed_file() {
+    let project = Project::new();
+    project.write("ralph.toml", FILE);
+    project.ralph(&["run"]).exits(3).says("--max-iterations 4");
+    assert!(!project.ralph(&["resume"]).exits(3).err.contains("has changed"));
+    project.write("ralph.toml", FILE.replace('2', "9"));
+    let ran = project.ralph(&["resume", "--json"]).complains("ralph.toml has changed");
+    assert_eq!(ran.ends(3, "limit", "iterations")["iterations"], 2);
+}
+
+#[test]
+fn every_command_finds_the_state_directory_that_the_file_names() {
+    let project = Project::new();
+    project.write("ralph.toml", FILE.to_owned() + "state-dir = \"../my state\"\n");
+    project.ralph(&["run"]).exits(3).says("/my state'");
+    assert_eq!(project.status()["outcome"], "limit");
+    project.ralph(&["resume", "--max-iterations=3"]).exits(3).says("Iteration 3");
+    assert!(!project.home.join(".local").exists());
+}
+
+#[test]
+fn the_reference_names_every_flag() {
+    let reference = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/runner.md");
+    let reference = std::fs::read_to_string(reference).unwrap();
+    let help = Project::without_git().ralph(&["run", "--help"]).exits(0).says("--gate").out;
+    let words = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
+    for flag in words.filter(|word| word.starts_with("--")) {
+        assert!(reference.contains(flag), "docs/runner.md does not have {flag}");
+    }
+}

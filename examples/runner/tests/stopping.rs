@@ -1,0 +1,123 @@
+#![cfg(target_os = "linux")]
+#![allow(missing_docs, clippy::unwrap_used)]
+
+mod common;
+
+use common::{Project, Running, eventually};
+use rustix::process::Signal;
+
+/// Leaves a detached child, and does its work only once the test lets it.
+const PATIENT: &str = r#"echo waiting; setsid sh -c 'touch "$HOME/started"; sleep 600' &
+until [ -f "$HOME/go" ]; do sleep 0.05; done; echo line >> work; echo released"#;
+
+fn at_work(project: &Project) -> Running {
+    let running = project.start(PATIENT, "test $(cat work | wc -l) -ge 2", &[]);
+    project.wait_for("started");
+    running
+}
+
+fn assert_nothing_is_left_and_it_resumes(project: &Project) {
+    eventually("every process to end", || project.processes() == 0);
+    project.release("go");
+    project.ralph(&["resume", "--json"]).ends(0, "completed", "done");
+}
+
+#[test]
+fn the_first_ctrl_c_lets_the_iteration_finish() {
+    let project = Project::new();
+    let running = at_work(&project);
+    running.signal(Signal::INT);
+    eventually("the notice", || running.printed("err").contains("after this iteration"));
+    project.release("go");
+    let summary = running.finish().says("released").ends(130, "interrupted", "signal");
+    assert_eq!(summary["iterations"], 1);
+    assert_nothing_is_left_and_it_resumes(&project);
+}
+
+#[test]
+fn the_second_ctrl_c_ends_it_now() {
+    let project = Project::new();
+    let running = at_work(&project);
+    running.signal(Signal::INT);
+    eventually("the notice", || running.printed("err").contains("after this iteration"));
+    running.signal(Signal::INT);
+    running.finish().ends(130, "interrupted", "signal");
+    assert_nothing_is_left_and_it_resumes(&project);
+}
+
+#[test]
+fn sigterm_and_sighup_end_it_now() {
+    for signal in [Signal::TERM, Signal::HUP] {
+        let project = Project::new();
+        let running = at_work(&project);
+        running.signal(signal);
+        running.finish().ends(130, "interrupted", "signal");
+        assert_nothing_is_left_and_it_resumes(&project);
+    }
+}
+
+#[test]
+fn sigkill_leaves_no_orphan_and_a_run_that_shows_as_crashed() {
+    let project = Project::new();
+    let running = at_work(&project);
+    assert!(project.processes() >= 3);
+    running.signal(Signal::KILL);
+    assert_eq!(running.finish().code, None);
+    assert_eq!(project.status()["outcome"], "crashed");
+    project.ralph(&["clean"]).exits(0).says("has not finished");
+    assert_nothing_is_left_and_it_resumes(&project);
+}
+
+#[test]
+fn a_signal_during_the_setup_ends_it() {
+    let project = Project::new();
+    let running = project.start("true", "false", &[r#"--setup=touch "$HOME/started"; sleep 600"#]);
+    project.wait_for("started");
+    running.signal(Signal::TERM);
+    running.finish().ends(130, "interrupted", "signal");
+    eventually("every process to end", || project.processes() == 0);
+}
+
+#[test]
+fn stop_lets_the_iteration_finish_unless_it_is_to_be_now() {
+    let project = Project::new();
+    let running = project.start(
+        "echo line >> work; touch \"$HOME/started\"",
+        "false",
+        &["--max-iterations=unlimited"],
+    );
+    project.wait_for("started");
+    project.ralph(&["stop"]).exits(0).says("after this iteration");
+    running.finish().ends(130, "interrupted", "requested");
+    project.ralph(&["stop"]).exits(0).says("not running");
+
+    let project = Project::new();
+    let running = at_work(&project);
+    project.ralph(&["stop", "--now"]).exits(0);
+    running.finish().ends(130, "interrupted", "requested");
+    assert_nothing_is_left_and_it_resumes(&project);
+}
+
+#[test]
+fn a_live_run_can_be_watched_but_not_taken_over() {
+    let project = Project::new();
+    let running = at_work(&project);
+    assert_eq!(project.status()["outcome"], "running");
+    project.ralph(&["status"]).exits(0).says("silent for");
+    project.ralph(&["resume"]).exits(2).complains("in use");
+    project.ralph(&["clean", "--force"]).exits(0).says("it is running");
+    let follower = Running::start(project.command(&["logs", "--follow"]));
+    eventually("the first line", || follower.printed("out").contains("waiting"));
+    project.release("go");
+    running.finish().ends(0, "completed", "done");
+    let followed = follower.finish().exits(0).says("Iteration 2").out;
+    assert_eq!(followed, project.ralph(&["logs"]).out);
+}
+
+#[test]
+fn two_runs_cannot_share_a_checkout() {
+    let project = Project::new();
+    let _first = project.start(PATIENT, "false", &["--in-place"]);
+    project.wait_for("started");
+    project.run("true", "false", &["--in-place"]).exits(2).complains("another");
+}
