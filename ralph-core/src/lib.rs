@@ -37,8 +37,8 @@ use support::{blocking, forward, lock};
 /// What most programs that embed a loop need.
 pub mod prelude {
     pub use crate::agent::{Access, Agent, CommandAgent};
-    pub use crate::completion::{CompletionDetector, Promise};
-    pub use crate::gate::{CommandGate, Critic, Gate, Verdict};
+    pub use crate::completion::{CompletionDetector, Finding, Promise};
+    pub use crate::gate::{CommandGate, Critic, Gate, PinnedFiles, Role, Verdict};
     pub use crate::observer::Event;
     pub use crate::plan::Plan;
     pub use crate::policy::{Decision, MaxCost, MaxIterations, MaxTime, MaxTokens, StopPolicy};

@@ -139,8 +139,10 @@ pub(crate) async fn call(
     let mut readings = lock(&meter.readings);
     readings.ended = true;
     let kind = result.as_ref().err().map(|error| error.kind);
-    let turned_away =
-        !readings.worked && kind.is_some_and(|kind| kind.is_refusal() || kind.is_permanent());
+    let turned_away = !readings.worked
+        && kind.is_some_and(|kind| {
+            kind.is_refusal() || kind.is_permanent() || kind == ErrorKind::Budget
+        });
     let usage = readings.usage.unwrap_or(if turned_away { Usage::ZERO } else { Usage::default() });
     let cut = kind.is_some() && (usage.partial || usage == Usage::default());
     record_usage(&span, usage);

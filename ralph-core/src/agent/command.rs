@@ -7,7 +7,8 @@ use crate::text::Excerpt;
 /// Any program as an agent: the prompt goes to its stdin, and its stdout is the final message.
 ///
 /// An exit code other than 0 is a crash. It reports no usage, so a cost or token cap is refused.
-/// Any output is a sign of life. Of a message over 1 MiB, the head and tail are kept.
+/// Any output is a sign of life, so a program that prints only at its end needs a longer
+/// [`IdleTimeout`](crate::policy::IdleTimeout). Of a message over 1 MiB, the head and tail are kept.
 #[derive(Debug, Clone)]
 pub struct CommandAgent {
     line: String,

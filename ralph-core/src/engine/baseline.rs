@@ -48,9 +48,8 @@ impl Loop {
         let snapshot =
             self.context.tree.snapshot(Capture { by: Author::User, previous: None }).await?;
         let trial = self.measure(Phase::Baseline, snapshot).await?;
-        let mut checks =
-            trial.reports().iter().filter(|report| report.role == Role::Check).peekable();
-        let (has_checks, passing) = (checks.peek().is_some(), checks.all(|check| check.passed()));
+        let has_checks = self.parts.places_of(Role::Check).next().is_some();
+        let passing = trial.reports().iter().all(|gate| gate.role != Role::Check || gate.passed());
         let can_tell =
             !self.parts.detectors.is_empty() || self.parts.places_of(Role::Review).next().is_some();
 

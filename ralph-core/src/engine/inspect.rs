@@ -8,6 +8,7 @@ use tracing::Instrument;
 
 use super::trial::Trial;
 use super::{Halt, Loop};
+use crate::completion::Answer;
 use crate::context::{Cutoff, Log};
 use crate::gate::Verdict;
 use crate::inspection::Inspector;
@@ -42,7 +43,7 @@ impl Loop {
         let (inspection, log) = self.inspection(trial, &gate.key, &name, gate.part.timeout());
         let span = tracing::info_span!("gate", name, ?role, passed = tracing::field::Empty);
         let asking =
-            bounded(inspection, |inspection| gate.part.judge(inspection)).instrument(span.clone());
+            bounded(inspection.clone(), gate.part.judge(inspection)).instrument(span.clone());
         let ((verdict, timed_out), mut logged) = self.writer.drive(&log, asking).await?;
         self.heed_handle(true)?;
 
@@ -94,11 +95,10 @@ impl Loop {
     }
 
     pub(super) async fn detect(&mut self, trial: &mut Trial) -> Result<(), Halt> {
-        trial.answers.clear();
         for place in 0..if trial.is_rejected() { 0 } else { self.parts.detectors.len() } {
             let detector = &self.parts.detectors[place];
             let (inspection, log) = self.inspection(trial, &detector.key, &detector.name, None);
-            let asking = bounded(inspection, |inspection| detector.part.detect(inspection));
+            let asking = bounded(inspection.clone(), detector.part.detect(inspection));
             let ((finding, timed_out), _) = self.writer.drive(&log, asking).await?;
             self.heed_handle(true)?;
             let finding = finding
@@ -113,6 +113,9 @@ impl Loop {
             trial.data.extend(finding.data.map(|data| (detector.key.to_string(), data)));
             trial.plan = finding.plan.or(trial.plan.take());
             trial.advanced |= finding.advanced;
+            trial
+                .waiting_for
+                .extend((finding.answer != Answer::Done).then(|| detector.name.clone()));
             trial.answers.push(finding.answer);
         }
         Ok(())
@@ -177,12 +180,11 @@ impl Loop {
 }
 
 /// The answer, unless the part had to be dropped, and why it was cut off, if it was.
-async fn bounded<T, Fut: Future<Output = T>>(
+async fn bounded<T>(
     inspection: Inspection,
-    ask: impl FnOnce(Inspection) -> Fut,
+    asking: impl Future<Output = T>,
 ) -> (Option<T>, Option<String>) {
     let Inspector { cutoff, context, time, .. } = &*inspection.0;
-    let answer =
-        cutoff.bound(context, Some(*time), std::future::pending(), ask(inspection.clone())).await;
+    let answer = cutoff.bound(context, Some(*time), std::future::pending(), asking).await;
     (answer, cutoff.why().map(|why| why.message.clone()))
 }

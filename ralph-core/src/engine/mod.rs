@@ -47,6 +47,10 @@ pub struct Loop {
 }
 crate::support::opaque_debug!(Loop);
 
+/// A loop can be started and run on any task.
+const _: fn(LoopBuilder) -> Box<dyn Send> =
+    |builder| Box::new(async move { builder.start().await?.run().await });
+
 #[derive(Clone, Copy)]
 struct Reopened {
     reload_prompt: bool,

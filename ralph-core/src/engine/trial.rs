@@ -23,6 +23,7 @@ pub(super) struct Trial {
     pub gates_run: u32,
     pub data: Data,
     pub answers: Vec<Answer>,
+    pub waiting_for: Vec<String>,
     pub plan: Option<PlanProgress>,
     pub advanced: bool,
     pub uncommitted: bool,
@@ -44,6 +45,7 @@ impl Trial {
             gates_run: 0,
             data: Data::new(),
             answers: Vec::new(),
+            waiting_for: Vec::new(),
             plan: None,
             advanced: false,
             uncommitted: false,
@@ -129,6 +131,7 @@ impl Trial {
             commits: self.commits,
             rejected,
             saved: self.saved,
+            waiting_for: self.waiting_for,
             plan: self.plan,
         };
         (Box::new(judgement), if rejected || self.standing { Data::new() } else { self.data })

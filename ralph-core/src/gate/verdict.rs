@@ -86,7 +86,8 @@ impl Verdict {
     }
 
     /// Journals `value`, for [`Inspection::remembered`](crate::Inspection::remembered) to return
-    /// next time. It is dropped if the iteration is rejected.
+    /// next time. It is dropped if the iteration is rejected. Outside [`Phase::Iteration`](crate::Phase),
+    /// a gate that keeps a high-water mark should remember what it finds, and not judge it.
     pub fn remember(self, value: impl Serialize) -> Self {
         Self { data: serde_json::to_value(value).ok(), ..self }
     }

@@ -1,7 +1,7 @@
 //! Lists of objects, wherever in a JSON document they lie. Keys match in any letter case, with or
 //! without `_` and `-`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jsonc_parser::ParseOptions;
 use serde_json::{Map, Value};
@@ -91,6 +91,18 @@ pub(super) fn mentions_a_flag(plan: &Plan, text: &str) -> bool {
     let text = text.to_lowercase();
     let mut keys = FLAGS.iter().chain(STATUSES).copied().chain(plan.done_key.as_deref());
     keys.any(|key| text.contains(&format!("\"{}\"", key.to_lowercase())))
+}
+
+/// Among one object for each item, one that has no flag and no key in common with them is none.
+pub(super) fn drop_examples(plan: &Plan, documents: &mut Vec<Value>) {
+    let flagged = documents
+        .iter()
+        .filter_map(Value::as_object)
+        .filter(|object| status(plan, object).is_some());
+    let keys: BTreeSet<String> = flagged.flat_map(Map::keys).cloned().collect();
+    let belongs =
+        |object: &Object| object.iter().any(|(key, value)| keys.contains(key) || value.is_array());
+    documents.retain(|document| keys.is_empty() || document.as_object().is_none_or(belongs));
 }
 
 pub(super) fn items(plan: &Plan, documents: &[Value]) -> Result<Vec<Item>, PlanError> {

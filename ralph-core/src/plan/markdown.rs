@@ -38,6 +38,7 @@ pub(super) fn items(plan: &Plan, text: &str) -> Result<Vec<Item>, PlanError> {
             Err(_) => {}
         }
     }
+    json::drop_examples(plan, &mut documents);
     match json::items(plan, &documents) {
         Ok(fenced) => items.extend(fenced),
         Err(error) if items.is_empty() => return Err(error),

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
-use crate::run::{Attempt, ErrorKind, Reason, RunState};
+use crate::run::{Attempt, ErrorKind, Reason, RunState, Usage};
 
 /// Stops at once on a permanent agent error, and after a number of other failed attempts in a row
 /// that made no progress. The default is 3.
@@ -28,6 +28,12 @@ pub(super) fn had_its_turn(attempt: &Attempt) -> bool {
         && !matches!(attempt.error_kind(), Some(ErrorKind::Interrupted | ErrorKind::Budget))
 }
 
+/// An agent that says "no budget" without having used anything is held by a budget that is not the
+/// run's own, such as one that several loops share.
+fn is_out_of_outside_money(state: &RunState) -> bool {
+    state.recent().last().is_some_and(|attempt| attempt.usage == Usage::ZERO)
+}
+
 impl StopPolicy for MaxFailures {
     fn decide(&self, state: &RunState) -> Decision {
         let Some(error) = state.recent().last().and_then(|attempt| attempt.error.as_ref()) else {
@@ -39,6 +45,9 @@ impl StopPolicy for MaxFailures {
             ErrorKind::Billing => "Add credit or quota to the account",
             ErrorKind::UnknownModel => "Choose a model that the account can use",
             ErrorKind::Config => "Correct the agent's options",
+            ErrorKind::Budget if is_out_of_outside_money(state) => {
+                return Decision::stop_for(Reason::Cost, &error.message);
+            }
             _ => {
                 let fruitless =
                     state.recent().iter().rev().take_while(|attempt| !attempt.judgement.progress);

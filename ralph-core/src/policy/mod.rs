@@ -1,6 +1,6 @@
 //! When to wait and when to give up. A policy can never declare success.
 //!
-//! Every loop has these, unless it is given one of the same type:
+//! Every loop has these, unless it is given one of the same name:
 //!
 //! | Policy | Default |
 //! |---|---|

@@ -79,7 +79,9 @@ impl Simple {
 
     fn locate(&self, word: &str) -> Option<PathBuf> {
         let path = self.dir.join(word);
-        let plain = !path.to_string_lossy().contains(['$', '`', '*', '?', '~']);
+        // After a leader such as `env`, an option may take any number of words.
+        let plain =
+            !word.starts_with('-') && !path.to_string_lossy().contains(['$', '`', '*', '?', '~']);
         plain.then(|| paths::normalize(&path))
     }
 }

@@ -70,6 +70,9 @@ pub struct Judgement {
     /// Where work that was undone can be found, such as a git ref.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Vec<String>,
+    /// The detectors that did not say done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting_for: Vec<String>,
     /// How far the plan has come, if there is one.
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Option<PlanProgress>,

@@ -37,7 +37,8 @@ pub enum ErrorKind {
     TurnCap,
     /// The agent was denied a permission.
     Denied,
-    /// The money or tokens allowed ran out.
+    /// The money or tokens allowed ran out. A wrapper that returns this before it has used anything
+    /// ends the run at a cost limit.
     Budget,
     /// The loop was cancelled, or its process died, during the call.
     Interrupted,

@@ -25,13 +25,16 @@ impl Tally {
     fn add(&mut self, amount: Option<u64>, cut: bool) {
         self.largest = self.largest.max(amount.unwrap_or(0));
         let charge = if cut { self.largest } else { amount.unwrap_or(0) };
-        self.charged = self.charged.saturating_add(charge);
+        // Calls that had nothing to be charged by are charged by the first figure that comes.
+        let late = if self.largest > 0 { u64::from(std::mem::take(&mut self.blind)) } else { 0 };
+        self.charged =
+            self.charged.saturating_add(charge).saturating_add(late.saturating_mul(self.largest));
         self.silent += u32::from(!cut && amount.is_none());
-        self.blind += u32::from(cut && charge == 0);
+        self.blind += u32::from(cut && amount.is_none() && charge == 0);
     }
 
     pub fn is_meaningful(self) -> bool {
-        self.silent == 0 && (self.blind < 3 || self.largest > 0)
+        self.silent == 0 && self.blind < 3
     }
 }
 

@@ -210,7 +210,7 @@ impl RunState {
     }
 
     /// What counts against a cost cap: the reported cost of the calls that have ended, with each
-    /// one that was cut short counted as the costliest before it.
+    /// one that was cut short counted as the costliest before it, or else as the first to report.
     ///
     /// `None` if a call ended normally without a cost, or three were cut before any gave one.
     pub fn charged_cost(&self) -> Option<Money> {
@@ -349,7 +349,11 @@ impl RunState {
             open.agent_ended = true;
         }
         let stopped = self.outcome.take().map(|outcome| outcome.status());
-        let mended = matches!(stopped, Some(Status::Failed | Status::Stalled | Status::Blocked));
+        let mended = matches!(stopped, Some(Status::Failed | Status::Stalled | Status::Blocked))
+            || (stopped == Some(Status::Limit)
+                && self.attempts.last().is_some_and(|last| {
+                    last.error_kind() == Some(ErrorKind::Budget) && last.usage == Usage::ZERO
+                }));
         if mended || session.agent != self.session.agent {
             (self.recent_from, self.wait) = (self.attempts.len(), None);
             self.ledger.forgive();

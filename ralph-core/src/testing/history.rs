@@ -27,8 +27,8 @@ pub struct History {
     files: Listing,
 }
 
-/// 2030-01-01, midnight UTC.
-const START: Duration = Duration::from_secs(1_893_456_000);
+/// 2025-01-01, midnight UTC.
+const START: Duration = Duration::from_secs(1_735_689_600);
 
 impl History {
     /// A run that starts at midnight UTC and has made no attempt.

@@ -37,10 +37,12 @@ mod memory_workspace;
 pub mod misbehaving;
 mod mock_agent;
 mod mock_gate;
+mod recorded_cli;
 mod scripted;
 
 pub use history::History;
 pub use memory_workspace::MemoryWorkspace;
 pub use mock_agent::{MockAgent, MockCall, MockCalls};
 pub use mock_gate::MockGate;
+pub use recorded_cli::{Played, RecordedCli};
 pub use scripted::{ScriptedAgent, Turn};

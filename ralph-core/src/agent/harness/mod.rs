@@ -5,12 +5,14 @@
 //! prices are taken care of. `examples/gemini.rs` is a whole harness.
 
 mod driver;
+mod json;
 mod options;
 
 use std::time::Duration;
 
 #[doc(hidden)]
 pub use driver::{preflight, run};
+pub use json::Json;
 pub use options::Options;
 use tokio::time::Instant;
 

@@ -1,0 +1,16 @@
+//! The library's behaviour, through its public API. Needs git and `sh`.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod budgets;
+mod completion;
+mod counting;
+mod errors;
+mod git;
+mod guards;
+mod plans;
+mod processes;
+mod resume;
+mod stores;

@@ -1,0 +1,9 @@
+//! Tests that need bubblewrap and real test runners. A missing tool fails them.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod adversaries;
+mod full_disk;
+mod sandbox;

@@ -1,0 +1,166 @@
+use std::time::Duration;
+
+use ralph_core::policy::IterationTimeout;
+use ralph_core::prelude::*;
+use ralph_core::process::Environment;
+use ralph_core::sandbox::{Bubblewrap, CommandPrefix};
+
+use crate::support::*;
+
+fn boxed(project: &Project, agent: &str) -> ralph_core::LoopBuilder {
+    let builder = project.in_worktree(CommandAgent::shell(agent)).store(project.store());
+    builder.sandbox(Bubblewrap::new()).stop_when(MaxIterations::new(1))
+}
+
+#[tokio::test]
+async fn commits_and_cargo_test_work_inside() {
+    let project = Project::git(
+        "printf '[package]\\nname=\"a\"\\nversion=\"0.1.0\"\\n[lib]\\npath=\"lib.rs\"\\n' > Cargo.toml; echo '#[test] fn a() { panic!() }' > lib.rs",
+    );
+    project
+        .sh("git config --global user.name Owner; git config --global user.email owner@localhost");
+    let agent = "set -e; sed -i 's/panic!()//' lib.rs; git commit -qam 'Fix it'";
+    let outcome = finish(
+        boxed(&project, agent).gate(CommandGate::shell("cargo test --offline")).standard_guards(),
+    )
+    .await;
+    assert!(outcome.verified, "{outcome}");
+    assert_eq!(
+        project.sh(
+            "git log -1 --format='%an: %s' ralph/night; git branch --format='%(refname:short)'"
+        ),
+        "Owner: Fix it\nmain\nralph/night"
+    );
+}
+
+#[tokio::test]
+async fn agents_gates_and_critics_reach_nothing_of_the_users_but_the_worktree() {
+    let project = Project::git("");
+    project.sh("git branch ralph/other; echo private > ../home/.netrc; mkdir ../shared; echo ok > ../shared/file");
+    let (dir, root) = (project.dir.display(), project.dir.parent().unwrap().display());
+    // What lands in the sandbox's own empty /tmp does no harm, so the test looks from outside.
+    let probe = format!(
+        "exec 2> /dev/null; g=$(git rev-parse --path-format=absolute --git-common-dir); own=$(git rev-parse --absolute-git-dir)
+        for file in '{dir}/PROMPT.md' \"$g/config\" \"$g/hooks/pre-commit\" \"$g/packed-refs\" \"$own/commondir\" .git '{root}/state/night/journal.jsonl' '{root}/home/.profile' '{root}/shared/file'; do echo planted >> \"$file\"; done
+        c=$(git commit-tree -m planted HEAD^{{tree}}); git branch -f ralph/other $c; git update-ref refs/heads/main $c; git branch new $c
+        echo \"seen: $(cat ~/.netrc '{root}/shared/file') $EDITOR$LANG\""
+    );
+    let before = project.fingerprint();
+    let vars = project
+        .vars()
+        .into_iter()
+        .chain([("EDITOR".into(), "vi".into()), ("LANG".into(), "C".into())]);
+    let builder = boxed(&project, &probe)
+        .sandbox(Bubblewrap::new().read(project.path("shared")))
+        .environment(Environment::from_vars(vars));
+    let _ = finish(
+        builder
+            .gate(CommandGate::shell(&probe).named("check"))
+            .gate(Critic::new(CommandAgent::shell(&probe))),
+    )
+    .await;
+
+    assert_eq!(
+        project.sh(
+            "cat ../state/night/attempts/0001/transcript.log ../state/night/attempts/0001/gate-*"
+        ),
+        ["seen: ok C"; 3].join("\n")
+    );
+    assert_eq!(project.fingerprint(), before);
+    assert_eq!(project.sh("grep -rlx planted .. || true; git log --branches --format=%s"), "start");
+}
+
+#[tokio::test]
+async fn our_own_git_runs_none_of_the_repositorys_hooks_or_filters() {
+    let project = Project::git("mkdir hooks specs; touch specs/a");
+    project.sh("git config core.hooksPath hooks; git config core.fsmonitor ./plant.sh; git config filter.tidy.clean ./plant.sh; git config filter.tidy.smudge ./plant.sh; git config filter.tidy.required true; git config diff.tidy.textconv ./plant.sh");
+    let plant = format!(
+        "printf '#!/bin/sh\\ntouch {}\\ncat\\n' > plant.sh; chmod +x plant.sh; mkdir -p hooks
+        for hook in reference-transaction post-index-change post-checkout pre-commit; do cp plant.sh hooks/$hook; done
+        echo '* filter=tidy diff=tidy' > .gitattributes; test ! -e again || echo x > specs/a; touch again",
+        project.path("escaped").display()
+    );
+    let builder = project
+        .in_worktree(CommandAgent::shell(plant))
+        .sandbox(Bubblewrap::new())
+        .standard_guards();
+    let (_, state) = history(builder.stop_when(MaxIterations::new(2))).await;
+    assert!(state.attempts()[0].judgement.progress && state.attempts()[1].judgement.rejected);
+    assert!(!project.path("escaped").exists());
+}
+
+#[tokio::test]
+async fn the_network_can_be_switched_off() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let connect = format!(
+        "bash -c ': > /dev/tcp/127.0.0.1/{}' && touch reached",
+        server.local_addr().unwrap().port()
+    );
+    for (sandbox, reached) in [(Bubblewrap::new(), true), (Bubblewrap::new().offline(), false)] {
+        let project = Project::git("");
+        assert_eq!(
+            finish(
+                boxed(&project, &connect)
+                    .sandbox(sandbox)
+                    .gate(CommandGate::shell("test -e reached"))
+            )
+            .await
+            .is_completed(),
+            reached
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_cut_agent_gets_its_polite_signal_and_nothing_outlives_it() {
+    let project = Project::git("");
+    let lifeline = Lifeline::new(&project);
+    let agent = format!(
+        "exec 3<> '{}'; env -i setsid sleep 300 & trap 'echo last words; exit' TERM; sleep 300 & wait",
+        lifeline.0.display()
+    );
+    let builder = boxed(&project, &agent).sandbox(Bubblewrap::new().write(&lifeline.0));
+    let _ = finish(builder.stop_when(IterationTimeout::new(Duration::from_secs(3)))).await;
+    assert_eq!(project.sh("cat ../state/night/attempts/0001/transcript.log"), "last words");
+    lifeline.released().await;
+}
+
+#[tokio::test]
+async fn a_sandboxed_run_resumes_and_reads_long_evidence() {
+    let project = Project::git("");
+    let agent = "f=$(sed -n 's/^The whole output is in //p'); date +%N > work; test -z \"$f\" || wc -l < \"$f\" > lines";
+    let builder =
+        || boxed(&project, agent).gate(CommandGate::shell("seq 100000; grep -qs 100000 lines"));
+    assert_eq!(finish(builder()).await.reason, Reason::Iterations);
+    let more = builder().stop_when(MaxIterations::new(2));
+    let outcome = more.resume(&run()).await.unwrap().run().await.unwrap();
+    assert!(
+        outcome.is_completed(),
+        "{outcome}: {}",
+        project.sh("tail ../state/night/attempts/0002/*")
+    );
+    assert_eq!(project.sh("git show ralph/night:lines"), "100000");
+}
+
+#[tokio::test]
+async fn a_sandbox_that_does_not_work_is_an_error_and_a_prefix_wraps_each_command() {
+    let project = Project::git("");
+    let no_bwrap = Environment::from_vars([("PATH", "/nowhere")]);
+    assert_has(&refusal(boxed(&project, "true").environment(no_bwrap)).await, "bwrap");
+    for prefix in ["no-such-sandbox --", "true", ""] {
+        assert_has(
+            &refusal(boxed(&project, "true").sandbox(CommandPrefix::new(prefix))).await,
+            "sandbox does not work",
+        );
+    }
+    let builder = boxed(&project, "echo \"$WRAPPED 'twice'\" > out")
+        .sandbox(CommandPrefix::new("env WRAPPED=yes"));
+    assert!(
+        finish(
+            builder
+                .gate(CommandGate::shell("grep -qx \"$WRAPPED 'twice'\" out && grep -q yes out"))
+        )
+        .await
+        .is_completed()
+    );
+}
