@@ -147,7 +147,7 @@ impl Stream {
         self.unfinished = if reason == "unknown" { self.unfinished.saturating_add(1) } else { 0 };
         if self.unfinished >= MOST_UNFINISHED {
             let why = "the model's server keeps ending its replies without a finish reason";
-            events.give_up(AgentError::new(ErrorKind::Crash, why));
+            events.give_up(self.error.insert(AgentError::new(ErrorKind::Unknown, why)).clone());
         }
         // This is most likely the last step, and a cap must not cut off a call that has finished.
         if reason == "stop" {

@@ -1,1 +1,1 @@
-//! Tests against the real agent CLIs, sandboxes and a browser.
+//! The tests are in `tests/system`. Run them with `scripts/system-tests`.

@@ -1,0 +1,236 @@
+//! A scripted model on loopback, which speaks each vendor's protocol.
+
+use std::sync::{Arc, Mutex};
+
+use ralph_core::agent::ErrorKind;
+use ralph_core::run::Tokens;
+use serde_json::{Value, json};
+use wiremock::matchers::method;
+use wiremock::{Mock, MockServer, Request, ResponseTemplate};
+
+/// What the model does in every conversation.
+#[derive(Clone)]
+pub enum Script {
+    Work(Work),
+    Refuse(ErrorKind),
+    /// A 429 that asks for a wait of this many seconds.
+    RetryAfter(u32),
+}
+
+/// A remark and a shell command; then, after its result, the final message.
+#[derive(Clone)]
+pub struct Work {
+    pub remark: String,
+    pub command: String,
+    pub message: String,
+    /// The usage of each of the two responses.
+    pub tokens: Tokens,
+}
+
+pub const REMARK: &str = "A remark-51ab on the way.";
+pub const MESSAGE: &str = "The final-83cd message.";
+
+impl Script {
+    pub fn run(command: &str) -> Self {
+        let tokens = Tokens::new(400, 50).with_cache(600, 0);
+        Self::Work(Work {
+            remark: REMARK.into(),
+            command: command.into(),
+            message: MESSAGE.into(),
+            tokens,
+        })
+    }
+}
+
+pub struct Model {
+    server: MockServer,
+    script: Arc<Mutex<Script>>,
+    asked: Arc<Mutex<Vec<Asked>>>,
+}
+
+/// One request for a response.
+#[derive(Clone)]
+pub struct Asked {
+    /// All of its strings.
+    pub text: String,
+    /// How many tool results it carried.
+    pub results: usize,
+}
+
+impl Model {
+    pub async fn start(script: Script) -> Self {
+        let server = MockServer::builder().disable_request_recording().start().await;
+        let model = Self { server, script: Arc::new(script.into()), asked: Arc::default() };
+        let (script, log) = (model.script.clone(), model.asked.clone());
+        let respond = move |request: &Request| {
+            let mut asked = Asked { text: String::new(), results: 0 };
+            asked.read(&request.body_json().unwrap_or_default());
+            let mut log = log.lock().unwrap();
+            log.push(asked.clone());
+            match &*script.lock().unwrap() {
+                Script::Work(work) => work.respond(request.url.path(), asked.results, log.len()),
+                Script::Refuse(kind) => refusal(request.url.path(), *kind),
+                Script::RetryAfter(seconds) => refusal(request.url.path(), ErrorKind::RateLimit)
+                    .insert_header("retry-after", seconds.to_string()),
+            }
+        };
+        Mock::given(method("POST")).respond_with(respond).mount(&model.server).await;
+        model
+    }
+
+    pub fn url(&self) -> String {
+        self.server.uri()
+    }
+
+    /// Changes the script, and forgets the requests so far.
+    pub fn play(&self, script: Script) {
+        *self.script.lock().unwrap() = script;
+        self.asked.lock().unwrap().clear();
+    }
+
+    pub fn asked(&self) -> Vec<Asked> {
+        self.asked.lock().unwrap().clone()
+    }
+}
+
+impl Asked {
+    fn read(&mut self, value: &Value) {
+        let is_result =
+            matches!(value["type"].as_str(), Some("tool_result" | "function_call_output"))
+                || value["role"] == "tool"
+                || value["functionResponse"].is_object();
+        self.results += usize::from(is_result);
+        match value {
+            Value::String(text) => self.text.extend([text, "\n"]),
+            Value::Array(items) => items.iter().for_each(|item| self.read(item)),
+            Value::Object(fields) => fields.values().for_each(|field| self.read(field)),
+            _ => {}
+        }
+    }
+}
+
+impl Work {
+    fn respond(&self, path: &str, results: usize, number: usize) -> ResponseTemplate {
+        let (text, command) =
+            if results == 0 { (&self.remark, Some(&*self.command)) } else { (&self.message, None) };
+        let protocol = match path {
+            "/v1/messages" => messages,
+            "/v1/responses" => responses,
+            "/v1/chat/completions" => chat_completions,
+            _ if path.ends_with(":streamGenerateContent") => generate_content,
+            _ => return ResponseTemplate::new(404),
+        };
+        let events = protocol(&format!("id_{number}"), text, command, self.tokens);
+        let events = events.into_iter().map(|event| match event["type"].as_str() {
+            Some(name) => format!("event: {name}\ndata: {event}\n\n"),
+            None => format!("data: {event}\n\n"),
+        });
+        ResponseTemplate::new(200).set_body_raw(events.collect::<String>(), "text/event-stream")
+    }
+}
+
+fn messages(id: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec<Value> {
+    let usage = json!({"input_tokens": tokens.input, "cache_read_input_tokens": tokens.cache_read, "output_tokens": 1});
+    let message = json!({"id": id, "role": "assistant", "model": "claude-sonnet-5-6", "content": [], "usage": usage});
+    let words = (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}));
+    let call = command.map(|command| {
+        let input = json!({"command": command}).to_string();
+        let block = json!({"type": "tool_use", "id": id, "name": "Bash", "input": {}});
+        (block, json!({"type": "input_json_delta", "partial_json": input}))
+    });
+    let mut events = vec![json!({"type": "message_start", "message": message})];
+    for (index, (block, delta)) in [words].into_iter().chain(call).enumerate() {
+        events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+        events.push(json!({"type": "content_block_delta", "index": index, "delta": delta}));
+        events.push(json!({"type": "content_block_stop", "index": index}));
+    }
+    let delta = json!({"stop_reason": if command.is_some() { "tool_use" } else { "end_turn" }});
+    let usage = json!({"output_tokens": tokens.output});
+    events.push(json!({"type": "message_delta", "delta": delta, "usage": usage}));
+    events.push(json!({"type": "message_stop"}));
+    events
+}
+
+fn responses(id: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec<Value> {
+    let content = json!([{"type": "output_text", "text": text}]);
+    let words = json!({"type": "message", "role": "assistant", "content": content});
+    let call = command.map(|command| {
+        let arguments = json!({"cmd": command}).to_string();
+        json!({"type": "function_call", "call_id": id, "name": "exec_command", "arguments": arguments})
+    });
+    let usage = json!({
+        "input_tokens": tokens.all_input(),
+        "input_tokens_details": {"cached_tokens": tokens.cache_read},
+        "output_tokens": tokens.output,
+        "total_tokens": tokens.total(),
+    });
+    let items = [words].into_iter().chain(call);
+    let events = items.map(|item| json!({"type": "response.output_item.done", "item": item}));
+    let end = json!({"type": "response.completed", "response": {"id": id, "usage": usage}});
+    events.chain([end]).collect()
+}
+
+fn chat_completions(id: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec<Value> {
+    let call = command.map(|command| {
+        let arguments = json!({"command": command, "description": "Run it"}).to_string();
+        let function = json!({"name": "bash", "arguments": arguments});
+        json!({"tool_calls": [{"index": 0, "id": id, "type": "function", "function": function}]})
+    });
+    let usage = json!({
+        "prompt_tokens": tokens.all_input(),
+        "prompt_tokens_details": {"cached_tokens": tokens.cache_read},
+        "completion_tokens": tokens.output,
+    });
+    let reason = if command.is_some() { "tool_calls" } else { "stop" };
+    let deltas = [json!({"content": text})].into_iter().chain(call);
+    let events = deltas.map(|delta| json!({"choices": [{"index": 0, "delta": delta}]}));
+    let end =
+        json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": usage});
+    events.chain([end]).collect()
+}
+
+fn generate_content(_: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec<Value> {
+    let call = command.map(|command| {
+        json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}})
+    });
+    let parts: Vec<Value> = [json!({"text": text})].into_iter().chain(call).collect();
+    vec![json!({
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+        "usageMetadata": {
+            "promptTokenCount": tokens.all_input(),
+            "cachedContentTokenCount": tokens.cache_read,
+            "candidatesTokenCount": tokens.output,
+            "totalTokenCount": tokens.total(),
+        },
+    })]
+}
+
+/// The vendor's own form of an error.
+fn refusal(path: &str, kind: ErrorKind) -> ResponseTemplate {
+    use ErrorKind::*;
+    let (status, code, message) = match (path == "/v1/messages", kind) {
+        (true, Auth) => (401, "authentication_error", "invalid x-api-key"),
+        (true, Billing) => (400, "invalid_request_error", "Your credit balance is too low."),
+        (true, UnknownModel) => (404, "not_found_error", "model: claude-sonnet-5-6"),
+        (true, RateLimit) => (429, "rate_limit_error", "Too many input tokens per minute."),
+        (true, ContextFull) => {
+            (400, "invalid_request_error", "prompt is too long: 1200000 tokens > 1000000 maximum")
+        }
+        (true, _) => (529, "overloaded_error", "Overloaded"),
+        (_, Auth) => (401, "invalid_api_key", "Incorrect API key provided."),
+        (_, Billing) => (429, "insufficient_quota", "You exceeded your current quota."),
+        (_, UnknownModel) => (404, "model_not_found", "The model `m` does not exist."),
+        (_, RateLimit) => (429, "rate_limit_exceeded", "Rate limit reached."),
+        (_, ContextFull) => (
+            400,
+            "context_length_exceeded",
+            "This model's maximum context length is 200000 tokens.",
+        ),
+        _ => (500, "server_error", "The server had an error."),
+    };
+    let mut error = json!({"type": code, "code": code, "message": message});
+    if path.starts_with("/v1beta/") {
+        error["code"] = status.into();
+    }
+    ResponseTemplate::new(status).set_body_json(json!({"type": "error", "error": error}))
+}
