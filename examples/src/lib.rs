@@ -70,3 +70,7 @@ impl Scratch {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/extending.md")]
 struct Extending;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
