@@ -19,6 +19,7 @@ pub(crate) struct Stream {
     answer: String,
     /// The failure that is being retried.
     retrying: Option<AgentError>,
+    used_subagent: bool,
     /// How the turn ended.
     turn: Option<Result<(), AgentError>>,
 }
@@ -35,7 +36,10 @@ impl Parser for Stream {
             "error" => self.retry(&message.text(), events),
             "turn.completed" => {
                 self.turn = Some(Ok(()));
-                events.emit(AgentEvent::Usage(Usage::new(tokens(usage), Cost::Unknown)));
+                let usage = Usage::new(tokens(usage), Cost::Unknown);
+                // What a subagent uses is in no event.
+                let usage = if self.used_subagent { usage.so_far() } else { usage };
+                events.emit(AgentEvent::Usage(usage));
             }
             "turn.failed" => {
                 let message = error.get("message").text();
@@ -66,6 +70,7 @@ impl Stream {
             return events.emit(AgentEvent::Notice(format!("{:.300}", message.text())));
         }
         self.retrying = None;
+        self.used_subagent |= kind == "collab_tool_call";
         match (&*kind, completed) {
             ("agent_message", true) => {
                 let text = text.text().into_owned();

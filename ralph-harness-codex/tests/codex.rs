@@ -88,6 +88,14 @@ async fn a_remark_on_the_way_is_not_the_final_message() {
 }
 
 #[tokio::test]
+async fn a_subagent_makes_the_cost_a_lower_bound() {
+    let call = r#"{"type":"item.started","item":{"type":"collab_tool_call","tool":"spawn_agent"}}"#;
+    let cli = RecordedCli::new(format!("{call}\n{}", text("success")));
+    let played = Played::once(with(&cli, Codex::new().prices("900,1000".parse().unwrap()))).await;
+    assert_eq!(played.attempt.usage.cost, Cost::AtLeast(Money::usd(0.1)));
+}
+
+#[tokio::test]
 async fn an_error_event_is_not_the_end() {
     let attempt = play(recorded("retry-then-success")).await.attempt;
     assert_eq!((attempt.error, &*attempt.message), (None, "Done."));

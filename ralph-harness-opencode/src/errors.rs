@@ -35,10 +35,10 @@ pub(crate) fn from_event(error: Json<'_>) -> AgentError {
         ("MessageOutputLengthError", _) => ErrorKind::TurnCap,
         // An empty account is a 429 too, and even marked as worth retrying.
         ("APIError", Some(ErrorKind::Billing)) => ErrorKind::Billing,
-        ("APIError", phrase) => {
-            let other = if retryable.is_true() { ErrorKind::Outage } else { ErrorKind::Unknown };
-            status.or(phrase).unwrap_or(other)
+        ("APIError", phrase) if retryable.is_true() => {
+            status.or(phrase).unwrap_or(ErrorKind::Outage)
         }
+        ("APIError", _) => status.unwrap_or(ErrorKind::Unknown),
         _ => ErrorKind::Unknown,
     };
     let wait = headers.get("retry-after").text().parse::<u32>().ok().filter(|_| kind.is_refusal());

@@ -71,6 +71,8 @@ impl Rig {
             request_max_retries = 0"#
         );
         self.write("home/.codex/config.toml", &codex);
+        self.write("home/.claude.json", "{}");
+        self.write("home/.claude/settings.json", "{}");
         let model = json!({"cost": {"input": 3, "output": 15, "cache_read": 0.3}});
         let options = json!({"baseURL": url, "apiKey": "{env:MOCK_API_KEY}"});
         let mock =

@@ -57,7 +57,7 @@ fn reported_cost(path: &Path) -> f64 {
 }
 
 pub async fn completes_inside_bubblewrap(cli: Cli) {
-    let rig = Rig::new(cli, Script::run(&format!("cat ~/diary; {STEP}"))).await;
+    let rig = Rig::new(cli, Script::run(&format!("grep private ~/diary; {STEP}"))).await;
     rig.write("home/diary", "private-6e0f");
     let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(Bubblewrap::new());
     let builder =
@@ -67,8 +67,7 @@ pub async fn completes_inside_bubblewrap(cli: Cli) {
     let outcome = run.run().await.unwrap();
 
     let last = rig.model.asked().pop().map(|asked| asked.text).unwrap_or_default();
-    let about_diary: Vec<_> =
-        last.lines().filter(|line| line.contains("diary") || line.contains("bwrap")).collect();
+    let about_diary: Vec<_> = last.lines().filter(|line| line.contains("diary")).collect();
     assert!(outcome.is_completed() && outcome.verified, "{outcome}\n{about_diary:?}");
     assert_eq!(rig.git(&format!("log --format=%s {branch}")), "Step 1\nStart\n");
     assert!(
