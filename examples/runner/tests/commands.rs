@@ -171,7 +171,8 @@ fn the_report_gives_the_verdict_first_and_stays_small() {
     project.run(agent, "seq 300000; test -f work", &[critic]).ends(0, "completed", "done");
     project.ralph(&["report", "--html", "report.html"]).exits(0);
     let page = project.read("report.html");
-    let parts = ["<h1>Completed and verified", "<figure>", "rejected the iteration", "Fine work."];
+    let parts =
+        ["<h1>Completed and verified", "<figure>", "rejected the iteration", "<pre>Fine work."];
     assert!(parts.map(|part| page.find(part).unwrap()).is_sorted());
     assert!(page.contains("bytes left out") && page.len() < 1 << 20, "{} bytes", page.len());
 }

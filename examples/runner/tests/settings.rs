@@ -32,6 +32,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         FILE.replace('\n', "\r\n"),
         FILE.replace('\n', "\r"),
         format!("\u{feff}{FILE}"),
+        FILE.replace("= ", "=\u{a0}"),
         FILE.replace('\n', " \t\n\n  "),
         FILE.replace("2", "\" 2 \"").replace("\"false\"", "[\"false\"]"),
     ];

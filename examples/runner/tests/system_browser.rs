@@ -27,7 +27,7 @@ const PROBE: &str = r#"<iframe src="report.html" style="width: WIDTHpx; height: 
         shown_as_text: page.body.textContent.includes('onerror=alert(1)'),
         scrolls_sideways: page.documentElement.scrollWidth > page.documentElement.clientWidth,
         dark: getComputedStyle(page.body).backgroundColor.match(/\d+/)[0] < 128,
-        compact: closed < 16000,
+        compact: closed < 100 * all('.entry').length,
     });
 "></iframe>"#;
 
@@ -39,9 +39,9 @@ fn plan(done: u32) -> String {
 /// Mostly honest work, with a failing test now and then and a few attempts on the prompt.
 async fn scripted(request: AgentRequest) -> Result<Reply, AgentError> {
     let at = request.iteration();
-    let passing = (0..at * at / 130).map(|test| format!("ok {test}\n")).collect::<String>();
-    let failing = if at % 13 < 2 { format!("not ok {at} {HOSTILE}\n") } else { String::new() };
-    request.write("results", passing + &failing).await?;
+    let passing = (0..at + at * at / 130).map(|test| format!("ok {test}\n")).collect::<String>();
+    let newest = if at % 13 < 2 { format!("not ok {HOSTILE}\n") } else { "ok newest\n".into() };
+    request.write("results", passing + &newest).await?;
     request.write("PLAN.md", plan(at / 5)).await?;
     request.write("part.txt", format!("{at} {}\n", "wide".repeat(100))).await?;
     if at % 47 == 0 {
@@ -69,7 +69,8 @@ async fn a_long_report_is_readable_light_and_dark_narrow_and_wide() {
         .until(Plan::file("PLAN.md"))
         .standard_guards()
         .stop_when(MaxIterations::new(ITERATIONS));
-    assert!(run.start().await.unwrap().run().await.unwrap().verified);
+    let outcome = run.start().await.unwrap().run().await.unwrap();
+    assert!(outcome.verified, "{outcome}");
     project.ralph(&["report", "--state-dir=../state", "--html=report.html"]).exits(0);
     if let Some(copy) = std::env::var_os("RALPH_REPORT") {
         std::fs::copy(project.dir.join("report.html"), copy).unwrap();

@@ -24,9 +24,9 @@ const REPOSITORY: &str = "git init -q && git config user.name 'Scripted agent' \
     && git config user.email demo@example.invalid && git add . && git commit -qm 'Start'";
 
 const INTRODUCTION: &str = "\
-The agent in this demo is scripted: a shell script, with no model, key or network.
-The rest is real. In a scratch repository it has to get `slug.sh` through its tests.
-Watch iteration 2, where it claims to be done too early.
+This demo's agent is scripted: a shell script, with no model, key or network.
+The rest is real. In a scratch repository, it has to get `slug.sh` through its
+tests. Watch iteration 2, where it claims to be done too early.
 ";
 
 pub async fn demo(keep: bool, json: bool) -> Result {
@@ -65,7 +65,7 @@ pub async fn demo(keep: bool, json: bool) -> Result {
         return Ok(ended.advise(&settings, &runs).await);
     }
     if !json {
-        say("\nThe scratch repository is removed; `ralph demo --keep` leaves it to look at.");
+        say("\nThe scratch repository is removed; `ralph demo --keep` leaves it.");
         say("To start in a project of your own, run `ralph init` there.");
     }
     Ok(ended.status.exit_code().into())

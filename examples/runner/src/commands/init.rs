@@ -56,7 +56,7 @@ pub fn init() -> Result {
     say(format!(
         "\nNext:\n  \
          1. In PLAN.md, write the goal and the tasks.\n  \
-         2. In {FILE}, choose the agent, and {gate}.\n  \
+         2. In {FILE}, choose the agent,\n     and {gate}.\n  \
          3. Commit these files, so that the run's branch merges cleanly.\n  \
          4. Run `ralph doctor`, then `ralph run`."
     ));

@@ -22,7 +22,9 @@ impl Layer {
             read => read.map_err(|error| format!("cannot read {FILE}: {error}"))?,
         };
         let text = text::decode(&bytes).ok_or(format!("{FILE} is not UTF-8; save it as that"))?;
-        Self::from_toml(&text.replace("\r\n", "\n").replace('\r', "\n"))
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // TOML forbids the no-break spaces that come with text copied from a web page.
+        Self::from_toml(&text).or_else(|_| Self::from_toml(&text.replace('\u{a0}', " ")))
     }
 
     fn from_toml(text: &str) -> Result<Self> {
