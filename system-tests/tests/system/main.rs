@@ -1,5 +1,5 @@
 //! The real agent CLIs against scripted models on loopback. Run with `scripts/system-tests`.
-#![allow(missing_docs, clippy::unwrap_used)]
+#![allow(missing_docs, clippy::expect_used, clippy::unwrap_used)]
 
 #[allow(dead_code)]
 #[path = "../../../examples/gemini.rs"]
