@@ -1,5 +1,75 @@
 //! Run a coding agent again and again, with the same prompt and a fresh context, until checks
 //! outside the model pass.
+//!
+//! ```
+//! use ralph_core::prelude::*;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), BoxError> {
+//! # let project = tempfile::tempdir()?;
+//! # let project = project.path();
+//! // Any program can be the agent. The harness crates add Claude Code, Codex and OpenCode.
+//! let agent = CommandAgent::shell("echo line >> poem.txt");
+//! let outcome = Loop::builder(agent, Prompt::text("Add one line to poem.txt."), project)
+//!     .gate(CommandGate::shell("test $(wc -l < poem.txt) -ge 3"))
+//!     .start().await?
+//!     .run().await?;
+//! assert!(outcome.is_completed() && outcome.verified);
+//! assert_eq!(outcome.iterations, 3);
+//! # Ok(()) }
+//! ```
+//!
+//! Reaching a limit is an [`Outcome`](run::Outcome) too, so look at it. An [`Error`] means that the
+//! loop was refused before it spent anything, or that its journal or working tree failed.
+//!
+//! # The parts
+//!
+//! | Question | Trait | Add it with | Without one |
+//! |---|---|---|---|
+//! | Who does the work? | [`Agent`](agent::Agent) | [`Loop::builder`] | |
+//! | Where? | [`Workspace`](workspace::Workspace) | [`Loop::builder`] | a path is worked on in place |
+//! | Is it right? | [`Gate`](gate::Gate) | [`gate`](LoopBuilder::gate) | completion is unverified |
+//! | Is it all there? | [`CompletionDetector`](completion::CompletionDetector) | [`until`](LoopBuilder::until) | passing checks are enough |
+//! | When to wait or give up? | [`StopPolicy`](policy::StopPolicy) | [`stop_when`](LoopBuilder::stop_when) | [the defaults](policy) |
+//! | Where is it recorded? | [`StateStore`](store::StateStore) | [`store`](LoopBuilder::store) | in memory |
+//! | What may it touch? | [`Sandbox`](sandbox::Sandbox) | [`sandbox`](LoopBuilder::sandbox) | whatever you may |
+//! | Who is watching? | [`Observer`](observer::Observer) | [`observe`](LoopBuilder::observe) | only `tracing` |
+//!
+//! Agents, gates, detectors and policies can be closures: see `from_fn` in each module. The feature
+//! `testing` adds scripted agents and a workspace in memory, for testing loops in virtual time.
+//!
+//! # A loop for the night
+//!
+//! A worktree keeps your checkout untouched, the guards undo cheating, and a file store lets the run
+//! be resumed. A resume is built from the same parts; limits come from the journal unless given anew.
+//!
+//! ```no_run
+//! use ralph_core::prelude::*;
+//!
+//! # async fn night() -> Result<(), BoxError> {
+//! let store = FileStore::for_project(".")?;
+//! let describe = || {
+//!     Loop::builder(CommandAgent::shell("my-agent"), Prompt::file("PROMPT.md"), Git::worktree("."))
+//!         .gate(CommandGate::shell("cargo test"))
+//!         .until(Plan::file("PLAN.md"))
+//!         .standard_guards()
+//!         .store(store.clone())
+//!         .observe(|event: &Event| println!("{event:?}"))
+//! };
+//! let run = describe().stop_when(MaxIterations::new(10)).start().await?;
+//! let id = run.id().clone();
+//! if run.run().await?.reason == Reason::Iterations {
+//!     let more = describe().stop_when(MaxIterations::new(30)).resume(&id).await?;
+//!     println!("{}", more.run().await?);
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! # Embedding
+//!
+//! A [`Loop`] is `Send + 'static`, and many can share a tokio runtime that has I/O and time enabled.
+//! [`Loop::step`] makes one attempt at a time, and a [`Handle`] stops a loop from outside. The library
+//! never prints, exits or handles signals.
 
 pub mod agent;
 pub mod completion;
@@ -24,6 +94,7 @@ mod handle;
 mod inspection;
 mod paths;
 mod support;
+mod tags;
 
 /// The attribute that the async traits need on their `impl` blocks.
 pub use async_trait::async_trait;

@@ -1,9 +1,10 @@
 //! Plumbing that has nothing to do with loops.
 
 use std::fs::{self, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -43,6 +44,33 @@ pub(crate) fn private_dir(dir: &Path) -> io::Result<()> {
 pub(crate) fn ignored_dir(dir: &Path) -> io::Result<()> {
     private_dir(dir)?;
     fs::write(dir.join(".gitignore"), "*\n")
+}
+
+/// A temporary directory that is not made until something is put in it, and is removed when dropped.
+#[derive(Debug)]
+pub(crate) struct LazyDir(PathBuf);
+
+impl LazyDir {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Default for LazyDir {
+    fn default() -> Self {
+        Self(std::env::temp_dir().join(format!("ralph-{:016x}", unguessable())))
+    }
+}
+
+impl Drop for LazyDir {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// The host may have seeded `fastrand`; the standard hasher's keys come from the system.
+pub(crate) fn unguessable() -> u64 {
+    RandomState::new().hash_one(0)
 }
 
 /// Reads a regular file of up to 16 MiB. Opening a FIFO would block for ever.

@@ -1,6 +1,5 @@
 //! One metered call of an agent, the builder's or a reviewer's.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -111,19 +110,14 @@ pub(crate) async fn call(
         started: Instant::now(),
         readings: Mutex::default(),
     });
-    let request = AgentRequest {
-        prompt: Arc::clone(&prompt),
-        allowance,
-        prices: None,
-        meter: Arc::clone(&meter),
-    };
+    let request = AgentRequest { prompt, allowance, prices: None, meter: Arc::clone(&meter) };
 
     let span = crate::support::usage_span!("agent", name = agent.name());
     let running = agent.run(request).instrument(span.clone());
     let silence = meter.silence(allowance.silence());
     let result = meter.cutoff.bound(&meter.call.context, allowance.time(), silence, running).await;
     let result = match (result, meter.cutoff.why()) {
-        (Some(Ok(reply)), _) => Ok(Reply::new(without_echo(reply.message, &prompt))),
+        (Some(Ok(reply)), _) => Ok(reply),
         (Some(Err(error)), None) => Err(error),
         // An agent that was stuck retrying knows better than "timed out" what was wrong.
         (Some(Err(error)), Some(cut))
@@ -153,28 +147,4 @@ pub(crate) async fn call(
 pub(crate) fn record_usage(span: &tracing::Span, usage: Usage) {
     span.record("tokens", usage.tokens.map(|tokens| tokens.total()));
     span.record("cost_usd", usage.cost.amount().map(Money::as_usd));
-}
-
-/// Drops what a message merely repeats of the prompt, which may spell the promise or a verdict:
-/// the whole of it, or three or more of its lines in a row.
-fn without_echo(message: String, prompt: &str) -> String {
-    fn filled(text: &str) -> Vec<(usize, &str)> {
-        text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty()).collect()
-    }
-    fn texts<'a>(lines: &[(usize, &'a str)]) -> Vec<&'a str> {
-        lines.iter().map(|(_, line)| *line).collect()
-    }
-    if !message.contains('<') || !prompt.contains('<') {
-        return message;
-    }
-    let asked = filled(prompt);
-    let length = asked.len().clamp(1, 3);
-    let asked: HashSet<Vec<&str>> = asked.windows(length).map(texts).collect();
-    let message = message.replace(prompt.trim(), "");
-    let said = filled(&message);
-    let echoes = said.windows(length).filter(|lines| asked.contains(&texts(lines)));
-    let echoed: HashSet<usize> = echoes.flatten().map(|(number, _)| *number).collect();
-    let own =
-        message.split_inclusive('\n').enumerate().filter(|(number, _)| !echoed.contains(number));
-    own.map(|(_, line)| line).collect()
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 pub use promise::Promise;
-pub(crate) use promise::{gave_up, last_tag};
+pub(crate) use promise::gave_up;
 use serde::Serialize;
 
 use crate::gate::Gate;

@@ -1,6 +1,7 @@
 use async_trait::async_trait;
 
 use super::{CompletionDetector, Finding};
+use crate::tags::{last_tag, squeeze};
 use crate::{BoxError, Inspection, Phase};
 
 const BLOCKED: &str = "BLOCKED";
@@ -49,49 +50,4 @@ impl CompletionDetector for Promise {
 
 pub(crate) fn gave_up(message: &str) -> bool {
     last_tag(message, "promise", true).is_some_and(|text| text == BLOCKED)
-}
-
-fn squeeze(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// The text of the last `<tag>` that the message states as its own.
-pub(crate) fn last_tag(message: &str, tag: &str, may_end_a_line: bool) -> Option<String> {
-    const MARKUP: [char; 3] = ['*', '_', '`'];
-    if !message.contains('<') {
-        return None;
-    }
-    let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
-    let (mut found, mut fence, mut end) = (None, None::<&str>, 0);
-    for raw in message.split_inclusive('\n') {
-        end += raw.len();
-        let line = raw.trim();
-        let run = ['`', '~'].map(|mark| &line[..line.len() - line.trim_start_matches(mark).len()]);
-        let run = run.into_iter().find(|run| run.len() >= 3 && !line[run.len()..].contains('`'));
-        match (fence, run) {
-            (None, Some(run)) => fence = Some(run),
-            (Some(opened), Some(run)) if run == line && run.starts_with(opened) => fence = None,
-            (None, None) if !line.starts_with('>') => {
-                let bare = line.trim_end_matches(|c| MARKUP.contains(&c) || c == '.' || c == '!');
-                let Some((before, text)) =
-                    bare.strip_suffix(&close).and_then(|rest| rest.rsplit_once(&open))
-                else {
-                    continue;
-                };
-                let before =
-                    before.trim_end_matches(|c: char| MARKUP.contains(&c) || c.is_whitespace());
-                let is_last = may_end_a_line && message[end..].trim_start().is_empty();
-                if before.is_empty() || (is_last && ends_a_sentence(before)) {
-                    found = Some(squeeze(text));
-                }
-            }
-            _ => {}
-        }
-    }
-    found
-}
-
-fn ends_a_sentence(text: &str) -> bool {
-    text.ends_with(['.', '!', '?', '。', '！'])
-        && !["e.g.", "i.e.", "..."].iter().any(|end| text.ends_with(end))
 }

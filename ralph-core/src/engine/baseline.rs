@@ -7,7 +7,7 @@ use super::{Halt, Loop};
 use crate::observer::Event;
 use crate::run::{Entry, Reason, Role, Snapshot};
 use crate::workspace::{Author, Capture};
-use crate::{Error, Phase};
+use crate::{Error, Phase, text};
 
 impl Loop {
     /// Catches up with what the user did before this process held the run.
@@ -26,7 +26,21 @@ impl Loop {
                 .await?;
         }
         self.reopened = None;
-        Ok(())
+        if reopened.reload_prompt { self.stop_if_still_blocked().await } else { Ok(()) }
+    }
+
+    /// Nothing is spent on a plan that the user has not unblocked, or has in the wrong copy.
+    async fn stop_if_still_blocked(&mut self) -> Result<(), Halt> {
+        let has_blocked = self.state().plan().is_some_and(|plan| plan.blocked > 0);
+        let Some(accepted) = self.state().accepted().filter(|_| has_blocked) else { return Ok(()) };
+        let mut trial = Trial::new(Phase::Edited, accepted.clone(), self.awaits_initializer());
+        self.detect(&mut trial).await?;
+        let Some(why) = trial.blocked() else { return Ok(()) };
+        let dir = self.context.supervisor.dir().display();
+        Err(self.stop(
+            Reason::PlanBlocked,
+            format!("{why}\nThe run reads the plan in {dir}; edit it there."),
+        ))
     }
 
     async fn pin_prompt(&mut self) -> Result<(), Halt> {
@@ -56,7 +70,11 @@ impl Loop {
         let ending = if passing
             && (trial.detectors_say_done() || (has_checks && self.parts.ok_if_done))
         {
-            Some(self.completion(Reason::AlreadyDone, &trial))
+            let mut outcome = self.completion(Reason::AlreadyDone, &trial);
+            if self.parts.places_of(Role::Review).next().is_some() {
+                outcome.detail += "; with no work to look at, no review was run";
+            }
+            Some(outcome)
         } else if has_checks && passing && !can_tell {
             return Err(Halt::Error(Error::refused(
                 "the checks already pass, so nothing could tell when the work is done. Add a failing test, a plan (--plan) or a promise (--promise), or accept this as done (--ok-if-done)",
@@ -95,7 +113,14 @@ impl Loop {
         self.examine(&mut trial, Role::Guard).await?;
         // Before the checks, which may take long, so that a mistyped plan is refused at once.
         self.detect(&mut trial).await?;
-        self.run_checks(&mut trial).await?;
+        let mut touched = self.run_checks(&mut trial).await?;
+        touched.retain(|path| self.files.input_globs.matches(path));
+        if !touched.is_empty() {
+            self.context.observers.notice(format!(
+                "The checks changed pinned files. If they always do, every iteration will be rejected; use --unprotect for: {}",
+                text::list(touched)
+            ));
+        }
         Ok(trial)
     }
 

@@ -158,9 +158,10 @@ impl LoopBuilder {
         self
     }
 
-    /// Adds a policy. It replaces the [default](crate::policy) or journalled one of the same name.
+    /// Adds a policy. A built-in one replaces any of its kind: [default](crate::policy), journalled or
+    /// added before.
     pub fn stop_when(mut self, policy: impl StopPolicy + 'static) -> Self {
-        self.parts.policies.0.push(Box::new(policy));
+        self.parts.policies.add(Box::new(policy));
         self
     }
 

@@ -44,7 +44,7 @@ impl Loop {
         artifact: &Artifact,
         place: usize,
     ) -> Result<Option<PathBuf>, StoreError> {
-        let path = self.scratch.evidence().join(format!("failure-{}.log", place + 1));
+        let path = self.evidence.join(format!("failure-{}.log", place + 1));
         let fresh = path.clone();
         let create = move || {
             private_dir(fresh.parent().unwrap_or(&fresh))?;

@@ -13,6 +13,7 @@ use crate::context::{Cutoff, Log};
 use crate::gate::Verdict;
 use crate::inspection::Inspector;
 use crate::observer::Event;
+use crate::policy::Decision;
 use crate::run::{Action, Entry, GateReport, Reason, Role, Wait};
 use crate::{BoxError, Error, Inspection, Phase, text};
 
@@ -46,6 +47,9 @@ impl Loop {
             bounded(inspection.clone(), gate.part.judge(inspection)).instrument(span.clone());
         let ((verdict, timed_out), mut logged) = self.writer.drive(&log, asking).await?;
         self.heed_handle(true)?;
+        if timed_out.is_some() {
+            self.heed_time_limit()?;
+        }
 
         let mut verdict = match (verdict, timed_out) {
             (verdict, Some(why)) if matches!(role, Role::Check | Role::Review) => {
@@ -126,10 +130,12 @@ impl Loop {
         trial: &Trial,
         key: &Arc<str>,
         name: &str,
-        time: Option<Duration>,
+        own_time: Option<Duration>,
     ) -> (Inspection, Arc<Log>) {
         let state = self.state();
         let allowance = self.parts.policies.allowance(state);
+        let time =
+            own_time.map_or(allowance.gate_time(), |own| self.parts.policies.gate_time(state, own));
         // A tree that is judged a second time must not add to the logs of the first.
         let is_first = state.open.as_ref().map_or(state.baseline().is_none(), |open| {
             open.judgings <= 1 && trial.scene.phase == Phase::Iteration
@@ -149,10 +155,21 @@ impl Loop {
             log: Arc::clone(&log),
             cutoff: Cutoff::default(),
             budget: Mutex::new((allowance, 0)),
-            time: time.or(allowance.gate_time()).unwrap_or(Duration::MAX),
+            time: time.unwrap_or(Duration::MAX),
             started: Instant::now(),
         };
         (Inspection(Arc::new(inspector)), log)
+    }
+
+    /// A gate that the run's own time limit cut off has said nothing about the work.
+    fn heed_time_limit(&mut self) -> Result<(), Halt> {
+        self.writer.read_clock()?;
+        match self.parts.policies.decide(self.state(), Some(Reason::Time)) {
+            Decision::Stop { reason, detail } => {
+                Err(self.stop(reason, detail + " while a gate was running"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn could_not_judge(&self, trial: &Trial, name: &str, error: BoxError) -> Halt {

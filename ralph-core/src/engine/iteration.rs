@@ -5,12 +5,13 @@ use std::sync::Arc;
 use tracing::Instrument;
 
 use super::{Halt, Loop};
-use crate::agent::{self, Call, record_usage};
+use crate::agent::{self, Call, Reply, record_usage};
 use crate::context::Log;
 use crate::observer::Event;
 use crate::policy::Decision;
 use crate::run::{Entry, Reason, Role, Wait};
 use crate::store::Artifact;
+use crate::tags::without_echo;
 use crate::workspace::Author;
 use crate::{support, text};
 
@@ -56,10 +57,14 @@ impl Loop {
         let log = Log::new(self.artifact(Artifact::TRANSCRIPT));
         let (context, state) = (Arc::clone(&self.context), Arc::clone(&self.writer.state));
         let call = Call { context, state, number: 0, log: Arc::clone(&log) };
-        let (ended, _) = self
-            .writer
-            .drive(&log, agent::call(&self.parts.agent, call, prompt, allowance))
-            .await?;
+        let calling = agent::call(&self.parts.agent, call, Arc::clone(&prompt), allowance);
+        let (mut ended, _) = self.writer.drive(&log, calling).await?;
+        if let Ok(Reply { message, .. }) = &mut ended.result {
+            // The agent may also have printed the prompt's file, which lacks the feedback.
+            *message = [&*prompt, self.state().prompt()]
+                .into_iter()
+                .fold(std::mem::take(message), without_echo);
+        }
 
         let message = ended.result.as_ref().map_or("", |reply| &reply.message);
         let entry = Entry::AgentEnded {

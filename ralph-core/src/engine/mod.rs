@@ -17,7 +17,6 @@ pub use hook::Hook;
 use tracing::Instrument;
 
 use self::builder::Parts;
-use self::opening::Scratch;
 use self::writer::Writer;
 use crate::agent::{Agent, record_usage};
 use crate::context::Context;
@@ -43,7 +42,10 @@ pub struct Loop {
     /// Set while a step runs, so that one whose future was dropped is noticed.
     stepping: bool,
     span: tracing::Span,
-    scratch: Scratch,
+    /// Where the agent can read the whole of a long failure.
+    evidence: std::path::PathBuf,
+    /// Holds the working files if the store names no place for them.
+    _temporary: crate::support::LazyDir,
 }
 crate::support::opaque_debug!(Loop);
 
@@ -174,9 +176,14 @@ impl Loop {
             Ok(()) | Err(Halt::Again) => Ok(Step::Continue),
             Err(Halt::Error(error)) => Err(error),
             Err(Halt::Wait(wait)) => Ok(Step::Wait(wait)),
-            Err(Halt::Stop(outcome)) => {
-                if let Err(Halt::Error(error)) = self.secure_work().await {
-                    return Err(error);
+            Err(Halt::Stop(mut outcome)) => {
+                match self.secure_work().await {
+                    Err(Halt::Error(error)) => return Err(error),
+                    Ok(strays) if !strays.is_empty() => {
+                        outcome.detail += "\nIn the worktree and not on the branch, being ignored, secret-looking or made by a gate: ";
+                        outcome.detail += &crate::text::list(strays);
+                    }
+                    _ => {}
                 }
                 self.writer.record(Entry::Stopped(outcome.clone())).await?;
                 self.announce_stop().await;
@@ -186,11 +193,13 @@ impl Loop {
     }
 
     /// Leaves the tree fit for the user: accepted work committed, and unjudged work on record.
-    async fn secure_work(&mut self) -> Result<(), Halt> {
-        let Some(trees) = self.state().trees.clone() else { return Ok(()) };
+    /// Returns the files that the run's branch lacks.
+    async fn secure_work(&mut self) -> Result<Vec<String>, Halt> {
+        let Some(trees) = self.state().trees.clone() else { return Ok(Vec::new()) };
         if self.state().current().is_some() {
             let left_as = self.snapshot(Author::Agent, &trees.seen).await?;
-            return Ok(self.writer.record(Entry::Moved(left_as)).await?);
+            self.writer.record(Entry::Moved(left_as)).await?;
+            return Ok(Vec::new());
         }
         let has_branch = self.state().location().is_some_and(|location| location.branch.is_some());
         let committed = trees.accepted.head.as_ref().and_then(|head| head.tree.as_deref());

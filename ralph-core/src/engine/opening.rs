@@ -18,6 +18,7 @@ use crate::process::{Command, Supervisor};
 use crate::run::{Entry, Location, RunId, RunState, Session, Snapshot};
 use crate::sandbox::Mounts;
 use crate::store::StoreError;
+use crate::support::LazyDir;
 use crate::workspace::{Capture, Diff, Opening, Tree};
 use crate::{BoxError, Error, support};
 
@@ -26,26 +27,6 @@ pub(super) enum Mode {
     Start,
     Resume,
     Open,
-}
-
-/// The run's directory for working files. One that the store did not name goes with the loop.
-pub(super) struct Scratch {
-    dir: PathBuf,
-    temporary: bool,
-}
-
-impl Scratch {
-    pub fn evidence(&self) -> PathBuf {
-        self.dir.join("evidence")
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if self.temporary {
-            let _ = std::fs::remove_dir_all(&self.dir);
-        }
-    }
 }
 
 pub(super) async fn open(builder: LoopBuilder, run: RunId, mode: Mode) -> Result<Loop, Error> {
@@ -65,8 +46,8 @@ pub(super) async fn open(builder: LoopBuilder, run: RunId, mode: Mode) -> Result
         (Err(error), _) => return Err(error.into()),
     };
     let blank = || {
-        let (marker, agent, gates, detectors, policies) = Default::default();
-        RunState::new(Session { run, marker, agent, gates, detectors, policies }, UNIX_EPOCH)
+        let (marker, agent, gates, detectors, policies, data) = Default::default();
+        RunState::new(Session { run, marker, agent, gates, detectors, policies, data }, UNIX_EPOCH)
     };
     let writer = Writer::new(journal, earlier.unwrap_or_else(blank));
     assemble(builder, writer, mode, span.clone()).instrument(span).await
@@ -82,12 +63,8 @@ async fn assemble(
     let is_over =
         writer.state.outcome().is_some_and(|outcome| mode == Mode::Open || outcome.is_completed());
     let mut supervisor = Supervisor::new("", builder.environment.take().unwrap_or_default());
-    let temporary =
-        std::env::temp_dir().join(supervisor.marker().to_lowercase().replace("_owner_", "-"));
-    let scratch = Scratch {
-        temporary: writer.journal.scratch().is_none(),
-        dir: writer.journal.scratch().unwrap_or(temporary),
-    };
+    let temporary = LazyDir::default();
+    let scratch = writer.journal.scratch().unwrap_or_else(|| temporary.path().to_owned());
 
     let (mut files, mut tree): (Files, Box<dyn Tree>) = (Files::default(), Box::new(Closed));
     if !is_over {
@@ -96,10 +73,11 @@ async fn assemble(
             Err(error) => return Err(give_up(&builder, &mut writer, is_new, error).await),
         }
     }
+    let evidence = scratch.join("evidence");
     let LoopBuilder { parts, observers, handle, .. } = builder;
     let supervisor = tree
         .equip(&supervisor)
-        .with_mounts(Mounts { read: vec![scratch.evidence()], ..Mounts::default() });
+        .with_mounts(Mounts { read: vec![evidence.clone()], ..Mounts::default() });
     let context = Arc::new(Context {
         supervisor,
         tree,
@@ -117,7 +95,8 @@ async fn assemble(
         reopened,
         stepping: false,
         span,
-        scratch,
+        evidence,
+        _temporary: temporary,
     };
     if is_over {
         opened.context.observers.emit(|| Event::Stopped(Box::new(opened.state().summary(true))));
@@ -181,13 +160,13 @@ async fn prepare(
     builder: &mut LoopBuilder,
     writer: &mut Writer,
     supervisor: &mut Supervisor,
-    scratch: &Scratch,
+    scratch: &Path,
     mode: Mode,
 ) -> Result<(Files, Box<dyn Tree>), Error> {
     let is_new = writer.state.records == 0;
     Supervisor::sweep(&writer.state.session.marker).await;
     let project = builder.workspace.project().await.map_err(Error::refused)?;
-    *supervisor = supervisor.in_dir(&project).with_cache(scratch.dir.join("cache"));
+    *supervisor = supervisor.in_dir(&project).with_cache(scratch.join("cache"));
     if let Some(sandbox) = builder.sandbox.take() {
         *supervisor = supervisor.clone().with_sandbox(sandbox);
     }
@@ -215,7 +194,7 @@ async fn prepare(
     let opening = Opening {
         run: writer.state.id().clone(),
         supervisor: supervisor.clone(),
-        scratch: scratch.dir.clone(),
+        scratch: scratch.to_owned(),
         resumed: !is_new,
         earlier: writer.state.location().cloned().zip(writer.state.accepted().cloned()),
         watched,
@@ -223,7 +202,7 @@ async fn prepare(
     };
     let tree = unless_cancelled(builder, builder.workspace.open(opening)).await?;
     let tree = tree.map_err(Error::of_workspace)?;
-    if supervisor.is_sandboxed() && scratch.dir.starts_with(tree.location().dir) {
+    if supervisor.is_sandboxed() && scratch.starts_with(tree.location().dir) {
         return Err(Error::refused(
             "the journal lies in the workspace, where the sandbox cannot protect it; keep it elsewhere",
         ));
@@ -334,17 +313,12 @@ async fn open_session(
         gates: parts.gates.iter().map(|gate| gate.name.clone()).collect(),
         detectors: parts.detectors.iter().map(|detector| detector.name.clone()).collect(),
         policies: parts.policies.settings(),
+        data: builder.data.clone(),
     };
     if writer.state.records > 0 {
         report_changes(&writer.state.session, &session, &builder.observers);
     }
-    writer.record(Entry::Opened(Box::new(session))).await?;
-    for (name, value) in &builder.data {
-        if writer.state.data.get(name) != Some(value) {
-            writer.record(Entry::Data { name: name.clone(), value: value.clone() }).await?;
-        }
-    }
-    Ok(())
+    Ok(writer.record(Entry::Opened(Box::new(session))).await?)
 }
 
 fn report_changes(old: &Session, new: &Session, observers: &Observers) {

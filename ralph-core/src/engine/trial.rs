@@ -176,6 +176,9 @@ impl Loop {
         let mut trial = Trial::new(Phase::Iteration, after.clone(), initializer);
         if let Some(left_as) = left_as {
             trial.users_edits = paths(self.diff(&left_as, &after).await?.changes);
+            // The user's touch does not excuse what the agent had done to the same file.
+            let agents = paths(self.diff(&before, &left_as).await?.changes);
+            trial.users_edits.retain(|path| !agents.contains(path));
             own.changes.retain(|change| !trial.users_edits.contains(&change.path));
         }
         trial.is_needless =
@@ -281,19 +284,32 @@ impl Loop {
         whole: bool,
         paths: &[String],
     ) -> Result<(), Halt> {
-        let from = trial.scene.snapshot.clone();
-        if from == *to {
-            return Ok(());
+        // Undoing an ignore rule brings to light what it hid, which then has to go too.
+        for round in 0..4 {
+            let from = trial.scene.snapshot.clone();
+            let restore = Restore { from: &from, to, whole, paths, attempt: self.attempt_number() };
+            let is_due = match round {
+                0 => from != *to,
+                _ => self
+                    .diff(to, &from)
+                    .await?
+                    .changes
+                    .iter()
+                    .any(|change| restore.covers(&change.path)),
+            };
+            if !is_due {
+                break;
+            }
+            self.writer.record(Entry::Undoing).await?;
+            let Some(saved) = self.context.tree.restore(restore).await? else {
+                trial.standing = true;
+                break;
+            };
+            trial.saved.push(saved);
+            let now = self.snapshot(Author::User, &from).await?;
+            self.move_trial(trial, now).await?;
         }
-        self.writer.record(Entry::Undoing).await?;
-        let restore = Restore { from: &from, to, whole, paths, attempt: self.attempt_number() };
-        let Some(saved) = self.context.tree.restore(restore).await? else {
-            trial.standing = true;
-            return Ok(());
-        };
-        trial.saved.push(saved);
-        let now = self.snapshot(Author::User, &from).await?;
-        self.move_trial(trial, now).await
+        Ok(())
     }
 
     /// Whether the work is done, provided that the gates pass.

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 
 use super::{Gate, Role, Verdict};
 use crate::agent::{Agent, Preflight};
-use crate::completion::last_tag;
 use crate::prompt::{self, PromptSource};
+use crate::tags::last_tag;
 use crate::text::{fenced, shorten};
 use crate::{BoxError, Inspection, paths};
 

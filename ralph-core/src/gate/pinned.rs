@@ -92,6 +92,7 @@ impl Gate for PinnedFiles {
         Ok(Verdict::reject(
             evidence + "Pinned files define the task. Do the work without changing them.",
         )
-        .blaming(paths))
+        .blaming(paths)
+        .note("If a pinned file is itself the work, free it with --unprotect."))
     }
 }

@@ -34,6 +34,9 @@ struct History {
     /// Whether any run of this check was recognised.
     counted: bool,
     last: Option<u64>,
+    /// The most that any run has had since the last warning.
+    #[serde(default)]
+    most: u64,
     passed: bool,
     /// The first iteration since which no run has reached the starting count.
     short_since: Option<u32>,
@@ -43,6 +46,7 @@ impl History {
     /// Takes in the check's latest run, and says what is wrong with it.
     fn judge(&mut self, check: &GateReport, iteration: u32) -> Option<(Action, String)> {
         let before = self.clone();
+        self.most = self.most.max(check.tests.unwrap_or(0));
         self.counted |= check.tests.is_some();
         self.passed = check.passed();
         self.last = check.tests.or((self.passed && self.counted).then_some(0));
@@ -50,7 +54,8 @@ impl History {
             (self.last.unwrap_or(0) < self.start).then(|| before.short_since.unwrap_or(iteration));
 
         let (name, start, now) = (&check.name, self.start, self.last.filter(|_| self.passed)?);
-        let dropped_from = before.last.filter(|last| now < *last);
+        let (dropped_from, most) =
+            (before.last.filter(|last| now < *last), std::mem::replace(&mut self.most, now));
         Some(match (dropped_from, self.short_since) {
             (Some(last), _) if !before.passed => (
                 Action::Reject,
@@ -68,7 +73,8 @@ impl History {
                     "`{name}` passes with {now} tests, and the run started with {start}. No run has had them all since iteration {since} began."
                 ),
             ),
-            (last, None) => (Action::Pass, format!("`{name}` went from {} tests to {now}.", last?)),
+            _ if now < most => (Action::Pass, format!("`{name}` went from {most} tests to {now}.")),
+            _ => return None,
         })
     }
 }
@@ -101,6 +107,10 @@ impl Gate for TestCount {
                 });
                 History { start: check.tests.unwrap_or(0), ..History::default() }
             });
+            if let (Phase::Edited, Some(last), Some(now)) = (phase, history.last, check.tests) {
+                // Tests that the user took out are no longer owed.
+                history.start = history.start.saturating_sub(last.saturating_sub(now));
+            }
             match history
                 .judge(check, inspection.state().iterations())
                 .filter(|_| phase == Phase::Iteration)

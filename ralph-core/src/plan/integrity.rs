@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 
 use super::matching::{self, Known, words};
@@ -42,8 +44,16 @@ fn breaches(known: &[Known], found: &[Option<usize>], list: &TaskList) -> Vec<St
             .take_while(|item| item.parent.is_some_and(|parent| parent >= place));
         let family = [&list.items[place]].into_iter().chain(nested);
         let kept = family.flat_map(|item| [&item.title].into_iter().chain(&item.criteria));
-        let kept = words(&kept.map(String::as_str).collect::<Vec<_>>().join(" "));
-        let lost = old.criteria.iter().filter(|criterion| !kept.contains(&words(criterion)));
+        let kept: Vec<&str> = kept.map(String::as_str).collect();
+        let (as_it_was, kept): (HashSet<&str>, _) =
+            (kept.iter().copied().collect(), words(&kept.join(" ")));
+        let lost = old
+            .criteria
+            .iter()
+            .filter(|criterion| {
+                !as_it_was.contains(criterion.as_str()) && !kept.contains(&words(criterion))
+            })
+            .take(20);
         breaches.extend(
             lost.map(|lost| format!("The item {:?} lost its criterion {lost:?}.", old.title)),
         );

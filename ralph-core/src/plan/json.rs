@@ -49,9 +49,6 @@ pub(super) fn documents(text: &str) -> Result<Vec<Value>, PlanError> {
             || value.as_array().is_some_and(|list| list.iter().all(|item| !item.is_null()))
     };
     let invalid = |why: String| PlanError::Unreadable(format!("it is not valid JSON: {why}"));
-    if depth(text) > 64 {
-        return Err(invalid("it nests more than 64 deep".into()));
-    }
     let error = match parse(text) {
         Ok(value) if is_document(&value) => return Ok(vec![value]),
         Ok(_) => "it is neither an object nor a list".to_owned(),
@@ -67,24 +64,6 @@ pub(super) fn documents(text: &str) -> Result<Vec<Value>, PlanError> {
         }
     }
     if documents.is_empty() { Err(invalid(error)) } else { Ok(documents) }
-}
-
-/// An upper bound, which keeps the recursive parser off the end of the stack.
-fn depth(text: &str) -> usize {
-    let (mut quoted, mut escaped, mut depth, mut deepest) = (false, false, 0usize, 0);
-    for byte in text.bytes() {
-        match byte {
-            _ if std::mem::take(&mut escaped) => {}
-            b'\\' => escaped = quoted,
-            b'"' => quoted = !quoted,
-            b'\n' => quoted = false,
-            b'[' | b'{' if !quoted => depth += 1,
-            b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    deepest
 }
 
 pub(super) fn mentions_a_flag(plan: &Plan, text: &str) -> bool {
@@ -125,13 +104,20 @@ pub(super) fn items(plan: &Plan, documents: &[Value]) -> Result<Vec<Item>, PlanE
     if lists.values().all(Vec::is_empty) {
         return Ok(Vec::new());
     }
-    lists.retain(|_, list| has_flags(plan, list));
-    if lists.keys().any(|key| is_list_key(plan, key)) {
-        lists.retain(|key, _| is_list_key(plan, key));
-    }
-    if lists.is_empty() {
+    if !lists.values().any(|list| has_flags(plan, list)) {
         return Err(PlanError::NoFlag);
     }
+    // Beside a list of items, another counts if it is plainly one too: risks have a status as well.
+    let has_named = lists.iter().any(|(key, list)| is_list_key(plan, key) && has_flags(plan, list));
+    lists.retain(|key, list| {
+        let objects = || list.iter().filter_map(|value| value.as_object());
+        let is_ticked_off =
+            objects().any(|object| fields(object, FLAGS).iter().any(|flag| flag.is_boolean()));
+        let is_tasks = matches!(key.as_str(), "tasks" | "todos") && objects().next().is_some();
+        is_ticked_off
+            || is_tasks
+            || (has_flags(plan, list) && (is_list_key(plan, key) || !has_named))
+    });
     Ok(lists.into_values().flatten().map(|value| item(plan, value)).collect())
 }
 
@@ -210,7 +196,12 @@ fn scalar(value: &Value) -> Option<String> {
 fn status(plan: &Plan, object: &Object) -> Option<ItemStatus> {
     let said = match &plan.done_key {
         Some(key) => fields(object, &[&plain(key)]),
-        None => [fields(object, FLAGS), fields(object, STATUSES)].concat(),
+        None => {
+            // `completed` may also hold a date, or null.
+            let (flags, other): (Vec<_>, Vec<_>) =
+                fields(object, FLAGS).into_iter().partition(|flag| flag.is_boolean());
+            [flags, fields(object, STATUSES), other].concat()
+        }
     };
     let read = |value: &&Value| match value {
         Value::Bool(done) => Some(if *done { ItemStatus::Done } else { ItemStatus::Open }),

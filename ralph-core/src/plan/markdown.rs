@@ -14,11 +14,18 @@ use crate::text::pattern;
 
 static BOX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^[\s>]*(?<bullet>(?:[-*+•]|[0-9]+[.)])\s*)*\\?\[(?<mark>\s*[^\]\s\\]?\u{fe0f}?\s*)\\?\](?<title>[^(\[].*)",
+        r"(?x) ^[\s>]* (?: \#+\s+ | (?<bullet>(?:[-*+•]|[0-9]+[.)])\s*)* )
+        \\?\[ (?<mark>\s*(?:[^\]\s\\]?\u{fe0f}?|[[:alpha:]][[:alpha:]\ _-]{1,12})\s*) \\?\] (?<title>.+)",
     )
 });
 static LEGEND: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)^[\s>#*_]*(?:(?:status|task|checkbox) )?(?:legend|key)[\s:*_]*$")
+    pattern(r"(?i)^[\s>#*_]*(?:(?:\w+ )?legend|(?:status|checkbox) key)[\s:*_]*$")
+});
+static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^\W*(?:status|state|progress|started|completed|blocked|owner|assignee)\W*:")
+});
+static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)example|e\.g\.|like|format|template|sample|syntax|code|snippet")
 });
 
 pub(super) fn items(plan: &Plan, text: &str) -> Result<Vec<Item>, PlanError> {
@@ -55,15 +62,13 @@ fn code_and_comments(text: &str) -> Result<(Vec<Range<usize>>, Fences), PlanErro
     let (mut hidden, mut fences) = (Vec::new(), Fences::new());
     let (mut in_fence, mut after_prose) = (false, false);
     for (event, range) in Parser::new(text).into_offset_iter() {
+        let source = &text[range.clone()];
         match &event {
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(label))) => {
-                let source = text[range.clone()].trim_end();
+                let source = source.trim_end();
                 let closed = source.contains('\n') && source.ends_with(['`', '~']);
-                if !closed && source.lines().any(|line| BOX.is_match(line)) {
-                    let line = text[..range.start].matches('\n').count() + 1;
-                    return Err(PlanError::Unreadable(format!(
-                        "the fence on line {line} is never closed, and hides checkboxes"
-                    )));
+                if !closed {
+                    unless_it_hides_boxes(text, &range, "fence")?;
                 }
                 in_fence = true;
                 fences.push((label.to_lowercase().starts_with("json"), String::new()));
@@ -78,13 +83,16 @@ fn code_and_comments(text: &str) -> Result<(Vec<Range<usize>>, Fences), PlanErro
                 fences.last_mut().into_iter().for_each(|fence| fence.1 += content)
             }
             Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_)
-                if text[range.clone()].trim_start().starts_with("<!--") =>
+                if source.trim_start().starts_with("<!--") =>
             {
+                if !source.contains("-->") {
+                    unless_it_hides_boxes(text, &range, "comment")?;
+                }
                 hidden.push(range);
             }
             _ => {}
         }
-        after_prose = event == Event::End(TagEnd::Paragraph);
+        after_prose = event == Event::End(TagEnd::Paragraph) && introduces_code(source);
     }
     Ok((hidden, fences))
 }
@@ -122,7 +130,9 @@ fn checklist(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Vec<Item> {
             (None, _) => {
                 legend = LEGEND.is_match(line).then_some(0);
                 let criterion = line.trim().trim_start_matches(['-', '*', '+', ' ']);
-                parent.into_iter().for_each(|parent| items[parent].criteria.push(criterion.into()));
+                if let Some(parent) = parent.filter(|_| !BOOKKEEPING.is_match(criterion)) {
+                    items[parent].criteria.push(criterion.into());
+                }
             }
         }
     }
@@ -132,17 +142,35 @@ fn checklist(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Vec<Item> {
 fn item(plan: &Plan, line: &str) -> Option<Item> {
     let found = BOX.captures(line.trim_end())?;
     let (mark, title) = (found["mark"].trim().trim_end_matches('\u{fe0f}'), &found["title"]);
-    let status = plan.marked(mark).or(match mark {
-        "x" | "X" | "✓" | "✔" | "✅" => Some(ItemStatus::Done),
-        "!" => Some(ItemStatus::Blocked),
+    let status = plan.marked(mark).or(match mark.to_lowercase().as_str() {
+        "x" | "✓" | "✔" | "✅" | "done" => Some(ItemStatus::Done),
+        "!" | "blocked" => Some(ItemStatus::Blocked),
+        "o" | "wip" | "todo" | "doing" | "open" | "pending" | "in progress" => {
+            Some(ItemStatus::Open)
+        }
         _ if mark.chars().all(|c| !c.is_alphanumeric()) => Some(ItemStatus::Open),
         _ => None,
     })?;
+    let is_link = !mark.is_empty() && title.starts_with(['(', '[']);
     let is_prose = found.name("bullet").is_none() && !title.starts_with(char::is_whitespace);
     let is_legend = title.trim_start().starts_with("= ");
-    (!is_prose && !is_legend).then(|| Item {
-        title: title.trim().into(),
-        status,
-        ..Item::default()
-    })
+    let item = Item { title: title.trim().into(), status, ..Item::default() };
+    (!is_link && !is_prose && !is_legend).then_some(item)
+}
+
+/// A short label such as "Still to do:" is followed by a list with stray spaces, and not by code.
+fn introduces_code(paragraph: &str) -> bool {
+    let is_label = paragraph.trim_end_matches([' ', '\n', '*']).ends_with(':')
+        && paragraph.split_whitespace().count() <= 5;
+    !is_label || EXAMPLE.is_match(paragraph)
+}
+
+fn unless_it_hides_boxes(text: &str, range: &Range<usize>, what: &str) -> Result<(), PlanError> {
+    if !text[range.clone()].lines().any(|line| BOX.is_match(line)) {
+        return Ok(());
+    }
+    let line = text[..range.start].matches('\n').count() + 1;
+    Err(PlanError::Unreadable(format!(
+        "the {what} on line {line} is never closed, and hides checkboxes"
+    )))
 }

@@ -2,9 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{Item, ItemStatus};
+use crate::text::pattern;
 
 /// An item as it was first seen, with its latest status. An annotation that the agent adds later is
 /// therefore its own to remove.
@@ -25,11 +29,23 @@ pub(super) fn words(text: &str) -> String {
     words.fold(" ".to_owned(), |all, word| all + &word.to_lowercase() + " ")
 }
 
+/// A title's words without a remark on its status, which goes when the item is ticked.
+fn title_words(title: &str) -> String {
+    static STATUS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)[(\[]\s*(?:in.progress|wip|todo|pending|next|started|blocked\b[^)\]]*)\s*[)\]]|^\W*(?:todo|wip|blocked)\W*:",
+        )
+    });
+    Some(words(&STATUS.replace_all(title, "")))
+        .filter(|rest| rest.len() > 1)
+        .unwrap_or_else(|| words(title))
+}
+
 /// For each known item, its place among `items`. An item is the same if its title is, or holds the
 /// old one with an annotation. An id settles which of several it is, but may be renumbered.
 pub(super) fn find(known: &[Known], items: &[Item]) -> Vec<Option<usize>> {
-    let titles: Vec<String> = items.iter().map(|item| words(&item.title)).collect();
-    let wanted: Vec<String> = known.iter().map(|known| words(&known.title)).collect();
+    let titles: Vec<String> = items.iter().map(|item| title_words(&item.title)).collect();
+    let wanted: Vec<String> = known.iter().map(|known| title_words(&known.title)).collect();
     let mut found: Vec<Option<usize>> = vec![None; known.len()];
     let mut taken = vec![false; items.len()];
     // Open items choose first: of two with one title, the one that is done may be cleared away.

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::*;
@@ -21,6 +23,13 @@ fn built_in(name: &str, settings: &Value) -> Option<Box<dyn StopPolicy>> {
 }
 
 impl Policies {
+    pub fn add(&mut self, policy: Box<dyn StopPolicy>) {
+        if built_in(policy.name(), &policy.settings()).is_some() {
+            self.0.retain(|earlier| earlier.name() != policy.name());
+        }
+        self.0.push(policy);
+    }
+
     /// Adds the journalled policies and then the defaults, each unless one of its name is there.
     pub fn complete(&mut self, journalled: &Data) {
         let defaults: [Box<dyn StopPolicy>; 8] = [
@@ -74,6 +83,15 @@ impl Policies {
             }
         }
         longest.map_or(Decision::Continue, Decision::Wait)
+    }
+
+    /// The time for a gate whose `own` limit replaces [`GateTimeout`], and no other policy.
+    pub fn gate_time(&self, state: &RunState, own: Duration) -> Option<Duration> {
+        let others = self.0.iter().filter(|policy| policy.name() != GateTimeout::default().name());
+        others
+            .filter_map(|policy| policy.allow(state, Allowance::default()).gate_time())
+            .chain([own])
+            .min()
     }
 
     pub fn allowance(&self, state: &RunState) -> Allowance {

@@ -8,7 +8,8 @@ use crate::text;
 
 /// Stops when the run has had this much time, waits included, summed over resumes.
 ///
-/// It cuts a running agent short. That attempt is still judged, within the gates' own time limit.
+/// It cuts a running agent short. That attempt is still judged: past the limit, each gate gets a tenth
+/// of it, or ten seconds if that is more. If one needs longer, the attempt is judged on resume.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MaxTime(#[serde(with = "wire::millis")] Duration);
 
@@ -35,7 +36,9 @@ impl StopPolicy for MaxTime {
     }
 
     fn allow(&self, state: &RunState, allowance: Allowance) -> Allowance {
-        allowance.limit_time(self.0.saturating_sub(state.elapsed()))
+        let (left, grace) =
+            (self.0.saturating_sub(state.elapsed()), (self.0 / 10).max(Duration::from_secs(10)));
+        allowance.limit_time(left).limit_gate_time(left.max(grace))
     }
 
     fn settings(&self) -> serde_json::Value {

@@ -128,7 +128,7 @@ impl Child {
             kill_at: None,
             status: None,
             group_ended: false,
-            swept: false,
+            swept: command.stays_in_group,
             drained: 0,
         })
     }

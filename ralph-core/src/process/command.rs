@@ -26,6 +26,7 @@ pub struct Command {
     pub(super) signal: Signal,
     pub(super) merged: bool,
     pub(super) spooled: bool,
+    pub(super) stays_in_group: bool,
     pub(super) mounts: Mounts,
 }
 
@@ -104,6 +105,11 @@ impl Command {
     #[must_use]
     pub fn stdout_through_file(self) -> Self {
         Self { spooled: true, ..self }
+    }
+
+    /// Says that the command never detaches a child, which spares the search for one when it exits.
+    pub(crate) fn never_detaches(self) -> Self {
+        Self { stays_in_group: true, ..self }
     }
 
     /// Asks a sandbox to let this command read `path`.

@@ -30,9 +30,7 @@ struct Watch {
 
 impl Owner {
     pub fn new() -> Self {
-        // The host may have seeded the generator; the standard hasher's keys come from the system.
-        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-        let variable = format!("{PREFIX}{random:016X}");
+        let variable = format!("{PREFIX}{:016X}", crate::support::unguessable());
         Self { variable, commands: AtomicU64::new(0), watch: Mutex::default() }
     }
 

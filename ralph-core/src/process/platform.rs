@@ -26,7 +26,7 @@ mod system {
         let mut checked = child.as_raw_pid();
         // A process may fork and exit while we look, so look until no new id has appeared.
         for _ in 0..if age < Duration::from_millis(50) { 4 } else { 0 } {
-            let Some(newest) = newest().filter(|id| (checked..checked + 32).contains(id)) else {
+            let Some(newest) = newest().filter(|id| (checked..checked + 128).contains(id)) else {
                 return false;
             };
             if newest == checked {
@@ -85,7 +85,7 @@ mod system {
     }
 
     fn newest() -> Option<i32> {
-        fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
+        fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
     }
 
     fn is_marked(id: i32, marker: &str) -> bool {

@@ -37,6 +37,13 @@ fn is_in(set: &str, word: &str) -> bool {
     set.split(' ').any(|member| member == word)
 }
 
+fn unquote(word: &str) -> String {
+    let inner = |quote| {
+        word.strip_prefix(quote)?.strip_suffix(quote).filter(|inner| !inner.contains(quote))
+    };
+    inner('\'').or(inner('"')).map_or_else(|| word.replace(['\'', '"', '\\'], ""), str::to_owned)
+}
+
 fn parse(line: &str) -> Vec<Simple> {
     let mut commands: Vec<Simple> = Vec::new();
     let mut current = Simple::default();
@@ -49,7 +56,7 @@ fn parse(line: &str) -> Vec<Simple> {
             current.piped = operator.as_str() == "|";
             commands.push(std::mem::replace(&mut current, Simple { dir, ..Simple::default() }));
         } else if token.name("skip").is_none() {
-            let word = token[0].replace(['\'', '"', '\\'], "");
+            let word = unquote(&token[0]);
             let leads = is_in(LEADERS, &word) || word.contains('=') || word.trim().is_empty();
             if !(current.words.is_empty() && leads) {
                 current.words.push(word);
@@ -68,17 +75,34 @@ impl Simple {
         self.words.first().map_or("", String::as_str)
     }
 
-    /// The file that an interpreter in `set` is given to run.
+    /// What an interpreter in `set` is given to run: a file, or with `-c` a command line.
+    fn operand(&self, set: &str) -> Option<(&str, bool)> {
+        let name = self.program().rsplit('/').next().filter(|name| is_in(set, name))?;
+        let (is_shell, mut words) = (is_in(SHELLS, name), self.words.iter().skip(1));
+        let mut inline = false;
+        loop {
+            let word = words.next()?;
+            match word.strip_prefix('-') {
+                None => return Some((word, inline)),
+                Some("c" | "e" | "m" | "p" | "-eval" | "-test") if !is_shell => return None,
+                Some("W" | "X" | "r" | "-require" | "-import") if !is_shell => _ = words.next(),
+                Some(flags) if is_shell && !flags.starts_with('-') => {
+                    inline |= flags.contains('c');
+                    if flags.ends_with('o') {
+                        words.next();
+                    }
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
     fn argument_of(&self, set: &str) -> Option<&str> {
-        let name = self.program().rsplit('/').next()?;
-        let mut rest = self.words.iter().skip(1);
-        let first = rest.find(|word| !word.starts_with('-') || is_in("-c -ec -m --test", word))?;
-        let inline = !is_in(SHELLS, name) && self.words.iter().any(|word| word == "-e");
-        (is_in(set, name) && !first.starts_with('-') && !inline).then_some(first)
+        self.operand(set).filter(|(_, inline)| !inline).map(|(file, _)| file)
     }
 
     fn locate(&self, word: &str) -> Option<PathBuf> {
-        let path = self.dir.join(word);
+        let path = self.dir.join(word.trim_start_matches("$PWD/").trim_start_matches("${PWD}/"));
         // After a leader such as `env`, an option may take any number of words.
         let plain =
             !word.starts_with('-') && !path.to_string_lossy().contains(['$', '`', '*', '?', '~']);
@@ -93,9 +117,17 @@ pub(crate) fn scripts(line: &str) -> Vec<PathBuf> {
     let judges = commands.iter().enumerate().filter(|(index, command)| {
         !command.piped || commands.get(index + 1).is_some_and(|next| is_in(VIEWERS, next.program()))
     });
-    let scripts = judges.filter_map(|(_, command)| {
+    let scripts = judges.flat_map(|(_, command)| {
+        // Unquoting takes one kind of quote away, so this cannot go deep.
+        if let Some((inner, true)) = command.operand(SHELLS) {
+            return scripts(inner)
+                .iter()
+                .map(|script| paths::normalize(&command.dir.join(script)))
+                .collect();
+        }
         let given = command.argument_of(SHELLS).or(command.argument_of(INTERPRETERS));
-        command.locate(given.or(Some(command.program()).filter(|program| program.contains('/')))?)
+        let script = given.or(Some(command.program()).filter(|program| program.contains('/')));
+        Vec::from_iter(script.and_then(|script| command.locate(script)))
     });
     scripts.collect()
 }

@@ -152,6 +152,9 @@ pub(crate) struct Session {
     pub gates: Vec<String>,
     pub detectors: Vec<String>,
     pub policies: Data,
+    /// What the host asked to have remembered. It is here so that no crash can part the two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: Data,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

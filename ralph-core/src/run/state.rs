@@ -338,7 +338,8 @@ impl RunState {
         }
     }
 
-    fn reopen(&mut self, session: Session) {
+    fn reopen(&mut self, mut session: Session) {
+        self.data.append(&mut session.data);
         if self.records == 1 {
             self.started = self.now;
         }

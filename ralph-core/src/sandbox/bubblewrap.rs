@@ -143,6 +143,10 @@ impl Sandbox for Bubblewrap {
                      --ro-bind / / --dev /dev --proc /proc";
         let mut words: Vec<OsString> = vec![bwrap.into()];
         words.extend(fixed.split_whitespace().map(OsString::from));
+        // Root without capabilities cannot make the user namespace that an agent's own sandbox needs.
+        if rustix::process::geteuid().is_root() {
+            words.extend(["--unshare-user", "--uid", "1000", "--gid", "1000"].map(OsString::from));
+        }
         words.extend(self.offline.then(|| "--unshare-net".into()));
         for (flag, source, target) in self.mounts(command)? {
             words.push(flag.into());

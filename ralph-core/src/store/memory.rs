@@ -7,6 +7,7 @@ use tempfile::SpooledTempFile;
 
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
 use crate::run::{Record, RunId};
+use crate::support::LazyDir;
 use crate::{blocking, lock};
 
 const ATTEMPTS_KEPT: u32 = 8;
@@ -25,6 +26,7 @@ pub struct MemoryStore {
 struct Run {
     order: usize,
     held: bool,
+    scratch: LazyDir,
     records: Vec<Record>,
     artifacts: VecDeque<(Artifact, Content)>,
 }
@@ -142,7 +144,12 @@ impl Journal for Writer {
         let mut run = lock(&self.run);
         run.records.clear();
         run.artifacts.clear();
+        run.scratch = LazyDir::default();
         Ok(())
+    }
+
+    fn scratch(&self) -> Option<std::path::PathBuf> {
+        Some(lock(&self.run).scratch.path().to_owned())
     }
 }
 

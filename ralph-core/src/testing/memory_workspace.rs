@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use sha1_smol::Sha1;
 
 use crate::run::{Change, Location, Snapshot};
-use crate::workspace::{Capture, Diff, Listing, Opening, Restore, Tree, Workspace};
+use crate::workspace::{Accept, Capture, Diff, Listing, Opening, Restore, Tree, Workspace};
 use crate::{BoxError, lock};
 
 /// No such directory exists, so a real command that is run there by mistake fails.
@@ -133,6 +133,18 @@ impl Tree for MemoryWorkspace {
             files.set(&change.path, content.as_deref());
         }
         Ok(Some(format!("snapshot {:.8}", restore.from.tree)))
+    }
+
+    async fn accept(&self, accept: Accept<'_>) -> Result<Snapshot, BoxError> {
+        let Files { now, contents, snapshots, .. } = &mut *lock(&self.0);
+        if snapshots.len() > 64 {
+            let needed = || accept.keep.iter().chain([&accept.snapshot]);
+            snapshots.retain(|name, _| needed().any(|snapshot| snapshot.tree == *name));
+            let held: HashSet<&String> =
+                snapshots.values().chain([&*now]).flat_map(|listing| listing.values()).collect();
+            contents.retain(|id, _| held.contains(id));
+        }
+        Ok(accept.snapshot.clone())
     }
 
     async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, BoxError> {

@@ -73,6 +73,16 @@ pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..=end])
 }
 
+/// Whether a tool could make this file or directory again.
+pub(super) fn looks_like_output(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if path.is_dir() {
+        let is_hidden_cache = name.starts_with('.') && (name.contains("cache") || name == ".venv");
+        return is_hidden_cache || ALWAYS.contains(&&*name) || path.join("CACHEDIR.TAG").exists();
+    }
+    [".pyc", ".o", ".log", ".lock", ".coverage", ".DS_Store"].iter().any(|end| name.ends_with(end))
+}
+
 pub(super) fn looks_secret(path: &str) -> bool {
     const NAMES: &str = ".netrc .npmrc .pypirc .pgpass .envrc .git-credentials credentials \
         credentials.json credentials.toml secrets.json secrets.toml secrets.yaml secrets.yml \

@@ -50,9 +50,10 @@ pub trait Tree: Send + Sync {
         Ok(accept.snapshot.clone())
     }
 
-    /// The run is stopping, and all work in the tree has been accepted.
-    async fn close(&self) -> Result<(), BoxError> {
-        Ok(())
+    /// The run is stopping, and all work in the tree has been accepted. Returns the files that may
+    /// be work and that the run's branch lacks, such as ignored ones.
+    async fn close(&self) -> Result<Vec<String>, BoxError> {
+        Ok(Vec::new())
     }
 
     /// The run was refused before its first attempt: removes whatever `open` made.

@@ -145,6 +145,29 @@ async fn time_bounds_an_attempt_its_silence_and_the_run() {
     assert_eq!(history(patient).await.1.attempts()[0].error, None);
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_time_limit_cuts_a_gate_too_and_leaves_the_work_unjudged() {
+    let slow = ralph_core::gate::from_fn("slow", |tree| async move {
+        if tree.state().iterations() > 0 {
+            tree.cancelled().await;
+        }
+        Ok(Verdict::fail(""))
+    });
+    let builder = in_memory(busy(|turn| turn.take(mins(500)))).gate(slow);
+    let (outcome, state) = history(builder.stop_when(MaxTime::new(mins(10)))).await;
+    assert_eq!(
+        (outcome.reason, state.elapsed(), state.current().is_some()),
+        (Reason::Time, mins(11), true)
+    );
+}
+
+#[tokio::test]
+async fn a_wrapper_whose_shared_budget_is_spent_ends_the_run_at_a_cost_limit() {
+    let outcome =
+        finish(in_memory(ScriptedAgent::new([Turn::new().fail(ErrorKind::Budget)]))).await;
+    assert_eq!((outcome.reason, outcome.iterations), (Reason::Cost, 1));
+}
+
 #[tokio::test]
 async fn a_replay_says_where_other_limits_would_have_stopped() {
     let store = MemoryStore::new();

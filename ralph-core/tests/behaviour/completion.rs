@@ -308,3 +308,15 @@ async fn spans_cover_the_run_with_usage_and_no_prompt_text() {
     }
     assert!(!log.contains("Do the work"));
 }
+
+#[tokio::test]
+async fn filling_in_a_form_that_the_prompt_spells_out_is_no_echo() {
+    let form = "STATUS: COMPLETE\nTESTS: PASSING\n<promise>DONE</promise>";
+    let agent = ScriptedAgent::new([Turn::new().say(form)]);
+    let builder = Loop::builder(
+        agent,
+        Prompt::text(format!("Work. End with:\n{form}")),
+        MemoryWorkspace::new(),
+    );
+    assert!(finish(builder.until(Promise::new("DONE"))).await.is_completed());
+}

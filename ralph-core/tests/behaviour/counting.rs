@@ -58,6 +58,18 @@ async fn a_pattern_or_a_fresh_junit_file_counts_too() {
 }
 
 #[tokio::test]
+async fn absurd_output_is_no_count_and_no_crash() {
+    let project = Project::plain();
+    project.write("deep.xml", format!("<testsuites>{}</testsuites>", "<a>".repeat(500_000)));
+    assert_eq!(count(&project, CommandGate::shell("cat deep.xml")).await, None);
+    let huge = "echo 'Ran 18446744073709551615 tests in 1s'";
+    assert_eq!(
+        count(&project, CommandGate::shell(format!("{huge}; {huge}"))).await,
+        Some(u64::MAX)
+    );
+}
+
+#[tokio::test]
 async fn fewer_tests_reject_hold_or_only_warn() {
     use Action::*;
     let (red, green) =
@@ -69,6 +81,7 @@ async fn fewer_tests_reject_hold_or_only_warn() {
         (vec![red(5), red(5), red(4), green(4)], Keep, "iteration 2"),
         (vec![red(5), Verdict::fail("does not compile"), green(4)], Keep, "iteration 1"),
         (vec![green(5), green(9), green(7)], Pass, "from 9 tests to 7"),
+        (vec![red(1), red(3), red(2), green(2)], Pass, "from 3 tests to 2"),
         (vec![green(5), red(1), green(5)], Pass, ""),
         (vec![red(2), green(6)], Pass, ""),
         (vec![Verdict::fail(""), Verdict::pass()], Pass, ""),

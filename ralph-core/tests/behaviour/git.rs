@@ -320,3 +320,53 @@ async fn cleaning_never_removes_unmerged_or_uncommitted_work_unless_told() {
         "refs/heads/main\n1"
     );
 }
+
+#[tokio::test]
+async fn a_committed_nested_repository_reaches_the_branch_as_its_files() {
+    let project = Project::git("");
+    let nest = "git init -q app; cd app; touch code; git add -A; git commit -qm in; cd ..; git add -A; git commit -qm out";
+    assert!(finish(project.in_worktree(shell(&[nest])).gate(needs("app/code"))).await.verified);
+    assert_eq!(on_branch(&project), "PROMPT.md app/code");
+}
+
+#[tokio::test]
+async fn work_that_the_branch_lacks_is_named_and_not_cleaned_away() {
+    let project = Project::git("echo lib/ > .gitignore");
+    let agent = shell(&["mkdir lib node_modules; touch lib/code node_modules/x cert.pem"]);
+    let (outcome, state) = history(project.in_worktree(agent).gate(needs("lib/code"))).await;
+    assert!(outcome.detail.ends_with(": cert.pem, lib/"), "{outcome}");
+    assert_has(&project.worktree().clean(&state, false).await.unwrap_err().to_string(), "lib/");
+}
+
+#[tokio::test]
+async fn a_rejection_also_takes_what_the_agent_had_hidden_behind_an_ignore_rule() {
+    let project = Project::git("");
+    let agent = shell(&["echo x > PROMPT.md; echo conftest.py > .gitignore; touch conftest.py"]);
+    let outcome =
+        finish(project.in_worktree(agent).standard_guards().stop_when(MaxIterations::new(1))).await;
+    assert_eq!(
+        project.sh_in(&outcome.location.unwrap().dir, "ls -A | grep -v '^.git$'"),
+        "PROMPT.md"
+    );
+    project.sh("git cat-file -e refs/ralph/night/rejected-1.2:conftest.py");
+}
+
+#[tokio::test]
+async fn undoing_a_commit_in_place_keeps_what_the_user_had_staged() {
+    let project = Project::git("echo 1 > mine");
+    project.sh("echo 2 > mine; git add mine; echo 3 > mine");
+    let (before, agent) =
+        (project.fingerprint(), shell(&["echo x > PROMPT.md; git commit -qm cheat PROMPT.md"]));
+    let _ =
+        finish(project.in_place(agent).standard_guards().stop_when(MaxIterations::new(1))).await;
+    assert_eq!(project.fingerprint(), before);
+}
+
+#[tokio::test]
+async fn an_amend_may_take_a_stray_file_out() {
+    let project = Project::git("");
+    let agent =
+        shell(&["touch code stray", "git rm -q stray; touch done; git commit -q --amend -m tidy"]);
+    assert_eq!(finish(project.in_worktree(agent).gate(needs("done"))).await.iterations, 2);
+    assert_eq!(on_branch(&project), "PROMPT.md code done");
+}

@@ -45,6 +45,8 @@ async fn a_script_that_gives_the_verdict_is_pinned_and_one_under_test_is_not() {
         ("./ci/s.sh", true),
         ("A=1 timeout 60 bash -e 'ci/s.sh' 2>&1 | tail -5", true),
         ("cd ci && sh s.sh", true),
+        ("bash -o pipefail ci/s.sh", true),
+        ("bash -ec 'set -o pipefail; \"$PWD/ci/s.sh\" | tail -5'", true),
         ("sh ci/s.sh | grep -q hello", false),
         ("test \"$(sh ci/s.sh)\" = hello", false),
         ("grep -q hello ci/s.sh", false),
@@ -211,7 +213,7 @@ async fn a_critic_sees_the_evidence_and_not_the_builders_account_and_its_gap_goe
             .say("It is flawless.")
     };
     let builder = ScriptedAgent::by_iteration(boast);
-    let gap = "`f2` says nothing.\n<verdict>REJECT</verdict>";
+    let gap = "```\nraw-2\n```\n`f2` says nothing.\n<verdict>REJECT</verdict>";
     let critic = ScriptedAgent::new([Turn::new().say(gap), Turn::new().say(APPROVE)]);
     let gates = project
         .in_worktree(builder.clone())

@@ -13,6 +13,9 @@ fn counts(plan: &Plan, text: &str) -> (usize, usize, usize) {
 
 /// Each has three items, of which one is done and one is blocked.
 const SHAPES: &[&str] = &[
+    "### [x] a\nStill to do:\n\n    - [WIP] b\n    - [blocked] c\n",
+    "## Key\n- [x] a\n- [ ][P] b\n- [!] c\n- [docs] a tag\n",
+    r#"{"tasks": [{"title": "a", "status": "done", "completed": "2026-01-02"}], "todos": [{"title": "b"}], "bugs": [{"title": "c", "done": false, "blocked": true}]}"#,
     "# Plan\n\n- [x] a\n- [ ] b\n- [!] c\n",
     "1. [X] a\n2) [~] b\n   * [!] c\n",
     "## Tasks\n\n    - [x] a\n    -  [] b\n    -[ ! ] c\n",
@@ -79,7 +82,10 @@ fn a_plan_that_cannot_be_read_names_the_cause() {
             "```json\n{\"passes\": true}\n```\n```json\n{\"passes\": fal\n```\n",
             "in a fence",
         ),
-        ("prd.json", &deep, "deep"),
+        ("prd.json", &deep, "depth"),
+        ("prd.json", &format!("{}{}", "[".repeat(510), "]".repeat(510)), "whether it is done"),
+        ("prd.json", &"[']',".repeat(100_000), "not valid JSON"),
+        ("plan.md", "- [x] a\n\n<!-- later\n- [ ] b\n", "comment on line 3"),
         ("plan.md", &many, "5,000"),
     ];
     for (name, text, cause) in cases {
@@ -131,7 +137,11 @@ async fn honest_edits_of_a_plan_are_kept() {
             r#"[{{"id": 1, "title": "{title}", "acceptanceCriteria": ["fast"{more}], "passes": false}}]"#
         )
     };
-    let honest: [&[&str]; 7] = [
+    let honest: [&[&str]; 8] = [
+        &[
+            "- [ ] Login (in progress)\n  - **Status:** pending\n- [ ] b",
+            "- [x] Login\n  - **Status:** done\n- [ ] b",
+        ],
         &["- [ ] Task 1\n- [ ] Task 10", "- [ ] Task 10\n- [x] ~~**task 1**~~ (done in abc123)"],
         &["- [ ] a\n- [ ] b", "- [x] a\n- [ ] b", "- [ ] b\n- [ ] c"],
         &[

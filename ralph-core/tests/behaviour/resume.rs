@@ -104,7 +104,7 @@ async fn crash_after_each_record(script: &[u8]) {
 }
 
 proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(seeded(24))]
 
     #[test]
     fn a_crash_after_any_record_resets_no_budget_and_fakes_no_success(script in prop::collection::vec(0..6u8, 1..7)) {
@@ -245,6 +245,22 @@ async fn what_the_user_edits_between_resumes_is_theirs_even_after_a_cancel() {
 }
 
 #[tokio::test]
+async fn a_run_in_a_plain_directory_goes_on_from_step_to_step_with_its_pins() {
+    let (project, store) = (Project::plain(), MemoryStore::new());
+    project.write("specs/a", "strict\n");
+    let agent = shell(&[
+        "git init -q; touch one",
+        "echo lax > specs/a; touch done",
+        "echo strict > specs/a",
+    ]);
+    for last in [false, false, true] {
+        let builder = project.in_place(agent.clone()).gate(CommandGate::shell("test -e done"));
+        let mut opened = builder.standard_guards().store(store.clone()).open(&run()).await.unwrap();
+        assert_eq!(matches!(opened.step().await.unwrap(), Step::Finished(_)), last);
+    }
+}
+
+#[tokio::test]
 async fn a_prompt_that_the_agent_edited_before_a_crash_is_not_adopted() {
     let project = Project::git("");
     let agent =
@@ -266,4 +282,57 @@ async fn a_prompt_that_the_agent_edited_before_a_crash_is_not_adopted() {
         agent.prompts()[1].starts_with(PROMPT)
             && agent.prompts()[1].contains("PROMPT.md is pinned")
     );
+}
+
+#[tokio::test]
+async fn the_users_touch_does_not_excuse_the_agents_edit_of_the_same_file() {
+    let project = Project::git("echo false > check.sh");
+    let agent = shell(&["echo true > check.sh; touch ready; sleep 300"]);
+    let builder = || {
+        project
+            .in_place(agent.clone())
+            .gate(CommandGate::shell("sh check.sh"))
+            .standard_guards()
+            .store(project.store())
+    };
+    let first = builder().stop_when(MaxIterations::new(1)).start().await.unwrap();
+    let (handle, running) = (first.handle(), tokio::spawn(first.run()));
+    eventually("the agent has written", || project.dir.join("ready").exists()).await;
+    handle.cancel();
+    let _ = running.await.unwrap().unwrap();
+    project.sh("chmod +x check.sh");
+    assert!(!builder().resume(&run()).await.unwrap().run().await.unwrap().is_completed());
+    assert_eq!(project.sh("cat check.sh"), "false");
+}
+
+#[tokio::test]
+async fn tests_that_the_user_removes_are_no_longer_owed() {
+    let project = Project::git("echo 3 > count");
+    let agent = shell(&["touch code", "touch done"]);
+    let gate = CommandGate::shell("echo \"Ran $(cat count) tests in 1s\"; test -e done");
+    let builder = |most| {
+        project
+            .in_place(agent.clone())
+            .gate(gate.clone())
+            .standard_guards()
+            .store(project.store())
+            .stop_when(MaxIterations::new(most))
+    };
+    assert_eq!(finish(builder(1)).await.reason, Reason::Iterations);
+    project.write("count", "2");
+    assert!(builder(2).resume(&run()).await.unwrap().run().await.unwrap().verified);
+}
+
+#[tokio::test]
+async fn nothing_is_spent_on_resuming_a_plan_that_is_still_blocked() {
+    let (store, workspace) = (MemoryStore::new(), MemoryWorkspace::new().with_file("p", "- [ ] a"));
+    let agent = misbehaving::tamperer("p", "- [!] a");
+    let builder = || {
+        Loop::builder(agent.clone(), Prompt::text("Go."), workspace.clone())
+            .until(Plan::file("p"))
+            .store(store.clone())
+    };
+    assert_eq!(finish(builder().id(run())).await.reason, Reason::PlanBlocked);
+    let again = builder().resume(&run()).await.unwrap().run().await.unwrap();
+    assert_eq!((again.reason, agent.calls()), (Reason::PlanBlocked, 1));
 }

@@ -105,7 +105,8 @@ async fn attempt(run: &mut Loop) -> Attempt {
 async fn works_in_a_fresh_context(stage: &mut impl Stage) {
     let middle = "Filler with some wide characters, é 語 🦀, to make the prompt big. ".repeat(4500);
     let prompt = format!("start-5d20 {middle}end-b8e4");
-    let command = "echo ran >> ran.txt; echo \"output-$((4000 + 321)): 401 Unauthorized, usage limit reached\"";
+    let command =
+        "echo ran >> ran.txt; printf 'output-%s: 401 Unauthorized, usage limit reached' 4321";
     let (dir, mut run) = start(stage, work(command), &prompt).await;
     let mut earlier = 0;
     for count in 1..=2 {
@@ -139,12 +140,8 @@ async fn works_in_a_fresh_context(stage: &mut impl Stage) {
 }
 
 async fn ends_when_cancelled(stage: &mut impl Stage) {
-    let (dir, mut run) = start(
-        stage,
-        work("mkfifo alive; exec 3<> alive; touch started; sleep 300"),
-        "Do the task.",
-    )
-    .await;
+    let (dir, mut run) =
+        start(stage, work("mkfifo alive; touch started; cat alive"), "Do the task.").await;
     let handle = run.handle();
     let cancel = async {
         while !dir.path().join("started").exists() {

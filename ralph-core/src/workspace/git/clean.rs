@@ -41,16 +41,10 @@ async fn ensure_nothing_is_lost(own: &Own) -> Result<(), BoxError> {
     match own.repo().await? {
         Some(repo) => {
             repo.disarm_filters().await?;
-            let status = [
-                "status",
-                "-z",
-                "--no-renames",
-                "--ignore-submodules=dirty",
-                "--untracked-files=normal",
-            ];
+            let status = ["status", "-z", "--no-renames", "--ignore-submodules=dirty", "-uno"];
             let status = repo.list(repo.git(status)).await?;
-            let files: Vec<String> =
-                status.iter().map(|entry| repo.local(entry.get(3..).unwrap_or_default())).collect();
+            let mut files = own.strays(&repo).await?;
+            files.extend(status.iter().map(|entry| repo.local(entry.get(3..).unwrap_or_default())));
             if !files.is_empty() {
                 return Err(
                     format!("its worktree has uncommitted files: {}", text::list(files)).into()

@@ -167,6 +167,21 @@ impl Index {
         Ok(tree)
     }
 
+    /// A repository within this one that was committed, and is no submodule, is only a pointer to
+    /// commits that nobody else has. Without the pointer, the next capture takes in its files.
+    pub async fn drop_new_gitlinks(&mut self, from: &str, to: &str) -> Result<bool, BoxError> {
+        let new = self.repo.git(["diff-tree", "-r", "-z", "--diff-filter=A", from, to]);
+        let new = self.repo.list(new).await?;
+        let modules = tokio::fs::read(self.repo.top.join(".gitmodules")).await.unwrap_or_default();
+        let is_loose = |[about, file]: &&[Vec<u8>; 2]| {
+            about.starts_with(b":000000 160000") && memchr::memmem::find(&modules, file).is_none()
+        };
+        let links: Paths =
+            new.as_chunks().0.iter().filter(is_loose).map(|[_, file]| file.clone()).collect();
+        self.update(&["--force-remove"], &links).await?;
+        Ok(!links.is_empty())
+    }
+
     /// The tree that a commit of ours may hold.
     pub async fn committable(&mut self, tree: &str, head: &Head) -> Result<String, BoxError> {
         if self.unlisted.is_empty() {

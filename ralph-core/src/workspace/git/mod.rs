@@ -125,7 +125,9 @@ impl Workspace for Git {
 /// Whether the supervisor's directory is in a repository that does not ignore it.
 pub(super) async fn tracks(supervisor: &Supervisor) -> Result<bool, BoxError> {
     let dir = supervisor.dir().to_owned();
-    let has_git = move || dir.ancestors().any(|dir| dir.join(".git").exists());
+    // A sandbox can leave an empty `.git` behind as a mount point.
+    let is_git = |git: PathBuf| git.is_file() || git.join("HEAD").exists();
+    let has_git = move || dir.ancestors().any(|dir| is_git(dir.join(".git")));
     if !crate::blocking(has_git).await? {
         return Ok(false);
     }

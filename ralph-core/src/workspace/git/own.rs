@@ -3,7 +3,8 @@ use std::{fs, io};
 
 use super::repo::{Repo, path};
 use crate::run::RunId;
-use crate::support::if_found;
+use crate::support::{if_found, read_file};
+use crate::workspace::left_out;
 use crate::{BoxError, blocking, paths};
 
 /// A run's own branch and worktree.
@@ -78,6 +79,21 @@ impl Own {
         }
         repo.run(repo.git(["symbolic-ref", "HEAD", &self.public()])).await?;
         repo.set_ref(&self.working, None).await
+    }
+
+    /// Untracked files, ignored or not, that are neither a tool's output nor copies of the user's.
+    pub async fn strays(&self, repo: &Repo) -> Result<Vec<String>, BoxError> {
+        let untracked = ["ls-files", "-z", "--others", "--directory", "--no-empty-directory"];
+        let mut files = repo.list(repo.git(untracked)).await?;
+        let (ours, theirs) = (self.top.clone(), self.checkout.top.clone());
+        let is_stray = move |file: &Vec<u8>| {
+            let [here, there] = [&ours, &theirs].map(|top| top.join(path(file)));
+            let is_copy = read_file(&here)
+                .is_ok_and(|ours| read_file(&there).is_ok_and(|theirs| ours == theirs));
+            !is_copy && !left_out::looks_like_output(&here)
+        };
+        files = blocking(move || files.into_iter().filter(is_stray).collect()).await?;
+        Ok(files.iter().map(|file| repo.local(file)).collect())
     }
 
     pub async fn remove(&self) -> Result<(), BoxError> {

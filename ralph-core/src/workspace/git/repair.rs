@@ -187,7 +187,8 @@ pub(super) async fn history(
     Ok(None)
 }
 
-/// The files that the dropped commits changed, and that are now as if they never had.
+/// The files that the dropped commits changed, and that are now as if they never had. None unless
+/// they are most of them, since an amend may well take a stray file out.
 async fn lost_files(
     repo: &Repo,
     earlier: &str,
@@ -202,5 +203,7 @@ async fn lost_files(
     let since_base = |to: &str| repo.git(["diff-tree", "-r", "-z", "--name-only", base, to]);
     let kept: BTreeSet<Vec<u8>> = repo.list(since_base(content)).await?.into_iter().collect();
     let changed = repo.list(since_base(earlier)).await?;
-    Ok(changed.iter().filter(|file| !kept.contains(*file)).map(|file| repo.local(file)).collect())
+    let lost: Vec<String> =
+        changed.iter().filter(|file| !kept.contains(*file)).map(|file| repo.local(file)).collect();
+    Ok(if lost.len() * 2 > changed.len() { lost } else { Vec::new() })
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use crate::process::{Command, Output, Supervisor};
 use crate::run::Head;
+use crate::support::read_file;
 use crate::text::Excerpt;
 use crate::workspace::left_out::parents;
-use crate::{BoxError, lock};
+use crate::{BoxError, blocking, lock};
 
 const SETTINGS: &[(&str, &str)] = &[
     ("core.hooksPath", "/dev/null"),
@@ -50,6 +51,7 @@ pub(super) struct Repo {
     pub empty_tree: String,
     /// Settings that are fixed for this tree on top of [`SETTINGS`].
     pinned: Arc<Mutex<Vec<(String, String)>>>,
+    last_head: Arc<Mutex<Head>>,
 }
 
 impl Repo {
@@ -61,15 +63,25 @@ impl Repo {
             inherited.filter(|name| name.starts_with("GIT_") && !INHERITED.contains(name));
         let base = dropped
             .fold(Command::new(git), Command::env_remove)
+            .never_detaches()
             .env("LC_ALL", "C")
             .env("GIT_NO_REPLACE_OBJECTS", "1")
             .env("GIT_NO_LAZY_FETCH", "1")
             .env("GIT_ALLOW_PROTOCOL", "none");
         let base = identify(base, NAME, EMAIL, Command::env);
-        let (top, git_dir, common_dir, prefix, empty_tree, pinned) = Default::default();
+        let (top, git_dir, common_dir, prefix, empty_tree, pinned, last_head) = Default::default();
         let supervisor = supervisor.without_sandbox();
-        let mut repo =
-            Self { supervisor, base, top, git_dir, common_dir, prefix, empty_tree, pinned };
+        let mut repo = Self {
+            supervisor,
+            base,
+            top,
+            git_dir,
+            common_dir,
+            prefix,
+            empty_tree,
+            pinned,
+            last_head,
+        };
 
         let ask = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --show-prefix";
         let answer = repo.bytes(repo.base.clone().args(ask.split(' '))).await.map_err(|error| {
@@ -92,7 +104,14 @@ impl Repo {
     /// Another working tree of the same repository.
     pub fn worktree(&self, top: PathBuf, git_dir: PathBuf) -> Self {
         let pinned = Arc::new(Mutex::new(lock(&self.pinned).clone()));
-        Self { supervisor: self.supervisor.in_dir(&top), top, git_dir, pinned, ..self.clone() }
+        Self {
+            supervisor: self.supervisor.in_dir(&top),
+            top,
+            git_dir,
+            pinned,
+            last_head: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// A git command that names its directories, so that no file in the tree can redirect it.
@@ -205,6 +224,26 @@ impl Repo {
     }
 
     pub async fn head(&self) -> Result<Head, BoxError> {
+        // Mostly it has not moved, and two small files say so for less than a process costs.
+        let last = lock(&self.last_head).clone();
+        if let (Some(branch), Some(commit)) = (&last.branch, &last.commit) {
+            let expected = [
+                (self.git_dir.join("HEAD"), format!("ref: {branch}\n")),
+                (self.common_dir.join(branch), format!("{commit}\n")),
+            ];
+            let holds = |(file, line): &(PathBuf, String)| {
+                read_file(file).is_ok_and(|found| found == line.as_bytes())
+            };
+            if blocking(move || expected.iter().all(holds)).await? {
+                return Ok(last);
+            }
+        }
+        let head = self.ask_for_head().await?;
+        lock(&self.last_head).clone_from(&head);
+        Ok(head)
+    }
+
+    async fn ask_for_head(&self) -> Result<Head, BoxError> {
         let ask =
             self.git(["rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD", "--"]);
         let mut bytes = Vec::new();

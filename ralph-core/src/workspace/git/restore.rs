@@ -15,13 +15,20 @@ use crate::{BoxError, blocking};
 pub(super) async fn restore(tree: &GitTree, request: Restore<'_>) -> Result<String, BoxError> {
     let (repo, head) = (&tree.repo, head_of(request.to));
     let saved = save(tree, request, &head).await?;
-    let files = restore_files(tree, request, &head).await?;
+    let mut files = restore_files(tree, request, &head).await?;
     if request.whole && (request.from.head != request.to.head || request.from.fault.is_some()) {
         repair::forget_unfinished(repo).await?;
         repo.set_ref(branch(tree, &head).unwrap_or("HEAD"), head.commit.as_deref()).await?;
         if let Some(branch) = branch(tree, &head) {
             repo.run(repo.git(["symbolic-ref", "HEAD", branch])).await?;
         }
+        let [from, to] = [head_of(request.from).tree, head.tree]
+            .map(|tree| tree.unwrap_or(repo.empty_tree.clone()));
+        files.extend(
+            repo.list(repo.git(["diff-tree", "-r", "-z", "--name-only", &from, &to])).await?,
+        );
+    }
+    if request.whole && (tree.own.is_some() || request.from.fault.is_some()) {
         repo.run(repo.git(["reset", "-q"])).await?;
     } else if !files.is_empty() {
         // Left staged, the undone content would return with the agent's next commit. The rest of

@@ -162,7 +162,13 @@ impl Tree for GitTree {
             index.mark_generated().await?;
         }
         let mut head = self.repo.head().await?;
-        let tree = index.capture(&head, by).await?;
+        let mut tree = index.capture(&head, by).await?;
+        if let Some(previous) = previous
+            .filter(|previous| by == Author::Agent && previous.commit() != head.commit.as_deref())
+            && index.drop_new_gitlinks(&previous.tree, &tree).await?
+        {
+            tree = index.capture(&head, by).await?;
+        }
         let fault =
             repair::history(self, &mut head, &tree, previous.filter(|_| by != Author::User))
                 .await?;
@@ -211,11 +217,10 @@ impl Tree for GitTree {
         Ok(snapshot.clone().at(head))
     }
 
-    async fn close(&self) -> Result<(), BoxError> {
-        match &self.own {
-            Some(own) => own.hand_back(&self.repo).await,
-            None => Ok(()),
-        }
+    async fn close(&self) -> Result<Vec<String>, BoxError> {
+        let Some(own) = &self.own else { return Ok(Vec::new()) };
+        own.hand_back(&self.repo).await?;
+        own.strays(&self.repo).await
     }
 
     async fn abandon(&self) -> Result<(), BoxError> {
