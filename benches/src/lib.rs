@@ -5,7 +5,6 @@ use ralph_core::prelude::*;
 use ralph_core::run::Record;
 use ralph_core::store::MemoryStore;
 use ralph_core::testing::{MemoryWorkspace, MockGate, ScriptedAgent, Turn};
-use serde_json::json;
 
 /// A loop in memory, whose agent edits a file and reports its usage in each iteration.
 pub fn mock_loop(files: MemoryWorkspace) -> LoopBuilder {
@@ -33,17 +32,8 @@ pub async fn journal(iterations: u32, files: MemoryWorkspace) -> Result<Vec<Reco
 
 /// Two lines of Claude Code's stream, of about 2 KB together: a tool call and its result.
 pub fn claude_exchange(number: u64) -> String {
-    let (id, session) = (format!("toolu_{number:024}"), "6f1c2a9e-3b7d-4c58-9e21-0a4d5b6c7d8e");
-    let call = json!({"type": "assistant", "session_id": session, "parent_tool_use_id": null, "message": {
-        "id": format!("msg_{number:024}"), "type": "message", "role": "assistant", "model": "model",
-        "content": [{"type": "tool_use", "id": id, "name": "Bash", "input": {"command": "cargo test"}}],
-        "stop_reason": null,
-        "usage": {"input_tokens": 12, "output_tokens": 80, "cache_read_input_tokens": 30000, "cache_creation_input_tokens": 400},
-    }});
-    let output = "test reads_a_\"quoted\"_name_from_the_plan ... ok\n".repeat(25);
-    let result = json!({"type": "user", "session_id": session, "parent_tool_use_id": null, "message": {
-        "role": "user",
-        "content": [{"type": "tool_result", "tool_use_id": id, "content": output, "is_error": false}],
-    }});
-    format!("{call}\n{result}\n")
+    let output = r#"test reads_a_\"quoted\"_name_from_the_plan ... ok\n"#.repeat(25);
+    include_str!("exchange.jsonl")
+        .replace("NUMBER", &format!("{number:024}"))
+        .replace("OUTPUT", &output)
 }
