@@ -45,7 +45,7 @@ impl Rig {
     pub async fn new(cli: Cli, script: Script) -> Self {
         static ALONE: Mutex<()> = Mutex::const_new(());
         let _alone = ALONE.lock().await;
-        // Codex may always write in /tmp, which would hide a directory that it was not given.
+        // By default Codex may write in /tmp, which would hide a directory that it was not given.
         let dir = tempfile::tempdir_in("/var/tmp").unwrap();
         let rig = Self { cli, model: Model::start(script).await, dir, _alone };
         rig.write("home/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n");
@@ -64,6 +64,8 @@ impl Rig {
             r#"model_provider = "mock"
             analytics.enabled = false
             features.plugins = false
+            # Stopped in a command, its sandbox leaves empty directories wherever it may write.
+            sandbox_workspace_write.exclude_slash_tmp = true
             [model_providers.mock]
             name = "mock"
             base_url = "{url}"
