@@ -104,6 +104,9 @@ impl Parser for Stream {
 
     fn finish(self, ending: &Ending, _: &mut Events<'_>) -> Result<Reply, AgentError> {
         let kind = match ending.exit.code() {
+            Some(1) if ending.stderr.contains("ModelNotFoundError") => {
+                Some(ErrorKind::UnknownModel)
+            }
             Some(41) => Some(ErrorKind::Auth),
             Some(42 | 55) => Some(ErrorKind::Config),
             Some(53) => Some(ErrorKind::TurnCap),
