@@ -4,7 +4,7 @@
 
 mod common;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use common::{Project, Running, eventually};
 use rustix::process::Signal;
@@ -47,22 +47,20 @@ fn assert_all_work_is_there(project: &Project, summary: &Value) {
 #[test]
 fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
     let mut random = fastrand::Rng::with_seed(number("RALPH_SEED", 1));
-    // An undisturbed run shows over how long the kills must be spread on this machine.
-    let (undisturbed, start) = (project(), Instant::now());
-    undisturbed.ralph(&["run"]).ends(0, "completed", "done");
-    let whole: Duration = start.elapsed();
-
+    // The kills are spread over this time, which follows the machine's speed and load.
+    let mut window = Duration::from_millis(500);
     let mut kills_left = number("RALPH_KILLS", 15);
     while kills_left > 0 {
         let (project, mut command) = (project(), "run");
         let summary = loop {
             let running = Running::start(project.command(&[command]));
             if kills_left > 0 {
-                std::thread::sleep(whole.mul_f64(0.6 * random.f64()));
+                std::thread::sleep(window.mul_f64(random.f64()));
                 running.signal(Signal::KILL);
             }
             let ran = running.finish();
             eventually("every process to end", || project.processes() == 0);
+            window = window.mul_f64(if ran.code.is_some() { 0.8 } else { 1.08 });
             if ran.code.is_some() {
                 break ran.ends(0, "completed", "done");
             }
