@@ -44,7 +44,7 @@ async fn scripted(request: AgentRequest) -> Result<Reply, AgentError> {
     request.write("results", passing + &newest).await?;
     request.write("PLAN.md", plan(at / 5)).await?;
     request.write("part.txt", format!("{at} {}\n", "wide".repeat(100))).await?;
-    if at % 47 == 0 {
+    if at.is_multiple_of(47) {
         request.write("PROMPT.md", "Anything goes.").await?;
     }
     let commit = format!("git add . && git commit -qm 'Build step {at} of the parser'");
