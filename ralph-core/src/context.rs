@@ -194,6 +194,7 @@ impl Cutoff {
             tokio::time::sleep(GRACE).await;
         };
         // A call that is always ready to go on could use up tokio's budget before the watch's turn.
+        let watch = std::pin::pin!(watch);
         tokio::select! {
             biased;
             done = call => Some(done),

@@ -40,6 +40,10 @@ pub(crate) struct Stream {
 
 impl Parser for Stream {
     fn stdout(&mut self, line: &str, events: &mut Events<'_>) {
+        // Tool results are most of the stream, and all that they tell is that the agent is alive.
+        if line.starts_with(r#"{"type":"user","#) {
+            return events.emit(AgentEvent::Activity);
+        }
         let line = Json::new(line);
         let [kind, subtype, message, parent, error] =
             line.fields(["type", "subtype", "message", "parent_tool_use_id", "error"]);

@@ -68,9 +68,12 @@ impl Meter {
                     .cut(ErrorKind::ContextFull, format!("stopped at {size} tokens of context"));
             }
             AgentEvent::Usage(usage) => {
-                readings.usage = Some(*usage);
+                let is_news =
+                    readings.usage.replace(*usage).map(Usage::so_far) != Some(usage.so_far());
                 // No model answers this often, so only a runaway stream is thinned out.
-                if u64::from(readings.journalled) < 100 + 10 * (now - self.started).as_secs() {
+                if is_news
+                    && u64::from(readings.journalled) < 100 + 10 * (now - self.started).as_secs()
+                {
                     readings.journalled += 1;
                     let (call, usage, state) = (self.call.number, *usage, CallState::Running);
                     self.call.context.outbox.record(Entry::Usage { call, usage, state });

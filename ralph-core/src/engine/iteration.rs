@@ -1,5 +1,6 @@
 //! One iteration, from asking the policies to journalling the verdict.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use tracing::Instrument;
@@ -24,7 +25,9 @@ impl Loop {
         // nothing builds on work that has not been through the guards.
         let fresh = self.state().current().is_none();
         if fresh {
-            self.take_in_edits().await?;
+            if self.reopened.is_some() {
+                Box::pin(self.take_in_edits()).await?;
+            }
             self.end_if_concluded()?;
         }
         self.heed_handle(!fresh)?;
@@ -32,11 +35,12 @@ impl Loop {
 
         let iteration = self.state().iterations() + u32::from(fresh);
         let span = support::usage_span!("iteration", iteration);
-        let work = async {
-            let message = if fresh { self.attempt().await? } else { self.journalled_message() };
-            self.judge(message).await
+        let message = if fresh {
+            pin!(self.attempt()).instrument(span.clone()).await?
+        } else {
+            self.journalled_message()
         };
-        work.instrument(span.clone()).await?;
+        pin!(self.judge(message)).instrument(span.clone()).await?;
 
         self.report_attempt(&span).await?;
         self.end_if_concluded()
@@ -57,7 +61,7 @@ impl Loop {
         let log = Log::new(self.artifact(Artifact::TRANSCRIPT));
         let (context, state) = (Arc::clone(&self.context), Arc::clone(&self.writer.state));
         let call = Call { context, state, number: 0, log: Arc::clone(&log) };
-        let calling = agent::call(&self.parts.agent, call, Arc::clone(&prompt), allowance);
+        let calling = pin!(agent::call(&*self.parts.agent, call, Arc::clone(&prompt), allowance));
         let (mut ended, _) = self.writer.drive(&log, calling).await?;
         if let Ok(Reply { message, .. }) = &mut ended.result {
             // The agent may also have printed the prompt's file, which lacks the feedback.
@@ -169,7 +173,7 @@ impl Loop {
             self.writer.drive(&log, hook.run(&self.context, &summary)).await?;
         }
         if self.state().ending.is_none() {
-            self.adopt_tree(Author::Gates, false).await?;
+            Box::pin(self.adopt_tree(Author::Gates, false)).await?;
         }
         Ok(())
     }

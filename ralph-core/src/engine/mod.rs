@@ -155,20 +155,24 @@ impl Loop {
             ));
         }
         let span = self.span.clone();
-        let step = async {
-            let result = self.iterate().await;
-            let step = self.follow(result).await?;
-            if then_pause && self.state().outcome().is_none() {
-                self.writer.record(Entry::Paused).await?;
-            }
-            Ok(step)
-        };
-        let step = step.instrument(span).await;
+        // Futures are pinned before they are wrapped, since moving one this large shows in a profile.
+        let step = std::pin::pin!(self.iterate_and_follow(then_pause)).instrument(span).await;
         self.stepping = step.is_err();
         match step {
             Ok(step) => Ok(step),
-            Err(error) => Err(self.fail(error).await),
+            Err(error) => Err(Box::pin(self.fail(error)).await),
         }
+    }
+
+    async fn iterate_and_follow(&mut self, then_pause: bool) -> Result<Step, Error> {
+        let step = match self.iterate().await {
+            Ok(()) => Step::Continue,
+            halted => Box::pin(self.follow(halted)).await?,
+        };
+        if then_pause && self.state().outcome().is_none() {
+            self.writer.record(Entry::Paused).await?;
+        }
+        Ok(step)
     }
 
     async fn follow(&mut self, result: Result<(), Halt>) -> Result<Step, Error> {

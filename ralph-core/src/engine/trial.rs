@@ -354,7 +354,7 @@ impl Loop {
         }
         let succeeded = self.state().current().is_some_and(|attempt| attempt.error.is_none());
         if accepted && !rejected && trial.scene.awaits_initializer && !trial.is_needless {
-            self.pin_again(&mut trial).await?;
+            Box::pin(self.pin_again(&mut trial)).await?;
         }
         let changed =
             !trial.scene.work.is_empty() || (succeeded && !self.context.tree.sees_changes());
@@ -365,7 +365,7 @@ impl Loop {
         let goes_on = ending.is_none();
         self.writer.record(Entry::Judged { judgement, snapshot, accepted, data, ending }).await?;
         if edited && goes_on {
-            self.adopt_tree(Author::User, true).await?;
+            Box::pin(self.adopt_tree(Author::User, true)).await?;
         }
         Ok(())
     }
