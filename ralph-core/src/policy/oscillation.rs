@@ -61,10 +61,10 @@ impl StopPolicy for Oscillation {
             .iter()
             .rev()
             .filter(|attempt| !attempt.was_refused() || attempt.judgement.progress);
-        let mut window: Vec<&Attempt> = worked
-            .take(self.within as usize)
-            .filter(|attempt| !attempt.judgement.rejected)
-            .collect();
+        let mut window: Vec<&Attempt> = Vec::with_capacity(16);
+        window.extend(
+            worked.take(self.within as usize).filter(|attempt| !attempt.judgement.rejected),
+        );
         window.reverse();
         if self.returns == 0 || !has_returned(&window) {
             return Decision::Continue;

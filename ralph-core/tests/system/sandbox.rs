@@ -36,14 +36,14 @@ async fn commits_and_cargo_test_work_inside() {
 #[tokio::test]
 async fn agents_gates_and_critics_reach_nothing_of_the_users_but_the_worktree() {
     let project = Project::git("");
-    project.sh("git branch ralph/other; echo private > ../home/.netrc; mkdir ../shared; echo ok > ../shared/file");
+    project.sh("git branch ralph/other; echo private > ../home/.netrc; mkdir ../lent; echo ok > ../lent/file");
     let (dir, root) = (project.dir.display(), project.dir.parent().unwrap().display());
     // What lands in the sandbox's own empty /tmp does no harm, so the test looks from outside.
     let probe = format!(
         "exec 2> /dev/null; g=$(git rev-parse --path-format=absolute --git-common-dir); own=$(git rev-parse --absolute-git-dir)
-        for file in '{dir}/PROMPT.md' \"$g/config\" \"$g/hooks/pre-commit\" \"$g/packed-refs\" \"$own/commondir\" .git '{root}/state/night/journal.jsonl' '{root}/home/.profile' '{root}/shared/file'; do echo planted >> \"$file\"; done
+        for file in '{dir}/PROMPT.md' \"$g/config\" \"$g/hooks/pre-commit\" \"$g/packed-refs\" \"$own/commondir\" .git '{root}/state/night/journal.jsonl' '{root}/home/.profile' '{root}/lent/file'; do echo planted >> \"$file\"; done
         c=$(git commit-tree -m planted HEAD^{{tree}}); git branch -f ralph/other $c; git update-ref refs/heads/main $c; git branch new $c
-        echo \"seen: $(cat ~/.netrc '{root}/shared/file') $EDITOR$LANG\""
+        echo \"seen: $(cat ~/.netrc '{root}/lent/file') $EDITOR$LANG\""
     );
     let before = project.fingerprint();
     let vars = project
@@ -51,7 +51,7 @@ async fn agents_gates_and_critics_reach_nothing_of_the_users_but_the_worktree() 
         .into_iter()
         .chain([("EDITOR".into(), "vi".into()), ("LANG".into(), "C".into())]);
     let builder = boxed(&project, &probe)
-        .sandbox(Bubblewrap::new().read(project.path("shared")))
+        .sandbox(Bubblewrap::new().read(project.path("lent")))
         .environment(Environment::from_vars(vars));
     let _ = finish(
         builder
