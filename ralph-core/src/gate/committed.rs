@@ -47,7 +47,7 @@ impl Gate for Committed {
         let moved = committed_tree(now) != inspection.state().accepted().and_then(committed_tree);
         let clean = committed_tree(now) == Some(&now.tree);
         if moved || clean || pending.is_empty() || inspection.phase() != Phase::Iteration {
-            return Ok(Verdict::pass().remember([0; 0]));
+            return Ok(Verdict::pass().remember(Vec::<String>::new()));
         }
         let evidence =
             format!("Nothing was committed. Commit your work on: {}", text::list(&pending));

@@ -65,7 +65,7 @@ impl Gate for PinnedFiles {
                 let pinned = inspection.inputs().iter().filter(|glob| !except.matches(glob));
                 return Ok(Verdict::pass()
                     .note(format!("Pinned: {}", text::list(pinned)))
-                    .remember([0; 0]));
+                    .remember(BTreeSet::<String>::new()));
             }
             _ => return Ok(Verdict::pass()),
         }

@@ -43,12 +43,12 @@ async fn a_torn_last_record_is_dropped_and_a_resaved_journal_reads_the_same() {
     let edits = [
         r#"printf '{"v":1,"seq":' >> J"#,
         "head -c 40 /dev/zero >> J",
-        "printf %s \"$(cat J)\" > t; cat t > J",
-        r#"awk '{ printf "%s\r\n\n", $0 }' J > t; cat t > J"#,
+        "printf %s \"$(cat J)\" > ../t; cat ../t > J",
+        r#"awk '{ printf "%s\r\n\n", $0 }' J > ../t; cat ../t > J"#,
     ];
     for edit in edits {
         let project = after_one_step().await;
-        project.sh(&edit.replace('J', JOURNAL).replace(" t", " ../t").replace("../tail", "tail"));
+        project.sh(&edit.replace('J', JOURNAL));
         assert_eq!(
             two_steps(&project).resume(&run()).await.unwrap().run().await.unwrap().iterations,
             2,
@@ -105,7 +105,7 @@ fn night(
 /// Plays the night that `fixtures/journal-v1.jsonl` records, which leaves its snapshots in `workspace`.
 async fn play_night(workspace: &ralph_core::testing::MemoryWorkspace) -> Vec<Record> {
     let paid = || Turn::new().spend(0.5).tokens(1000, 100).take(mins(1) / 60);
-    let turns = vec![
+    let turns = [
         paid().edit("PLAN.md", "- [ ] one\n  - well\n- [ ] two").edit("specs/a", "strict"),
         paid().edit("specs/a", "lax").edit("progress.txt", "a lesson"),
         Turn::new().rate_limited(mins(1) / 6),
