@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::trial::Trial;
-use super::{Halt, Loop};
+use super::{Halt, Loop, Reopened};
 use crate::observer::Event;
 use crate::run::{Entry, Reason, Role, Snapshot};
 use crate::workspace::{Author, Capture};
@@ -11,8 +11,7 @@ use crate::{Error, Phase, text};
 
 impl Loop {
     /// Catches up with what the user did before this process held the run.
-    pub(super) async fn take_in_edits(&mut self) -> Result<(), Halt> {
-        let Some(reopened) = self.reopened else { return Ok(()) };
+    pub(super) async fn take_in_edits(&mut self, reopened: Reopened) -> Result<(), Halt> {
         // Where rejected work could not be undone, an edited prompt may be part of it.
         let is_tainted =
             self.state().trees.as_ref().is_some_and(|trees| trees.accepted != trees.seen);

@@ -25,8 +25,8 @@ impl Loop {
         // nothing builds on work that has not been through the guards.
         let fresh = self.state().current().is_none();
         if fresh {
-            if self.reopened.is_some() {
-                Box::pin(self.take_in_edits()).await?;
+            if let Some(reopened) = self.reopened {
+                Box::pin(self.take_in_edits(reopened)).await?;
             }
             self.end_if_concluded()?;
         }

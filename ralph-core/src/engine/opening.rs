@@ -45,10 +45,7 @@ pub(super) async fn open(builder: LoopBuilder, run: RunId, mode: Mode) -> Result
         }
         (Err(error), _) => return Err(error.into()),
     };
-    let blank = || {
-        let (marker, agent, gates, detectors, policies, data) = Default::default();
-        RunState::new(Session { run, marker, agent, gates, detectors, policies, data }, UNIX_EPOCH)
-    };
+    let blank = || RunState::new(Session::blank(run), UNIX_EPOCH);
     let writer = Writer::new(journal, earlier.unwrap_or_else(blank));
     assemble(builder, writer, mode, span.clone()).instrument(span).await
 }
@@ -86,13 +83,13 @@ async fn assemble(
         outbox: writer.outbox.clone(),
         handle,
     });
-    let reopened = Some(Reopened { reload_prompt: mode == Mode::Resume });
+    let reopened = Reopened { reload_prompt: mode == Mode::Resume };
     let mut opened = Loop {
         parts,
         writer,
         context,
         files: Arc::new(files),
-        reopened,
+        reopened: Some(reopened),
         stepping: false,
         span,
         evidence,
@@ -108,8 +105,11 @@ async fn assemble(
         summary: Box::new(opened.state().summary(true)),
         elapsed: opened.state().elapsed(),
     });
-    let caught_up =
-        if opened.state().current().is_none() { opened.take_in_edits().await } else { Ok(()) };
+    let caught_up = if opened.state().current().is_none() {
+        opened.take_in_edits(reopened).await
+    } else {
+        Ok(())
+    };
     match opened.follow(caught_up).await {
         Ok(_) => Ok(opened),
         Err(error @ Error::Refused(_)) if is_new => {

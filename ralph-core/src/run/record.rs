@@ -157,6 +157,14 @@ pub(crate) struct Session {
     pub data: Data,
 }
 
+impl Session {
+    /// A session with no parts.
+    pub fn blank(run: RunId) -> Self {
+        let (marker, agent, gates, detectors, policies, data) = Default::default();
+        Self { run, marker, agent, gates, detectors, policies, data }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum CallState {

@@ -33,17 +33,8 @@ const START: Duration = Duration::from_secs(1_735_689_600);
 impl History {
     /// A run that starts at midnight UTC and has made no attempt.
     pub fn new() -> Self {
-        let (marker, gates, detectors, policies, data) = Default::default();
         let run = RunId::starting_at(UNIX_EPOCH + START);
-        let session = Session {
-            run,
-            marker,
-            agent: "scripted agent".into(),
-            gates,
-            detectors,
-            policies,
-            data,
-        };
+        let session = Session { agent: "scripted agent".into(), ..Session::blank(run) };
         let baseline = Entry::Baseline {
             snapshot: Snapshot::new(""),
             judgement: Box::default(),
