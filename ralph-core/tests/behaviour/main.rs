@@ -12,5 +12,6 @@ mod git;
 mod guards;
 mod plans;
 mod processes;
+mod released;
 mod resume;
 mod stores;
