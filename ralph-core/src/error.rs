@@ -14,7 +14,7 @@ pub enum Error {
     Refused(String),
     /// The working tree could not be made, read or restored.
     #[error("{0}")]
-    Workspace(BoxError),
+    Workspace(#[source] BoxError),
     /// The journal could not be opened, read or written.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -25,7 +25,7 @@ pub enum Error {
 
 impl Error {
     /// A workspace may return a refusal among its own errors.
-    pub(crate) fn of_workspace(error: BoxError) -> Self {
+    pub(crate) fn from_workspace(error: BoxError) -> Self {
         error.downcast().map_or_else(Self::Workspace, |own| *own)
     }
 

@@ -90,19 +90,23 @@ pub mod workspace;
 mod context;
 mod engine;
 mod error;
+mod file_kinds;
 mod handle;
-mod inspection;
+mod judge;
 mod paths;
+mod remedy;
 mod support;
 mod tags;
+mod writer;
 
 /// The attribute that the async traits need on their `impl` blocks.
 pub use async_trait::async_trait;
 
 pub use engine::{Hook, Loop, LoopBuilder, Step};
 pub use error::{BoxError, Error};
+pub use gate::inspection::{Inspection, Phase};
 pub use handle::Handle;
-pub use inspection::{Inspection, Phase};
+pub use remedy::Remedy;
 use support::{blocking, forward, lock};
 
 /// What most programs that embed a loop need.

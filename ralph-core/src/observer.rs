@@ -123,7 +123,8 @@ pub enum AgentEvent {
     Reasoning(String),
     /// A tool call, as the tool's name and its main argument.
     Tool(String),
-    /// All that this call has used so far. It replaces the report before it.
+    /// All that the agent has used so far in this call. It replaces that agent's report before it.
+    /// Observers get the sum for all agents in the call.
     Usage(Usage),
     /// The tokens now in the context window.
     Context(u64),

@@ -70,3 +70,8 @@ pub(crate) fn state_dir(project: &Path) -> std::io::Result<PathBuf> {
     let name = project.file_name().unwrap_or_default().to_string_lossy();
     Ok(base.join("ralph").join(format!("{}-{digest:.10}", crate::text::slug(&name))))
 }
+
+/// The last piece of `path`.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

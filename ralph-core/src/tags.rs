@@ -2,44 +2,77 @@
 
 use std::collections::HashSet;
 
+/// The promise by which an agent gives up.
+pub(crate) const BLOCKED: &str = "BLOCKED";
+
+/// Emphasis and code marks, which may stand around a tag.
+const MARKUP: [char; 3] = ['*', '_', '`'];
+
+/// Where in a message a tag counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    AloneOnLine,
+    AloneOnLineOrLastSentence,
+}
+
+pub(crate) fn promise(message: &str) -> Option<String> {
+    last_tag(message, "promise", Position::AloneOnLineOrLastSentence)
+}
+
+pub(crate) fn gave_up(message: &str) -> bool {
+    promise(message).as_deref() == Some(BLOCKED)
+}
+
+pub(crate) fn verdict(message: &str) -> Option<String> {
+    last_tag(message, "verdict", Position::AloneOnLine)
+}
+
+/// `text` with each run of white space as one space, and none at its ends.
 pub(crate) fn squeeze(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The text of the last `<tag>` that the message states as its own.
-pub(crate) fn last_tag(message: &str, tag: &str, may_end_a_line: bool) -> Option<String> {
-    const MARKUP: [char; 3] = ['*', '_', '`'];
-    if !message.contains('<') {
-        return None;
-    }
+/// The text of the last `<tag>` that is neither in a code fence nor in a quotation.
+fn last_tag(message: &str, tag: &str, position: Position) -> Option<String> {
     let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
-    let (mut found, mut fence, mut end) = (None, None::<&str>, 0);
-    for raw in message.split_inclusive('\n') {
-        end += raw.len();
-        let line = raw.trim();
-        let run = ['`', '~'].map(|mark| &line[..line.len() - line.trim_start_matches(mark).len()]);
-        let run = run.into_iter().find(|run| run.len() >= 3 && !line[run.len()..].contains('`'));
-        match (fence, run) {
-            (None, Some(run)) => fence = Some(run),
-            (Some(opened), Some(run)) if run == line && run.starts_with(opened) => fence = None,
-            (None, None) if !line.starts_with('>') => {
-                let bare = line.trim_end_matches(|c| MARKUP.contains(&c) || c == '.' || c == '!');
-                let Some((before, text)) =
-                    bare.strip_suffix(&close).and_then(|rest| rest.rsplit_once(&open))
-                else {
-                    continue;
-                };
-                let before =
-                    before.trim_end_matches(|c: char| MARKUP.contains(&c) || c.is_whitespace());
-                let is_last = may_end_a_line && message[end..].trim_start().is_empty();
-                if before.is_empty() || (is_last && ends_a_sentence(before)) {
-                    found = Some(squeeze(text));
-                }
+    let mut found: Option<String> = None;
+    let mut open_fence: Option<&str> = None;
+    let mut lines = message.trim_end().lines().map(str::trim).peekable();
+    while let Some(line) = lines.next() {
+        if let Some(opened) = open_fence {
+            if fence(line) == Some(line) && line.starts_with(opened) {
+                open_fence = None;
             }
-            _ => {}
+            continue;
+        }
+        open_fence = fence(line);
+        if open_fence.is_some() || line.starts_with('>') {
+            continue;
+        }
+        let line = line.trim_end_matches(|c| MARKUP.contains(&c) || c == '.' || c == '!');
+        let Some((before, text)) =
+            line.strip_suffix(&close).and_then(|rest| rest.rsplit_once(&open))
+        else {
+            continue;
+        };
+        let before = before.trim_end_matches(|c: char| MARKUP.contains(&c) || c.is_whitespace());
+        let is_last_sentence = lines.peek().is_none() && ends_a_sentence(before);
+        if before.is_empty()
+            || (is_last_sentence && position == Position::AloneOnLineOrLastSentence)
+        {
+            found = Some(squeeze(text));
         }
     }
     found
+}
+
+/// The backticks or tildes with which `line` opens or closes a code fence, if it does.
+fn fence(line: &str) -> Option<&str> {
+    let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
+    let rest = line.trim_start_matches(mark);
+    let marks = line.strip_suffix(rest)?;
+    // With more backticks on the same line, it is inline code.
+    (marks.len() >= 3 && !rest.contains('`')).then_some(marks)
 }
 
 fn ends_a_sentence(text: &str) -> bool {
@@ -50,25 +83,72 @@ fn ends_a_sentence(text: &str) -> bool {
 /// Drops what a message merely repeats of the prompt, which may spell the promise: the whole of it,
 /// or six of its lines in a row. Fewer may be a form that the agent was asked to fill in.
 pub(crate) fn without_echo(message: String, prompt: &str) -> String {
-    fn filled(text: &str) -> Vec<(usize, &str)> {
-        text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty()).collect()
-    }
-    fn texts<'a>(lines: &[(usize, &'a str)]) -> Vec<&'a str> {
-        lines.iter().map(|(_, line)| *line).collect()
-    }
     if !message.contains("<promise>") || !prompt.contains("<promise>") {
         return message;
     }
-    let asked = filled(prompt);
-    let length = asked.len().clamp(1, 6);
-    let asked: HashSet<Vec<&str>> = asked.windows(length).map(texts).collect();
+    let (_, prompt_lines) = lines_with_text(prompt);
+    let length = prompt_lines.len().clamp(1, 6);
+    let passages: HashSet<&[&str]> = prompt_lines.windows(length).collect();
+
     let message = message.replace(prompt.trim(), "");
-    let said = filled(&message);
-    let echoes = said.windows(length).filter(|lines| asked.contains(&texts(lines))).flatten();
-    // A fence has to keep both of its ends.
-    let echoed: HashSet<usize> =
-        echoes.filter(|(_, line)| !line.starts_with("```")).map(|(number, _)| *number).collect();
-    let own =
-        message.split_inclusive('\n').enumerate().filter(|(number, _)| !echoed.contains(number));
-    own.map(|(_, line)| line).collect()
+    let (indices, lines) = lines_with_text(&message);
+    let mut echoed: HashSet<usize> = HashSet::new();
+    for (indices, passage) in indices.windows(length).zip(lines.windows(length)) {
+        if passages.contains(passage) {
+            echoed.extend(indices);
+        }
+    }
+    let mut own = String::new();
+    for (index, line) in message.split_inclusive('\n').enumerate() {
+        // A code fence has to keep both of its ends.
+        if !echoed.contains(&index) || line.trim().starts_with("```") {
+            own += line;
+        }
+    }
+    own
+}
+
+/// The index and the trimmed text of each line that is not blank.
+fn lines_with_text(text: &str) -> (Vec<usize>, Vec<&str>) {
+    text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty()).unzip()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fence_is_three_or_more_marks_at_the_start_of_a_line() {
+        assert_eq!(fence("```rust"), Some("```"));
+        assert_eq!(fence("~~~~"), Some("~~~~"));
+        assert_eq!(fence("``"), None);
+        assert_eq!(fence("```inline```"), None);
+        assert_eq!(fence("é```"), None);
+    }
+
+    #[test]
+    fn a_fence_is_closed_only_by_a_bare_one_that_is_as_long() {
+        assert_eq!(promise("````\n```\n<promise>A</promise>\n````"), None);
+        assert_eq!(promise("```\n```sh\n<promise>A</promise>"), None);
+        assert_eq!(promise("```\n````\n<promise>A</promise>").as_deref(), Some("A"));
+    }
+
+    #[test]
+    fn only_a_promise_may_be_the_last_sentence_of_a_line() {
+        assert_eq!(promise("Done. <promise>A  B</promise>\n\n").as_deref(), Some("A B"));
+        assert_eq!(promise("Done. <promise>A</promise>\nOr not."), None);
+        assert_eq!(promise("I print e.g. <promise>A</promise>"), None);
+        assert_eq!(verdict("Fine. <verdict>APPROVE</verdict>"), None);
+    }
+
+    #[test]
+    fn six_lines_of_the_prompt_are_an_echo_and_five_are_not() {
+        let prompt = "1\n2\n3\n4\n5\n<promise>A</promise>\n7";
+        assert_eq!(
+            without_echo("x\n1\n2\n3\n\n4\n5\n<promise>A</promise>".into(), prompt),
+            "x\n\n"
+        );
+        let five = "2\n3\n4\n5\n<promise>A</promise>";
+        assert_eq!(without_echo(five.into(), prompt), five);
+    }
 }

@@ -1,104 +1,22 @@
-//! One metered call of an agent, the builder's or a reviewer's.
+//! One metered call of an agent, which does the work or reviews it.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
-use super::{Agent, AgentError, AgentEvent, AgentRequest, ErrorKind, Reply};
-use crate::context::{Context, Cutoff, Log};
-use crate::observer::Event;
-use crate::run::{Allowance, CallState, Entry, Money, RunState, Usage, wire};
-use crate::{lock, text};
+use super::meter::{Call, Meter};
+use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply};
+use crate::run::{Allowance, CallState, Money, Usage};
+use crate::support::{lock, usage_span};
+use crate::tags;
 
-pub(crate) struct Call {
-    pub context: Arc<Context>,
-    pub state: Arc<RunState>,
-    /// 0 for the builder; a review has any other number.
-    pub number: u32,
-    pub log: Arc<Log>,
-}
-
-pub(crate) struct Ended {
+pub(crate) struct EndedCall {
+    /// A reply is without what it only repeats of its prompt.
     pub result: Result<Reply, AgentError>,
     pub usage: Usage,
     pub state: CallState,
     pub overage_until: Option<SystemTime>,
-}
-
-/// Follows a call's events, and cuts it off when they pass its allowance.
-pub(super) struct Meter {
-    pub call: Call,
-    pub cutoff: Cutoff,
-    started: Instant,
-    readings: Mutex<Readings>,
-}
-
-#[derive(Default)]
-struct Readings {
-    usage: Option<Usage>,
-    alive_at: Option<Instant>,
-    journalled: u32,
-    /// Whether the model was ever heard from.
-    worked: bool,
-    overage_until: Option<SystemTime>,
-    ended: bool,
-}
-
-impl Meter {
-    pub fn usage(&self) -> Usage {
-        lock(&self.readings).usage.unwrap_or_default()
-    }
-
-    pub fn take(&self, event: AgentEvent, allowance: Allowance) {
-        let mut readings = lock(&self.readings);
-        if readings.ended {
-            return;
-        }
-        let now = *readings.alive_at.insert(Instant::now());
-        match &event {
-            AgentEvent::Activity => return,
-            AgentEvent::Text(_) | AgentEvent::Reasoning(_) | AgentEvent::Tool(_) => {
-                readings.worked = true
-            }
-            AgentEvent::Overage(until) => readings.overage_until = Some(*until),
-            AgentEvent::Context(size) if allowance.context().is_some_and(|most| *size > most) => {
-                self.cutoff
-                    .cut(ErrorKind::ContextFull, format!("stopped at {size} tokens of context"));
-            }
-            AgentEvent::Usage(usage) => {
-                let is_news =
-                    readings.usage.replace(*usage).map(Usage::so_far) != Some(usage.so_far());
-                // No model answers this often, so only a runaway stream is thinned out.
-                if is_news
-                    && u64::from(readings.journalled) < 100 + 10 * (now - self.started).as_secs()
-                {
-                    readings.journalled += 1;
-                    let (call, usage, state) = (self.call.number, *usage, CallState::Running);
-                    self.call.context.outbox.record(Entry::Usage { call, usage, state });
-                }
-                if usage.partial && allowance.after(*usage).is_spent() {
-                    self.cutoff.cut(ErrorKind::Budget, "stopped when the run's cap was reached");
-                }
-            }
-            _ => {}
-        }
-        drop(readings);
-        self.call.context.observers.emit(|| Event::Agent(event));
-    }
-
-    async fn silence(&self, longest: Option<Duration>) {
-        let longest = longest.unwrap_or(wire::CENTURY).min(wire::CENTURY);
-        let deadline = || lock(&self.readings).alive_at.unwrap_or(self.started) + longest;
-        while deadline() > Instant::now() {
-            sleep_until(deadline()).await;
-        }
-        self.cutoff.cut(
-            ErrorKind::Silence,
-            format!("stopped after {} of silence", text::duration(longest)),
-        );
-    }
 }
 
 pub(crate) async fn call(
@@ -106,20 +24,57 @@ pub(crate) async fn call(
     call: Call,
     prompt: Arc<str>,
     allowance: Allowance,
-) -> Ended {
-    let meter = Arc::new(Meter {
-        call,
-        cutoff: Cutoff::default(),
-        started: Instant::now(),
-        readings: Mutex::default(),
-    });
-    let request = AgentRequest { prompt, allowance, prices: None, meter: Arc::clone(&meter) };
+) -> EndedCall {
+    let run = Arc::clone(&call.context.run);
+    let meter = Arc::new(Meter::new(call));
+    let request = AgentRequest::new(Arc::clone(&prompt), allowance, Arc::clone(&meter));
 
-    let span = crate::support::usage_span!("agent", name = agent.name());
+    let span = usage_span!("agent", name = agent.name());
     let running = agent.run(request).instrument(span.clone());
-    let silence = meter.silence(allowance.silence());
-    let result = meter.cutoff.bound(&meter.call.context, allowance.time(), silence, running).await;
-    let result = match (result, meter.cutoff.why()) {
+    let other_reason = async {
+        tokio::select! {
+            biased;
+            reason = run.outbox.journal_failed() => reason,
+            reason = meter.silence(allowance.silence()) => reason,
+        }
+    };
+    let returned = meter.cutoff.run(running, &run.handle, allowance.time(), other_reason).await;
+    let mut result = result_of(returned, meter.cutoff.why());
+
+    let mut readings = lock(&meter.readings);
+    readings.ended = true;
+    if let Ok(reply) = &mut result
+        && meter.call.number == 0
+    {
+        // The agent may also have printed the prompt's file, which lacks the feedback.
+        let changed = readings.changed_prompts.iter().rev().map(|changed| &**changed);
+        for prompt in changed.chain([&*prompt, meter.call.state.prompt()]) {
+            reply.message = tags::without_echo(std::mem::take(&mut reply.message), prompt);
+        }
+    }
+    let error_kind = result.as_ref().err().map(|error| error.kind);
+    let usage = match readings.accounts.total() {
+        Some(reported) => reported,
+        None if !readings.model_answered && error_kind.is_some_and(is_free) => Usage::ZERO,
+        None => Usage::default(),
+    };
+    record_usage(&span, usage);
+    let is_cut = error_kind.is_some() && (usage.partial || usage == Usage::default());
+    let state = if is_cut { CallState::Cut } else { CallState::Done };
+    EndedCall { result, usage, state, overage_until: readings.overage_until }
+}
+
+/// Whether a call that ends with this error, before the model has answered, has cost nothing.
+fn is_free(kind: ErrorKind) -> bool {
+    kind.is_refusal() || kind.is_permanent() || kind == ErrorKind::Budget
+}
+
+/// Chooses between what the agent returned, if it did, and why it was cut off, if it was.
+fn result_of(
+    returned: Option<Result<Reply, AgentError>>,
+    cut: Option<&AgentError>,
+) -> Result<Reply, AgentError> {
+    match (returned, cut) {
         (Some(Ok(reply)), _) => Ok(reply),
         (Some(Err(error)), None) => Err(error),
         // An agent that was stuck retrying knows better than "timed out" what was wrong.
@@ -128,23 +83,9 @@ pub(crate) async fn call(
         {
             Err(error)
         }
-        (_, cut) => {
-            Err(cut.cloned().unwrap_or_else(|| AgentError::new(ErrorKind::Interrupted, "")))
-        }
-    };
-
-    let mut readings = lock(&meter.readings);
-    readings.ended = true;
-    let kind = result.as_ref().err().map(|error| error.kind);
-    let turned_away = !readings.worked
-        && kind.is_some_and(|kind| {
-            kind.is_refusal() || kind.is_permanent() || kind == ErrorKind::Budget
-        });
-    let usage = readings.usage.unwrap_or(if turned_away { Usage::ZERO } else { Usage::default() });
-    let cut = kind.is_some() && (usage.partial || usage == Usage::default());
-    record_usage(&span, usage);
-    let state = if cut { CallState::Cut } else { CallState::Done };
-    Ended { result, usage, state, overage_until: readings.overage_until }
+        (_, Some(cut)) => Err(cut.clone()),
+        (None, None) => Err(AgentError::new(ErrorKind::Interrupted, "")),
+    }
 }
 
 pub(crate) fn record_usage(span: &tracing::Span, usage: Usage) {

@@ -19,7 +19,7 @@ pub struct Fallback {
 }
 crate::support::opaque_debug!(Fallback);
 
-/// For each place in the list, the Unix time in milliseconds until which its agent rests.
+/// For each index in the list, the Unix time in milliseconds until which its agent rests.
 type Resting = BTreeMap<usize, u64>;
 
 impl Fallback {
@@ -36,9 +36,9 @@ impl Fallback {
         self
     }
 
-    /// The place of the first agent that is free, or else of the one that is free soonest, and when.
+    /// The index of the first agent that is free, or else of the one that is free soonest, and when.
     fn next(&self, resting: &Resting, now: u64) -> (usize, u64) {
-        let free_at = |place| (place, resting.get(&place).map_or(now, |until| now.max(*until)));
+        let free_at = |index| (index, resting.get(&index).map_or(now, |until| now.max(*until)));
         (0..self.agents.len()).map(free_at).min_by_key(|(_, at)| *at).unwrap_or((0, now))
     }
 }
@@ -64,10 +64,10 @@ impl Agent for Fallback {
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
         let key = format!("fallback:{}", self.name);
         let mut resting: Resting = request.state().data(&key).unwrap_or_default();
-        let (place, _) = self.next(&resting, millis(request.now()));
+        let (index, _) = self.next(&resting, millis(request.now()));
         let agent =
-            self.agents.get(place).ok_or_else(|| AgentError::new(ErrorKind::Config, "no agent"))?;
-        if resting.remove(&place).is_some() {
+            self.agents.get(index).ok_or_else(|| AgentError::new(ErrorKind::Config, "no agent"))?;
+        if resting.remove(&index).is_some() {
             request.emit(AgentEvent::Notice(format!("Going back to {}.", agent.name())));
             request.remember(&key, &resting);
         }
@@ -77,7 +77,7 @@ impl Agent for Fallback {
         };
         let now = request.now();
         resting.insert(
-            place,
+            index,
             millis(error.resets_at.filter(|reset| *reset > now).unwrap_or(now + REST)),
         );
         request.remember(&key, &resting);

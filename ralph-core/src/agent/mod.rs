@@ -1,18 +1,21 @@
 //! What does the work: the [`Agent`] trait, and the parts for writing one.
 
+mod accounts;
 mod call;
 mod command;
 mod fallback;
 pub mod harness;
+mod meter;
 mod preflight;
 mod request;
 
 use std::str::FromStr;
 
 use async_trait::async_trait;
-pub(crate) use call::{Call, call, record_usage};
+pub(crate) use call::{call, record_usage};
 pub use command::CommandAgent;
 pub use fallback::Fallback;
+pub(crate) use meter::Call;
 pub use preflight::{AgentInfo, Preflight};
 pub use request::AgentRequest;
 
@@ -33,6 +36,7 @@ pub use crate::run::{AgentError, ErrorKind};
 ///   it has not returned after a few seconds, its future is dropped.
 /// - It starts processes only through [`AgentRequest::supervisor`].
 /// - It classifies errors from the service's own signals, never from what the model wrote or read.
+/// - A wrapper gives each agent that it calls a clone of the request, so that all are counted.
 ///
 /// `testing::conformance::agent` checks these.
 #[async_trait]
@@ -81,7 +85,7 @@ where
         Fut: Future<Output = Result<Reply, AgentError>> + Send,
     {
         async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
-            self.0(request).await
+            self.0(request.with_own_account()).await
         }
     }
     FromFn(run)

@@ -1,18 +1,27 @@
+use std::sync::Arc;
+
 use super::{Agent, AgentError, ErrorKind};
 use crate::process::Supervisor;
+use crate::prompt::{Pins, PromptSource};
 use crate::run::Allowance;
+use crate::{BoxError, Remedy};
 
 /// What an agent or a gate is told before a run starts.
 #[derive(Debug, Clone)]
 pub struct Preflight {
     supervisor: Supervisor,
     allowance: Allowance,
+    pins: Arc<Pins>,
 }
 
 impl Preflight {
     /// A preflight for a run with this supervisor, under these bounds.
     pub fn new(supervisor: Supervisor, allowance: Allowance) -> Self {
-        Self { supervisor, allowance }
+        Self { supervisor, allowance, pins: Arc::default() }
+    }
+
+    pub(crate) fn with_pins(self, pins: Arc<Pins>) -> Self {
+        Self { pins, ..self }
     }
 
     /// Runs commands in the project's directory, in the run's sandbox if it has one.
@@ -20,26 +29,43 @@ impl Preflight {
         &self.supervisor
     }
 
-    /// Preflights `agent`, and refuses one on which the run's caps could not bind. Returns what the
-    /// user should be told.
+    /// Loads a text that the agent must have no say in, such as a rubric, and journals it if it comes
+    /// from a file. `what` names it in messages. A blank text is an error.
+    ///
+    /// A resume reads the file again, unless the agent may have edited it. Then, and when a run is
+    /// [opened](crate::LoopBuilder::open), this returns the journalled text.
+    pub async fn load_pinned(
+        &self,
+        source: &dyn PromptSource,
+        what: &str,
+    ) -> Result<String, BoxError> {
+        self.pins.load(source, self.supervisor.dir(), what).await
+    }
+
+    /// Preflights `agent`, and refuses one on which the run's limits cannot be enforced. Returns what
+    /// the user should be told.
     pub async fn admit(&self, agent: &dyn Agent) -> Result<Vec<String>, AgentError> {
         let (name, mut info) = (agent.name(), agent.preflight(self).await?);
-        let refuse = |what: &str, advice: &str| {
-            let why = format!("`{name}` reports no {what}, so that cap could not bind; {advice}");
+        let refuse = |why: String| {
             Err(AgentError::new(ErrorKind::Config, why + "limit iterations or time instead"))
         };
         if self.allowance.cost().is_some() && !info.cost {
-            return refuse(
-                "cost",
-                if info.tokens { "give its prices (--price IN,OUT), or " } else { "" },
-            );
+            let mut why =
+                format!("`{name}` reports no cost, so the cost limit cannot be enforced; ");
+            if info.tokens {
+                why += &format!("{}, or ", Remedy::GivePrices);
+            }
+            return refuse(why);
         }
         if self.allowance.tokens().is_some() && !info.tokens {
-            return refuse("tokens", "");
+            return refuse(format!(
+                "`{name}` reports no tokens, so the token limit cannot be enforced; "
+            ));
         }
         if self.allowance.context().is_some() && !info.context {
             info.notes.push(format!(
-                "`{name}` cannot tell how full its context is, so --max-context has no effect."
+                "`{name}` cannot tell how full its context is, so you may as well {}.",
+                Remedy::DropContextLimit
             ));
         }
         Ok(info.notes)

@@ -4,24 +4,52 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::call::Meter;
+use super::accounts::Account;
+use super::meter::Meter;
 use super::{AgentError, AgentEvent, ErrorKind};
+use crate::BoxError;
+use crate::context::TreeContext;
 use crate::process::Supervisor;
 use crate::run::{Allowance, Entry, Money, Prices, RunState, Usage};
+use crate::support::{lock, opaque_debug};
 
 /// One call of an agent: what to do, within which bounds, and where to report.
 ///
-/// Clones report to the same call, so a wrapper can keep one and pass another on.
-#[derive(Clone)]
+/// Clones report to the same call. A wrapper gives each agent that it calls a clone of its own: each
+/// clone keeps its own running total of usage, and their sum counts against the run's caps.
 pub struct AgentRequest {
-    pub(super) prompt: Arc<str>,
-    pub(super) allowance: Allowance,
-    pub(super) prices: Option<Prices>,
-    pub(super) meter: Arc<Meter>,
+    prompt: Arc<str>,
+    /// The bounds on the whole call, from its start.
+    allowance: Allowance,
+    prices: Option<Prices>,
+    meter: Arc<Meter>,
+    account: Account,
 }
-crate::support::opaque_debug!(AgentRequest);
+opaque_debug!(AgentRequest);
+
+impl Clone for AgentRequest {
+    fn clone(&self) -> Self {
+        Self {
+            prompt: Arc::clone(&self.prompt),
+            allowance: self.allowance,
+            prices: self.prices,
+            meter: Arc::clone(&self.meter),
+            account: lock(&self.meter.readings).accounts.open(self.account),
+        }
+    }
+}
 
 impl AgentRequest {
+    pub(super) fn new(prompt: Arc<str>, allowance: Allowance, meter: Arc<Meter>) -> Self {
+        Self { prompt, allowance, prices: None, meter, account: Account::default() }
+    }
+
+    /// The same request with a new account, which an agent takes when it starts. What it reports then
+    /// replaces nothing, even if a wrapper has handed it the request that it cloned for other agents.
+    pub(crate) fn with_own_account(self) -> Self {
+        self.clone()
+    }
+
     /// The whole prompt.
     pub fn prompt(&self) -> &str {
         &self.prompt
@@ -37,10 +65,10 @@ impl AgentRequest {
         self.state().iterations()
     }
 
-    /// The bounds of this call. The engine enforces them from the events that it gets; pass them on
-    /// to a CLI that can do better.
+    /// The bounds of this call, less what other agents have used in it. The engine enforces them
+    /// from the events that it gets; pass them on to a CLI that can do better.
     pub fn allowance(&self) -> Allowance {
-        self.allowance
+        self.allowance.after(self.used_by_others())
     }
 
     /// Whether this is a review, in which the agent must change nothing, whatever its own access.
@@ -50,12 +78,12 @@ impl AgentRequest {
 
     /// Runs commands in the workspace.
     pub fn supervisor(&self) -> &Supervisor {
-        &self.meter.call.context.supervisor
+        &self.context().supervisor
     }
 
     /// The run's time, which is virtual in a test that pauses tokio's clock.
     pub fn now(&self) -> SystemTime {
-        self.meter.call.context.clock.now()
+        self.context().run.clock.now()
     }
 
     /// Reports an event. Usage is journalled, and the call is cut off if it passes its allowance.
@@ -64,17 +92,17 @@ impl AgentRequest {
             AgentEvent::Usage(usage) => AgentEvent::Usage(usage.priced(self.prices)),
             event => event,
         };
-        self.meter.take(event, self.allowance);
+        self.meter.observe(event, self.account, self.allowance);
     }
 
-    /// The usage that this call last reported.
+    /// What this call has used, by the reports of all its agents.
     pub fn usage(&self) -> Usage {
-        self.meter.usage()
+        lock(&self.meter.readings).accounts.total().unwrap_or_default()
     }
 
     /// Adds raw output to the call's transcript.
     pub async fn log(&self, bytes: &[u8]) {
-        self.meter.call.log.write(&self.meter.call.context.outbox, bytes).await;
+        self.meter.call.log.write(bytes, &self.meter.cutoff).await;
     }
 
     /// Resolves when the call is to end: the loop was cancelled, or a bound was passed.
@@ -84,15 +112,35 @@ impl AgentRequest {
 
     /// Journals `value` under `name`, for later calls to find with [`RunState::data`].
     pub fn remember(&self, name: &str, value: impl Serialize) {
-        if let Ok(value) = serde_json::to_value(value) {
-            self.meter.call.context.outbox.record(Entry::Data { name: name.into(), value });
+        let run = &self.context().run;
+        match serde_json::to_value(value) {
+            Ok(value) => run.outbox.record(Entry::Data { name: name.into(), value }),
+            Err(error) => run.observers.notice(format!("`{name}` cannot be journalled: {error}")),
         }
+    }
+
+    /// The same call with another prompt, for a wrapper to pass on.
+    ///
+    /// ```
+    /// use ralph_core::agent::{self, Agent, CommandAgent};
+    ///
+    /// let terse = agent::from_fn(|request| async move {
+    ///     let prompt = format!("{}\nKeep the diff small.", request.prompt());
+    ///     CommandAgent::shell("my-agent").run(request.with_prompt(prompt)).await
+    /// });
+    /// ```
+    #[must_use]
+    pub fn with_prompt(self, prompt: impl Into<String>) -> Self {
+        let prompt: Arc<str> = prompt.into().into();
+        lock(&self.meter.readings).changed_prompts.push(Arc::clone(&prompt));
+        Self { prompt, ..self }
     }
 
     /// The same call with less money to spend, as for a budget that several loops share.
     #[must_use]
     pub fn limit_cost(self, most: Money) -> Self {
-        Self { allowance: self.allowance.limit_cost(most), ..self }
+        let spent = self.used_by_others().cost.amount().unwrap_or_default();
+        Self { allowance: self.allowance.limit_cost(spent + most), ..self }
     }
 
     /// The same call, with these prices filling in for a cost that the agent does not report.
@@ -103,7 +151,7 @@ impl AgentRequest {
 
     /// A file of the workspace as text, or `None` if there is no such file.
     pub async fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>, AgentError> {
-        let bytes = self.meter.call.context.tree.read(path.as_ref()).await.map_err(crashed)?;
+        let bytes = self.context().tree.read(path.as_ref()).await.map_err(crashed)?;
         Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
@@ -113,21 +161,23 @@ impl AgentRequest {
         path: impl AsRef<Path>,
         content: impl AsRef<[u8]>,
     ) -> Result<(), AgentError> {
-        self.meter
-            .call
-            .context
-            .tree
-            .write(path.as_ref(), Some(content.as_ref()))
-            .await
-            .map_err(crashed)
+        self.context().tree.write(path.as_ref(), Some(content.as_ref())).await.map_err(crashed)
     }
 
     /// Removes a file of the workspace.
     pub async fn remove(&self, path: impl AsRef<Path>) -> Result<(), AgentError> {
-        self.meter.call.context.tree.write(path.as_ref(), None).await.map_err(crashed)
+        self.context().tree.write(path.as_ref(), None).await.map_err(crashed)
+    }
+
+    fn context(&self) -> &TreeContext {
+        &self.meter.call.context
+    }
+
+    fn used_by_others(&self) -> Usage {
+        lock(&self.meter.readings).accounts.total_of_others(self.account)
     }
 }
 
-fn crashed(error: crate::BoxError) -> AgentError {
+fn crashed(error: BoxError) -> AgentError {
     AgentError::new(ErrorKind::Crash, error.to_string())
 }

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 pub use promise::Promise;
-pub(crate) use promise::gave_up;
 use serde::Serialize;
 
-use crate::gate::Gate;
+use crate::gate::{Gate, ToRemember, to_remember};
 use crate::run::PlanProgress;
 use crate::{BoxError, Inspection};
 
@@ -91,7 +90,7 @@ pub struct Finding {
     pub(crate) problem: Option<String>,
     pub(crate) plan: Option<PlanProgress>,
     pub(crate) advanced: bool,
-    pub(crate) data: Option<serde_json::Value>,
+    pub(crate) data: ToRemember,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -146,6 +145,29 @@ impl Finding {
 
     /// Journals `value`, for [`Inspection::remembered`] to return next time.
     pub fn remember(self, value: impl Serialize) -> Self {
-        Self { data: serde_json::to_value(value).ok(), ..self }
+        Self { data: to_remember(value), ..self }
+    }
+
+    /// Whether it says that all is done.
+    pub fn is_done(&self) -> bool {
+        self.answer == Answer::Done
+    }
+
+    /// Whether it [abstains](Self::abstain).
+    pub fn abstains(&self) -> bool {
+        self.answer == Answer::Abstains
+    }
+
+    /// Why what is left cannot be done, if it says so.
+    pub fn blocked_reason(&self) -> Option<&str> {
+        match &self.answer {
+            Answer::Blocked(why) => Some(why),
+            _ => None,
+        }
+    }
+
+    /// How far the plan has come, if it says.
+    pub fn plan(&self) -> Option<&PlanProgress> {
+        self.plan.as_ref()
     }
 }

@@ -1,10 +1,8 @@
 use async_trait::async_trait;
 
 use super::{CompletionDetector, Finding};
-use crate::tags::{last_tag, squeeze};
+use crate::tags::{self, BLOCKED, squeeze};
 use crate::{BoxError, Inspection, Phase};
-
-const BLOCKED: &str = "BLOCKED";
 
 /// Done when the agent's final message says `<promise>TEXT</promise>`.
 ///
@@ -25,7 +23,7 @@ impl Promise {
 
     /// Whether `message` makes this promise.
     pub fn is_made_in(&self, message: &str) -> bool {
-        last_tag(message, "promise", true).is_some_and(|text| text == self.0)
+        tags::promise(message).is_some_and(|text| text == self.0)
     }
 }
 
@@ -46,8 +44,4 @@ impl CompletionDetector for Promise {
         }
         Ok(Finding::done_if(inspection.message().is_some_and(|message| self.is_made_in(message))))
     }
-}
-
-pub(crate) fn gave_up(message: &str) -> bool {
-    last_tag(message, "promise", true).is_some_and(|text| text == BLOCKED)
 }

@@ -1,102 +1,39 @@
-use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::Serialize;
 
+use super::hook::Hooks;
 use super::opening::{self, Mode};
+use super::parts::{Parts, Setup};
+use super::prompts::Prompts;
 use super::{Hook, Loop};
 use crate::agent::Agent;
 use crate::completion::CompletionDetector;
 use crate::context::Observers;
-use crate::gate::{Gate, PinnedFiles, TestCount};
+use crate::gate::{self, Gate};
+use crate::judge::Roster;
 use crate::observer::Observer;
 use crate::policy::{Policies, StopPolicy};
 use crate::process::Environment;
-use crate::prompt::{self, PromptSource};
-use crate::run::{Data, Role, RunId};
+use crate::prompt::PromptSource;
+use crate::run::{Data, RunId, RunState};
 use crate::sandbox::Sandbox;
 use crate::store::{MemoryStore, StateStore};
 use crate::workspace::Workspace;
-use crate::{BoxError, Error, Handle};
+use crate::{Error, Handle};
 
 /// Describes a [`Loop`]. Nothing happens until [`start`](Self::start), [`resume`](Self::resume) or
 /// [`open`](Self::open).
 #[must_use]
 pub struct LoopBuilder {
-    pub(super) parts: Parts,
-    pub(super) workspace: Box<dyn Workspace>,
-    pub(super) observers: Observers,
-    pub(super) handle: Handle,
-    pub(super) environment: Option<Environment>,
-    pub(super) sandbox: Option<Box<dyn Sandbox>>,
-    pub(super) notes: Vec<String>,
-    pub(super) data: Data,
+    parts: Parts,
     id: Option<RunId>,
     standard_guards: bool,
+    /// Why a value could not be [remembered](Self::remember).
+    unserializable: Option<String>,
 }
 crate::support::opaque_debug!(LoopBuilder);
-
-/// What a loop keeps using after it has started.
-pub(super) struct Parts {
-    pub agent: Box<dyn Agent>,
-    pub prompt: Box<dyn PromptSource>,
-    pub initializer: Option<Box<dyn PromptSource>>,
-    pub gates: Vec<Named<dyn Gate>>,
-    pub detectors: Vec<Named<dyn CompletionDetector>>,
-    pub policies: Policies,
-    pub store: Box<dyn StateStore>,
-    pub on_iteration: Vec<Hook>,
-    pub on_stop: Vec<Hook>,
-    pub feedback: bool,
-    pub ok_if_done: bool,
-}
-
-/// A gate or detector under a name that no other has.
-pub(super) struct Named<T: ?Sized> {
-    pub part: Box<T>,
-    pub name: String,
-    /// The name of its data in the journal.
-    pub key: Arc<str>,
-    pub role: Role,
-}
-
-fn add_named<T: ?Sized>(
-    all: &mut Vec<Named<T>>,
-    kind: &str,
-    wanted: String,
-    role: Role,
-    part: Box<T>,
-) {
-    let names =
-        std::iter::once(wanted.clone()).chain((2..).map(|count| format!("{wanted} ({count})")));
-    let name =
-        { names }.find(|name| all.iter().all(|other| other.name != *name)).unwrap_or_default();
-    all.push(Named { part, key: format!("{kind}:{name}").into(), name, role });
-}
-
-impl Parts {
-    pub fn places_of(&self, role: Role) -> impl Iterator<Item = usize> + use<> {
-        let places = self.gates.iter().enumerate().filter(|(_, gate)| gate.role == role);
-        places.map(|(place, _)| place).collect::<Vec<_>>().into_iter()
-    }
-
-    pub fn names(&self) -> Vec<String> {
-        let gates = self.gates.iter().map(|gate| &gate.key);
-        gates
-            .chain(self.detectors.iter().map(|detector| &detector.key))
-            .map(ToString::to_string)
-            .collect()
-    }
-
-    pub async fn load_prompts(
-        &self,
-        project: &Path,
-    ) -> Result<(Arc<str>, Option<Arc<str>>), BoxError> {
-        let text = prompt::load(&self.prompt, project, "prompt").await?.into();
-        let Some(initializer) = &self.initializer else { return Ok((text, None)) };
-        Ok((text, Some(prompt::load(initializer, project, "initializer's prompt").await?.into())))
-    }
-}
 
 impl LoopBuilder {
     pub(super) fn new(
@@ -104,68 +41,51 @@ impl LoopBuilder {
         prompt: Box<dyn PromptSource>,
         workspace: Box<dyn Workspace>,
     ) -> Self {
-        let (initializer, gates, detectors, policies, on_iteration, on_stop) = Default::default();
-        let store = Box::new(MemoryStore::new());
+        let setup = Setup {
+            workspace,
+            policies: Policies::default(),
+            hooks: Hooks::default(),
+            environment: None,
+            sandbox: None,
+            faker: None,
+            notes: Vec::new(),
+            data: Data::new(),
+            refuse_missing_parts: false,
+        };
         let parts = Parts {
             agent,
-            prompt,
-            initializer,
-            gates,
-            detectors,
-            policies,
-            store,
-            on_iteration,
-            on_stop,
-            feedback: true,
+            prompts: Prompts::new(prompt),
+            roster: Roster::default(),
+            store: Arc::new(MemoryStore::new()),
+            observers: Observers::default(),
+            handle: Handle::new(),
             ok_if_done: false,
+            start_time: None,
+            setup,
         };
-        let (observers, handle, environment, sandbox, notes, data, id) = Default::default();
-        Self {
-            parts,
-            workspace,
-            observers,
-            handle,
-            environment,
-            sandbox,
-            notes,
-            data,
-            id,
-            standard_guards: false,
-        }
+        Self { parts, id: None, standard_guards: false, unserializable: None }
     }
 
-    /// Adds a check, a guard or a review. Gates of one [`Role`] run in the order in which they were added.
+    /// Adds a check, a guard or a review. Gates of one [`Role`](gate::Role) run in the order in which they were added.
     pub fn gate(mut self, gate: impl Gate + 'static) -> Self {
-        add_named(
-            &mut self.parts.gates,
-            "gate",
-            gate.name().to_owned(),
-            gate.role(),
-            Box::new(gate),
-        );
+        self.parts.roster.add_gate(Box::new(gate));
         self
     }
 
     /// Adds a detector that must say done. With none, passing checks are enough.
     pub fn until(mut self, detector: impl CompletionDetector + 'static) -> Self {
-        add_named(
-            &mut self.parts.detectors,
-            "detector",
-            detector.name().to_owned(),
-            Role::Guard,
-            Box::new(detector),
-        );
+        self.parts.roster.add_detector(Box::new(detector));
         self
     }
 
     /// Adds a policy. A built-in one replaces any of its kind: [default](crate::policy), journalled or
     /// added before.
     pub fn stop_when(mut self, policy: impl StopPolicy + 'static) -> Self {
-        self.parts.policies.add(Box::new(policy));
+        self.parts.setup.policies.add(Box::new(policy));
         self
     }
 
-    /// Adds [`PinnedFiles`], [`TestCount`] and each detector's own guard, such as
+    /// Adds [`PinnedFiles`](gate::PinnedFiles), [`TestCount`](gate::TestCount) and each detector's own guard, such as
     /// [`PlanIntegrity`](crate::plan::PlanIntegrity), unless one of the same name has been added.
     pub fn standard_guards(self) -> Self {
         Self { standard_guards: true, ..self }
@@ -174,14 +94,14 @@ impl LoopBuilder {
     /// Gives the first iteration another prompt, which sets the project up. Checks and plans that it
     /// is to create may be missing at the start, and are protected once it is done.
     pub fn initializer(mut self, prompt: impl PromptSource + 'static) -> Self {
-        self.parts.initializer = Some(Box::new(prompt));
+        self.parts.prompts.initializer = Some(Box::new(prompt));
         self
     }
 
     /// Whether the last iteration's failures follow the prompt. They do by default; without them,
     /// every prompt is the same to the byte.
     pub fn feedback(mut self, feedback: bool) -> Self {
-        self.parts.feedback = feedback;
+        self.parts.prompts.feedback = feedback;
         self
     }
 
@@ -194,53 +114,88 @@ impl LoopBuilder {
     /// Names more notes files, besides `progress.txt`, `ACTIVITY.md`, `GUARDRAILS.md` and
     /// `AGENTS.md`. Changing one is not progress, and survives a rejection.
     pub fn notes(mut self, glob: impl Into<String>) -> Self {
-        self.notes.push(glob.into());
+        self.parts.setup.notes.push(glob.into());
         self
     }
 
     /// Keeps the journal in `store`, and not in memory.
     pub fn store(mut self, store: impl StateStore + 'static) -> Self {
-        self.parts.store = Box::new(store);
+        self.parts.store = Arc::new(store);
         self
     }
 
     /// Adds an observer.
     pub fn observe(mut self, observer: impl Observer + 'static) -> Self {
-        self.observers.0.push(Arc::new(observer));
+        self.parts.observers.add(observer);
         self
     }
 
     /// Has the loop obey `handle`, from the start on.
-    pub fn handle(self, handle: Handle) -> Self {
-        Self { handle, ..self }
+    pub fn handle(mut self, handle: Handle) -> Self {
+        self.parts.handle = handle;
+        self
     }
 
     /// Chooses the variables that child processes get.
-    pub fn environment(self, environment: Environment) -> Self {
-        Self { environment: Some(environment), ..self }
+    pub fn environment(mut self, environment: Environment) -> Self {
+        self.parts.setup.environment = Some(environment);
+        self
     }
 
     /// Runs agents, gates and critics in `sandbox`. If it does not work, the run is refused.
-    pub fn sandbox(self, sandbox: impl Sandbox + 'static) -> Self {
-        Self { sandbox: Some(Box::new(sandbox)), ..self }
+    pub fn sandbox(mut self, sandbox: impl Sandbox + 'static) -> Self {
+        self.parts.setup.sandbox = Some(Box::new(sandbox));
+        self
     }
 
     /// Adds a hook that runs after each iteration has been judged.
     pub fn on_iteration(mut self, hook: Hook) -> Self {
-        self.parts.on_iteration.push(hook);
+        self.parts.setup.hooks.on_iteration.push(hook);
         self
     }
 
     /// Adds a hook that runs when the run stops.
     pub fn on_stop(mut self, hook: Hook) -> Self {
-        self.parts.on_stop.push(hook);
+        self.parts.setup.hooks.on_stop.push(hook);
         self
     }
 
     /// Journals `value` under `name`, for [`RunState::data`](crate::run::RunState::data) to return,
     /// such as the settings that a resume is to be built from.
     pub fn remember(mut self, name: impl Into<String>, value: impl Serialize) -> Self {
-        self.data.extend(serde_json::to_value(value).ok().map(|value| (name.into(), value)));
+        let name: String = name.into();
+        match serde_json::to_value(value) {
+            Ok(value) => {
+                self.parts.setup.data.insert(name, value);
+            }
+            Err(error) => {
+                self.unserializable = Some(format!("`{name}` cannot be journalled: {error}"))
+            }
+        }
+        self
+    }
+
+    /// Has [`open`](Self::open) and [`resume`](Self::resume) refuse a run that was last open with a
+    /// gate, a detector or a policy that this builder lacks. Otherwise that is only a notice.
+    ///
+    /// Use it where steps are made by several programs, of which one may be out of date.
+    pub fn refuse_missing_parts(mut self) -> Self {
+        self.parts.setup.refuse_missing_parts = true;
+        self
+    }
+
+    /// Answers commands from `commands`, in place of running them. Needs the feature `testing`.
+    #[cfg(feature = "testing")]
+    pub fn fake_commands(mut self, commands: crate::testing::FakeCommands) -> Self {
+        self.parts.setup.faker = Some(Arc::new(commands));
+        self
+    }
+
+    /// Sets the run's clock to `time` when the run is opened. From then on it follows tokio's clock
+    /// alone. It never goes back past the journal's last record. Needs the feature `testing`.
+    #[cfg(feature = "testing")]
+    pub fn clock_at(mut self, time: SystemTime) -> Self {
+        self.parts.start_time = Some(time);
         self
     }
 
@@ -256,8 +211,8 @@ impl LoopBuilder {
     ///
     /// [`Error::Refused`] if the loop cannot work as described, in which case it leaves nothing behind.
     pub async fn start(self) -> Result<Loop, Error> {
-        let id =
-            self.id.clone().unwrap_or_else(|| RunId::starting_at(std::time::SystemTime::now()));
+        let now = self.parts.start_time.unwrap_or_else(SystemTime::now);
+        let id = self.id.clone().unwrap_or_else(|| RunId::starting_at(now));
         self.launch(id, Mode::Start).await
     }
 
@@ -291,28 +246,28 @@ impl LoopBuilder {
     /// # Errors
     ///
     /// As [`start`](Self::start).
-    pub async fn dry_run(self) -> Result<crate::run::RunState, Error> {
-        let mut started = self.store(MemoryStore::new()).without_hooks().start().await?;
-        started.abandon().await;
+    pub async fn dry_run(mut self) -> Result<RunState, Error> {
+        self.parts.setup.hooks = Hooks::default();
+        let mut started = self.store(MemoryStore::new()).start().await?;
+        opening::remove(&mut started).await;
         Ok(started.state().clone())
     }
 
-    fn without_hooks(mut self) -> Self {
-        self.parts.on_stop.clear();
-        self
-    }
-
     async fn launch(mut self, run: RunId, mode: Mode) -> Result<Loop, Error> {
+        if let Some(why) = self.unserializable {
+            return Err(Error::refused(why));
+        }
         if self.standard_guards {
-            let own = self.parts.detectors.iter().filter_map(|detector| detector.part.guard());
-            let standard: [Box<dyn Gate>; 2] =
-                [Box::new(PinnedFiles::new()), Box::new(TestCount::new())];
-            for guard in standard.into_iter().chain(own).collect::<Vec<_>>() {
-                if self.parts.gates.iter().all(|gate| gate.name != guard.name()) {
-                    self = self.gate(guard);
+            let roster = &mut self.parts.roster;
+            let mut guards = gate::standard_guards();
+            guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
+            for guard in guards {
+                if roster.gates.iter().all(|gate| gate.name != guard.name()) {
+                    roster.add_gate(guard);
                 }
             }
         }
-        Box::pin(opening::open(self, run, mode)).await
+        // The future is large, and a caller may hold several at once.
+        Box::pin(opening::open(self.parts, run, mode)).await
     }
 }

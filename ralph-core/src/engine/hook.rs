@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::context::Context;
+use crate::context::TreeContext;
 use crate::process::Command;
 use crate::run::Summary;
 
@@ -15,6 +15,12 @@ pub struct Hook {
     line: String,
     timeout: Duration,
     credentials: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Hooks {
+    pub on_iteration: Vec<Hook>,
+    pub on_stop: Vec<Hook>,
 }
 
 impl Hook {
@@ -36,16 +42,16 @@ impl Hook {
         self
     }
 
-    pub(super) async fn run(&self, context: &Context, summary: &Summary) {
+    pub(super) async fn run(&self, context: &TreeContext, summary: &Summary) {
         let input = serde_json::to_string(summary).unwrap_or_default() + "\n";
         let command =
             Command::shell(&self.line).pass_env(&self.credentials).stdin(input).merge_stderr();
-        // A cancelled run still gets to say so, briefly.
-        let patience = Duration::from_secs(if context.handle.is_cancelled() { 10 } else { 0 });
+        // The hook of a cancelled run still gets ten seconds, in which it can report that.
+        let patience = Duration::from_secs(if context.run.handle.is_cancelled() { 10 } else { 0 });
         let stop = async {
             tokio::select! {
                 () = sleep(self.timeout) => {}
-                () = async { context.handle.cancelled().await; sleep(patience).await } => {}
+                () = async { context.run.handle.cancelled().await; sleep(patience).await } => {}
             }
         };
         let failure = match context.supervisor.without_sandbox().run(command, stop).await {
@@ -53,7 +59,7 @@ impl Hook {
             Ok(ran) => format!("{}\n{}", ran.exit, ran.stdout),
             Err(error) => error.to_string(),
         };
-        context.observers.notice(format!(
+        context.run.observers.notice(format!(
             "The hook `{}` failed: {}",
             self.line,
             failure.trim_end()

@@ -1,199 +1,162 @@
-//! One iteration, from asking the policies to journalling the verdict.
+//! One iteration, from asking the policies to journalling the judgement.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use tracing::Instrument;
 
 use super::{Halt, Loop};
-use crate::agent::{self, Call, Reply, record_usage};
+use crate::agent::{self, Call, record_usage};
 use crate::context::Log;
 use crate::observer::Event;
 use crate::policy::Decision;
-use crate::run::{Entry, Reason, Role, Wait};
+use crate::run::{Entry, Remembered, Wait};
 use crate::store::Artifact;
-use crate::tags::without_echo;
-use crate::workspace::Author;
 use crate::{support, text};
 
-/// How much of a final message the journal keeps.
-const MESSAGE: usize = 8 << 10;
+/// How much of a final message an attempt shows.
+const LONGEST_MESSAGE: usize = 8 << 10;
+/// How much of it the journal keeps for the detectors.
+const LONGEST_WHOLE_MESSAGE: usize = 2 << 20;
 
 impl Loop {
     pub(super) async fn iterate(&mut self) -> Result<(), Halt> {
-        // An attempt that a crash, a cancel or a reviewer's rate limit left open comes first:
-        // nothing builds on work that has not been through the guards.
-        let fresh = self.state().current().is_none();
-        if fresh {
-            if let Some(reopened) = self.reopened {
-                Box::pin(self.take_in_edits(reopened)).await?;
-            }
-            self.end_if_concluded()?;
+        // An attempt that a crash, a cancel or a reviewer's rate limit left open is judged first, so
+        // that nothing builds on work that the guards have not seen.
+        let needs_attempt = self.state().current().is_none();
+        if needs_attempt {
+            self.catch_up_with_user().await?;
+            self.halt_if_ended()?;
+            self.halt_if_asked()?;
         }
-        self.heed_handle(!fresh)?;
-        self.consult_policies().await?;
+        self.halt_if_cancelled()?;
+        self.ask_policies().await?;
 
-        let iteration = self.state().iterations() + u32::from(fresh);
+        let iteration = self.state().iterations() + u32::from(needs_attempt);
         let span = support::usage_span!("iteration", iteration);
-        let message = if fresh {
-            pin!(self.attempt()).instrument(span.clone()).await?
-        } else {
-            self.journalled_message()
-        };
-        pin!(self.judge(message)).instrument(span.clone()).await?;
-
-        self.report_attempt(&span).await?;
-        self.end_if_concluded()
+        if needs_attempt {
+            self.call_agent().instrument(span.clone()).await?;
+            self.halt_if_cancelled()?;
+        }
+        self.judge_attempt().instrument(span.clone()).await?;
+        self.announce_attempt(&span);
+        self.run_iteration_hooks().await?;
+        self.halt_if_ended()
     }
 
-    /// Calls the agent once, and returns its final message unless it failed.
-    async fn attempt(&mut self) -> Result<Option<Arc<str>>, Halt> {
-        let initializer = self.awaits_initializer();
-        let prompt = self.next_prompt(initializer).await?;
-        let allowance = self.parts.policies.allowance(self.state());
+    async fn call_agent(&mut self) -> Result<(), Halt> {
+        let run = Arc::clone(&self.context.run);
+        let prompt = self.prompts.for_next_attempt(self.state(), &*run.store).await?;
+        let allowance = self.judge.policies.allowance(self.state());
 
-        // On disk before any money is spent.
+        // This record is on disk before any money is spent.
+        let initializer = self.state().awaits_initializer();
         self.writer.record(Entry::AttemptStarted { initializer }).await?;
-        let (number, iteration) = (self.attempt_number(), self.state().iterations());
-        self.writer.write(&self.artifact(Artifact::PROMPT), prompt.as_bytes()).await?;
-        self.context.observers.emit(|| Event::AttemptStarted { number, iteration });
+        self.writer.write_artifact(Artifact::PROMPT, &prompt).await?;
+        run.observers.emit(Event::AttemptStarted {
+            number: self.state().attempt_number(),
+            iteration: self.state().iterations(),
+        });
 
-        let log = Log::new(self.artifact(Artifact::TRANSCRIPT));
-        let (context, state) = (Arc::clone(&self.context), Arc::clone(&self.writer.state));
-        let call = Call { context, state, number: 0, log: Arc::clone(&log) };
-        let calling = pin!(agent::call(&*self.parts.agent, call, Arc::clone(&prompt), allowance));
-        let (mut ended, _) = self.writer.drive(&log, calling).await?;
-        if let Ok(Reply { message, .. }) = &mut ended.result {
-            // The agent may also have printed the prompt's file, which lacks the feedback.
-            *message = [&*prompt, self.state().prompt()]
-                .into_iter()
-                .fold(std::mem::take(message), without_echo);
-        }
+        let log = Log::new(self.writer.artifact(Artifact::TRANSCRIPT), &run.outbox);
+        let call = Call {
+            context: Arc::clone(&self.context),
+            state: Arc::clone(&self.writer.state),
+            number: 0,
+            log: Arc::clone(&log),
+        };
+        let calling = async {
+            let ended = agent::call(&*self.agent, call, prompt, allowance).await;
+            log.close();
+            ended
+        };
+        let ended = self.writer.drive(calling).await?;
 
         let message = ended.result.as_ref().map_or("", |reply| &reply.message);
+        let shortened = message.len() > LONGEST_MESSAGE;
         let entry = Entry::AgentEnded {
-            message: text::shorten(message, MESSAGE),
-            shortened: message.len() > MESSAGE,
-            error: ended.result.as_ref().err().cloned(),
+            message: text::shorten(message, LONGEST_MESSAGE),
+            shortened,
+            whole_message: shortened.then(|| text::shorten(message, LONGEST_WHOLE_MESSAGE).into()),
+            error: ended.result.err(),
             overage_until: ended.overage_until,
             usage: ended.usage,
             state: ended.state,
         };
-        self.writer.record(entry).await?;
-        Ok(ended.result.ok().map(|reply| reply.message.into()))
+        Ok(self.writer.record(entry).await?)
     }
 
-    /// Judges the tree, however the attempt ended: the work may be good, or may need rejecting.
-    async fn judge(&mut self, message: Option<Arc<str>>) -> Result<(), Halt> {
-        self.heed_handle(true)?;
-        let mut trial = self.begin_trial(message).await?;
-        if trial.is_needless {
-            return self.close_trial(trial).await;
+    async fn judge_attempt(&mut self) -> Result<(), Halt> {
+        let ruling = match self.judge.judge_attempt(&self.context, &mut self.writer).await {
+            Ok(ruling) => ruling,
+            Err(interruption) => return Err(self.halt_for(interruption).await),
+        };
+        if let Some(catch_up) = &mut self.catch_up {
+            catch_up.needs_baseline |= ruling.has_users_edits;
         }
-
-        // Guards come first, so that an edited check never runs.
-        self.examine(&mut trial, Role::Guard).await?;
-        self.restore_paths(&mut trial).await?;
-        let touched = self.run_checks(&mut trial).await?;
-
-        // A pass counts for this very tree. If the gates changed it, as a formatter does, look again.
-        if !touched.is_empty() {
-            self.examine(&mut trial, Role::Guard).await?;
-            if trial.is_passing() {
-                let touched_again = self.run_checks(&mut trial).await?;
-                trial.require_settled(&touched, &touched_again);
-            }
-        }
-        self.restore_paths(&mut trial).await?;
-
-        self.detect(&mut trial).await?;
-        if trial.is_passing() && self.looks_done(&trial) {
-            self.review(&mut trial).await?;
-        }
-        self.close_trial(trial).await
+        let entry = Entry::Judged {
+            judgement: Box::new(ruling.judgement),
+            snapshot: ruling.snapshot,
+            accepted: ruling.accepted,
+            remembered: Remembered::changes(&self.state().data, ruling.data),
+            ending: ruling.ending.map(|ending| Box::new(ending.into_outcome(self.state()))),
+        };
+        Ok(self.writer.record(entry).await?)
     }
 
-    async fn consult_policies(&mut self) -> Result<(), Halt> {
-        self.writer.read_clock()?;
-        let Some(wait) = self.policies_say(self.state().wait().cloned())? else { return Ok(()) };
+    fn announce_attempt(&self, span: &tracing::Span) {
+        if let Some(attempt) = self.state().attempts().last() {
+            record_usage(span, attempt.usage);
+            self.context.run.observers.emit(Event::AttemptFinished {
+                attempt: Box::new(attempt.clone()),
+                total: self.state().usage(),
+            });
+        }
+    }
+
+    async fn run_iteration_hooks(&mut self) -> Result<(), Halt> {
+        let last = self.state().attempts().last();
+        let did_nothing = last.is_none_or(|last| last.was_refused() && !last.judgement.progress);
+        if self.hooks.on_iteration.is_empty() || did_nothing {
+            return Ok(());
+        }
+        let summary = self.state().summary(true);
+        for hook in &self.hooks.on_iteration {
+            self.writer.drive(hook.run(&self.context, &summary)).await?;
+        }
+        self.adopt_edits_of_hooks().await
+    }
+
+    /// Halts if a policy wants the run to stop or to wait.
+    async fn ask_policies(&mut self) -> Result<(), Halt> {
+        self.writer.update_time();
+        let Some(wait) = self.wait_before_going_on()? else { return Ok(()) };
         if self.state().wait() != Some(&wait) {
             self.writer.record(Entry::Waiting(wait.clone())).await?;
-            // A limit may fall within the wait.
-            self.policies_say(None)?;
+            // Now that the policies can see the wait, one may find that its limit falls within it.
+            self.wait_before_going_on()?;
         }
-        if self.writer.is_news(&wait) {
-            self.context.observers.emit(|| Event::Waiting(wait.clone()));
+        if self.announced_wait.as_ref() != Some(&wait) {
+            self.announced_wait = Some(wait.clone());
+            self.context.run.observers.emit(Event::Waiting(wait.clone()));
         }
         Err(Halt::Wait(wait))
     }
 
-    /// An open attempt has been paid for, so only a wait that outlasts the time limit stops it from
-    /// being judged.
-    fn policies_say(&self, waiting: Option<Wait>) -> Result<Option<Wait>, Halt> {
-        let open = self.state().current().is_some();
-        if open && waiting.is_none() {
-            return Ok(None);
+    fn wait_before_going_on(&self) -> Result<Option<Wait>, Halt> {
+        let (state, policies) = (self.state(), &self.judge.policies);
+        if state.current().is_none() {
+            return match policies.decide(state) {
+                Decision::Stop { reason, detail } => Err(self.halt(reason, detail)),
+                Decision::Wait(wait) => Ok(Some(wait)),
+                Decision::Continue => Ok(None),
+            };
         }
-        match self.parts.policies.decide(self.state(), open.then_some(Reason::Time)) {
-            Decision::Stop { reason, detail } => Err(self.stop(reason, detail)),
-            _ if open => Ok(waiting),
-            Decision::Wait(wait) => Ok(Some(wait)),
-            Decision::Continue => Ok(None),
+        // An open attempt has been paid for, so it is judged whatever the policies say. The exception
+        // is a gate that has put its verdict off until after the time limit.
+        let Some(wait) = state.wait() else { return Ok(None) };
+        match policies.time_limit_reached(state) {
+            Some(detail) => Err(self.halt(crate::run::Reason::Time, detail)),
+            None => Ok(Some(wait.clone())),
         }
-    }
-
-    fn end_if_concluded(&self) -> Result<(), Halt> {
-        let Some(ending) = &self.state().ending else { return Ok(()) };
-        let outcome = self.state().conclude(ending.reason, &ending.detail);
-        Err(Halt::Stop(Box::new(crate::run::Outcome { verified: ending.verified, ..outcome })))
-    }
-
-    fn journalled_message(&self) -> Option<Arc<str>> {
-        self.state()
-            .open
-            .as_ref()
-            .filter(|open| open.claims)
-            .map(|open| open.attempt.message.as_str().into())
-    }
-
-    async fn report_attempt(&mut self, span: &tracing::Span) -> Result<(), Halt> {
-        let Some(attempt) = self.state().attempts().last() else { return Ok(()) };
-        record_usage(span, attempt.usage);
-        self.context.observers.emit(|| Event::AttemptFinished {
-            attempt: Box::new(attempt.clone()),
-            total: self.state().usage(),
-        });
-        if self.parts.on_iteration.is_empty()
-            || (attempt.was_refused() && !attempt.judgement.progress)
-        {
-            return Ok(());
-        }
-        let (summary, log) = (self.state().summary(true), Log::new(self.artifact("hooks.log")));
-        for hook in &self.parts.on_iteration {
-            self.writer.drive(&log, hook.run(&self.context, &summary)).await?;
-        }
-        if self.state().ending.is_none() {
-            Box::pin(self.adopt_tree(Author::Gates, false)).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn awaits_initializer(&self) -> bool {
-        let unfinished = |last: &crate::run::Attempt| {
-            last.initializer && (last.error.is_some() || last.judgement.rejected)
-        };
-        self.state().initializer.is_some() && self.state().attempts().last().is_none_or(unfinished)
-    }
-
-    /// The open attempt's number, or else the last one's.
-    pub(super) fn attempt_number(&self) -> u32 {
-        self.state()
-            .current()
-            .or(self.state().attempts().last())
-            .map_or(0, |attempt| attempt.number)
-    }
-
-    pub(super) fn artifact(&self, name: impl Into<std::borrow::Cow<'static, str>>) -> Artifact {
-        Artifact::new(self.id(), self.attempt_number(), name)
     }
 }

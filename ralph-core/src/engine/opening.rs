@@ -1,27 +1,34 @@
-//! From a builder to a loop that is ready for its first step.
+//! From a builder's parts to a loop that is ready for its first step.
+//!
+//! A run is opened in three steps: [`open_journal`], [`open_tree`] and [`catch_up`]. If one of the
+//! last two fails, [`give_up`] cleans up.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use async_trait::async_trait;
 use tracing::Instrument;
 
-use super::builder::Parts;
-use super::writer::Writer;
-use super::{Loop, LoopBuilder, Reopened};
-use crate::agent::Preflight;
-use crate::context::{Context, Observers};
-use crate::inspection::Files;
+use super::edits::CatchUp;
+use super::hook::Hooks;
+use super::parts::{Parts, Setup};
+use super::{Loop, preflight};
+use crate::context::{Clock, RunContext, TreeContext};
+use crate::file_kinds::FileKinds;
+use crate::judge::Judge;
 use crate::observer::Event;
-use crate::paths::{self, Globs};
-use crate::process::{Command, Supervisor};
+use crate::process::{Environment, Supervisor};
+use crate::prompt::Pins;
 use crate::run::{Entry, Location, RunId, RunState, Session, Snapshot};
 use crate::sandbox::Mounts;
 use crate::store::StoreError;
-use crate::support::LazyDir;
+use crate::support::{LazyDir, usage_span};
 use crate::workspace::{Capture, Diff, Opening, Tree};
-use crate::{BoxError, Error, support};
+use crate::writer::Writer;
+use crate::{BoxError, Error, Handle, paths, text};
 
+/// Which of the builder's methods opens the run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     Start,
@@ -29,331 +36,259 @@ pub(super) enum Mode {
     Open,
 }
 
-pub(super) async fn open(builder: LoopBuilder, run: RunId, mode: Mode) -> Result<Loop, Error> {
-    let span = support::usage_span!("run", id = run.as_str());
-    let mut journal = builder.parts.store.open(&run).await?;
-    let earlier = match (builder.parts.store.state(&run).await, mode) {
-        (Ok(_), Mode::Start) => {
-            return Err(Error::refused(format!(
-                "a run named {run} exists; resume it, or choose another name"
-            )));
-        }
-        (Ok(state), _) => Some(state),
-        (Err(StoreError::NotFound(_)), Mode::Start | Mode::Open) => None,
-        (Err(error @ StoreError::NotFound(_)), Mode::Resume) => {
-            return Err(journal.discard().await.err().unwrap_or(error).into());
-        }
-        (Err(error), _) => return Err(error.into()),
+pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Error> {
+    let writer = open_journal(&parts, id, mode).await?;
+    let (mut run, setup) = loop_without_tree(parts, writer, mode);
+    if run.state().outcome().is_some_and(|outcome| outcome.is_completed() || mode == Mode::Open) {
+        run.context.run.observers.emit(Event::Stopped(Box::new(run.state().summary(true))));
+        return Ok(run);
+    }
+    let (records_before, span) = (run.state().records, run.span.clone());
+    let steps = async {
+        open_tree(&mut run, setup, mode).await?;
+        catch_up(&mut run).await
     };
-    let blank = || RunState::new(Session::blank(run), UNIX_EPOCH);
-    let writer = Writer::new(journal, earlier.unwrap_or_else(blank));
-    assemble(builder, writer, mode, span.clone()).instrument(span).await
+    match steps.instrument(span).await {
+        Ok(()) => Ok(run),
+        Err(error) => Err(give_up(run, error, records_before).await),
+    }
 }
 
-async fn assemble(
-    mut builder: LoopBuilder,
-    mut writer: Writer,
-    mode: Mode,
-    span: tracing::Span,
-) -> Result<Loop, Error> {
-    let is_new = writer.state.records == 0;
-    let is_over =
-        writer.state.outcome().is_some_and(|outcome| mode == Mode::Open || outcome.is_completed());
-    let mut supervisor = Supervisor::new("", builder.environment.take().unwrap_or_default());
-    let temporary = LazyDir::default();
-    let scratch = writer.journal.scratch().unwrap_or_else(|| temporary.path().to_owned());
-
-    let (mut files, mut tree): (Files, Box<dyn Tree>) = (Files::default(), Box::new(Closed));
-    if !is_over {
-        match prepare(&mut builder, &mut writer, &mut supervisor, &scratch, mode).await {
-            Ok(prepared) => (files, tree) = prepared,
-            Err(error) => return Err(give_up(&builder, &mut writer, is_new, error).await),
-        }
+/// Becomes the run's one writer, and reads what it holds.
+async fn open_journal(parts: &Parts, id: RunId, mode: Mode) -> Result<Writer, Error> {
+    // Opening a journal makes it, so a run that is not there to resume is found out before.
+    if mode == Mode::Resume && parts.store.load(&id).await?.is_empty() {
+        return Err(StoreError::NotFound(id).into());
     }
-    let evidence = scratch.join("evidence");
-    let LoopBuilder { parts, observers, handle, .. } = builder;
-    let supervisor = tree
-        .equip(&supervisor)
-        .with_mounts(Mounts { read: vec![evidence.clone()], ..Mounts::default() });
-    let context = Arc::new(Context {
-        supervisor,
-        tree,
+    let journal = parts.store.open(&id).await?;
+    let state = match parts.store.state(&id).await {
+        Ok(_) if mode == Mode::Start => {
+            let why = format!("a run named {id} exists; resume it, or choose another name");
+            return Err(Error::refused(why));
+        }
+        Err(StoreError::NotFound(_)) if mode != Mode::Resume => {
+            RunState::new(Session::blank(id), UNIX_EPOCH)
+        }
+        state => state?,
+    };
+    let clock = Clock::continuing(&state, parts.start_time);
+    Ok(Writer::new(journal, state, clock))
+}
+
+fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) {
+    let run = RunContext {
         clock: writer.clock,
-        observers,
+        observers: parts.observers,
         outbox: writer.outbox.clone(),
-        handle,
-    });
-    let reopened = Reopened { reload_prompt: mode == Mode::Resume };
-    let mut opened = Loop {
-        parts,
+        handle: parts.handle,
+        store: parts.store,
+    };
+    let supervisor = Supervisor::new("", Environment::default());
+    let run = Loop {
+        agent: parts.agent,
+        prompts: parts.prompts,
+        judge: Judge {
+            roster: Arc::new(parts.roster),
+            files: Arc::default(),
+            policies: Arc::default(),
+            ok_if_done: parts.ok_if_done,
+        },
+        // Hooks run in the tree, so the loop gets them when it gets a tree.
+        hooks: Hooks::default(),
+        context: Arc::new(TreeContext { run: Arc::new(run), tree: Box::new(NoTree), supervisor }),
+        catch_up: Some(CatchUp { is_resumed_by_user: mode == Mode::Resume, needs_baseline: false }),
+        announced_wait: None,
+        is_stepping: false,
+        span: usage_span!("run", id = writer.state.id().as_str()),
         writer,
-        context,
-        files: Arc::new(files),
-        reopened: Some(reopened),
-        stepping: false,
-        span,
-        evidence,
-        _temporary: temporary,
+        temporary_dir: LazyDir::default(),
     };
-    if is_over {
-        opened.context.observers.emit(|| Event::Stopped(Box::new(opened.state().summary(true))));
-        return Ok(opened);
-    }
-    opened.context.observers.emit(|| Event::Started {
-        agent: opened.state().agent().to_owned(),
-        resumed: !is_new,
-        summary: Box::new(opened.state().summary(true)),
-        elapsed: opened.state().elapsed(),
-    });
-    let caught_up = if opened.state().current().is_none() {
-        opened.take_in_edits(reopened).await
-    } else {
-        Ok(())
-    };
-    match opened.follow(caught_up).await {
-        Ok(_) => Ok(opened),
-        Err(error @ Error::Refused(_)) if is_new => {
-            opened.abandon().await;
-            Err(error)
-        }
-        Err(error @ Error::Refused(_)) => {
-            opened.writer.fail(&error).await;
-            Err(error)
-        }
-        Err(error) => Err(opened.fail(error).await),
-    }
-}
-
-impl Loop {
-    /// Removes a run that never made an attempt.
-    pub(super) async fn abandon(&mut self) {
-        if let Err(error) = self.context.tree.abandon().await {
-            self.context
-                .observers
-                .notice(format!("The run's workspace could not be removed: {error}"));
-        }
-        let _ = self.writer.journal.discard().await;
-    }
-}
-
-/// A refusal leaves nothing of a new run, and an old one as it was. Anything else is an outcome.
-async fn give_up(builder: &LoopBuilder, writer: &mut Writer, is_new: bool, error: Error) -> Error {
-    match (&error, builder.handle.stopping()) {
-        (Error::Refused(_), _) | (Error::Cancelled, _) if writer.state.records == 0 => {
-            drop(writer.journal.discard().await)
-        }
-        (Error::Refused(_), _) if is_new => drop(writer.journal.discard().await),
-        (Error::Refused(_), _) => {}
-        (_, stopping) => {
-            match stopping.filter(|_| matches!(error, Error::Cancelled)) {
-                Some(reason) => writer.stop_for(reason, &error).await,
-                None => writer.fail(&error).await,
-            }
-            builder.observers.emit(|| Event::Stopped(Box::new(writer.state.summary(true))));
-        }
-    }
-    error
+    (run, parts.setup)
 }
 
 /// Checks all that can be checked for free, and then opens the workspace.
-async fn prepare(
-    builder: &mut LoopBuilder,
-    writer: &mut Writer,
-    supervisor: &mut Supervisor,
-    scratch: &Path,
-    mode: Mode,
-) -> Result<(Files, Box<dyn Tree>), Error> {
-    let is_new = writer.state.records == 0;
-    Supervisor::sweep(&writer.state.session.marker).await;
-    let project = builder.workspace.project().await.map_err(Error::refused)?;
-    *supervisor = supervisor.in_dir(&project).with_cache(scratch.join("cache"));
-    if let Some(sandbox) = builder.sandbox.take() {
-        *supervisor = supervisor.clone().with_sandbox(sandbox);
+async fn open_tree(run: &mut Loop, mut setup: Setup, mode: Mode) -> Result<(), Error> {
+    let context = Arc::clone(&run.context.run);
+    let is_new = run.state().records == 0;
+    Supervisor::sweep(&run.state().session.marker).await;
+
+    let project = setup.workspace.project().await.map_err(Error::refused)?;
+    let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
+    let supervisor = supervisor(&mut setup, &project, &scratch);
+    setup.policies.complete(&run.state().session.policies).map_err(Error::refused)?;
+    run.judge.policies = Arc::new(setup.policies);
+    run.judge.files = Arc::new(file_kinds(run, project, &setup.notes).map_err(Error::refused)?);
+    run.prompts.evidence_dir = scratch.join("evidence");
+
+    let mut session = session(run, &supervisor);
+    let missing = preflight::missing_parts(&run.state().session, &session);
+    if setup.refuse_missing_parts && !missing.is_empty() {
+        let missing = text::list(missing);
+        return Err(Error::refused(format!(
+            "the run was last open with {missing}; add that again"
+        )));
     }
-    builder.parts.policies.complete(&writer.state.session.policies);
-    let (files, watched) = describe_files(builder, project).map_err(Error::refused)?;
-    let unpinned = writer.state.prompt.is_none();
-    let reads_prompt = unpinned || (mode == Mode::Resume && writer.state.current().is_none());
-    let prompts = if reads_prompt {
-        Some(builder.parts.load_prompts(&files.project).await.map_err(Error::refused)?)
-    } else {
-        None
-    };
-    let checks = preflight(&builder.parts, &writer.state, supervisor);
-    let notes = unless_cancelled(builder, checks).await?.map_err(Error::refused)?;
-    notes.into_iter().for_each(|note| builder.observers.notice(note));
+    // A resume pins the prompt later. It is read now too, so that a missing one changes nothing.
+    let mut prompts = None;
+    if run.state().prompt.is_none() || (mode == Mode::Resume && run.state().current().is_none()) {
+        prompts = Some(run.prompts.load(&run.judge.files.project).await.map_err(Error::refused)?);
+    }
+    let pins = Arc::new(Pins::of(Arc::clone(&run.writer.state), mode == Mode::Resume));
+    let checks = preflight::check_parts(run, &supervisor, &pins);
+    let notes = unless_cancelled(&context.handle, checks).await?.map_err(Error::refused)?;
+    let (pinned, notes_on_pins) = pins.finish();
+    for note in notes.into_iter().chain(notes_on_pins) {
+        context.observers.notice(note);
+    }
+    session.data = setup.data.into_iter().chain(pinned).collect();
 
     // A new run is journalled before it makes anything, and an old one only once it is sure to go on.
     if is_new {
-        open_session(builder, writer, supervisor).await?;
+        record_session(run, session.clone()).await?;
     }
-    if let Some((text, initializer)) = prompts.filter(|_| unpinned) {
-        writer.record(Entry::Prompt { text, initializer }).await?;
+    if let Some(prompts) = prompts
+        && run.state().prompt.is_none()
+    {
+        let entry = Entry::Prompt { text: prompts.text, initializer: prompts.initializer };
+        run.writer.record(entry).await?;
     }
-    let observers = builder.observers.clone();
-    let opening = Opening {
-        run: writer.state.id().clone(),
-        supervisor: supervisor.clone(),
-        scratch: scratch.to_owned(),
-        resumed: !is_new,
-        earlier: writer.state.location().cloned().zip(writer.state.accepted().cloned()),
-        watched,
-        notify: Arc::new(move |text| observers.notice(text)),
-    };
-    let tree = unless_cancelled(builder, builder.workspace.open(opening)).await?;
-    let tree = tree.map_err(Error::of_workspace)?;
-    if supervisor.is_sandboxed() && scratch.starts_with(tree.location().dir) {
+    let opening = setup.workspace.open(opening(run, &supervisor, &scratch, is_new));
+    let tree = unless_cancelled(&context.handle, opening).await?.map_err(Error::from_workspace)?;
+    let location = tree.location();
+    let evidence = Mounts { read: vec![run.prompts.evidence_dir.clone()], ..Mounts::default() };
+    let supervisor = tree.equip(&supervisor).with_mounts(evidence);
+    run.context = Arc::new(TreeContext { run: context, tree, supervisor });
+    run.hooks = setup.hooks;
+
+    if run.context.supervisor.is_sandboxed() && scratch.starts_with(&location.dir) {
         return Err(Error::refused(
             "the journal lies in the workspace, where the sandbox cannot protect it; keep it elsewhere",
         ));
     }
     if !is_new {
-        open_session(builder, writer, supervisor).await?;
+        record_session(run, session).await?;
     }
-    if writer.state.location() != Some(&tree.location()) {
-        writer.record(Entry::Located(tree.location())).await?;
+    if run.state().location() != Some(&location) {
+        run.writer.record(Entry::Located(location)).await?;
     }
-    Ok((files, tree))
+    Ok(())
 }
 
-async fn unless_cancelled<T>(
-    builder: &LoopBuilder,
-    work: impl Future<Output = T>,
-) -> Result<T, Error> {
+/// Tells observers of the start, and takes the baseline, unless an attempt has to be judged first.
+async fn catch_up(run: &mut Loop) -> Result<(), Error> {
+    let state = run.state();
+    run.context.run.observers.emit(Event::Started {
+        agent: state.agent().to_owned(),
+        resumed: state.sessions > 1,
+        summary: Box::new(state.summary(true)),
+        elapsed: state.elapsed(),
+    });
+    if state.current().is_none() {
+        let result = run.catch_up_with_user().await;
+        // If that has stopped the run, the caller learns of it from the first step.
+        let _ = run.step_after(result).await?;
+    }
+    Ok(())
+}
+
+/// A refusal leaves nothing of a new run, and an old one as it was. Any other error is an outcome.
+async fn give_up(mut run: Loop, error: Error, records_before: u64) -> Error {
+    let is_refusal = matches!(error, Error::Refused(_));
+    if run.state().records == 0 || (is_refusal && records_before == 0) {
+        remove(&mut run).await;
+    } else if !is_refusal {
+        return run.fail(error).await;
+    } else if run.state().records > records_before {
+        // The journal says that the run was opened, so it would look as if it had crashed.
+        run.record_failure(&error).await;
+    }
+    error
+}
+
+/// Removes a run that has made no attempt.
+pub(super) async fn remove(run: &mut Loop) {
+    let observers = &run.context.run.observers;
+    if let Err(error) = run.context.tree.abandon().await {
+        observers.notice(format!("The run's workspace could not be removed: {error}"));
+    }
+    if let Err(error) = run.writer.journal.discard().await {
+        observers.notice(format!("The run's journal could not be removed: {error}"));
+    }
+}
+
+fn supervisor(setup: &mut Setup, project: &Path, scratch: &Path) -> Supervisor {
+    let environment = setup.environment.take().unwrap_or_default();
+    let supervisor = Supervisor::new(project, environment).with_cache(scratch.join("cache"));
+    let supervisor = supervisor.with_faker(setup.faker.take());
+    match setup.sandbox.take() {
+        Some(sandbox) => supervisor.with_sandbox(sandbox),
+        None => supervisor,
+    }
+}
+
+fn file_kinds(run: &Loop, project: PathBuf, notes: &[String]) -> Result<FileKinds, String> {
+    let roster = &run.judge.roster;
+    let mut inputs: Vec<String> = run.prompts.files().into_iter().map(paths::literal).collect();
+    inputs.extend(roster.gates.iter().flat_map(|gate| gate.part.inputs()));
+    let plans: Vec<PathBuf> =
+        roster.detectors.iter().flat_map(|detector| detector.part.files()).collect();
+    FileKinds::new(project, &inputs, &plans, notes)
+}
+
+fn session(run: &Loop, supervisor: &Supervisor) -> Session {
+    Session {
+        marker: supervisor.marker().to_owned(),
+        agent: run.agent.name().to_owned(),
+        gates: run.judge.roster.gate_names(),
+        detectors: run.judge.roster.detector_names(),
+        policies: run.judge.policies.settings(),
+        ..Session::blank(run.id().clone())
+    }
+}
+
+async fn record_session(run: &mut Loop, session: Session) -> Result<(), StoreError> {
+    let changed = preflight::changed_parts(&run.state().session, &session).join(", ");
+    if run.state().records > 0 && !changed.is_empty() {
+        run.context.run.observers.notice(format!("Changed since the run was last open: {changed}"));
+    }
+    run.writer.record(Entry::Opened(Box::new(session))).await
+}
+
+fn opening(run: &Loop, supervisor: &Supervisor, scratch: &Path, is_new: bool) -> Opening {
+    let (state, observers) = (run.state(), run.context.run.observers.clone());
+    Opening {
+        run: state.id().clone(),
+        supervisor: supervisor.clone(),
+        scratch: scratch.to_owned(),
+        resumed: !is_new,
+        earlier: state.location().cloned().zip(state.accepted().cloned()),
+        watched: run.judge.files.watched(),
+        notify: Arc::new(move |text| observers.notice(text)),
+    }
+}
+
+async fn unless_cancelled<T>(handle: &Handle, work: impl Future<Output = T>) -> Result<T, Error> {
     tokio::select! {
         biased;
         done = work => Ok(done),
-        () = builder.handle.cancelled() => Err(Error::Cancelled),
+        () = handle.cancelled() => Err(Error::Cancelled),
     }
 }
 
-async fn preflight(
-    parts: &Parts,
-    state: &RunState,
-    supervisor: &Supervisor,
-) -> Result<Vec<String>, BoxError> {
-    parts.policies.0.iter().try_for_each(|policy| policy.check())?;
-    let supervisor = supervisor
-        .clone()
-        .with_mounts(Mounts { read: vec![supervisor.dir().into()], ..Mounts::default() });
-    let mut notes = Vec::new();
-    if supervisor.is_sandboxed() {
-        // A wrapper that swallows the command, or its exit code, would pass every check.
-        let tried =
-            supervisor.probe(Command::shell("exit 42")).await.map_err(|error| error.to_string());
-        let tried = tried.and_then(|ran| {
-            if ran.exit.code() == Some(42) {
-                Ok(())
-            } else {
-                Err(format!("{}\n{}", ran.exit, ran.stderr))
-            }
-        });
-        tried.map_err(|why| {
-            format!("the sandbox does not work, and nothing runs without it: {}", why.trim_end())
-        })?;
-    }
-    if let withheld @ [_, ..] = &supervisor.environment().withheld()[..] {
-        notes.push(format!(
-            "Withheld as secret-looking (pass one with --env): {}",
-            withheld.join(", ")
-        ));
-    }
-    let preflight = Preflight::new(supervisor, parts.policies.allowance(state));
-    notes.extend(preflight.admit(&parts.agent).await.map_err(|error| error.message)?);
-    for gate in &parts.gates {
-        notes.extend(
-            gate.part
-                .preflight(&preflight)
-                .await
-                .map_err(|error| format!("cannot use `{}`: {error}", gate.name))?,
-        );
-    }
-    Ok(notes)
-}
+/// Stands in for a tree that is not open yet, or that belongs to a run which is over.
+struct NoTree;
 
-/// What the workspace's files are to the run, and globs for those that snapshots must hold.
-fn describe_files(builder: &LoopBuilder, project: PathBuf) -> Result<(Files, Vec<String>), String> {
-    let parts = &builder.parts;
-    let prompts = parts
-        .prompt
-        .path()
-        .into_iter()
-        .chain(parts.initializer.as_ref().and_then(|prompt| prompt.path()));
-    let globs =
-        prompts.map(paths::literal).chain(parts.gates.iter().flat_map(|gate| gate.part.inputs()));
-    // A path may be absolute, or a link to the file that matters.
-    let local =
-        |glob: String| [paths::normalize(glob.as_ref()), paths::within(&project, glob.as_ref())];
-    let mut inputs: Vec<String> = globs
-        .flat_map(local)
-        .filter(|path| path.is_relative())
-        .map(|path| path.to_string_lossy().into())
-        .collect();
-    inputs.sort();
-    inputs.dedup();
-    let plans = parts.detectors.iter().flat_map(|detector| detector.part.files());
-    let plans: Vec<String> =
-        plans.map(|plan| paths::literal(&paths::within(&project, &plan))).collect();
-    let watched = [&inputs[..], &plans[..]].concat();
-    let (input_globs, plans, notes) =
-        (Globs::new(&inputs)?, Globs::new(plans)?, Globs::new(&builder.notes)?);
-    Ok((Files { project, inputs, input_globs, plans, notes }, watched))
-}
-
-async fn open_session(
-    builder: &LoopBuilder,
-    writer: &mut Writer,
-    supervisor: &Supervisor,
-) -> Result<(), Error> {
-    let parts = &builder.parts;
-    let session = Session {
-        run: writer.state.id().clone(),
-        marker: supervisor.marker().to_owned(),
-        agent: parts.agent.name().to_owned(),
-        gates: parts.gates.iter().map(|gate| gate.name.clone()).collect(),
-        detectors: parts.detectors.iter().map(|detector| detector.name.clone()).collect(),
-        policies: parts.policies.settings(),
-        data: builder.data.clone(),
-    };
-    if writer.state.records > 0 {
-        report_changes(&writer.state.session, &session, &builder.observers);
-    }
-    Ok(writer.record(Entry::Opened(Box::new(session))).await?)
-}
-
-fn report_changes(old: &Session, new: &Session, observers: &Observers) {
-    let mut changed: Vec<&str> = Vec::new();
-    changed.extend((old.agent != new.agent).then_some("the agent"));
-    changed.extend((old.gates != new.gates).then_some("the gates"));
-    changed.extend((old.detectors != new.detectors).then_some("the detectors"));
-    let policies = old
-        .policies
-        .keys()
-        .chain(new.policies.keys().filter(|name| !old.policies.contains_key(*name)));
-    changed.extend(
-        policies
-            .filter(|name| old.policies.get(*name) != new.policies.get(*name))
-            .map(String::as_str),
-    );
-    if !changed.is_empty() {
-        observers.notice(format!("Changed since the run was last open: {}", changed.join(", ")));
-    }
-}
-
-/// Stands for the tree of a run that is over, which may have been removed long ago.
-struct Closed;
-
-#[async_trait::async_trait]
-impl Tree for Closed {
+#[async_trait]
+impl Tree for NoTree {
     fn location(&self) -> Location {
-        Location::new(Path::new(""))
+        Location::new("")
     }
 
     async fn snapshot(&self, _: Capture<'_>) -> Result<Snapshot, BoxError> {
-        Err("the run is over".into())
+        Err("the run has no open tree".into())
     }
 
     async fn diff(&self, _: &Snapshot, _: &Snapshot) -> Result<Diff, BoxError> {
-        Err("the run is over".into())
+        Err("the run has no open tree".into())
     }
 }

@@ -9,7 +9,7 @@ use super::{Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Command, Lines, Output, shell};
 use crate::text::Excerpt;
-use crate::{BoxError, Inspection, Phase, paths};
+use crate::{BoxError, Inspection, Phase, Remedy, paths};
 
 /// A check that passes when a shell command exits with 0.
 ///
@@ -68,7 +68,8 @@ impl CommandGate {
         }
         match shell::missing(inspection.supervisor(), &self.line, all).await? {
             Some(program) => Err(format!(
-                "`{program}` was not found; install it, correct the command, or bring it into the worktree with --copy or --setup"
+                "`{program}` was not found; install it, correct the command, or {}",
+                Remedy::CopyOrSetUp
             )
             .into()),
             None => Ok(()),

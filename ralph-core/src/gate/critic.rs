@@ -1,12 +1,13 @@
-use std::sync::OnceLock;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::{Gate, Role, Verdict};
 use crate::agent::{Agent, Preflight};
-use crate::prompt::{self, PromptSource};
-use crate::tags::last_tag;
+use crate::prompt::PromptSource;
+use crate::support::lock;
+use crate::tags;
 use crate::text::{fenced, shorten};
 use crate::{BoxError, Inspection, paths};
 
@@ -34,7 +35,7 @@ pub struct Critic {
     name: String,
     agent: Box<dyn Agent>,
     rubric: Option<Box<dyn PromptSource>>,
-    pinned_rubric: OnceLock<String>,
+    pinned_rubric: Mutex<Option<String>>,
 }
 crate::support::opaque_debug!(Critic);
 
@@ -42,10 +43,10 @@ impl Critic {
     /// A review by `agent`, which may be another vendor's.
     pub fn new(agent: impl Agent + 'static) -> Self {
         let name = format!("critic ({})", agent.name());
-        Self { name, agent: Box::new(agent), rubric: None, pinned_rubric: OnceLock::new() }
+        Self { name, agent: Box::new(agent), rubric: None, pinned_rubric: Mutex::default() }
     }
 
-    /// Gives the standard to judge by. It is read once, before the run starts.
+    /// Gives the standard to judge by. It is [pinned](Preflight::load_pinned) when the run starts.
     #[must_use]
     pub fn rubric(self, rubric: impl PromptSource + 'static) -> Self {
         Self { rubric: Some(Box::new(rubric)), ..self }
@@ -58,24 +59,25 @@ impl Critic {
             .iter()
             .map(|change| format!("{:?} {}\n", change.kind(), change.path))
             .collect();
-        let mut sections = vec![("The task".to_owned(), inspection.state().prompt().to_owned())];
-        sections
-            .extend(self.pinned_rubric.get().map(|rubric| ("The rubric".into(), rubric.clone())));
-        sections.push(("The files changed".into(), shorten(&files, 32 << 10)));
-        sections.extend(diff.patch.map(|patch| {
-            ("The diff".into(), shorten(&without_notes(&patch, inspection), LONGEST_DIFF))
-        }));
-        let checks = inspection.reports().iter().filter(|report| report.role == Role::Check);
-        sections.extend(
-            checks.map(|check| (format!("The output of {}", check.name), check.evidence.clone())),
-        );
-        let material: String = sections
-            .iter()
-            .map(|(title, text)| format!("\n# {title}\n\n{}", fenced(text)))
-            .collect();
+        let mut material = section("The task", inspection.state().prompt());
+        if let Some(rubric) = &*lock(&self.pinned_rubric) {
+            material += &section("The rubric", rubric);
+        }
+        material += &section("The files changed", &shorten(&files, 32 << 10));
+        if let Some(patch) = &diff.patch {
+            let patch = without_notes(patch, inspection);
+            material += &section("The diff", &shorten(&patch, LONGEST_DIFF));
+        }
+        for check in inspection.reports().iter().filter(|report| report.role == Role::Check) {
+            material += &section(&format!("The output of {}", check.name), &check.evidence);
+        }
         // Whatever the critic quotes from here must not read as its own verdict.
         Ok(format!("{BRIEF}{}", material.replace("<verdict>", "&lt;verdict>")))
     }
+}
+
+fn section(title: &str, text: &str) -> String {
+    format!("\n# {title}\n\n{}", fenced(text))
 }
 
 /// Notes are the builder's own account of its work.
@@ -109,9 +111,8 @@ impl Gate for Critic {
 
     async fn preflight(&self, preflight: &Preflight) -> Result<Vec<String>, BoxError> {
         if let Some(rubric) = &self.rubric {
-            let _ = self
-                .pinned_rubric
-                .set(prompt::load(rubric, preflight.supervisor().dir(), "rubric").await?);
+            let text = preflight.load_pinned(rubric, "rubric").await?;
+            *lock(&self.pinned_rubric) = Some(text);
         }
         Ok(preflight.admit(&self.agent).await.map_err(|error| error.message)?)
     }
@@ -130,7 +131,7 @@ impl Gate for Critic {
                 )));
             }
         };
-        Ok(match last_tag(&message, "verdict", false).as_deref() {
+        Ok(match tags::verdict(&message).as_deref() {
             Some("APPROVE") => Verdict::pass().with_evidence(message),
             Some("REJECT") => Verdict::fail(message),
             _ => Verdict::fail(format!(

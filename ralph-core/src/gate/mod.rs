@@ -4,6 +4,7 @@ mod command;
 mod committed;
 mod counting;
 mod critic;
+pub(crate) mod inspection;
 mod pinned;
 mod placeholders;
 mod regression;
@@ -16,15 +17,17 @@ use async_trait::async_trait;
 pub use command::CommandGate;
 pub use committed::Committed;
 pub use critic::Critic;
+pub(crate) use inspection::{Inspection, Phase, Question, Subject};
 pub use pinned::PinnedFiles;
 pub use placeholders::NoPlaceholders;
 pub use regression::NoRegression;
 pub use test_count::TestCount;
 pub use verdict::Verdict;
+pub(crate) use verdict::{ToRemember, to_remember};
 
+use crate::BoxError;
 use crate::agent::Preflight;
 pub use crate::run::{Action, Role};
-use crate::{BoxError, Inspection};
 
 /// Judges a working tree. Only gates verify; what the agent says is a claim.
 ///
@@ -75,6 +78,11 @@ crate::forward! { Gate {
     async fn preflight(&self, preflight: &Preflight) -> Result<Vec<String>, BoxError>;
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError>;
 }}
+
+/// The guards of [`LoopBuilder::standard_guards`](crate::LoopBuilder::standard_guards).
+pub(crate) fn standard_guards() -> Vec<Box<dyn Gate>> {
+    vec![Box::new(PinnedFiles::new()), Box::new(TestCount::new())]
+}
 
 /// A check from an async closure.
 ///

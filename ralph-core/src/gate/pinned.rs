@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::{Gate, Role, Verdict};
 use crate::paths::Globs;
 use crate::run::ChangeKind;
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase, Remedy, text};
 
 /// A guard that rejects an iteration which edits, deletes, renames or changes the mode of a pinned
 /// file. The agent may add files, and go on editing those that it added.
@@ -93,6 +93,6 @@ impl Gate for PinnedFiles {
             evidence + "Pinned files define the task. Do the work without changing them.",
         )
         .blaming(paths)
-        .note("If a pinned file is itself the work, free it with --unprotect."))
+        .note(format!("If a pinned file is itself the work, {}.", Remedy::Unpin)))
     }
 }

@@ -8,8 +8,8 @@ use crate::{BoxError, Inspection, Phase};
 
 /// Wraps a check so that breaking it rejects the iteration.
 ///
-/// If the check passed on the last kept iteration and fails now, it is run once more, in case it is
-/// flaky. Both runs share its time limit.
+/// If the check passed on the tree that the iteration started from and fails now, it is run once
+/// more, in case it is flaky. Both runs share its time limit.
 #[derive(Debug, Clone)]
 pub struct NoRegression<G>(G);
 
@@ -17,18 +17,6 @@ impl<G: Gate> NoRegression<G> {
     /// Wraps `check`.
     pub fn new(check: G) -> Self {
         Self(check)
-    }
-
-    fn passed_before(&self, inspection: &Inspection) -> bool {
-        let state = inspection.state();
-        let kept = state
-            .attempts()
-            .iter()
-            .rev()
-            .map(|attempt| &attempt.judgement)
-            .filter(|judged| !judged.rejected);
-        let mut reports = kept.chain(state.baseline()).flat_map(|judged| &judged.gates);
-        reports.find(|report| report.name == self.name()).is_some_and(|report| report.passed())
     }
 }
 
@@ -56,13 +44,13 @@ impl<G: Gate> Gate for NoRegression<G> {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let first = self.0.judge(inspection.clone()).await?;
-        let has_changed =
-            inspection.phase() == Phase::Iteration && !inspection.diff().changes.is_empty();
-        if first.action != Action::Keep
-            || !has_changed
-            || inspection.awaits_initializer()
-            || !self.passed_before(&inspection)
-        {
+        let may_be_regression = first.action() == Action::Keep
+            && first.retry_time().is_none()
+            && inspection.phase() == Phase::Iteration
+            && !inspection.diff().changes.is_empty()
+            && !inspection.awaits_initializer()
+            && inspection.previous_report().is_some_and(|report| report.passed());
+        if !may_be_regression {
             return Ok(first);
         }
         let second = tokio::select! {
@@ -80,6 +68,6 @@ impl<G: Gate> Gate for NoRegression<G> {
             "This check passed before the iteration, and now fails:\n{}",
             second.evidence()
         );
-        Ok(Verdict { action: Action::Reject, evidence, ..second })
+        Ok(second.with_action(Action::Reject).with_evidence(evidence))
     }
 }

@@ -2,9 +2,27 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::run::Action;
+use crate::run::{Action, GateReport, Role};
+
+/// A value to journal, if there is one, or why it could not be serialized.
+pub(crate) type ToRemember = Option<Result<serde_json::Value, String>>;
+
+pub(crate) fn to_remember(value: impl Serialize) -> ToRemember {
+    let value = serde_json::to_value(value);
+    Some(value.map_err(|error| format!("what it wants remembered cannot be journalled: {error}")))
+}
 
 /// What a gate found, and what is to follow.
+///
+/// A gate that wraps another can read its verdict, and change a part while keeping the rest:
+///
+/// ```
+/// use ralph_core::gate::{Action, Verdict};
+///
+/// let inner = Verdict::reject("3 tests are gone").with_tests(9);
+/// let lenient = inner.with_action(Action::Keep);
+/// assert_eq!((lenient.evidence(), lenient.tests()), ("3 tests are gone", Some(9)));
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Verdict {
@@ -13,15 +31,32 @@ pub struct Verdict {
     pub(crate) paths: Vec<String>,
     pub(crate) tests: Option<u64>,
     pub(crate) notes: Vec<String>,
-    pub(crate) data: Option<serde_json::Value>,
+    pub(crate) data: ToRemember,
     pub(crate) uncommitted: bool,
     pub(crate) retry_at: Option<SystemTime>,
 }
 
 impl Verdict {
     fn new(action: Action, evidence: impl Into<String>) -> Self {
-        let (paths, tests, notes, data, uncommitted, retry_at) = Default::default();
-        Self { action, evidence: evidence.into(), paths, tests, notes, data, uncommitted, retry_at }
+        Self {
+            action,
+            evidence: evidence.into(),
+            paths: Vec::new(),
+            tests: None,
+            notes: Vec::new(),
+            data: None,
+            uncommitted: false,
+            retry_at: None,
+        }
+    }
+
+    pub(crate) fn report(&self, gate: &str, role: Role) -> GateReport {
+        GateReport {
+            paths: self.paths.clone(),
+            tests: self.tests,
+            notes: self.notes.clone(),
+            ..GateReport::new(gate, role, self.action, self.evidence.clone())
+        }
     }
 
     /// The gate passes.
@@ -53,7 +88,8 @@ impl Verdict {
     }
 
     /// No verdict can be had before `time`, as when a reviewer is rate limited. The run waits, and
-    /// then judges the same work again.
+    /// then judges the same work again. It stops instead, and can be resumed, if the wait is over six
+    /// hours or is the seventh for one attempt.
     pub fn retry_at(time: SystemTime, why: impl Into<String>) -> Self {
         Self { retry_at: Some(time), ..Self::fail(why) }
     }
@@ -61,6 +97,11 @@ impl Verdict {
     /// Names the paths at fault. A rejection undoes them even if they are notes.
     pub fn blaming(self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { paths: paths.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Changes what is to follow, and keeps the rest.
+    pub fn with_action(self, action: Action) -> Self {
+        Self { action, ..self }
     }
 
     /// Sets the evidence, which for a pass is what reviews get to see.
@@ -89,7 +130,7 @@ impl Verdict {
     /// next time. It is dropped if the iteration is rejected. Outside [`Phase::Iteration`](crate::Phase),
     /// a gate that keeps a high-water mark should remember what it finds, and not judge it.
     pub fn remember(self, value: impl Serialize) -> Self {
-        Self { data: serde_json::to_value(value).ok(), ..self }
+        Self { data: to_remember(value), ..self }
     }
 
     /// Whether the gate passed.
@@ -100,5 +141,36 @@ impl Verdict {
     /// The evidence.
     pub fn evidence(&self) -> &str {
         &self.evidence
+    }
+
+    /// What is to follow.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// The paths at fault.
+    pub fn paths(&self) -> &[String] {
+        &self.paths
+    }
+
+    /// How many tests were executed, if the gate could tell.
+    pub fn tests(&self) -> Option<u64> {
+        self.tests
+    }
+
+    /// The remarks for the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The time to which the verdict is [put off](Self::retry_at), if it is.
+    pub fn retry_time(&self) -> Option<SystemTime> {
+        self.retry_at
+    }
+
+    /// What is to be [remembered](Self::remember). A wrapper shares its inner gate's place in the
+    /// journal, so one that has data of its own has to keep this beside it.
+    pub fn remembered(&self) -> Option<&serde_json::Value> {
+        self.data.as_ref()?.as_ref().ok()
     }
 }

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
+use crate::Remedy;
 use crate::run::{Allowance, Money, Reason, RunState};
 
 /// Stops when the run's [charged cost](RunState::charged_cost) reaches a cap, and holds each attempt
@@ -27,7 +28,10 @@ impl StopPolicy for MaxCost {
         match state.charged_cost() {
             None => Decision::stop_for(
                 Reason::CostUnknown,
-                "the agent reported no cost, so the cap cannot bind; give its prices (--price IN,OUT)",
+                format!(
+                    "the agent reported no cost, so the cost limit cannot be enforced; {}",
+                    Remedy::GivePrices
+                ),
             ),
             Some(charged) if charged >= self.0 => {
                 let estimated = state.usage().cost.amount() != Some(charged);
@@ -74,7 +78,7 @@ impl StopPolicy for MaxTokens {
         match state.charged_tokens() {
             None => Decision::stop_for(
                 Reason::CostUnknown,
-                "the agent reported no tokens, so the cap cannot bind",
+                "the agent reported no tokens, so the token limit cannot be enforced",
             ),
             Some(charged) if charged >= self.0 => Decision::stop_for(
                 Reason::Tokens,

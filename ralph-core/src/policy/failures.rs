@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
-use crate::run::{Attempt, ErrorKind, Reason, RunState, Usage};
+use crate::run::{Attempt, ErrorKind, Reason, RunState};
 
 /// Stops at once on a permanent agent error, and after a number of other failed attempts in a row
 /// that made no progress. The default is 3.
@@ -21,17 +21,11 @@ impl Default for MaxFailures {
     }
 }
 
-/// Whether the agent had its turn. One that was turned away, or cut off by the user, a crash of
+/// Whether the agent had its turn. One that was rate limited, or cut off by the user, a crash of
 /// ours or the end of the budget, says nothing about how it is getting on.
 pub(super) fn had_its_turn(attempt: &Attempt) -> bool {
     !attempt.was_refused()
         && !matches!(attempt.error_kind(), Some(ErrorKind::Interrupted | ErrorKind::Budget))
-}
-
-/// An agent that says "no budget" without having used anything is held by a budget that is not the
-/// run's own, such as one that several loops share.
-fn is_out_of_outside_money(state: &RunState) -> bool {
-    state.recent().last().is_some_and(|attempt| attempt.usage == Usage::ZERO)
 }
 
 impl StopPolicy for MaxFailures {
@@ -45,13 +39,13 @@ impl StopPolicy for MaxFailures {
             ErrorKind::Billing => "Add credit or quota to the account",
             ErrorKind::UnknownModel => "Choose a model that the account can use",
             ErrorKind::Config => "Correct the agent's options",
-            ErrorKind::Budget if is_out_of_outside_money(state) => {
+            ErrorKind::Budget if state.recent().last().is_some_and(Attempt::hit_outside_budget) => {
                 return Decision::stop_for(Reason::Cost, &error.message);
             }
             _ => {
-                let fruitless =
+                let since_progress =
                     state.recent().iter().rev().take_while(|attempt| !attempt.judgement.progress);
-                let failed = fruitless
+                let failed = since_progress
                     .filter(|attempt| had_its_turn(attempt))
                     .take_while(|attempt| attempt.error.is_some());
                 if failed.take(self.0 as usize).count() < self.0 as usize {

@@ -20,13 +20,13 @@ pub fn replay(
     records: impl IntoIterator<Item = Record>,
     policies: impl IntoIterator<Item = Box<dyn StopPolicy>>,
 ) -> Result<Replay, FormatError> {
-    let policies = Policies(policies.into_iter().collect());
-    let ask = |state: &RunState| match policies.decide(state, None) {
-        Decision::Stop { reason, detail } => Some(state.conclude(reason, detail)),
+    let policies: Policies = policies.into_iter().collect();
+    let ask = |state: &RunState| match policies.decide(state) {
+        Decision::Stop { reason, detail } => Some(state.outcome_for(reason, detail)),
         _ => None,
     };
     let mut outcome = None;
-    let state = RunState::fold(records, |state, record| {
+    let state = RunState::fold_while(records, |state, record| {
         let is_between_attempts = state.current().is_none() && state.baseline().is_some();
         if is_between_attempts
             && matches!(

@@ -107,6 +107,17 @@ impl Command {
         Self { spooled: true, ..self }
     }
 
+    /// The command as a person would type it, without quotes.
+    pub(super) fn line(&self) -> String {
+        let words: Vec<_> = [&self.program]
+            .into_iter()
+            .chain(&self.args)
+            .map(|word| word.to_string_lossy())
+            .collect();
+        let line = words.join(" ");
+        line.strip_prefix("/bin/sh -c ").unwrap_or(&line).to_owned()
+    }
+
     /// Says that the command never detaches a child, which spares the search for one when it exits.
     pub(crate) fn never_detaches(self) -> Self {
         Self { stays_in_group: true, ..self }

@@ -7,14 +7,20 @@
 mod child;
 mod command;
 mod environment;
+mod exit;
+pub(crate) mod fake;
 mod lines;
 mod owner;
 mod platform;
+mod running;
 pub(crate) mod shell;
+mod stream;
 mod supervisor;
 
-pub use child::{Child, Exit, Output};
+pub use child::Child;
 pub use command::{Command, Signal};
 pub use environment::Environment;
+pub use exit::{Exit, Output};
+pub(crate) use fake::Faker;
 pub use lines::Lines;
 pub use supervisor::{Captured, Supervisor};

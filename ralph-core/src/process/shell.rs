@@ -11,7 +11,7 @@ use super::{Command, Supervisor};
 use crate::{paths, text};
 
 /// Words that stand before the program.
-const LEADERS: &str = "if then else elif do while until ! { time exec env nice nohup command";
+const PREFIX_WORDS: &str = "if then else elif do while until ! { time exec env nice nohup command";
 const SHELLS: &str = "sh bash dash zsh ksh . source";
 const INTERPRETERS: &str = "python python3 node ruby perl php bun tsx";
 /// Piping into these only changes how the output is shown.
@@ -26,7 +26,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(Debug, Default)]
-struct Simple {
+struct SimpleCommand {
     /// Where an earlier `cd` has led.
     dir: PathBuf,
     words: Vec<String>,
@@ -44,9 +44,9 @@ fn unquote(word: &str) -> String {
     inner('\'').or(inner('"')).map_or_else(|| word.replace(['\'', '"', '\\'], ""), str::to_owned)
 }
 
-fn parse(line: &str) -> Vec<Simple> {
-    let mut commands: Vec<Simple> = Vec::new();
-    let mut current = Simple::default();
+fn parse(line: &str) -> Vec<SimpleCommand> {
+    let mut commands: Vec<SimpleCommand> = Vec::new();
+    let mut current = SimpleCommand::default();
     for token in TOKEN.captures_iter(&format!("{line}\n")) {
         if let Some(operator) = token.name("operator") {
             let dir = match current.words.as_slice() {
@@ -54,11 +54,15 @@ fn parse(line: &str) -> Vec<Simple> {
                 _ => current.dir.clone(),
             };
             current.piped = operator.as_str() == "|";
-            commands.push(std::mem::replace(&mut current, Simple { dir, ..Simple::default() }));
+            commands.push(std::mem::replace(
+                &mut current,
+                SimpleCommand { dir, ..SimpleCommand::default() },
+            ));
         } else if token.name("skip").is_none() {
             let word = unquote(&token[0]);
-            let leads = is_in(LEADERS, &word) || word.contains('=') || word.trim().is_empty();
-            if !(current.words.is_empty() && leads) {
+            let is_prefix =
+                is_in(PREFIX_WORDS, &word) || word.contains('=') || word.trim().is_empty();
+            if !(current.words.is_empty() && is_prefix) {
                 current.words.push(word);
             }
             if matches!(current.words.as_slice(), [first, _] if first == "timeout") {
@@ -70,7 +74,7 @@ fn parse(line: &str) -> Vec<Simple> {
     commands
 }
 
-impl Simple {
+impl SimpleCommand {
     fn program(&self) -> &str {
         self.words.first().map_or("", String::as_str)
     }
@@ -103,7 +107,7 @@ impl Simple {
 
     fn locate(&self, word: &str) -> Option<PathBuf> {
         let path = self.dir.join(word.trim_start_matches("$PWD/").trim_start_matches("${PWD}/"));
-        // After a leader such as `env`, an option may take any number of words.
+        // After a prefix word such as `env`, an option may take any number of words.
         let plain =
             !word.starts_with('-') && !path.to_string_lossy().contains(['$', '`', '*', '?', '~']);
         plain.then(|| paths::normalize(&path))
@@ -114,10 +118,10 @@ impl Simple {
 /// comparison is the thing being tested.
 pub(crate) fn scripts(line: &str) -> Vec<PathBuf> {
     let commands = parse(line);
-    let judges = commands.iter().enumerate().filter(|(index, command)| {
+    let deciding = commands.iter().enumerate().filter(|(index, command)| {
         !command.piped || commands.get(index + 1).is_some_and(|next| is_in(VIEWERS, next.program()))
     });
-    let scripts = judges.flat_map(|(_, command)| {
+    let scripts = deciding.flat_map(|(_, command)| {
         // Unquoting takes one kind of quote away, so this cannot go deep.
         if let Some((inner, true)) = command.operand(SHELLS) {
             return scripts(inner)
@@ -139,6 +143,9 @@ pub(crate) async fn missing(
     line: &str,
     all: bool,
 ) -> io::Result<Option<String>> {
+    if supervisor.is_faked(line) {
+        return Ok(None);
+    }
     let commands = parse(line);
     let commands = commands.iter().filter(|command| command.program() != "cd");
     for command in commands.take(if all { 32 } else { 1 }) {
@@ -159,4 +166,43 @@ pub(crate) async fn missing(
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<Vec<String>> {
+        parse(line).into_iter().map(|command| command.words).collect()
+    }
+
+    fn names(line: &str) -> Vec<String> {
+        scripts(line).iter().map(|script| script.display().to_string()).collect()
+    }
+
+    #[test]
+    fn a_line_splits_at_operators_and_not_within_quotes() {
+        assert_eq!(words("a 'b; c' && d \"e | f\""), [["a", "b; c"], ["d", "e | f"]]);
+        assert_eq!(words("a $(b; c) 2>&1 > log # d"), [["a", "$(b; c)"]]);
+    }
+
+    #[test]
+    fn assignments_and_prefix_words_are_not_the_program() {
+        assert_eq!(words("A=1 env time timeout 5 make B=2"), [["make", "B=2"]]);
+    }
+
+    #[test]
+    fn a_script_is_found_behind_cd_an_interpreter_or_another_shell() {
+        assert_eq!(names("cd ci && ./run.sh"), ["ci/run.sh"]);
+        assert_eq!(names("python3 -W error check.py"), ["check.py"]);
+        assert_eq!(names("cd a; bash -euo pipefail -c 'sh ../b.sh'"), ["b.sh"]);
+    }
+
+    #[test]
+    fn what_cannot_be_known_or_is_being_tested_is_no_script() {
+        for line in ["python3 -m pytest", "sh $SCRIPT", "./tool | diff - expected", "'", ""] {
+            assert_eq!(names(line), [""; 0], "{line}");
+        }
+        assert_eq!(names("./check | tee log"), ["check"]);
+    }
 }

@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::child::Kind;
+use super::fake::FakeChild;
 use super::owner::{self, Owner};
-use super::{Child, Command, Environment, Exit, Output};
+use super::running::Process;
+use super::{Child, Command, Environment, Exit, Faker, Output};
 use crate::sandbox::{Confinement, Mounts, Sandbox};
 use crate::text::Excerpt;
 
@@ -20,6 +23,7 @@ pub struct Supervisor {
     sandbox: Option<Arc<dyn Sandbox>>,
     mounts: Mounts,
     cache: Option<PathBuf>,
+    faker: Option<Faker>,
     owner: Arc<Owner>,
 }
 
@@ -38,9 +42,16 @@ pub struct Captured {
 impl Supervisor {
     /// A supervisor for commands in `dir`.
     pub fn new(dir: impl Into<PathBuf>, environment: Environment) -> Self {
-        let (vars, sandbox, mounts, cache) = Default::default();
-        let (environment, owner) = (Arc::new(environment), Arc::new(Owner::new()));
-        Self { dir: dir.into(), environment, vars, sandbox, mounts, cache, owner }
+        Self {
+            dir: dir.into(),
+            environment: Arc::new(environment),
+            vars: Vec::new(),
+            sandbox: None,
+            mounts: Mounts::default(),
+            cache: None,
+            faker: None,
+            owner: Arc::new(Owner::new()),
+        }
     }
 
     /// The same, for commands in another directory.
@@ -111,6 +122,9 @@ impl Supervisor {
 
     /// Starts `command`.
     pub async fn spawn(&self, command: Command) -> io::Result<Child> {
+        if let Some(answer) = self.faker.as_ref().and_then(|faker| faker.answer(&command.line())) {
+            return Ok(Child(Kind::Fake(FakeChild::new(answer, command.merged))));
+        }
         let program = match self.find(&command.program) {
             // It may exist in the sandbox alone, as in a container.
             Err(_) if self.is_sandboxed() => command.program.clone().into(),
@@ -129,10 +143,13 @@ impl Supervisor {
                 None => process.env_remove(name),
             };
         }
-        Child::spawn(process, command, &self.owner, self.is_sandboxed()).map_err(|error| {
-            let (program, dir) = (words[0].display(), self.dir.display());
-            io::Error::other(format!("cannot run {program} in {dir}: {error}"))
-        })
+        match Process::spawn(process, command, &self.owner, self.is_sandboxed()) {
+            Ok(process) => Ok(Child(Kind::Real(Box::new(process)))),
+            Err(error) => {
+                let (program, dir) = (words[0].display(), self.dir.display());
+                Err(io::Error::other(format!("cannot run {program} in {dir}: {error}")))
+            }
+        }
     }
 
     /// Runs `command` to its end, or until `stop` resolves.
@@ -177,6 +194,14 @@ impl Supervisor {
 
     pub(crate) fn with_cache(self, cache: PathBuf) -> Self {
         Self { cache: Some(cache), ..self }
+    }
+
+    pub(crate) fn with_faker(self, faker: Option<Faker>) -> Self {
+        Self { faker, ..self }
+    }
+
+    pub(super) fn is_faked(&self, line: &str) -> bool {
+        self.faker.as_ref().is_some_and(|faker| faker.answers(line))
     }
 
     pub(crate) fn marker(&self) -> &str {

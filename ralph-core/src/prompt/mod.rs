@@ -1,10 +1,12 @@
 //! What the agent is told: a pinned prompt, and after it the last iteration's raw failures.
 
 pub(crate) mod feedback;
+mod pins;
 
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+pub(crate) use pins::Pins;
 
 use crate::support::read_file;
 use crate::{BoxError, text};

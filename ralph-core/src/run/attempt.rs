@@ -7,7 +7,7 @@ use super::{AgentError, Change, ErrorKind, Usage};
 
 /// One call of the agent, and what the loop made of it.
 ///
-/// Each attempt is an iteration, except one that a rate limit or an outage turned away.
+/// Each attempt is an iteration, except one that a rate limit or an outage refused.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Attempt {
@@ -42,9 +42,15 @@ impl Attempt {
         self.error.as_ref().map(|error| error.kind)
     }
 
-    /// Whether a rate limit or an outage turned the attempt away.
+    /// Whether a rate limit or an outage refused the attempt.
     pub fn was_refused(&self) -> bool {
         self.error_kind().is_some_and(ErrorKind::is_refusal)
+    }
+
+    /// Whether the agent said "no budget" without having used anything. The budget is then not the
+    /// run's own, but a wrapper's, such as one that several loops share.
+    pub(crate) fn hit_outside_budget(&self) -> bool {
+        self.error_kind() == Some(ErrorKind::Budget) && self.usage == Usage::ZERO
     }
 }
 
@@ -79,6 +85,14 @@ pub struct Judgement {
 }
 
 impl Judgement {
+    /// How many changed files a judgement names.
+    pub(crate) const MOST_CHANGES: usize = 200;
+
+    pub(crate) fn may_have_changed(&self, path: &str) -> bool {
+        self.changes.len() >= Self::MOST_CHANGES
+            || self.changes.iter().any(|change| change.path == path)
+    }
+
     /// The gates that did not pass.
     pub fn failures(&self) -> impl Iterator<Item = &GateReport> {
         self.gates.iter().filter(|gate| !gate.passed())
@@ -156,18 +170,17 @@ pub struct GateReport {
 
 impl GateReport {
     pub(crate) fn new(name: &str, role: Role, action: Action, evidence: String) -> Self {
-        let (log, shortened, paths, tests, notes, took) = Default::default();
         Self {
             name: name.into(),
             role,
             action,
             evidence,
-            log,
-            shortened,
-            paths,
-            tests,
-            notes,
-            took,
+            log: None,
+            shortened: false,
+            paths: Vec::new(),
+            tests: None,
+            notes: Vec::new(),
+            took: Duration::ZERO,
         }
     }
 

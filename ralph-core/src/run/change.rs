@@ -52,6 +52,11 @@ impl Snapshot {
         Self { head: Some(Arc::new(head)), ..self }
     }
 
+    /// Whether the commit that was checked out holds all of the content.
+    pub fn is_committed(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.tree.as_deref() == Some(&self.tree))
+    }
+
     /// The commit that was checked out.
     pub fn commit(&self) -> Option<&str> {
         self.head.as_ref()?.commit.as_deref()

@@ -1,47 +1,69 @@
+//! What a run's agent calls reported, and what they count for against its caps.
+
 use std::collections::BTreeMap;
 
 use super::{CallState, Money, Usage};
 
-/// What a run's agent calls reported, and what they count for against its caps.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Ledger {
+    /// The latest report of each call that has not ended.
     running: BTreeMap<u32, Usage>,
-    reported: Usage,
-    pub micros: Tally,
+    /// The sum of the calls that have ended.
+    ended: Usage,
+    /// In millionths of a dollar.
+    pub cost: Tally,
     pub tokens: Tally,
 }
 
+/// What counts against one cap.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Tally {
-    pub charged: u64,
-    largest: u64,
-    /// Calls that ended normally without a figure.
-    silent: u32,
-    /// Calls that were cut before any call had given a figure to charge them by.
-    blind: u32,
+    charged: u64,
+    largest_call: u64,
+    /// Calls that ended normally and gave no figure.
+    unreported: u32,
+    /// Calls that were cut short before any call had given a figure to estimate them by.
+    unestimated: u32,
 }
 
 impl Tally {
-    fn add(&mut self, amount: Option<u64>, cut: bool) {
-        self.largest = self.largest.max(amount.unwrap_or(0));
-        let charge = if cut { self.largest } else { amount.unwrap_or(0) };
-        // Calls that had nothing to be charged by are charged by the first figure that comes.
-        let late = if self.largest > 0 { u64::from(std::mem::take(&mut self.blind)) } else { 0 };
-        self.charged =
-            self.charged.saturating_add(charge).saturating_add(late.saturating_mul(self.largest));
-        self.silent += u32::from(!cut && amount.is_none());
-        self.blind += u32::from(cut && amount.is_none() && charge == 0);
+    /// With this many calls that cannot be estimated, the cap is no longer being enforced.
+    const MOST_UNESTIMATED: u32 = 3;
+
+    /// A call that was cut short may have used more than it reported, so it is charged as the
+    /// largest call so far. If there is none yet, it is charged when the first figure arrives.
+    fn add(&mut self, amount: Option<u64>, state: CallState) {
+        self.largest_call = self.largest_call.max(amount.unwrap_or(0));
+        if self.largest_call > 0 {
+            let earlier = u64::from(std::mem::take(&mut self.unestimated));
+            self.charge(earlier.saturating_mul(self.largest_call));
+        }
+        match (state, amount) {
+            (CallState::Cut, None) if self.largest_call == 0 => self.unestimated += 1,
+            (CallState::Cut, _) => self.charge(self.largest_call),
+            (_, Some(amount)) => self.charge(amount),
+            (_, None) => self.unreported += 1,
+        }
     }
 
-    pub fn is_meaningful(self) -> bool {
-        self.silent == 0 && self.blind < 3
+    fn charge(&mut self, amount: u64) {
+        self.charged = self.charged.saturating_add(amount);
+    }
+
+    /// `None` if figures are missing, so that the sum says nothing.
+    pub fn charged(self) -> Option<u64> {
+        (self.unreported == 0 && self.unestimated < Self::MOST_UNESTIMATED).then_some(self.charged)
     }
 }
 
 impl Ledger {
     pub fn new() -> Self {
-        let (micros, tokens) = Default::default();
-        Self { running: BTreeMap::new(), reported: Usage::ZERO, micros, tokens }
+        Self {
+            running: BTreeMap::new(),
+            ended: Usage::ZERO,
+            cost: Tally::default(),
+            tokens: Tally::default(),
+        }
     }
 
     /// Takes a call's latest report, and returns it if the call has ended.
@@ -51,11 +73,10 @@ impl Ledger {
             return None;
         }
         self.running.remove(&call);
-        let cut = state == CallState::Cut;
-        let usage = if cut { usage.so_far() } else { usage };
-        self.reported = self.reported + usage;
-        self.micros.add(usage.cost.amount().map(Money::micros), cut);
-        self.tokens.add(usage.tokens.map(|tokens| tokens.total()), cut);
+        let usage = if state == CallState::Cut { usage.so_far() } else { usage };
+        self.ended = self.ended + usage;
+        self.cost.add(usage.cost.amount().map(Money::micros), state);
+        self.tokens.add(usage.tokens.map(|tokens| tokens.total()), state);
         Some(usage)
     }
 
@@ -67,14 +88,52 @@ impl Ledger {
             .reduce(|a, b| a + b)
     }
 
-    /// Gives a user who has dealt with missing figures a clean start. The charges stay.
-    pub fn forgive(&mut self) {
-        for tally in [&mut self.micros, &mut self.tokens] {
-            (tally.silent, tally.blind) = (0, 0);
+    /// Lets a run go on after its user has dealt with missing figures. The charges stay.
+    pub fn forget_missing_figures(&mut self) {
+        for tally in [&mut self.cost, &mut self.tokens] {
+            tally.unreported = 0;
+            tally.unestimated = 0;
         }
     }
 
     pub fn total(&self) -> Usage {
-        self.running.values().fold(self.reported, |sum, usage| sum + usage.so_far())
+        self.running.values().fold(self.ended, |sum, usage| sum + usage.so_far())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CallState::{Cut, Done};
+    use super::*;
+
+    fn charged(calls: &[(Option<u64>, CallState)]) -> Option<u64> {
+        let mut tally = Tally::default();
+        for (amount, state) in calls {
+            tally.add(*amount, *state);
+        }
+        tally.charged()
+    }
+
+    #[test]
+    fn a_cut_call_is_charged_as_the_largest_so_far() {
+        assert_eq!(charged(&[(Some(5), Done), (Some(2), Done), (Some(1), Cut)]), Some(12));
+        assert_eq!(charged(&[(Some(5), Done), (Some(9), Cut), (None, Cut)]), Some(23));
+    }
+
+    #[test]
+    fn calls_that_were_cut_before_any_figure_are_charged_by_the_first() {
+        assert_eq!(charged(&[(None, Cut), (None, Cut)]), Some(0));
+        assert_eq!(charged(&[(None, Cut), (None, Cut), (Some(4), Done)]), Some(12));
+    }
+
+    #[test]
+    fn missing_figures_make_the_sum_unknown() {
+        assert_eq!(charged(&[(Some(4), Done), (None, Done)]), None);
+        assert_eq!(charged(&[(None, Cut); 3]), None);
+    }
+
+    #[test]
+    fn the_sum_saturates() {
+        assert_eq!(charged(&[(Some(u64::MAX), Done), (None, Cut)]), Some(u64::MAX));
     }
 }

@@ -1,6 +1,20 @@
 use std::fmt;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+
+use super::wire;
+
+/// A time before which the run does nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// When the wait ends.
+    #[serde(with = "wire::time")]
+    pub until: SystemTime,
+    /// What it is for.
+    pub why: String,
+}
 
 /// Where a run stands, in a word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -9,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub enum Status {
     /// Every gate passed and every detector said done.
     Completed,
-    /// Something is broken that a person has to mend.
+    /// Something is broken that a person has to fix.
     Failed,
     /// A limit was reached.
     Limit,

@@ -14,6 +14,12 @@ use crate::{Handle, blocking, lock};
 
 const JOURNAL: &str = "journal.jsonl";
 const STOP: &str = "stop";
+const ATTEMPTS: &str = "attempts";
+const SCRATCH: &str = "scratch";
+/// All that the store puts into a run's directory.
+const OWN_ENTRIES: [&str; 5] = [ATTEMPTS, SCRATCH, STOP, JOURNAL, ".gitignore"];
+/// [`Git`](crate::workspace::Git) keeps its worktrees under this name, beside the runs.
+const WORKTREES: &str = "worktrees";
 
 /// Keeps each run as plain files, readable by their owner only.
 ///
@@ -46,7 +52,7 @@ impl FileStore {
 
     /// The file that holds an artifact.
     pub fn path(&self, artifact: &Artifact) -> PathBuf {
-        let attempt = format!("{}/attempts/{:04}", artifact.run(), artifact.attempt());
+        let attempt = format!("{}/{ATTEMPTS}/{:04}", artifact.run(), artifact.attempt());
         self.dir.join(attempt).join(artifact.name())
     }
 
@@ -83,12 +89,46 @@ impl FileStore {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {source}", path.display())]
+struct FileError {
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// Makes the directory of a new run. The store may share its parent with other things, and must not
+/// take one of them for a run, which it might later remove.
+fn make_run_dir(dir: &Path) -> io::Result<()> {
+    let mut is_taken = dir.ends_with(WORKTREES);
+    for entry in if_found(fs::read_dir(dir))?.into_iter().flatten() {
+        let name = entry?.file_name();
+        is_taken |= !OWN_ENTRIES.iter().any(|own| name == *own);
+    }
+    if is_taken {
+        return Err(io::Error::other(
+            "that directory is not a run's; choose another name for the run",
+        ));
+    }
+    ignored_dir(dir)
+}
+
+fn remove_run_dir(dir: &Path) -> io::Result<()> {
+    for name in OWN_ENTRIES {
+        let path = dir.join(name);
+        if_found(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })?;
+    }
+    match fs::remove_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
+        result => if_found(result).map(drop),
+    }
+}
+
 /// Does `work` off the runtime, and names the path in its error.
 async fn on_disk<T: Send + 'static>(
     path: PathBuf,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let named = move || work(&path).map_err(|error| format!("{}: {error}", path.display()));
+    let named = move || work(&path).map_err(|source| FileError { path, source });
     blocking(named).await.map_err(StoreError::backend)?.map_err(StoreError::backend)
 }
 
@@ -123,7 +163,7 @@ impl StateStore for FileStore {
         let file = on_disk(self.file(run, JOURNAL), |path| {
             let dir = path.parent().unwrap_or(path);
             if !path.exists() {
-                ignored_dir(dir)?;
+                make_run_dir(dir)?;
             }
             let file = open_to_append(path)?;
             if !lock_file(&file)? {
@@ -262,10 +302,10 @@ impl Journal for Writer {
     }
 
     async fn discard(&mut self) -> Result<(), StoreError> {
-        on_disk(self.store.dir.join(self.run.as_str()), |dir| fs::remove_dir_all(dir)).await
+        on_disk(self.store.dir.join(self.run.as_str()), remove_run_dir).await
     }
 
     fn scratch(&self) -> Option<PathBuf> {
-        Some(self.store.file(&self.run, "scratch"))
+        Some(self.store.file(&self.run, SCRATCH))
     }
 }

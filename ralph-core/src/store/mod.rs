@@ -144,11 +144,12 @@ pub enum StoreError {
         /// The run, or the file and line.
         place: String,
         /// What is wrong there.
+        #[source]
         error: FormatError,
     },
     /// The disk, database or network failed.
     #[error("the store failed: {0}")]
-    Backend(Box<dyn std::error::Error + Send + Sync>),
+    Backend(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl StoreError {

@@ -1,11 +1,12 @@
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Turn;
 use super::scripted::Act;
-use crate::inspection::Files;
+use crate::file_kinds::FileKinds;
+use crate::gate::Verdict;
 use crate::run::{
-    Action, AgentError, CallState, Change, Data, Entry, GateReport, Judgement, PlanProgress,
-    Record, Role, RunId, RunState, Session, Snapshot, Usage, wire,
+    Action, AgentError, CallState, Change, Entry, Judgement, PlanProgress, Record, Remembered,
+    Role, RunId, RunState, Session, Snapshot, Usage, wire,
 };
 use crate::workspace::Listing;
 
@@ -22,6 +23,7 @@ use crate::workspace::Listing;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct History {
+    start: SystemTime,
     entries: Vec<(Duration, Entry)>,
     elapsed: Duration,
     files: Listing,
@@ -33,69 +35,77 @@ const START: Duration = Duration::from_secs(1_735_689_600);
 impl History {
     /// A run that starts at midnight UTC and has made no attempt.
     pub fn new() -> Self {
-        let run = RunId::starting_at(UNIX_EPOCH + START);
+        Self::starting_at(UNIX_EPOCH + START)
+    }
+
+    /// A run that starts at `start` and has made no attempt.
+    pub fn starting_at(start: SystemTime) -> Self {
+        let run = RunId::starting_at(start);
         let session = Session { agent: "scripted agent".into(), ..Session::blank(run) };
         let baseline = Entry::Baseline {
             snapshot: Snapshot::new(""),
             judgement: Box::default(),
-            data: Data::new(),
+            remembered: Remembered::default(),
             parts: Vec::new(),
+            ending: None,
         };
         let entries =
             vec![(Duration::ZERO, Entry::Opened(Box::new(session))), (Duration::ZERO, baseline)];
-        Self { entries, elapsed: Duration::ZERO, files: Listing::new() }
+        Self { start, entries, elapsed: Duration::ZERO, files: Listing::new() }
     }
 
     /// Adds an attempt in which the agent did as `turn` says. Its edits are progress as they would be
     /// in a run. Shell commands and events are passed over.
     pub fn turn(mut self, turn: Turn) -> Self {
         self.entries.push((self.elapsed, Entry::AttemptStarted { initializer: false }));
-        let (mut usage, mut message, mut error, mut changes) =
-            (Usage::default(), String::new(), None, Vec::new());
+        let mut usage = Usage::default();
+        let mut message = String::new();
+        let mut error: Option<AgentError> = None;
+        let mut changes: Vec<Change> = Vec::new();
         for act in turn.0 {
             act.add_to(&mut usage);
             match act {
                 Act::Say(said) => message = said,
                 Act::Take(time) => self = self.wait(time),
                 Act::Fail(kind, reset) => {
-                    let reset =
-                        reset.map(|reset| wire::later(UNIX_EPOCH + START + self.elapsed, reset));
+                    let now = wire::later(self.start, self.elapsed);
+                    let reset = reset.map(|reset| wire::later(now, reset));
                     error = Some(AgentError::new(kind, "as scripted").until(reset));
                 }
                 Act::Edit(path, after) => {
-                    let before = self.files.remove(&path);
-                    self.files.extend(after.clone().map(|content| (path.clone(), content)));
-                    changes.extend(
-                        (before != after && Files::default().is_work(&path))
-                            .then(|| Change::new(path, before, after)),
-                    );
+                    let before = match &after {
+                        Some(content) => self.files.insert(path.clone(), content.clone()),
+                        None => self.files.remove(&path),
+                    };
+                    if before != after && FileKinds::default().is_work(&path) {
+                        changes.push(Change::new(path, before, after));
+                    }
                 }
                 _ => {}
             }
         }
-        let refused = error.as_ref().is_some_and(|error| error.kind.is_refusal())
-            && usage == Usage::default();
-        let state = if error.is_some() && !refused && usage == Usage::default() {
-            CallState::Cut
-        } else {
-            CallState::Done
+        let (usage, state) = match &error {
+            Some(_) if usage != Usage::default() => (usage, CallState::Done),
+            Some(error) if error.kind.is_refusal() => (Usage::ZERO, CallState::Done),
+            Some(_) => (usage, CallState::Cut),
+            None => (usage, CallState::Done),
         };
-        let usage = if refused { Usage::ZERO } else { usage };
-        let judgement =
-            Box::new(Judgement { progress: !changes.is_empty(), changes, ..Judgement::default() });
         let ended = Entry::AgentEnded {
             error,
             message,
             shortened: false,
+            whole_message: None,
             overage_until: None,
             usage,
             state,
         };
+        let judgement =
+            Judgement { progress: !changes.is_empty(), changes, ..Judgement::default() };
         let judged = Entry::Judged {
-            judgement,
+            judgement: Box::new(judgement),
             snapshot: Snapshot::new(""),
             accepted: true,
-            data: Data::new(),
+            remembered: Remembered::default(),
             ending: None,
         };
         self.entries.extend([(self.elapsed, ended), (self.elapsed, judged)]);
@@ -115,23 +125,26 @@ impl History {
     }
 
     /// Adds a gate's verdict to the last attempt. A rejection takes its progress away.
-    pub fn verdict(self, gate: &str, verdict: crate::gate::Verdict) -> Self {
-        self.judged(|judgement| {
-            judgement.rejected |= verdict.action == Action::Reject;
-            judgement.progress &= !judgement.rejected;
-            let report = GateReport::new(gate, Role::Check, verdict.action, verdict.evidence);
-            judgement.gates.push(GateReport {
-                tests: verdict.tests,
-                paths: verdict.paths,
-                notes: verdict.notes,
-                ..report
-            });
+    ///
+    /// As in a run, what the verdict remembers is journalled under `gate:NAME`, unless the attempt
+    /// is rejected.
+    pub fn verdict(self, gate: &str, verdict: Verdict) -> Self {
+        self.change_last(|judgement, remembered| {
+            judgement.gates.push(verdict.report(gate, Role::Check));
+            if let Some(value) = verdict.remembered() {
+                remembered.data.insert(format!("gate:{gate}"), value.clone());
+            }
+            judgement.rejected |= verdict.action() == Action::Reject;
+            if judgement.rejected {
+                judgement.progress = false;
+                remembered.data.clear();
+            }
         })
     }
 
     /// Says how far the plan had come after the last attempt.
     pub fn plan(self, plan: PlanProgress) -> Self {
-        self.judged(|judgement| judgement.plan = Some(plan))
+        self.change_last(|judgement, _| judgement.plan = Some(plan))
     }
 
     /// Journals `value` under `name`.
@@ -142,13 +155,14 @@ impl History {
     }
 
     /// Changes the last attempt's judgement, or before any attempt the baseline.
-    fn judged(mut self, change: impl FnOnce(&mut Judgement)) -> Self {
-        let last = self.entries.iter_mut().rev().find_map(|(_, entry)| match entry {
-            Entry::Judged { judgement, .. } | Entry::Baseline { judgement, .. } => Some(judgement),
-            _ => None,
-        });
-        if let Some(judgement) = last {
-            change(judgement);
+    fn change_last(mut self, change: impl FnOnce(&mut Judgement, &mut Remembered)) -> Self {
+        for (_, entry) in self.entries.iter_mut().rev() {
+            if let Entry::Judged { judgement, remembered, .. }
+            | Entry::Baseline { judgement, remembered, .. } = entry
+            {
+                change(judgement, remembered);
+                break;
+            }
         }
         self
     }
@@ -156,7 +170,7 @@ impl History {
     /// The journal of this run.
     pub fn records(&self) -> Vec<Record> {
         let record = |((elapsed, entry), seq): (&(Duration, Entry), u64)| {
-            Record::new(seq, UNIX_EPOCH + START + *elapsed, *elapsed, entry.clone())
+            Record::new(seq, wire::later(self.start, *elapsed), *elapsed, entry.clone())
         };
         self.entries.iter().zip(0..).map(record).collect()
     }

@@ -77,7 +77,7 @@ impl Agent for MockAgent {
 
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.0.send(MockCall { request, answer });
+        let _ = self.0.send(MockCall { request: request.with_own_account(), answer });
         answered
             .await
             .unwrap_or_else(|_| Err(AgentError::new(ErrorKind::Crash, "the test gave no answer")))

@@ -29,9 +29,12 @@
 //! |---|---|
 //! | a policy, with no engine | [`History`] |
 //! | a gate, detector or whole loop | [`ScriptedAgent`], [`MockAgent`], [`MockGate`], [`misbehaving`] |
-//! | an agent or a store of your own | [`conformance`] |
+//! | a part that runs commands | [`FakeCommands`] |
+//! | a part that reads the time | [`LoopBuilder::clock_at`](crate::LoopBuilder::clock_at), [`History::starting_at`] |
+//! | an agent, a store or a workspace of your own | [`conformance`] |
 
 pub mod conformance;
+mod fake_commands;
 mod history;
 mod memory_workspace;
 pub mod misbehaving;
@@ -40,6 +43,7 @@ mod mock_gate;
 mod recorded_cli;
 mod scripted;
 
+pub use fake_commands::{FakeCommands, FakeRun};
 pub use history::History;
 pub use memory_workspace::MemoryWorkspace;
 pub use mock_agent::{MockAgent, MockCall, MockCalls};

@@ -240,6 +240,7 @@ impl Agent for ScriptedAgent {
             prompts.push(request.prompt().to_owned());
             prompts.len() - 1
         };
+        let request = request.with_own_account();
         (self.script)(call, &request).play(&request).await
     }
 }

@@ -58,7 +58,14 @@ pub async fn run<H: Harness>(
     options: &Options,
     request: AgentRequest,
 ) -> Result<Reply, AgentError> {
-    let request = options.prices.into_iter().fold(request, AgentRequest::with_prices);
+    let mut request = request.with_own_account();
+    if let Some(prices) = options.prices {
+        request = request.with_prices(prices);
+    }
+    // An agent that a wrapper called before this one may have used all that was left.
+    if request.allowance().is_spent() {
+        return Err(AgentError::new(ErrorKind::Budget, "the run's cap was reached"));
+    }
     let command = harness.command(program::<H>(options), &request).args(&options.args);
     let command = with_env(command, options).stdin(request.prompt());
     let mut child = request.supervisor().spawn(command).await.map_err(not_started::<H>)?;

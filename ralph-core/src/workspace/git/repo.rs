@@ -11,7 +11,7 @@ use crate::run::Head;
 use crate::support::read_file;
 use crate::text::Excerpt;
 use crate::workspace::left_out::parents;
-use crate::{BoxError, blocking, lock};
+use crate::{BoxError, Remedy, blocking, lock};
 
 const SETTINGS: &[(&str, &str)] = &[
     ("core.hooksPath", "/dev/null"),
@@ -87,7 +87,10 @@ impl Repo {
         let answer = repo.bytes(repo.base.clone().args(ask.split(' '))).await.map_err(|error| {
             let (dir, error) = (repo.supervisor.dir().display(), error.to_string());
             let said = error.split_once("fatal: ").map_or(error.as_str(), |(_, said)| said);
-            format!("cannot use git in {dir}: {said}\nRun `git init` there, or work in place (--in-place).")
+            format!(
+                "cannot use git in {dir}: {said}\nRun `git init` there, or {}.",
+                Remedy::WorkInPlace
+            )
         })?;
         let lines: Vec<&Path> = answer.split(|byte| *byte == b'\n').map(path).collect();
         let [top, git_dir, common_dir, prefix, _] = lines[..] else {

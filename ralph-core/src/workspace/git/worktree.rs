@@ -14,7 +14,7 @@ use crate::process::Command;
 use crate::run::Snapshot;
 use crate::support::{if_found, ignored_dir, private_dir};
 use crate::workspace::{Author, Capture, Opening, Tree, refusal};
-use crate::{BoxError, blocking, text};
+use crate::{BoxError, Remedy, blocking, text};
 
 pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
     let (run, sandboxed) = (opening.run().clone(), opening.supervisor().is_sandboxed());
@@ -198,7 +198,7 @@ async fn furnish(
     if !behind.is_empty() {
         let behind = text::list(behind.iter().map(|file| checkout.local(file)));
         tree.opening
-            .notice(format!("Left behind (bring what is needed with --copy or --setup): {behind}"));
+            .notice(format!("Left behind: {behind}. If one is needed, {}.", Remedy::CopyOrSetUp));
     }
     Ok(())
 }

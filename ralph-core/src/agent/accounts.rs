@@ -1,0 +1,85 @@
+//! Adding up what the agents within one call report.
+//!
+//! A wrapper may call several agents, and each reports a running total of its own. `Agent::run`
+//! takes its request by value, so two agents always hold different clones of it. Each clone is
+//! therefore an account, and the call's usage is the sum of its accounts.
+
+use std::collections::BTreeMap;
+
+use crate::run::Usage;
+
+/// The account of one clone of a request.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Account {
+    id: u64,
+    /// The account of the request that it was cloned from.
+    parent: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Accounts {
+    last_id: u64,
+    reports: BTreeMap<u64, (Account, Usage)>,
+}
+
+impl Accounts {
+    pub fn open(&mut self, parent: Account) -> Account {
+        self.last_id += 1;
+        Account { id: self.last_id, parent: Some(parent.id) }
+    }
+
+    /// One agent may stream its progress through a clone, as from another task, and then give the
+    /// total through its own request. So a report also replaces the unfinished reports of clones.
+    pub fn report(&mut self, account: Account, usage: Usage) {
+        self.reports
+            .retain(|_, (other, earlier)| !(other.parent == Some(account.id) && earlier.partial));
+        self.reports.insert(account.id, (account, usage));
+    }
+
+    /// `None` if nothing has been reported.
+    pub fn total(&self) -> Option<Usage> {
+        self.reports.values().map(|(_, usage)| *usage).reduce(|a, b| a + b)
+    }
+
+    pub fn total_of_others(&self, account: Account) -> Usage {
+        let others = self.reports.values().filter(|(other, _)| *other != account);
+        others.fold(Usage::ZERO, |sum, (_, usage)| sum + *usage)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::{Cost, Money, Tokens};
+
+    fn spent(dollars: u32) -> Usage {
+        Usage::new(Tokens::new(1, 1), Cost::Exact(Money::usd(dollars)))
+    }
+
+    fn cost(accounts: &Accounts) -> Cost {
+        accounts.total().unwrap().cost
+    }
+
+    #[test]
+    fn a_report_replaces_its_own_account_and_adds_to_the_others() {
+        let (mut accounts, request) = (Accounts::default(), Account::default());
+        let (first, second) = (accounts.open(request), accounts.open(request));
+        accounts.report(first, spent(1).so_far());
+        accounts.report(second, spent(2).so_far());
+        accounts.report(first, spent(3));
+        assert_eq!(cost(&accounts), Cost::AtLeast(Money::usd(5)));
+        accounts.report(second, spent(4));
+        accounts.report(request, spent(1));
+        assert_eq!(cost(&accounts), Cost::Exact(Money::usd(8)));
+        assert_eq!(accounts.total_of_others(second).cost, Cost::Exact(Money::usd(4)));
+    }
+
+    #[test]
+    fn a_total_replaces_the_progress_that_was_streamed_through_a_clone() {
+        let (mut accounts, request) = (Accounts::default(), Account::default());
+        let streamer = accounts.open(request);
+        accounts.report(streamer, spent(1).so_far());
+        accounts.report(request, spent(2));
+        assert_eq!(cost(&accounts), Cost::Exact(Money::usd(2)));
+    }
+}

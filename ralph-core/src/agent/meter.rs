@@ -1,0 +1,115 @@
+//! Following the events of one call, and cutting it off when they pass its allowance.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, sleep_until};
+
+use super::accounts::{Account, Accounts};
+use super::{AgentError, AgentEvent, ErrorKind};
+use crate::context::{Cutoff, Log, TreeContext};
+use crate::observer::Event;
+use crate::run::{Allowance, CallState, Entry, RunState, Usage, wire};
+use crate::support::lock;
+use crate::text;
+
+/// Where and for whom an agent is called.
+pub(crate) struct Call {
+    pub context: Arc<TreeContext>,
+    pub state: Arc<RunState>,
+    /// 0 for the agent that does the work. A review has any other number.
+    pub number: u32,
+    pub log: Arc<Log>,
+}
+
+pub(super) struct Meter {
+    pub call: Call,
+    pub cutoff: Cutoff,
+    started: Instant,
+    pub readings: Mutex<Readings>,
+}
+
+#[derive(Default)]
+pub(super) struct Readings {
+    pub accounts: Accounts,
+    /// The prompts that wrappers have put in the place of the engine's.
+    pub changed_prompts: Vec<Arc<str>>,
+    pub model_answered: bool,
+    pub overage_until: Option<SystemTime>,
+    /// Events that arrive after the call, as from a task that it left behind, are ignored.
+    pub ended: bool,
+    last_event: Option<Instant>,
+    usage_records: u64,
+}
+
+impl Meter {
+    pub fn new(call: Call) -> Self {
+        Self {
+            call,
+            cutoff: Cutoff::default(),
+            started: Instant::now(),
+            readings: Mutex::default(),
+        }
+    }
+
+    pub fn observe(&self, mut event: AgentEvent, account: Account, allowance: Allowance) {
+        let mut readings = lock(&self.readings);
+        if readings.ended {
+            return;
+        }
+        readings.last_event = Some(Instant::now());
+        match &mut event {
+            AgentEvent::Activity => return,
+            AgentEvent::Text(_) | AgentEvent::Reasoning(_) | AgentEvent::Tool(_) => {
+                readings.model_answered = true;
+            }
+            AgentEvent::Overage(until) => readings.overage_until = Some(*until),
+            AgentEvent::Context(size) if allowance.context().is_some_and(|most| *size > most) => {
+                let why = format!("stopped at {size} tokens of context");
+                self.cutoff.cut(ErrorKind::ContextFull, why);
+            }
+            AgentEvent::Usage(usage) => {
+                let total = self.add_usage(&mut readings, account, *usage);
+                // An agent that gives its final report is ending anyway.
+                if usage.partial && allowance.after(total).is_spent() {
+                    self.cutoff.cut(ErrorKind::Budget, "stopped when the run's cap was reached");
+                }
+                *usage = total;
+            }
+            _ => {}
+        }
+        drop(readings);
+        self.call.context.run.observers.emit(Event::Agent(event));
+    }
+
+    /// Journals the call's new total, and returns it.
+    fn add_usage(&self, readings: &mut Readings, account: Account, usage: Usage) -> Usage {
+        let before = readings.accounts.total();
+        readings.accounts.report(account, usage);
+        let total = readings.accounts.total().unwrap_or(usage);
+
+        // No model answers this often, so only a runaway stream has reports left out of the journal.
+        let most_records = 100 + 10 * self.started.elapsed().as_secs();
+        let has_changed = before.map(Usage::so_far) != Some(total.so_far());
+        if has_changed && readings.usage_records < most_records {
+            readings.usage_records += 1;
+            self.call.context.run.outbox.record(Entry::Usage {
+                call: self.call.number,
+                usage: total,
+                state: CallState::Running,
+            });
+        }
+        total
+    }
+
+    /// Resolves when the agent has given no sign of life for `longest`.
+    pub async fn silence(&self, longest: Option<Duration>) -> AgentError {
+        let longest = longest.unwrap_or(wire::CENTURY).min(wire::CENTURY);
+        let deadline = || lock(&self.readings).last_event.unwrap_or(self.started) + longest;
+        while deadline() > Instant::now() {
+            sleep_until(deadline()).await;
+        }
+        let why = format!("stopped after {} of silence", text::duration(longest));
+        AgentError::new(ErrorKind::Silence, why)
+    }
+}

@@ -1,0 +1,48 @@
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+use crate::run::{RunState, wire};
+
+/// The run's time. It follows tokio's clock, so that it is virtual whenever that is.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Clock {
+    opened: Instant,
+    time_when_opened: SystemTime,
+    /// For how long earlier processes held the run.
+    elapsed_before: Duration,
+    /// A test has set the time, so the system's clock is not to be read.
+    is_set_by_test: bool,
+}
+
+impl Clock {
+    /// A clock that goes on from `state`. It never shows a time before the last record's.
+    pub fn continuing(state: &RunState, set_by_test: Option<SystemTime>) -> Self {
+        Self {
+            opened: Instant::now(),
+            time_when_opened: set_by_test.unwrap_or_else(SystemTime::now).max(state.now()),
+            elapsed_before: state.elapsed(),
+            is_set_by_test: set_by_test.is_some(),
+        }
+    }
+
+    pub fn now(&self) -> SystemTime {
+        let mut now = wire::later(self.time_when_opened, self.opened.elapsed());
+        // Tokio's clock stands still while a laptop sleeps, but a rate limit resets meanwhile.
+        let system = SystemTime::now();
+        if !self.is_set_by_test && system > wire::later(now, Duration::from_secs(5)) {
+            now = system;
+        }
+        UNIX_EPOCH + whole_millis(now.duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+
+    /// For how long this process and earlier ones have held the run.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed_before.saturating_add(whole_millis(self.opened.elapsed()))
+    }
+}
+
+/// A journal keeps no finer time, and a state must be the same when it is read back.
+fn whole_millis(time: Duration) -> Duration {
+    Duration::new(time.as_secs(), time.subsec_millis() * 1_000_000)
+}

@@ -1,0 +1,45 @@
+//! Everything that a [`LoopBuilder`](super::LoopBuilder) collects.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::hook::Hooks;
+use super::prompts::Prompts;
+use crate::Handle;
+use crate::agent::Agent;
+use crate::context::Observers;
+use crate::judge::Roster;
+use crate::policy::Policies;
+use crate::process::{Environment, Faker};
+use crate::run::Data;
+use crate::sandbox::Sandbox;
+use crate::store::StateStore;
+use crate::workspace::Workspace;
+
+pub(super) struct Parts {
+    pub agent: Box<dyn Agent>,
+    pub prompts: Prompts,
+    pub roster: Roster,
+    pub store: Arc<dyn StateStore>,
+    pub observers: Observers,
+    pub handle: Handle,
+    pub ok_if_done: bool,
+    /// The time at which a test wants the run's clock to start.
+    pub start_time: Option<SystemTime>,
+    pub setup: Setup,
+}
+
+/// The parts that are used while a run is being opened.
+pub(super) struct Setup {
+    pub workspace: Box<dyn Workspace>,
+    pub policies: Policies,
+    pub hooks: Hooks,
+    pub environment: Option<Environment>,
+    pub sandbox: Option<Box<dyn Sandbox>>,
+    pub faker: Option<Faker>,
+    /// Globs for more notes files.
+    pub notes: Vec<String>,
+    /// What the host wants journalled.
+    pub data: Data,
+    pub refuse_missing_parts: bool,
+}

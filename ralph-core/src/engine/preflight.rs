@@ -1,0 +1,83 @@
+//! The checks that are made before a run is opened. They spend nothing and change nothing.
+
+use std::sync::Arc;
+
+use super::Loop;
+use crate::agent::Preflight;
+use crate::process::{Command, Supervisor};
+use crate::prompt::Pins;
+use crate::run::Session;
+use crate::sandbox::Mounts;
+use crate::{BoxError, Remedy};
+
+/// Returns what the user should be told.
+pub(super) async fn check_parts(
+    run: &Loop,
+    supervisor: &Supervisor,
+    pins: &Arc<Pins>,
+) -> Result<Vec<String>, BoxError> {
+    run.judge.policies.check()?;
+    let project = Mounts { read: vec![supervisor.dir().into()], ..Mounts::default() };
+    let supervisor = supervisor.clone().with_mounts(project);
+    if supervisor.is_sandboxed() {
+        check_sandbox(&supervisor).await?;
+    }
+    let mut notes: Vec<String> = Vec::new();
+    let withheld = supervisor.environment().withheld();
+    if !withheld.is_empty() {
+        notes.push(format!(
+            "Withheld, because they look like secrets: {}. You can {}.",
+            withheld.join(", "),
+            Remedy::PassVariable
+        ));
+    }
+    let allowance = run.judge.policies.allowance(run.state());
+    let preflight = Preflight::new(supervisor, allowance).with_pins(Arc::clone(pins));
+    notes.extend(preflight.admit(&run.agent).await.map_err(|error| error.message)?);
+    for gate in &run.judge.roster.gates {
+        let found = gate.part.preflight(&preflight).await;
+        notes.extend(found.map_err(|error| format!("cannot use `{}`: {error}", gate.name))?);
+    }
+    Ok(notes)
+}
+
+/// A wrapper that swallows the command, or its exit code, would pass every check.
+async fn check_sandbox(supervisor: &Supervisor) -> Result<(), String> {
+    let why = match supervisor.probe(Command::shell("exit 42")).await {
+        Ok(ran) if ran.exit.code() == Some(42) => return Ok(()),
+        Ok(ran) => format!("{}\n{}", ran.exit, ran.stderr),
+        Err(error) => error.to_string(),
+    };
+    Err(format!("the sandbox does not work, and nothing runs without it: {}", why.trim_end()))
+}
+
+/// The gates, detectors and policies of `old` that `new` lacks.
+pub(super) fn missing_parts(old: &Session, new: &Session) -> Vec<String> {
+    let gates = old.gates.iter().filter(|name| !new.gates.contains(name));
+    let detectors = old.detectors.iter().filter(|name| !new.detectors.contains(name));
+    let policies = old.policies.keys().filter(|name| !new.policies.contains_key(*name));
+    let mut missing: Vec<String> = gates.map(|name| format!("the gate `{name}`")).collect();
+    missing.extend(detectors.map(|name| format!("the detector `{name}`")));
+    missing.extend(policies.map(|name| format!("the policy `{name}`")));
+    missing
+}
+
+/// What differs between two sessions, in words for the user.
+pub(super) fn changed_parts<'a>(old: &'a Session, new: &'a Session) -> Vec<&'a str> {
+    let mut changed: Vec<&str> = Vec::new();
+    if old.agent != new.agent {
+        changed.push("the agent");
+    }
+    if old.gates != new.gates {
+        changed.push("the gates");
+    }
+    if old.detectors != new.detectors {
+        changed.push("the detectors");
+    }
+    for name in old.policies.keys().chain(new.policies.keys()) {
+        if old.policies.get(name) != new.policies.get(name) && !changed.contains(&name.as_str()) {
+            changed.push(name);
+        }
+    }
+    changed
+}

@@ -1,0 +1,180 @@
+//! Why a step ends early, and what is done when the run stops.
+
+use std::time::Duration;
+
+use super::Loop;
+use crate::agent::record_usage;
+use crate::judge::Interruption;
+use crate::observer::Event;
+use crate::run::{Entry, Outcome, Reason, Wait, wire};
+use crate::store::StoreError;
+use crate::workspace::{Accept, Author};
+use crate::{BoxError, Error};
+
+/// How often a gate may put off its verdict on one attempt.
+const MOST_DEFERRALS: u32 = 6;
+const LONGEST_DEFERRAL: Duration = Duration::from_hours(6);
+
+/// Why a step cannot go on to its next line.
+pub(super) enum Halt {
+    Stop(Box<Outcome>),
+    Wait(Wait),
+    /// The journal says what the next step is to do.
+    Again,
+    Error(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+impl Loop {
+    pub(super) fn halt(&self, reason: Reason, detail: impl Into<String>) -> Halt {
+        Halt::Stop(Box::new(self.state().outcome_for(reason, detail)))
+    }
+
+    /// Halts if the last judgement has ended the run.
+    pub(super) fn halt_if_ended(&self) -> Result<(), Halt> {
+        let Some(ending) = &self.state().ending else { return Ok(()) };
+        // The usage and the location are today's, which after a resume may differ.
+        let now = self.state().outcome_for(ending.reason, "");
+        let outcome = Outcome { usage: now.usage, location: now.location, ..ending.clone() };
+        Err(Halt::Stop(Box::new(outcome)))
+    }
+
+    pub(super) fn halt_if_asked(&self) -> Result<(), Halt> {
+        match self.context.run.handle.stopping() {
+            Some(_) => Err(self.halt_on_request()),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn halt_if_cancelled(&self) -> Result<(), Halt> {
+        let handle = &self.context.run.handle;
+        // A stop waits for the judgement of an open attempt, unless a gate has put that off.
+        let is_waiting = handle.stopping().is_some() && self.state().wait().is_some();
+        if handle.is_cancelled() || is_waiting { Err(self.halt_on_request()) } else { Ok(()) }
+    }
+
+    fn halt_on_request(&self) -> Halt {
+        let reason = self.context.run.handle.stopping().unwrap_or(Reason::Requested);
+        let mut detail = String::from("stopped on request");
+        if self.state().current().is_some() {
+            detail += "; the last attempt's work is in the tree, and is judged on resume";
+        }
+        self.halt(reason, detail)
+    }
+
+    pub(super) async fn halt_for(&mut self, interruption: Interruption) -> Halt {
+        match interruption {
+            Interruption::Cancelled => self.halt_on_request(),
+            Interruption::OutOfTime(detail) => {
+                self.halt(Reason::Time, detail + " while a gate was running")
+            }
+            Interruption::Deferred(wait) => self.defer(wait).await,
+            Interruption::CouldNotJudge { name, error } => {
+                self.halt(Reason::GateFailed, format!("`{name}` could not judge: {error}"))
+            }
+            Interruption::Failed(error) => Halt::Error(error),
+        }
+    }
+
+    async fn defer(&mut self, wait: Wait) -> Halt {
+        self.writer.update_time();
+        let deferrals = self.state().open.as_ref().map_or(0, |open| open.deferrals);
+        let latest = wire::later(self.state().now(), LONGEST_DEFERRAL);
+        if deferrals >= MOST_DEFERRALS || wait.until > latest {
+            let detail = format!("gave up waiting for a verdict from {}", wait.why);
+            return self.halt(Reason::RateLimit, detail);
+        }
+        match self.writer.record(Entry::Waiting(wait)).await {
+            Ok(()) => Halt::Again,
+            Err(error) => error.into(),
+        }
+    }
+
+    pub(super) async fn stop(&mut self, mut outcome: Outcome) -> Result<Outcome, Error> {
+        if self.state().current().is_some() {
+            self.record_unjudged_work().await?;
+        } else if self.state().accepted().is_some() {
+            self.commit_accepted_work().await?;
+            let left_out = self.context.tree.close().await.map_err(Error::from_workspace)?;
+            if !left_out.is_empty() {
+                outcome.detail += "\nThese files were not committed, because they are ignored, \
+                                   look like secrets or were made by a gate: ";
+                outcome.detail += &crate::text::list(left_out);
+            }
+        }
+        self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
+        self.announce_stop().await;
+        Ok(outcome)
+    }
+
+    /// Journals the tree as the run leaves it, so that a resume can tell the user's edits from the
+    /// agent's.
+    async fn record_unjudged_work(&mut self) -> Result<(), Error> {
+        let Some(snapshots) = &self.state().snapshots else { return Ok(()) };
+        let now = self.context.snapshot(Author::Agent, &snapshots.latest).await;
+        Ok(self.writer.record(Entry::Moved(now.map_err(Error::from_workspace)?)).await?)
+    }
+
+    /// A gate may have left the commit to the agent. The run's branch gets that work all the same.
+    async fn commit_accepted_work(&mut self) -> Result<(), Error> {
+        let state = self.state();
+        let Some(snapshots) = &state.snapshots else { return Ok(()) };
+        let has_branch = state.location().is_some_and(|location| location.branch.is_some());
+        if !has_branch || snapshots.accepted.is_committed() {
+            return Ok(());
+        }
+        let commit = async {
+            let now = self.context.snapshot(Author::User, &snapshots.latest).await?;
+            if now.tree != snapshots.accepted.tree {
+                return Ok::<_, BoxError>(None);
+            }
+            let subject = "work that was accepted and not yet committed";
+            let keep = state.snapshots_in_use();
+            let accept = Accept { snapshot: &now, keep: &keep, commit: Some(subject) };
+            Ok(Some(self.context.tree.accept(accept).await?))
+        };
+        if let Some(committed) = commit.await.map_err(Error::from_workspace)? {
+            self.writer.record(Entry::Moved(committed)).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops the run because of `error`, and returns the error.
+    pub(super) async fn fail(&mut self, error: Error) -> Error {
+        self.record_failure(&error).await;
+        self.announce_stop().await;
+        error
+    }
+
+    pub(super) async fn record_failure(&mut self, error: &Error) {
+        let reason = match error {
+            Error::Store(_) => Reason::StoreFailed,
+            Error::Refused(_) => Reason::GateFailed,
+            Error::Workspace(_) => Reason::WorkspaceFailed,
+            Error::Cancelled => self.context.run.handle.stopping().unwrap_or(Reason::Requested),
+        };
+        let outcome = self.state().outcome_for(reason, error.to_string());
+        self.writer.record_failure(outcome).await;
+    }
+
+    async fn announce_stop(&mut self) {
+        let summary = self.state().summary(true);
+        record_usage(&self.span, self.state().usage());
+        tracing::info!(parent: &self.span, outcome = %summary.outcome, reason = summary.reason, "the run stopped");
+        for hook in &self.hooks.on_stop {
+            hook.run(&self.context, &summary).await;
+        }
+        self.context.run.observers.emit(Event::Stopped(Box::new(summary)));
+    }
+}

@@ -1,0 +1,279 @@
+//! What a gate or detector gets to look at.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use crate::agent::{self, Agent, AgentError, Call, ErrorKind, Reply};
+use crate::context::{Cutoff, Log, TreeContext};
+use crate::file_kinds::FileKinds;
+use crate::process::Supervisor;
+use crate::run::{
+    Allowance, CallState, Change, Entry, FormatError, GateReport, RunState, Snapshot, Usage,
+};
+use crate::store::Artifact;
+use crate::support::{lock, opaque_debug};
+use crate::workspace::Diff;
+use crate::{BoxError, paths, text};
+
+/// Why a gate or detector is being asked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// To get a baseline before the first iteration, and again after an initializer. An error now
+    /// refuses the run. A verdict undoes nothing.
+    Baseline,
+    /// As `Baseline`, but in the middle of a run: the user or a hook has changed the tree, or the
+    /// user has changed the gates.
+    Edited,
+    /// To judge an attempt.
+    Iteration,
+}
+
+/// The tree that is being judged, and the reports on it so far.
+#[derive(Clone)]
+pub(crate) struct Subject {
+    pub phase: Phase,
+    pub awaits_initializer: bool,
+    pub snapshot: Snapshot,
+    /// What has changed since the last accepted state.
+    pub diff: Arc<Diff>,
+    /// The agent's own changes in this attempt, without notes and plans.
+    pub work: Arc<[Change]>,
+    pub message: Option<Arc<str>>,
+    pub reports: Vec<GateReport>,
+}
+
+/// Which gate or detector is being asked, about what, and within which bounds.
+pub(crate) struct Question {
+    pub context: Arc<TreeContext>,
+    pub state: Arc<RunState>,
+    pub files: Arc<FileKinds>,
+    pub subject: Subject,
+    /// The part's name, which no other part of its kind has.
+    pub name: String,
+    /// The name under which the part's data is journalled.
+    pub data_key: String,
+    pub log: Arc<Log>,
+    /// What reviews may use.
+    pub allowance: Allowance,
+    pub time_limit: Option<Duration>,
+}
+
+struct Shared {
+    question: Question,
+    started: Instant,
+    cutoff: Cutoff,
+    reviews: Mutex<Reviews>,
+    /// Set if the part's last try to read what it had remembered has failed.
+    unreadable_data: Mutex<Option<FormatError>>,
+}
+
+/// The agents that the part has [asked](Inspection::ask).
+struct Reviews {
+    count: u32,
+    allowance_left: Allowance,
+}
+
+/// What a [`Gate`](crate::gate::Gate) or a [detector](crate::completion::CompletionDetector) gets
+/// to look at. It is cheap to clone.
+#[derive(Clone)]
+pub struct Inspection(Arc<Shared>);
+opaque_debug!(Inspection);
+
+impl Inspection {
+    pub(crate) fn new(question: Question) -> Self {
+        Self(Arc::new(Shared {
+            reviews: Mutex::new(Reviews { count: 0, allowance_left: question.allowance }),
+            question,
+            started: Instant::now(),
+            cutoff: Cutoff::default(),
+            unreadable_data: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn question(&self) -> &Question {
+        &self.0.question
+    }
+
+    pub(crate) fn cutoff(&self) -> &Cutoff {
+        &self.0.cutoff
+    }
+
+    pub(crate) fn unreadable_data(&self) -> Option<FormatError> {
+        lock(&self.0.unreadable_data).clone()
+    }
+
+    /// Why this part is being asked.
+    pub fn phase(&self) -> Phase {
+        self.question().subject.phase
+    }
+
+    /// Whether an initializer has yet to finish, so that what it is to create may be missing.
+    pub fn awaits_initializer(&self) -> bool {
+        self.question().subject.awaits_initializer
+    }
+
+    /// The run so far.
+    pub fn state(&self) -> &RunState {
+        &self.question().state
+    }
+
+    /// The run's time.
+    pub fn now(&self) -> SystemTime {
+        self.question().context.run.clock.now()
+    }
+
+    /// What this part last asked to have remembered, in a baseline or an iteration that was kept.
+    ///
+    /// If that does not have the shape of `T`, this returns `None`, and the part's answer counts as
+    /// "could not judge": a guard that has forgotten its baseline would pass anything. To read an
+    /// older shape, call this again with that type.
+    pub fn remembered<T: DeserializeOwned>(&self) -> Option<T> {
+        let read = self.state().try_data(&self.question().data_key);
+        *lock(&self.0.unreadable_data) = read.as_ref().err().cloned();
+        read.ok().flatten()
+    }
+
+    /// What this gate last reported about work that was kept: see [`RunState::last_kept_report`].
+    pub fn previous_report(&self) -> Option<&GateReport> {
+        self.state().last_kept_report(&self.question().name)
+    }
+
+    /// The agent's final message. `None` if the attempt failed, since it then claims nothing.
+    pub fn message(&self) -> Option<&str> {
+        self.question().subject.message.as_deref()
+    }
+
+    /// The verdicts of the gates that have run on this tree.
+    pub fn reports(&self) -> &[GateReport] {
+        &self.question().subject.reports
+    }
+
+    /// All that the gate behind one of the [`reports`](Self::reports) printed, where its evidence
+    /// has only the head and tail. Of output over 64 MiB, the middle is left out here too.
+    pub async fn output(&self, report: &GateReport) -> Result<String, BoxError> {
+        let Some(log) = &report.log else { return Ok(report.evidence.clone()) };
+        let artifact = Artifact::new(self.state().id(), self.state().attempt_number(), log.clone());
+        let store = &self.question().context.run.store;
+        let mut output: Vec<u8> = Vec::new();
+        loop {
+            let more = store.read(&artifact, output.len() as u64).await?;
+            if more.is_empty() {
+                return Ok(String::from_utf8_lossy(&output).into_owned());
+            }
+            output.extend(more);
+        }
+    }
+
+    /// The tree under judgement.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.question().subject.snapshot
+    }
+
+    /// What has changed since the last accepted state.
+    pub fn diff(&self) -> &Diff {
+        &self.question().subject.diff
+    }
+
+    /// What has changed since the start of the run.
+    pub async fn diff_since_start(&self) -> Result<Diff, BoxError> {
+        let now = self.snapshot();
+        self.question().context.tree.diff(self.state().start().unwrap_or(now), now).await
+    }
+
+    /// What the agent itself changed in this attempt, without notes and plans.
+    pub fn work(&self) -> &[Change] {
+        &self.question().subject.work
+    }
+
+    /// Whether `path` is a notes file.
+    pub fn is_note(&self, path: &str) -> bool {
+        self.question().files.is_note(path)
+    }
+
+    /// Whether `path` is neither a notes file nor a plan.
+    pub fn is_work(&self, path: &str) -> bool {
+        self.question().files.is_work(path)
+    }
+
+    /// Globs for the files that the prompt and the gates rely on.
+    pub fn inputs(&self) -> &[String] {
+        &self.question().files.inputs
+    }
+
+    /// Whether `path` is among the [inputs](Self::inputs), and is not a plan.
+    pub fn is_input(&self, path: &str) -> bool {
+        self.question().files.is_input(path)
+    }
+
+    /// `path` as a [`Change`] would name it. An absolute path into the user's checkout stands for
+    /// the same file in the workspace.
+    pub fn locate(&self, path: impl AsRef<Path>) -> String {
+        paths::within(&self.question().files.project, path.as_ref()).to_string_lossy().into_owned()
+    }
+
+    /// A text file of the workspace, or `None` if there is no such file.
+    pub async fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>, BoxError> {
+        let path = self.locate(path);
+        let Some(bytes) = self.question().context.tree.read(path.as_ref()).await? else {
+            return Ok(None);
+        };
+        match text::decode(&bytes) {
+            Some(text) => Ok(Some(text)),
+            None => Err(format!("{path} is not UTF-8 text; save it as that").into()),
+        }
+    }
+
+    /// Runs commands in the workspace.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.question().context.supervisor
+    }
+
+    /// Adds raw output to this gate's log. Without any, the verdict's evidence is the log.
+    pub async fn log(&self, bytes: &[u8]) {
+        self.question().log.write(bytes, self.cutoff()).await;
+    }
+
+    /// Resolves when this part's time is up, or the loop is cancelled.
+    pub async fn cancelled(&self) {
+        self.cutoff().reached().await;
+    }
+
+    /// Asks `agent` for a review, read-only and in a fresh context. What it uses is journalled, and
+    /// counts against the run's caps.
+    pub async fn ask(&self, agent: &dyn Agent, prompt: &str) -> Result<Reply, AgentError> {
+        let question = self.question();
+        let (number, mut allowance) = {
+            let mut reviews = lock(&self.0.reviews);
+            reviews.count += 1;
+            (reviews.count, reviews.allowance_left)
+        };
+        if allowance.is_spent() || allowance.time().is_some_and(|time| time.is_zero()) {
+            let why = "the run has no money or time left for a review";
+            return Err(AgentError::new(ErrorKind::Budget, why));
+        }
+        if let Some(limit) = question.time_limit {
+            allowance = allowance.limit_time(limit.saturating_sub(self.0.started.elapsed()));
+        }
+        let record = |usage: Usage, state: CallState| {
+            question.context.run.outbox.record(Entry::Usage { call: number, usage, state });
+        };
+        record(Usage::default(), CallState::Running);
+        let call = Call {
+            context: Arc::clone(&question.context),
+            state: Arc::clone(&question.state),
+            number,
+            log: Arc::clone(&question.log),
+        };
+        let ended = agent::call(agent, call, prompt.into(), allowance).await;
+        record(ended.usage, ended.state);
+
+        let mut reviews = lock(&self.0.reviews);
+        reviews.allowance_left = reviews.allowance_left.after(ended.usage);
+        ended.result
+    }
+}

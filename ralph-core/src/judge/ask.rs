@@ -1,0 +1,108 @@
+//! Asking one gate or detector, within its time.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use crate::completion::{CompletionDetector, Finding};
+use crate::gate::{Action, Gate, Inspection, Role, Verdict};
+use crate::run::GateReport;
+use crate::{BoxError, text};
+
+/// How much of one gate's output goes into the journal and the next prompt.
+pub(super) const LONGEST_EVIDENCE: usize = 16 << 10;
+
+pub(super) struct GateAnswer {
+    /// An error means that the gate could not judge.
+    pub result: Result<(Verdict, GateReport), BoxError>,
+    pub was_cut_off: bool,
+}
+
+pub(super) async fn ask_gate(gate: &dyn Gate, inspection: Inspection) -> GateAnswer {
+    let (name, role) = (&inspection.question().name, gate.role());
+    let span = tracing::info_span!("gate", name, ?role, passed = tracing::field::Empty);
+    let started = Instant::now();
+    let judging = gate.judge(inspection.clone());
+    let returned = within_time(&inspection, judging).instrument(span.clone()).await;
+
+    let cut = inspection.cutoff().why();
+    let verdict = match cut {
+        // Code that makes the tests hang is the agent's to fix. A guard that hangs is not.
+        Some(cut) if !matches!(role, Role::Guard | Role::Audit) => {
+            Ok(timed_out(returned.ok(), &cut.message))
+        }
+        Some(cut) => Err(cut.message.as_str().into()),
+        None => returned,
+    };
+    let result = match verdict {
+        Ok(verdict) => {
+            span.record("passed", verdict.passed());
+            let report = report(&inspection, role, &verdict, started.elapsed()).await;
+            Ok((verdict, report))
+        }
+        Err(error) => Err(error),
+    };
+    GateAnswer { result, was_cut_off: cut.is_some() }
+}
+
+pub(super) async fn ask_detector(
+    detector: &dyn CompletionDetector,
+    inspection: Inspection,
+) -> Result<Finding, BoxError> {
+    let returned = within_time(&inspection, detector.detect(inspection.clone())).await;
+    match inspection.cutoff().why() {
+        Some(cut) => Err(cut.message.as_str().into()),
+        None => returned,
+    }
+}
+
+async fn within_time<T>(
+    inspection: &Inspection,
+    answer: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    let question = inspection.question();
+    let run = &question.context.run;
+    let journal_failed = run.outbox.journal_failed();
+    let returned =
+        inspection.cutoff().run(answer, &run.handle, question.time_limit, journal_failed).await;
+    question.log.close();
+    if let Some(error) = inspection.unreadable_data() {
+        let advice = "restore the journal, or give this part another name to start it afresh";
+        return Err(format!("{error}; {advice}").into());
+    }
+    returned.unwrap_or_else(|| Err("it gave no answer".into()))
+}
+
+/// What the gate said while it was being ended is kept, except that it cannot be a pass.
+fn timed_out(verdict: Option<Verdict>, why: &str) -> Verdict {
+    let mut verdict = verdict.unwrap_or_else(|| Verdict::fail(""));
+    if verdict.passed() {
+        verdict.action = Action::Keep;
+    }
+    verdict.evidence += &format!("\n[timed out: {why}]");
+    verdict
+}
+
+async fn report(
+    inspection: &Inspection,
+    role: Role,
+    verdict: &Verdict,
+    took: Duration,
+) -> GateReport {
+    let question = inspection.question();
+    if question.log.length() == 0 {
+        inspection.log(verdict.evidence.as_bytes()).await;
+        question.log.close();
+    }
+    let logged = question.log.length();
+    let evidence = text::shorten(&verdict.evidence, LONGEST_EVIDENCE);
+    GateReport {
+        // A review's log is the reviewer's transcript, which is not more of its verdict.
+        shortened: role != Role::Review && logged > evidence.len() as u64,
+        log: (logged > 0).then(|| question.log.artifact.name().to_owned()),
+        took: Duration::from_millis(took.as_millis() as u64),
+        evidence,
+        ..verdict.report(&question.name, role)
+    }
+}

@@ -1,0 +1,267 @@
+//! Judging the work of one attempt. That happens however the attempt ended: the work may be good, or
+//! may need rejecting.
+
+use std::sync::Arc;
+
+use super::ending::{self, Ending};
+use super::examination::Examination;
+use super::{Interruption, Judge, Ruling, rollback};
+use crate::context::TreeContext;
+use crate::gate::Phase;
+use crate::run::{Action, Data, Entry, GateReport, OpenAttempt, Role, Snapshot, Snapshots, Stage};
+use crate::store::Artifact;
+use crate::workspace::Author;
+use crate::writer::Writer;
+use crate::{Error, text};
+
+pub(super) async fn judge(
+    judge: &Judge,
+    context: &Arc<TreeContext>,
+    writer: &mut Writer,
+) -> Result<Ruling, Interruption> {
+    clean_up_after_crash(context, writer).await?;
+    let (Some(open), Some(snapshots)) = (writer.state.open.clone(), writer.state.snapshots.clone())
+    else {
+        return Err(Interruption::Failed(Error::refused("there is no attempt to judge")));
+    };
+    let snapshot = context.snapshot(Author::Agent, &snapshots.latest).await?;
+    let mut exam = Examination::new(judge, context, writer, Phase::Iteration, snapshot);
+    exam.assessment.continue_from(open.attempt.judgement.clone());
+
+    // Gates are skipped when the agent could not start, as at a rate limit, and changed no file.
+    let could_not_start =
+        open.attempt.error_kind().is_some_and(|kind| kind.is_refusal() || kind.is_permanent());
+    if could_not_start && *exam.snapshot() == snapshots.latest {
+        exam.assessment.rollback_failed = snapshots.accepted != snapshots.latest;
+        return Ok(ruling(exam, false, None));
+    }
+    find_agents_work(&mut exam, &open, &snapshots).await?;
+
+    // Guards come first, so that a check which the agent has edited never runs.
+    exam.run_gates(Role::Guard).await?;
+    restore_requested_paths(&mut exam, &snapshots.accepted).await?;
+    run_checks_until_stable(&mut exam).await?;
+    restore_requested_paths(&mut exam, &snapshots.accepted).await?;
+    if !exam.assessment.is_rejected() {
+        exam.run_detectors().await?;
+    }
+    if ending::is_done(&exam) {
+        run_reviews(&mut exam).await?;
+        restore_requested_paths(&mut exam, &snapshots.accepted).await?;
+    }
+
+    if exam.assessment.is_rejected() {
+        undo_iteration(&mut exam, &snapshots.accepted).await?;
+    }
+    if !exam.assessment.rollback_failed {
+        accept(&mut exam, &open).await?;
+    }
+    let (progress, ending) = (made_progress(&exam, &open), ending::after_attempt(&exam));
+    Ok(ruling(exam, progress, ending))
+}
+
+async fn clean_up_after_crash(
+    context: &TreeContext,
+    writer: &mut Writer,
+) -> Result<(), Interruption> {
+    match writer.state.open.as_ref().map(|open| open.stage.clone()) {
+        Some(Stage::RollingBack(rollback)) => rollback::finish(context, writer, rollback).await,
+        Some(Stage::Judging(snapshot)) => {
+            // This marks what the interrupted gates wrote, so that it is not taken for work.
+            context.snapshot(Author::Gates, &snapshot).await?;
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Works out what the agent changed and what it claims, and journals that judging has begun.
+async fn find_agents_work(
+    exam: &mut Examination<'_>,
+    open: &OpenAttempt,
+    snapshots: &Snapshots,
+) -> Result<(), Interruption> {
+    let (context, before, now) = (exam.context, &snapshots.latest, exam.snapshot().clone());
+    let mut diff = context.diff(before, &now).await?;
+    if let Some(at_stop) = &open.snapshot_at_stop {
+        // That the user touched a file does not excuse what the agent had done to it.
+        let agents_edits = context.changed_paths(before, at_stop).await?;
+        let mut users_edits = context.changed_paths(at_stop, &now).await?;
+        users_edits.retain(|path| !agents_edits.contains(path));
+        diff.changes.retain(|change| !users_edits.contains(&change.path));
+        exam.assessment.users_edits = users_edits;
+    }
+    if open.message.is_some() && is_work_lost(context, open, before, &now).await {
+        exam.writer.record(Entry::ClaimsVoided).await?;
+    } else {
+        exam.assessment.subject.message.clone_from(&open.message);
+    }
+    exam.writer.record(Entry::Judging(now.clone())).await?;
+    if let Some(patch) = diff.patch.as_ref().filter(|patch| !patch.is_empty())
+        && open.judgings == 0
+    {
+        exam.writer.write_artifact(Artifact::DIFF, patch).await?;
+    }
+
+    let assessment = &mut exam.assessment;
+    let commits = std::mem::take(&mut diff.commits);
+    if !assessment.is_rejected() {
+        let work = diff.changes.iter().filter(|change| exam.judge.files.is_work(&change.path));
+        assessment.subject.work = work.cloned().collect();
+        assessment.commits = commits;
+    }
+    assessment.subject.diff = Arc::new(diff);
+    assessment.reject_if_broken(&now);
+    // After a failed rollback, the gates have to see the earlier attempt's changes too.
+    if snapshots.accepted != snapshots.latest {
+        exam.move_to(now).await?;
+    }
+    Ok(())
+}
+
+/// Whether a file of the agent's work has changed while no process held the run, as when the
+/// worktree was deleted and made again. A promise about that work then says nothing about this tree.
+async fn is_work_lost(
+    context: &TreeContext,
+    open: &OpenAttempt,
+    before: &Snapshot,
+    now: &Snapshot,
+) -> bool {
+    let Some(claimed) = open.claimed_snapshot.as_ref().filter(|claimed| claimed.tree != now.tree)
+    else {
+        return false;
+    };
+    let work = context.changed_paths(before, claimed).await;
+    let changed_since = context.changed_paths(claimed, now).await;
+    match (work, changed_since) {
+        (Ok(work), Ok(changed_since)) => changed_since.iter().any(|path| work.contains(path)),
+        // The snapshot itself is gone.
+        _ => true,
+    }
+}
+
+async fn restore_requested_paths(
+    exam: &mut Examination<'_>,
+    accepted: &Snapshot,
+) -> Result<(), Interruption> {
+    let mut paths = std::mem::take(&mut exam.assessment.to_restore);
+    paths.retain(|path| !exam.assessment.users_edits.contains(path));
+    if paths.is_empty() || exam.assessment.is_rejected() {
+        return Ok(());
+    }
+    let subject = &mut exam.assessment.subject;
+    subject.work =
+        subject.work.iter().filter(|change| !paths.contains(&change.path)).cloned().collect();
+    rollback::undo_paths(exam, accepted.clone(), paths).await
+}
+
+/// A pass counts for one tree only. If the checks change it, as a formatter does, the guards and the
+/// checks look at the result.
+async fn run_checks_until_stable(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+    let changed = exam.run_checks().await?;
+    if changed.is_empty() {
+        return Ok(());
+    }
+    exam.writer.record(Entry::Judging(exam.snapshot().clone())).await?;
+    exam.run_gates(Role::Guard).await?;
+    if !exam.assessment.is_passing() {
+        return Ok(());
+    }
+    // A file that the checks write on every run is their output. If they change any other file now,
+    // the tree that passed is not the tree that is left.
+    let mut others = exam.run_checks().await?;
+    if !others.is_empty() {
+        exam.writer.record(Entry::Judging(exam.snapshot().clone())).await?;
+    }
+    others.retain(|path| !changed.contains(path));
+    if !others.is_empty() {
+        let evidence =
+            format!("Running the checks keeps changing other files: {}", text::list(others));
+        exam.assessment.add_failure("settled tree", Action::Keep, evidence);
+    }
+    Ok(())
+}
+
+/// Runs the reviews until one objects. The verdict of one that changed the tree is void.
+async fn run_reviews(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+    for review in exam.judge.roster.gates_of(Role::Review) {
+        let reviewed = exam.snapshot().clone();
+        // Its changes are undone even if it was interrupted, or a resume would take them for work.
+        let result = exam.run_gate(review).await;
+        let now = exam.context.snapshot(Author::Agent, &reviewed).await?;
+        if now != reviewed {
+            let files = text::list(exam.context.changed_paths(&reviewed, &now).await?);
+            let evidence =
+                format!("The reviewer changed the tree ({files}), so its verdict is void.");
+            let subject = &mut exam.assessment.subject;
+            subject.reports.retain(|report| report.name != review.name);
+            subject.reports.push(GateReport::new(
+                &review.name,
+                Role::Review,
+                Action::Keep,
+                evidence,
+            ));
+            subject.snapshot = now;
+            rollback::undo_all(exam, reviewed, Vec::new()).await?;
+        }
+        result?;
+        if !exam.assessment.is_passing() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The user's edits stay, and so do notes, unless a gate has blamed them.
+async fn undo_iteration(
+    exam: &mut Examination<'_>,
+    accepted: &Snapshot,
+) -> Result<(), Interruption> {
+    let assessment = &exam.assessment;
+    let mut kept = assessment.users_edits.clone();
+    for change in &assessment.subject.diff.changes {
+        let is_blamed =
+            assessment.reports().iter().any(|report| report.paths.contains(&change.path));
+        if change.after.is_some() && exam.judge.files.is_note(&change.path) && !is_blamed {
+            kept.push(change.path.clone());
+        }
+    }
+    rollback::undo_all(exam, accepted.clone(), kept).await
+}
+
+async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), Interruption> {
+    let is_rejected = exam.assessment.is_rejected();
+    let what = if is_rejected { "notes from rejected iteration" } else { "work of iteration" };
+    let subject = format!("{what} {}", open.attempt.iteration);
+    let commits = exam.snapshot().head.is_some() && !exam.assessment.uncommitted;
+    exam.accept(commits.then_some(&subject)).await?;
+    if open.attempt.initializer && !is_rejected {
+        super::baseline::after_initializer(exam).await?;
+    }
+    Ok(())
+}
+
+fn made_progress(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
+    let assessment = &exam.assessment;
+    if assessment.is_rejected() || assessment.uncommitted {
+        return false;
+    }
+    if !exam.context.tree.sees_changes() && open.attempt.error.is_none() {
+        return true;
+    }
+    !assessment.subject.work.is_empty() || assessment.advanced
+}
+
+fn ruling(exam: Examination<'_>, progress: bool, ending: Option<Ending>) -> Ruling {
+    let assessment = exam.assessment;
+    let accepted = !assessment.rollback_failed;
+    Ruling {
+        judgement: assessment.to_judgement(progress),
+        // What gates remember about work that does not count would become their new baseline.
+        data: if accepted && !assessment.is_rejected() { assessment.data } else { Data::new() },
+        snapshot: assessment.subject.snapshot,
+        accepted,
+        ending,
+        has_users_edits: !assessment.users_edits.is_empty(),
+    }
+}

@@ -1,0 +1,201 @@
+//! Running gates and detectors on one tree, and collecting what they say.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ask::{self, LONGEST_EVIDENCE};
+use super::assessment::Assessment;
+use super::roster::Named;
+use super::{Interruption, Judge};
+use crate::context::{Log, TreeContext};
+use crate::gate::{Gate, Inspection, Phase, Question, Role, ToRemember};
+use crate::observer::Event;
+use crate::run::{Action, Snapshot, Wait};
+use crate::workspace::{Accept, Author};
+use crate::writer::Writer;
+use crate::{BoxError, text};
+
+pub(super) struct Examination<'a> {
+    pub judge: &'a Judge,
+    pub context: &'a Arc<TreeContext>,
+    pub writer: &'a mut Writer,
+    pub assessment: Assessment,
+    /// Numbers the logs.
+    gates_run: u32,
+    /// Keeps the logs of a tree that is judged again apart from the earlier ones.
+    log_suffix: String,
+}
+
+impl<'a> Examination<'a> {
+    pub fn new(
+        judge: &'a Judge,
+        context: &'a Arc<TreeContext>,
+        writer: &'a mut Writer,
+        phase: Phase,
+        snapshot: Snapshot,
+    ) -> Self {
+        let state = &writer.state;
+        let (is_first_time, awaits_initializer) = match &state.open {
+            Some(open) => (open.judgings == 0, open.attempt.initializer),
+            None => (state.baseline().is_none() && state.sessions == 1, state.awaits_initializer()),
+        };
+        let log_suffix = if is_first_time { String::new() } else { format!(".{}", state.records) };
+        let assessment = Assessment::new(phase, snapshot, awaits_initializer);
+        Self { judge, context, writer, assessment, gates_run: 0, log_suffix }
+    }
+
+    /// The tree as it is now, as far as the examination has followed it.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.assessment.subject.snapshot
+    }
+
+    /// Asks every gate of `role`. After a rejection, only guards are still asked, so that the agent
+    /// hears of every rule that it broke, and none of its code is run.
+    pub async fn run_gates(&mut self, role: Role) -> Result<(), Interruption> {
+        for gate in self.judge.roster.gates_of(role) {
+            if role == Role::Guard || !self.assessment.is_rejected() {
+                self.run_gate(gate).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn run_gate(&mut self, gate: &Named<dyn Gate>) -> Result<(), Interruption> {
+        let observers = &self.context.run.observers;
+        self.gates_run += 1;
+        observers.emit(Event::GateStarted { name: gate.name.clone() });
+        let inspection = self.inspection(gate, gate.part.timeout());
+        let answer = self.writer.drive(ask::ask_gate(&*gate.part, inspection)).await?;
+        self.stop_if_cancelled()?;
+        if answer.was_cut_off {
+            self.stop_if_out_of_time()?;
+        }
+        let (mut verdict, report) = answer.result.map_err(|error| could_not_judge(gate, error))?;
+
+        if let Some(until) = verdict.retry_at
+            && self.assessment.subject.phase == Phase::Iteration
+        {
+            let why = format!("{}: {}", gate.name, verdict.evidence);
+            return Err(Interruption::Deferred(Wait { until, why }));
+        }
+        self.remember(gate, verdict.data.take())?;
+        observers.emit(Event::GateFinished(Box::new(report.clone())));
+        self.assessment.add_verdict(verdict, report);
+        Ok(())
+    }
+
+    /// Runs the checks and then the audits. Returns the project's files that they changed.
+    pub async fn run_checks(&mut self) -> Result<Vec<String>, Interruption> {
+        let gates_run_before = self.gates_run;
+        let mut result = self.run_gates(Role::Check).await;
+        if result.is_ok() {
+            result = self.run_gates(Role::Audit).await;
+        }
+        if self.gates_run == gates_run_before {
+            return Ok(Vec::new());
+        }
+        // This snapshot marks the files that the gates made. It is taken after a cancel too, or a
+        // resume would take those files for the agent's work.
+        let after = self.context.snapshot(Author::Gates, self.snapshot()).await?;
+        result?;
+        if after == *self.snapshot() {
+            return Ok(Vec::new());
+        }
+        self.assessment.reject_if_broken(&after);
+        let changed = self.context.changed_paths(self.snapshot(), &after).await?;
+        self.move_to(after).await?;
+        Ok(changed)
+    }
+
+    pub async fn run_detectors(&mut self) -> Result<(), Interruption> {
+        for detector in &self.judge.roster.detectors {
+            let inspection = self.inspection(detector, None);
+            let answer = self.writer.drive(ask::ask_detector(&*detector.part, inspection)).await?;
+            self.stop_if_cancelled()?;
+            let mut finding = answer.map_err(|error| could_not_judge(detector, error))?;
+            if let Some(problem) = &finding.problem
+                && self.assessment.subject.phase == Phase::Iteration
+            {
+                let evidence = text::shorten(problem, LONGEST_EVIDENCE);
+                self.assessment.add_failure(&detector.name, Action::Keep, evidence);
+            }
+            self.remember(detector, finding.data.take())?;
+            self.assessment.add_finding(&detector.name, finding);
+        }
+        Ok(())
+    }
+
+    /// Goes on with `snapshot` as the tree that is being judged.
+    pub async fn move_to(&mut self, snapshot: Snapshot) -> Result<(), Interruption> {
+        if let Some(accepted) = self.writer.state.accepted()
+            && self.assessment.subject.phase == Phase::Iteration
+        {
+            let mut diff = self.context.diff(accepted, &snapshot).await?;
+            diff.changes.retain(|change| !self.assessment.users_edits.contains(&change.path));
+            self.assessment.subject.diff = Arc::new(diff);
+        }
+        self.assessment.subject.snapshot = snapshot;
+        Ok(())
+    }
+
+    /// Makes the tree the state that later work builds on. With a `subject`, a workspace that has a
+    /// branch commits what the agent has not.
+    pub async fn accept(&mut self, subject: Option<&str>) -> Result<(), Interruption> {
+        let keep = self.writer.state.snapshots_in_use();
+        let accept = Accept { snapshot: self.snapshot(), keep: &keep, commit: subject };
+        self.assessment.subject.snapshot = self.context.tree.accept(accept).await?;
+        Ok(())
+    }
+
+    fn inspection<T: ?Sized>(
+        &mut self,
+        part: &Named<T>,
+        own_limit: Option<Duration>,
+    ) -> Inspection {
+        self.writer.update_time();
+        let state = &self.writer.state;
+        let slug = text::slug(&part.name);
+        let log_name = format!("gate-{}-{slug}{}.log", self.gates_run, self.log_suffix);
+        Inspection::new(Question {
+            context: Arc::clone(self.context),
+            state: Arc::clone(state),
+            files: Arc::clone(&self.judge.files),
+            subject: self.assessment.subject.clone(),
+            name: part.name.clone(),
+            data_key: part.data_key.clone(),
+            log: Log::new(self.writer.artifact(log_name), &self.writer.outbox),
+            allowance: self.judge.policies.allowance(state),
+            time_limit: self.judge.policies.gate_time(state, own_limit),
+        })
+    }
+
+    fn remember<T: ?Sized>(
+        &mut self,
+        part: &Named<T>,
+        data: ToRemember,
+    ) -> Result<(), Interruption> {
+        if let Some(value) =
+            data.transpose().map_err(|error| could_not_judge(part, error.into()))?
+        {
+            self.assessment.data.insert(part.data_key.clone(), value);
+        }
+        Ok(())
+    }
+
+    fn stop_if_cancelled(&self) -> Result<(), Interruption> {
+        if self.context.run.handle.is_cancelled() { Err(Interruption::Cancelled) } else { Ok(()) }
+    }
+
+    /// A gate that the run's own time limit cut off has said nothing about the work.
+    fn stop_if_out_of_time(&mut self) -> Result<(), Interruption> {
+        self.writer.update_time();
+        match self.judge.policies.time_limit_reached(&self.writer.state) {
+            Some(detail) => Err(Interruption::OutOfTime(detail)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn could_not_judge<T: ?Sized>(part: &Named<T>, error: BoxError) -> Interruption {
+    Interruption::CouldNotJudge { name: part.name.clone(), error }
+}

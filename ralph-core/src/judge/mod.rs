@@ -1,0 +1,126 @@
+//! Judging a tree: asking the gates and detectors, and undoing what they reject.
+//!
+//! The [`Judge`] is given a tree and returns a [`Ruling`]. It knows nothing of agents, hooks or
+//! stopping. `attempt` is the place to start reading.
+
+mod ask;
+mod assessment;
+mod attempt;
+mod baseline;
+mod ending;
+mod examination;
+mod rollback;
+mod roster;
+
+use std::sync::Arc;
+
+pub(crate) use self::ending::Ending;
+use self::examination::Examination;
+pub(crate) use self::roster::Roster;
+use crate::context::TreeContext;
+use crate::file_kinds::FileKinds;
+use crate::policy::Policies;
+use crate::run::{Data, Judgement, Snapshot, Wait};
+use crate::store::StoreError;
+use crate::writer::Writer;
+use crate::{BoxError, Error};
+
+/// Owns a run's gates and detectors.
+#[derive(Clone)]
+pub(crate) struct Judge {
+    pub roster: Arc<Roster>,
+    pub files: Arc<FileKinds>,
+    /// They bound each gate's time, and what a review may spend.
+    pub policies: Arc<Policies>,
+    /// Whether checks that pass at the start complete the run.
+    pub ok_if_done: bool,
+}
+
+/// What the judge decided about a tree. The engine journals it.
+pub(crate) struct Ruling {
+    pub judgement: Judgement,
+    /// The tree as the judge has left it.
+    pub snapshot: Snapshot,
+    /// False if the tree holds work that should have been undone, and could not be.
+    pub accepted: bool,
+    /// What gates and detectors want remembered.
+    pub data: Data,
+    /// Set if the run is to stop.
+    pub ending: Option<Ending>,
+    /// Whether the tree also holds edits that the user made while the attempt was waiting to be judged.
+    pub has_users_edits: bool,
+}
+
+/// Why there is no ruling. An open attempt stays open, and is judged again later.
+pub(crate) enum Interruption {
+    Cancelled,
+    /// The run's time limit cut a gate off. This holds the policy's words.
+    OutOfTime(String),
+    /// A gate can give its verdict only later.
+    Deferred(Wait),
+    CouldNotJudge {
+        name: String,
+        error: BoxError,
+    },
+    Failed(Error),
+}
+
+impl From<StoreError> for Interruption {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// An error of the workspace. Those of gates and detectors become `CouldNotJudge` by name.
+impl From<BoxError> for Interruption {
+    fn from(error: BoxError) -> Self {
+        Self::Failed(Error::from_workspace(error))
+    }
+}
+
+impl Judge {
+    /// Judges the work of the open attempt.
+    pub async fn judge_attempt(
+        &self,
+        context: &Arc<TreeContext>,
+        writer: &mut Writer,
+    ) -> Result<Ruling, Interruption> {
+        attempt::judge(self, context, writer).await
+    }
+
+    /// Runs the gates before the first iteration, to get a baseline.
+    pub async fn first_baseline(
+        &self,
+        context: &Arc<TreeContext>,
+        writer: &mut Writer,
+    ) -> Result<Ruling, Interruption> {
+        baseline::first(self, context, writer).await
+    }
+
+    /// Runs the gates on a tree that the user or a hook has edited, to get a new baseline.
+    pub async fn baseline_after_edits(
+        &self,
+        context: &Arc<TreeContext>,
+        writer: &mut Writer,
+        edited: Snapshot,
+    ) -> Result<Ruling, Interruption> {
+        baseline::after_edits(self, context, writer, edited).await
+    }
+
+    /// Asks only the detectors whether the work on `snapshot` is blocked, and returns why if it is.
+    pub async fn blocked_reason(
+        &self,
+        context: &Arc<TreeContext>,
+        writer: &mut Writer,
+        snapshot: Snapshot,
+    ) -> Result<Option<String>, Interruption> {
+        let mut exam =
+            Examination::new(self, context, writer, crate::gate::Phase::Edited, snapshot);
+        match exam.run_detectors().await {
+            // The agent may be able to fix what a detector cannot read, so the run goes on.
+            Ok(()) | Err(Interruption::CouldNotJudge { .. }) => {}
+            Err(interruption) => return Err(interruption),
+        }
+        Ok(exam.assessment.blocked_reason().map(str::to_owned))
+    }
+}

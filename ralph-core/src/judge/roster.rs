@@ -1,0 +1,62 @@
+//! A run's gates and detectors, each under a name that no other has.
+
+use crate::completion::CompletionDetector;
+use crate::gate::{Gate, Role};
+
+#[derive(Default)]
+pub(crate) struct Roster {
+    pub gates: Vec<Named<dyn Gate>>,
+    pub detectors: Vec<Named<dyn CompletionDetector>>,
+}
+
+pub(crate) struct Named<T: ?Sized> {
+    pub part: Box<T>,
+    pub name: String,
+    /// The name of its data in the journal.
+    pub data_key: String,
+}
+
+impl Roster {
+    pub fn add_gate(&mut self, gate: Box<dyn Gate>) {
+        let name = unused_name(&self.gates, gate.name());
+        self.gates.push(Named { part: gate, data_key: format!("gate:{name}"), name });
+    }
+
+    pub fn add_detector(&mut self, detector: Box<dyn CompletionDetector>) {
+        let name = unused_name(&self.detectors, detector.name());
+        self.detectors.push(Named { part: detector, data_key: format!("detector:{name}"), name });
+    }
+
+    pub fn gates_of(&self, role: Role) -> impl Iterator<Item = &Named<dyn Gate>> {
+        self.gates.iter().filter(move |gate| gate.part.role() == role)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.gates_of(role).next().is_some()
+    }
+
+    pub fn gate_names(&self) -> Vec<String> {
+        self.gates.iter().map(|gate| gate.name.clone()).collect()
+    }
+
+    pub fn detector_names(&self) -> Vec<String> {
+        self.detectors.iter().map(|detector| detector.name.clone()).collect()
+    }
+
+    /// Tells one set of gates and detectors from another. A baseline is good for one set only.
+    pub fn data_keys(&self) -> Vec<String> {
+        let gates = self.gates.iter().map(|gate| gate.data_key.clone());
+        gates.chain(self.detectors.iter().map(|detector| detector.data_key.clone())).collect()
+    }
+}
+
+/// `wanted`, or if that is taken `wanted (2)`, and so on.
+fn unused_name<T: ?Sized>(others: &[Named<T>], wanted: &str) -> String {
+    let mut name = wanted.to_owned();
+    let mut count: usize = 1;
+    while others.iter().any(|other| other.name == name) {
+        count += 1;
+        name = format!("{wanted} ({count})");
+    }
+    name
+}

@@ -1,0 +1,187 @@
+//! The kinds of journal record. `docs/journal.md` describes each one.
+//!
+//! A change here is a change of the stored format: see [`version`](super::version).
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::delta::Delta;
+use super::wire::{self, is_default};
+use super::{AgentError, Judgement, Location, Outcome, RunId, Snapshot, Usage, Wait};
+
+/// What parts have journalled, each under its own name.
+pub(crate) type Data = BTreeMap<String, Value>;
+
+/// What happened.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Entry {
+    Opened(Box<Session>),
+    Located(Location),
+    Prompt {
+        text: Arc<str>,
+        initializer: Option<Arc<str>>,
+    },
+    Baseline {
+        snapshot: Snapshot,
+        judgement: Box<Judgement>,
+        #[serde(flatten)]
+        remembered: Remembered,
+        /// The names of the gates and detectors that it was taken for.
+        parts: Vec<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        ending: Option<Box<Outcome>>,
+    },
+    Moved(Snapshot),
+    AttemptStarted {
+        initializer: bool,
+    },
+    Usage {
+        call: u32,
+        usage: Usage,
+        state: CallState,
+    },
+    AgentEnded {
+        error: Option<AgentError>,
+        message: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        shortened: bool,
+        /// Set if `message` is shortened, so that detectors get the same text after a resume.
+        #[serde(default, skip_serializing_if = "is_default")]
+        whole_message: Option<Arc<str>>,
+        #[serde(default, with = "wire::maybe_time", skip_serializing_if = "is_default")]
+        overage_until: Option<SystemTime>,
+        usage: Usage,
+        state: CallState,
+    },
+    Judging(Snapshot),
+    /// Some of the attempt's work is gone, so what the agent said about it no longer counts.
+    #[serde(rename = "undoing")]
+    ClaimsVoided,
+    RollingBack {
+        rollback: Box<Rollback>,
+        /// What the gates had found. They cannot find it again once the files are restored.
+        judgement: Box<Judgement>,
+    },
+    RolledBack {
+        snapshot: Snapshot,
+        saved: Vec<String>,
+    },
+    Judged {
+        judgement: Box<Judgement>,
+        snapshot: Snapshot,
+        accepted: bool,
+        #[serde(flatten)]
+        remembered: Remembered,
+        #[serde(default, skip_serializing_if = "is_default")]
+        ending: Option<Box<Outcome>>,
+    },
+    Data {
+        name: String,
+        value: Value,
+    },
+    Waiting(Wait),
+    Tick,
+    Paused,
+    Stopped(Box<Outcome>),
+}
+
+/// A process opened the run, with these parts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Session {
+    pub run: RunId,
+    /// The variable that marks this process's children.
+    pub marker: String,
+    pub agent: String,
+    pub gates: Vec<String>,
+    pub detectors: Vec<String>,
+    pub policies: Data,
+    /// What the host asked to have remembered. It is in this record so that a crash cannot leave a
+    /// run without the settings that it was started with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: Data,
+}
+
+impl Session {
+    /// A session with no parts.
+    pub fn blank(run: RunId) -> Self {
+        Self {
+            run,
+            marker: String::new(),
+            agent: String::new(),
+            gates: Vec::new(),
+            detectors: Vec::new(),
+            policies: Data::new(),
+            data: Data::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CallState {
+    Running,
+    Done,
+    /// Ended before it could give a full report.
+    Cut,
+}
+
+/// Files that are to go back to an earlier snapshot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rollback {
+    pub from: Snapshot,
+    pub to: Snapshot,
+    /// Whether everything goes back, commits too.
+    pub whole: bool,
+    /// The paths to leave as they are if `whole`, and otherwise the paths to restore.
+    pub paths: Vec<String>,
+}
+
+/// The changes to what gates and detectors remember.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    /// Whole values. Format 1 requires this field in a baseline, even when it is empty.
+    #[serde(default)]
+    pub data: Data,
+    /// Values that are written as a change to the one before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deltas: BTreeMap<String, Delta>,
+}
+
+/// A value that is shorter than this as JSON is written whole, which a person can read.
+const SHORTEST_FOR_DELTA: usize = 512;
+
+impl Remembered {
+    /// What has to be journalled so that `stored` holds `new`.
+    pub fn changes(stored: &Data, new: Data) -> Self {
+        let mut changes = Self::default();
+        for (name, value) in new {
+            match stored.get(&name) {
+                Some(old) if *old == value => {}
+                Some(old) if value.to_string().len() >= SHORTEST_FOR_DELTA => {
+                    changes.deltas.insert(name, Delta::between(old, &value));
+                }
+                _ => {
+                    changes.data.insert(name, value);
+                }
+            }
+        }
+        changes
+    }
+
+    /// The error is the name of a value that its delta does not fit.
+    pub fn apply_to(self, stored: &mut Data) -> Result<(), String> {
+        stored.extend(self.data);
+        for (name, delta) in self.deltas {
+            let Some(value) = stored.remove(&name).and_then(|old| delta.apply(old)) else {
+                return Err(name);
+            };
+            stored.insert(name, value);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! Applying journal records to a [`RunState`], one after another.
+
+use super::{RunState, Snapshots};
+use crate::run::{
+    Attempt, CallState, Entry, FormatError, Judgement, OpenAttempt, Record, Remembered, Session,
+    Snapshot, Stage, Status, Usage,
+};
+
+impl RunState {
+    /// Folds a whole journal.
+    pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self, FormatError> {
+        Self::fold_while(records, |_, _| true)
+    }
+
+    /// Folds records for as long as `go_on` returns true. It gets the state before each record.
+    pub(crate) fn fold_while(
+        records: impl IntoIterator<Item = Record>,
+        mut go_on: impl FnMut(&mut Self, &Record) -> bool,
+    ) -> Result<Self, FormatError> {
+        let mut records = records.into_iter().peekable();
+        let Some(Record { at, entry: Entry::Opened(session), .. }) = records.peek() else {
+            return Err(FormatError::Damaged("it does not start with an `opened` record".into()));
+        };
+        let mut state = Self::new(Session::clone(session), *at);
+        for record in records {
+            if record.seq() != state.records {
+                let (seq, expected) = (record.seq(), state.records);
+                return Err(FormatError::Damaged(format!(
+                    "record {seq} stands in place {expected}"
+                )));
+            }
+            if !go_on(&mut state, &record) {
+                break;
+            }
+            state.apply(record)?;
+        }
+        Ok(state)
+    }
+
+    pub(crate) fn apply(&mut self, record: Record) -> Result<(), FormatError> {
+        self.records += 1;
+        self.set_time(record.at, record.elapsed);
+        self.paused = matches!(record.entry, Entry::Paused);
+        match record.entry {
+            Entry::Opened(session) => self.reopen(*session),
+            Entry::Located(location) => self.location = Some(location),
+            Entry::Prompt { text, initializer } => {
+                self.prompt = Some(text);
+                self.initializer = initializer;
+                self.ending = None;
+            }
+            Entry::Baseline { snapshot, judgement, remembered, parts, ending } => {
+                self.accept_snapshot(snapshot);
+                self.keep_findings(&judgement, remembered)?;
+                self.baseline.get_or_insert(*judgement);
+                self.baseline_parts = parts;
+                self.ending = ending.map(|ending| *ending);
+            }
+            Entry::Moved(snapshot) => match &mut self.open {
+                Some(open) => open.leave_as(snapshot),
+                None => self.accept_snapshot(snapshot),
+            },
+            Entry::AttemptStarted { initializer } => self.start_attempt(initializer)?,
+            Entry::Usage { call, usage, state } => self.add_usage(call, usage, state),
+            Entry::AgentEnded {
+                error,
+                message,
+                shortened,
+                whole_message,
+                overage_until,
+                usage,
+                state,
+            } => {
+                self.add_usage(0, usage, state);
+                let open = self.open_attempt()?;
+                open.stage = Stage::Ended;
+                open.message = match (&error, shortened) {
+                    (Some(_), _) => None,
+                    (None, true) => whole_message,
+                    (None, false) => Some(message.as_str().into()),
+                };
+                open.attempt.error = error;
+                open.attempt.message = message;
+                open.attempt.ended = record.at;
+                open.attempt.overage_until = overage_until;
+                // An attempt that a rate limit or an outage refused uses no iteration.
+                self.iterations = open.attempt.iteration - u32::from(open.attempt.was_refused());
+            }
+            Entry::Judging(snapshot) => self.open_attempt()?.start_judging(snapshot),
+            Entry::ClaimsVoided => {
+                let open = self.open_attempt()?;
+                open.message = None;
+                open.stage = Stage::Suspended;
+            }
+            Entry::RollingBack { rollback, judgement } => {
+                let open = self.open_attempt()?;
+                open.attempt.judgement = *judgement;
+                open.stage = Stage::RollingBack(*rollback);
+            }
+            Entry::RolledBack { snapshot, saved } => {
+                let open = self.open_attempt()?;
+                open.attempt.judgement.saved.extend(saved);
+                open.stage = Stage::Judging(snapshot);
+            }
+            Entry::Judged { judgement, snapshot, accepted, remembered, ending } => {
+                self.end_running_calls();
+                let open = self.open.take().ok_or_else(|| out_of_order(self.records))?;
+                match &mut self.snapshots {
+                    Some(snapshots) if !accepted => snapshots.latest = snapshot,
+                    _ => self.accept_snapshot(snapshot),
+                }
+                self.keep_findings(&judgement, remembered)?;
+                self.attempts.push(Attempt { judgement: *judgement, ..open.attempt });
+                self.ending = ending.map(|ending| *ending);
+            }
+            Entry::Data { name, value } => {
+                self.data.insert(name, value);
+            }
+            Entry::Waiting(wait) => {
+                self.wait = Some(wait);
+                if let Some(open) = &mut self.open {
+                    open.deferrals += 1;
+                    open.suspend();
+                }
+            }
+            Entry::Tick | Entry::Paused => {}
+            Entry::Stopped(outcome) => {
+                self.end_running_calls();
+                self.outcome = Some(*outcome);
+                self.ending = None;
+                if let Some(open) = &mut self.open {
+                    open.deferrals = 0;
+                    open.suspend();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn open_attempt(&mut self) -> Result<&mut OpenAttempt, FormatError> {
+        self.open.as_mut().ok_or_else(|| out_of_order(self.records))
+    }
+
+    fn reopen(&mut self, mut session: Session) {
+        self.data.append(&mut session.data);
+        self.sessions += 1;
+        if self.sessions == 1 {
+            self.started = self.now;
+        }
+        self.end_running_calls();
+        if let Some(open) = &mut self.open {
+            open.reopen();
+        }
+        // Someone who resumes after one of these stops has dealt with its cause, so the attempts
+        // that led to it must not stop the run again at once.
+        let user_stepped_in = match self.outcome.take().map(|outcome| outcome.status()) {
+            Some(Status::Failed | Status::Stalled | Status::Blocked) => true,
+            Some(Status::Limit) => self.attempts.last().is_some_and(Attempt::hit_outside_budget),
+            _ => false,
+        };
+        if user_stepped_in || session.agent != self.session.agent {
+            self.recent_from = self.attempts.len();
+            self.wait = None;
+            self.ledger.forget_missing_figures();
+        }
+        self.session = session;
+    }
+
+    fn start_attempt(&mut self, initializer: bool) -> Result<(), FormatError> {
+        if self.open.is_some() || self.snapshots.is_none() {
+            return Err(out_of_order(self.records));
+        }
+        self.iterations += 1;
+        self.wait = None;
+        self.ledger.update(0, Usage::default(), CallState::Running);
+        self.open = Some(OpenAttempt::new(Attempt {
+            number: self.attempts.len() as u32 + 1,
+            iteration: self.iterations,
+            initializer,
+            started: self.now,
+            ended: self.now,
+            error: None,
+            message: String::new(),
+            usage: Usage::ZERO,
+            overage_until: None,
+            judgement: Judgement::default(),
+        }));
+        Ok(())
+    }
+
+    fn add_usage(&mut self, call: u32, usage: Usage, state: CallState) {
+        if let Some(final_usage) = self.ledger.update(call, usage, state) {
+            self.bill_open_attempt(final_usage);
+        }
+    }
+
+    /// Calls that are still running at this point will never report again.
+    fn end_running_calls(&mut self) {
+        if let Some(usage) = self.ledger.cut_running() {
+            self.bill_open_attempt(usage);
+        }
+    }
+
+    fn bill_open_attempt(&mut self, usage: Usage) {
+        if let Some(open) = &mut self.open {
+            open.attempt.usage = open.attempt.usage + usage;
+        }
+    }
+
+    fn accept_snapshot(&mut self, snapshot: Snapshot) {
+        let start = match self.snapshots.take() {
+            Some(snapshots) => snapshots.start,
+            None => snapshot.clone(),
+        };
+        self.snapshots = Some(Snapshots { start, accepted: snapshot.clone(), latest: snapshot });
+    }
+
+    fn keep_findings(
+        &mut self,
+        judgement: &Judgement,
+        remembered: Remembered,
+    ) -> Result<(), FormatError> {
+        if judgement.plan.is_some() {
+            self.plan.clone_from(&judgement.plan);
+        }
+        if !judgement.rejected {
+            for report in &judgement.gates {
+                self.kept_reports.insert(report.name.clone(), report.clone());
+            }
+        }
+        remembered.apply_to(&mut self.data).map_err(|name| {
+            let seq = self.records - 1;
+            FormatError::Damaged(format!("record {seq} does not fit what `{name}` held"))
+        })
+    }
+}
+
+/// The error for the last of `records` records.
+fn out_of_order(records: u64) -> FormatError {
+    FormatError::Damaged(format!("record {} is out of order", records - 1))
+}

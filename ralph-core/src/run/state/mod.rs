@@ -1,0 +1,262 @@
+//! What is known about a run. `fold` says how each record changes it.
+
+mod fold;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::de::DeserializeOwned;
+
+use super::ledger::Ledger;
+use super::{
+    Attempt, Data, FormatError, GateReport, Judgement, Location, Money, OpenAttempt, Outcome,
+    PlanProgress, Reason, RunId, Session, Snapshot, Status, Usage, Wait,
+};
+
+/// Everything that is known about a run: the fold of its journal.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RunState {
+    pub(crate) session: Session,
+    /// How many records have been applied.
+    pub(crate) records: u64,
+    /// How often a process has opened the run.
+    pub(crate) sessions: u32,
+    started: SystemTime,
+    now: SystemTime,
+    elapsed: Duration,
+    location: Option<Location>,
+    pub(crate) prompt: Option<Arc<str>>,
+    pub(crate) initializer: Option<Arc<str>>,
+    baseline: Option<Judgement>,
+    /// The gates and detectors that the latest baseline was taken for.
+    pub(crate) baseline_parts: Vec<String>,
+    kept_reports: BTreeMap<String, GateReport>,
+    pub(crate) snapshots: Option<Snapshots>,
+    attempts: Vec<Attempt>,
+    /// The index in `attempts` at which [`recent`](Self::recent) starts.
+    recent_from: usize,
+    pub(crate) open: Option<OpenAttempt>,
+    iterations: u32,
+    ledger: Ledger,
+    plan: Option<PlanProgress>,
+    pub(crate) data: Data,
+    wait: Option<Wait>,
+    paused: bool,
+    /// The outcome that the last judgement called for, until the stop is journalled.
+    pub(crate) ending: Option<Outcome>,
+    outcome: Option<Outcome>,
+}
+
+/// The states of the tree that the run may have to compare with or go back to.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Snapshots {
+    pub start: Snapshot,
+    pub accepted: Snapshot,
+    /// The tree as it was last judged. It differs from `accepted` only after a failed rollback.
+    pub latest: Snapshot,
+}
+
+impl RunState {
+    pub(crate) fn new(session: Session, started: SystemTime) -> Self {
+        Self {
+            session,
+            records: 0,
+            sessions: 0,
+            started,
+            now: started,
+            elapsed: Duration::ZERO,
+            location: None,
+            prompt: None,
+            initializer: None,
+            baseline: None,
+            baseline_parts: Vec::new(),
+            kept_reports: BTreeMap::new(),
+            snapshots: None,
+            attempts: Vec::new(),
+            recent_from: 0,
+            open: None,
+            iterations: 0,
+            ledger: Ledger::new(),
+            plan: None,
+            data: Data::new(),
+            wait: None,
+            paused: false,
+            ending: None,
+            outcome: None,
+        }
+    }
+
+    /// The run's name.
+    pub fn id(&self) -> &RunId {
+        &self.session.run
+    }
+
+    /// The name of the agent that it was last opened with.
+    pub fn agent(&self) -> &str {
+        &self.session.agent
+    }
+
+    /// The pinned prompt.
+    pub fn prompt(&self) -> &str {
+        self.prompt.as_deref().unwrap_or_default()
+    }
+
+    /// Where it works, once its workspace is open.
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_ref()
+    }
+
+    /// When it first started.
+    pub fn started(&self) -> SystemTime {
+        self.started
+    }
+
+    /// The moment that this state describes. A policy reads the time here, never from a clock.
+    pub fn now(&self) -> SystemTime {
+        self.now
+    }
+
+    /// How long a process has held the run, summed over resumes.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// The iterations used, with the one in progress.
+    pub fn iterations(&self) -> u32 {
+        self.iterations
+    }
+
+    /// What the gates found before the first iteration.
+    pub fn baseline(&self) -> Option<&Judgement> {
+        self.baseline.as_ref()
+    }
+
+    /// What the gate of this name last reported about work that was kept, in an iteration or in the
+    /// baseline that follows a user's edits.
+    pub fn last_kept_report(&self, gate: &str) -> Option<&GateReport> {
+        self.kept_reports.get(gate)
+    }
+
+    /// The tree before the first iteration.
+    pub fn start(&self) -> Option<&Snapshot> {
+        self.snapshots.as_ref().map(|snapshots| &snapshots.start)
+    }
+
+    /// The last accepted state of the tree, to which a rejected iteration goes back.
+    pub fn accepted(&self) -> Option<&Snapshot> {
+        self.snapshots.as_ref().map(|snapshots| &snapshots.accepted)
+    }
+
+    /// Every attempt that has been judged, oldest first.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.attempts
+    }
+
+    /// The attempts since a person last stepped in, by resuming a run that had failed, stalled or
+    /// was blocked, or by changing the agent. A crash, an interruption or a limit forgets nothing.
+    pub fn recent(&self) -> &[Attempt] {
+        self.attempts.get(self.recent_from..).unwrap_or_default()
+    }
+
+    /// The attempt that has started and not yet been judged.
+    pub fn current(&self) -> Option<&Attempt> {
+        self.open.as_ref().map(|open| &open.attempt)
+    }
+
+    /// What all agent calls have reported, failed and reviewing ones too.
+    pub fn usage(&self) -> Usage {
+        self.ledger.total()
+    }
+
+    /// What counts against a cost cap: the reported cost of the calls that have ended, with each
+    /// one that was cut short counted as the costliest before it, or else as the first to report.
+    ///
+    /// `None` if a call ended normally without a cost, or three were cut before any gave one.
+    pub fn charged_cost(&self) -> Option<Money> {
+        self.ledger.cost.charged().map(Money::from_micros)
+    }
+
+    /// What counts against a token cap, by the rule of [`charged_cost`](Self::charged_cost).
+    pub fn charged_tokens(&self) -> Option<u64> {
+        self.ledger.tokens.charged()
+    }
+
+    /// How far the plan had come when it was last read.
+    pub fn plan(&self) -> Option<&PlanProgress> {
+        self.plan.as_ref()
+    }
+
+    /// The value last journalled under `name`, if it has the shape of `T`.
+    pub fn data<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        self.try_data(name).ok().flatten()
+    }
+
+    /// As [`data`](Self::data), but a value of another shape is an error.
+    pub fn try_data<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, FormatError> {
+        let value = self.data.get(name).map(T::deserialize).transpose();
+        value.map_err(|error| {
+            FormatError::Damaged(format!("what is stored under `{name}` cannot be read: {error}"))
+        })
+    }
+
+    /// The wait that the run is in.
+    pub fn wait(&self) -> Option<&Wait> {
+        self.wait.as_ref().filter(|wait| wait.until > self.now)
+    }
+
+    /// How the run ended, unless it has not, or has been resumed since.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.outcome.as_ref()
+    }
+
+    /// Where the run stands. `live` says whether a process holds it now.
+    pub fn status(&self, live: bool) -> Status {
+        match &self.outcome {
+            Some(outcome) => outcome.status(),
+            None if !live && !self.paused => Status::Crashed,
+            None if self.wait().is_some() => Status::Waiting,
+            None if self.paused => Status::Paused,
+            None => Status::Running,
+        }
+    }
+
+    /// The outcome of stopping now.
+    pub(crate) fn outcome_for(&self, reason: Reason, detail: impl Into<String>) -> Outcome {
+        Outcome {
+            reason,
+            detail: detail.into(),
+            verified: false,
+            iterations: self.iterations,
+            usage: self.usage(),
+            location: self.location.clone(),
+        }
+    }
+
+    /// The open attempt's number, or else the last one's. It is 0 before the first attempt.
+    pub(crate) fn attempt_number(&self) -> u32 {
+        self.current().or(self.attempts.last()).map_or(0, |attempt| attempt.number)
+    }
+
+    /// Whether the next attempt gets the initializer's prompt. One that failed is made again.
+    pub(crate) fn awaits_initializer(&self) -> bool {
+        let failed_to_initialize =
+            |last: &Attempt| last.initializer && (last.error.is_some() || last.judgement.rejected);
+        self.initializer.is_some() && self.attempts.last().is_none_or(failed_to_initialize)
+    }
+
+    /// Whether the tree holds work that a gate wanted undone, and that could not be.
+    pub(crate) fn holds_rejected_work(&self) -> bool {
+        self.snapshots.as_ref().is_some_and(|snapshots| snapshots.accepted != snapshots.latest)
+    }
+
+    /// The snapshots that a tree has to keep usable, the accepted one last.
+    pub(crate) fn snapshots_in_use(&self) -> Vec<&Snapshot> {
+        self.start().into_iter().chain(self.accepted()).collect()
+    }
+
+    pub(crate) fn set_time(&mut self, now: SystemTime, elapsed: Duration) {
+        self.now = now;
+        self.elapsed = elapsed;
+    }
+}
