@@ -1,8 +1,5 @@
+use crate::BoxError;
 use crate::store::StoreError;
-
-/// Any error. Gates, detectors, workspaces and prompt sources return it, so `?` and
-/// `"a message".into()` both work in them.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The engine could not start, or could not go on. Reaching a limit is not an error.
 #[derive(Debug, thiserror::Error)]

@@ -103,10 +103,11 @@ mod writer;
 pub use async_trait::async_trait;
 
 pub use engine::{Hook, Loop, LoopBuilder, Step};
-pub use error::{BoxError, Error};
+pub use error::Error;
 pub use gate::inspection::{Inspection, Phase};
 pub use handle::Handle;
 pub use remedy::Remedy;
+pub use support::BoxError;
 use support::{blocking, forward, lock};
 
 /// What most programs that embed a loop need.

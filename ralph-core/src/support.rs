@@ -8,6 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+/// Any error. Gates, detectors, workspaces and prompt sources return it, so `?` and
+/// `"a message".into()` both work in them.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Runs `work` off the runtime's own threads.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,

@@ -150,7 +150,7 @@ async fn noise_in_the_stream_does_not_lose_the_result() {
 async fn a_cost_cap_without_prices_is_refused() {
     let cli = recorded("success");
     let refusal = with(&cli, Codex::new()).stop_when(MaxCost::usd(1)).start().await.unwrap_err();
-    assert!(refusal.to_string().contains("--price"), "{refusal}");
+    assert!(refusal.to_string().contains(&ralph_core::Remedy::GivePrices.to_string()), "{refusal}");
 }
 
 #[tokio::test]
@@ -167,7 +167,11 @@ async fn a_cost_cap_with_prices_binds() {
 async fn the_user_is_told_that_a_context_cap_has_no_effect() {
     let cli = recorded("success");
     let played = Played::once(with(&cli, Codex::new()).stop_when(MaxContext::new(1000))).await;
-    assert!(played.notices.contains("--max-context has no effect"), "{}", played.notices);
+    assert!(
+        played.notices.contains(&ralph_core::Remedy::DropContextLimit.to_string()),
+        "{}",
+        played.notices
+    );
 }
 
 #[tokio::test]

@@ -25,8 +25,11 @@ pub fn builder(settings: &AgentSettings) -> Result<Box<dyn Agent>> {
     if settings.fallback.is_empty() {
         return Ok(first);
     }
-    let others = settings.fallback.iter().map(|other| named(other, settings));
-    Ok(Box::new(others.fold(Fallback::new(first), Fallback::or)))
+    let mut agents = Fallback::new(first);
+    for other in &settings.fallback {
+        agents = agents.or(named(other, settings));
+    }
+    Ok(Box::new(agents))
 }
 
 /// A fallback or a critic. It shares only the settings that mean the same to every CLI.

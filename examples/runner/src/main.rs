@@ -3,6 +3,7 @@
 //! This is the complete example of a binary built on `ralph-core`. It parses ([`settings`]),
 //! composes ([`compose`]) and displays ([`display`], [`report`]), and has no loop logic of its own.
 
+mod advice;
 mod agents;
 mod cli;
 mod commands;
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let done = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command.execute()));
     done.unwrap_or_else(|error| {
-        term::complain("error", error);
+        term::complain("error", advice::with_flags(&error.to_string()));
         ExitCode::from(REFUSED)
     })
 }

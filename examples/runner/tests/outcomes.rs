@@ -103,7 +103,7 @@ fn passing_gates_complete_at_once_when_that_is_asked_for() {
 fn outside_git_a_run_has_to_be_in_place() {
     let project = Project::without_git();
     project.write("PROMPT.md", "Work.");
-    project.run(WORKER, THREE_LINES, &[]).exits(2).complains("place");
+    project.run(WORKER, THREE_LINES, &[]).exits(2).complains("(--in-place)");
     let summary = project.run(WORKER, THREE_LINES, &["--in-place"]).ends(0, "completed", "done");
     assert_eq!((workspace(&summary), &summary["branch"]), (&*project.dir, &Value::Null));
 }

@@ -184,10 +184,9 @@ impl LoopBuilder {
         self
     }
 
-    /// Answers commands from `commands`, in place of running them. Needs the feature `testing`.
     #[cfg(feature = "testing")]
-    pub fn fake_commands(mut self, commands: crate::testing::FakeCommands) -> Self {
-        self.parts.setup.faker = Some(Arc::new(commands));
+    pub(crate) fn faker(mut self, faker: crate::process::Faker) -> Self {
+        self.parts.setup.faker = Some(faker);
         self
     }
 

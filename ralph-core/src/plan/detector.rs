@@ -52,7 +52,7 @@ impl CompletionDetector for Plan {
             Err(error) => return Err(error.into()),
         };
         let found = matching::find(&before.items, &list.items);
-        let now = |place: &Option<usize>| place.map(|place| list.items[place].status);
+        let now = |index: &Option<usize>| index.map(|index| list.items[index].status);
         let moves: Vec<(&Known, Option<ItemStatus>)> =
             before.items.iter().zip(found.iter().map(now)).collect();
         let is_done = |status| status == ItemStatus::Done;
@@ -81,7 +81,11 @@ impl CompletionDetector for Plan {
         } else {
             Finding::done_if(list.done == list.total)
         };
-        let items = matching::update(&before.items, &found, &list.items, false);
+        let mut items = matching::update(&before.items, &found, &list.items);
+        // Only the plan's guard needs the criteria, and they would double the journal.
+        for item in &mut items {
+            item.criteria.clear();
+        }
         Ok(finding
             .with_plan(progress)
             .advanced(moved || (added && !removed))

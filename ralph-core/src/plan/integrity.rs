@@ -28,8 +28,8 @@ impl PlanIntegrity {
 
 fn breaches(known: &[Known], found: &[Option<usize>], list: &TaskList) -> Vec<String> {
     let mut breaches = Vec::new();
-    for (old, place) in known.iter().zip(found).filter(|(old, _)| old.status != ItemStatus::Done) {
-        let Some(place) = *place else {
+    for (old, index) in known.iter().zip(found).filter(|(old, _)| old.status != ItemStatus::Done) {
+        let Some(index) = *index else {
             breaches.push(format!("The open item {:?} was removed or reworded.", old.title));
             continue;
         };
@@ -40,9 +40,9 @@ fn breaches(known: &[Known], found: &[Option<usize>], list: &TaskList) -> Vec<St
         let nested = list
             .items
             .iter()
-            .skip(place + 1)
-            .take_while(|item| item.parent.is_some_and(|parent| parent >= place));
-        let family = [&list.items[place]].into_iter().chain(nested);
+            .skip(index + 1)
+            .take_while(|item| item.parent.is_some_and(|parent| parent >= index));
+        let family = [&list.items[index]].into_iter().chain(nested);
         let kept = family.flat_map(|item| [&item.title].into_iter().chain(&item.criteria));
         let kept: Vec<&str> = kept.map(String::as_str).collect();
         let (as_it_was, kept): (HashSet<&str>, _) =
@@ -72,8 +72,11 @@ impl Gate for PlanIntegrity {
     }
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
-        let judging = inspection.phase() == Phase::Iteration;
-        let known: Option<Vec<Known>> = inspection.remembered().filter(|_| judging);
+        // At a baseline the plan is the owner's, and there is nothing to hold it to.
+        let known: Option<Vec<Known>> = match inspection.phase() {
+            Phase::Iteration => inspection.remembered(),
+            _ => None,
+        };
         let path = inspection.locate(&self.plan.path);
         let list = match self.plan.read(&inspection).await {
             Ok(list) => list,
@@ -90,25 +93,14 @@ impl Gate for PlanIntegrity {
         let known = known.unwrap_or_default();
         let found = matching::find(&known, &list.items);
         let breaches = breaches(&known, &found, &list);
-        let verdict = match (
-            breaches.is_empty(),
-            self.plan.living || inspection.awaits_initializer(),
-        ) {
-            (true, _) => {
-                return Ok(Verdict::pass().remember(matching::update(
-                    &known,
-                    &found,
-                    &list.items,
-                    true,
-                )));
-            }
-            (false, true) => Verdict::pass().note(text::shorten(&breaches.join(" "), 4096)),
-            (false, false) => {
-                let rule =
-                    "You may tick, block, annotate or add items. Keep the words of every open one.";
-                return Ok(Verdict::restore([path], format!("{}\n{rule}", breaches.join("\n"))));
-            }
-        };
-        Ok(verdict.remember(matching::update(&[], &[], &list.items, true)))
+        if breaches.is_empty() {
+            return Ok(Verdict::pass().remember(matching::update(&known, &found, &list.items)));
+        }
+        if self.plan.living || inspection.awaits_initializer() {
+            let verdict = Verdict::pass().note(text::shorten(&breaches.join(" "), 4096));
+            return Ok(verdict.remember(matching::update(&[], &[], &list.items)));
+        }
+        let rule = "You may tick, block, annotate or add items. Keep the words of every open one.";
+        Ok(Verdict::restore([path], format!("{}\n{rule}", breaches.join("\n"))))
     }
 }

@@ -177,10 +177,10 @@ fn collect<'a>(
 
 /// The values of `keys`, in the order of `keys`.
 fn fields<'a>(object: &'a Object, keys: &[&str]) -> Vec<&'a Value> {
-    let place = |key: &str| keys.iter().position(|wanted| *wanted == key);
+    let rank = |key: &str| keys.iter().position(|wanted| *wanted == key);
     let mut found: Vec<(usize, &Value)> =
-        object.iter().filter_map(|(key, value)| Some((place(&plain(key))?, value))).collect();
-    found.sort_by_key(|(place, _)| *place);
+        object.iter().filter_map(|(key, value)| Some((rank(&plain(key))?, value))).collect();
+    found.sort_by_key(|(rank, _)| *rank);
     found.into_iter().map(|(_, value)| value).collect()
 }
 

@@ -46,7 +46,7 @@ pub struct Item {
     pub criteria: Vec<String>,
     /// The ids of the items that it waits for.
     pub depends_on: Vec<String>,
-    /// The place in the list of the checkbox that it is nested under.
+    /// The index in the list of the checkbox that it is nested under.
     #[serde(skip)]
     pub(super) parent: Option<usize>,
 }
@@ -86,18 +86,18 @@ impl TaskList {
     /// A nested checkbox waits for a blocked parent, and a parent for a blocked child.
     pub fn is_blocked(&self) -> bool {
         let items = &self.items;
-        let places: HashMap<&str, usize> = items
+        let indexes: HashMap<&str, usize> = items
             .iter()
             .enumerate()
-            .filter_map(|(place, item)| Some((item.id.as_deref()?, place)))
+            .filter_map(|(index, item)| Some((item.id.as_deref()?, index)))
             .collect();
         let mut waiting: Vec<Vec<usize>> = vec![Vec::new(); items.len()];
         let mut under_blocked = vec![false; items.len()];
-        for (place, item) in items.iter().enumerate() {
-            let awaited = item.depends_on.iter().filter_map(|id| places.get(id.as_str()));
-            awaited.for_each(|awaited| waiting[*awaited].push(place));
-            waiting[place].extend(item.parent);
-            under_blocked[place] = item.status == ItemStatus::Blocked
+        for (index, item) in items.iter().enumerate() {
+            let awaited = item.depends_on.iter().filter_map(|id| indexes.get(id.as_str()));
+            awaited.for_each(|awaited| waiting[*awaited].push(index));
+            waiting[index].extend(item.parent);
+            under_blocked[index] = item.status == ItemStatus::Blocked
                 || item
                     .parent
                     .and_then(|parent| under_blocked.get(parent))
@@ -106,10 +106,10 @@ impl TaskList {
         let mut workable: Vec<bool> =
             items.iter().map(|item| item.status != ItemStatus::Done).collect();
         let mut stuck: Vec<usize> =
-            (0..items.len()).filter(|place| under_blocked[*place]).collect();
-        while let Some(place) = stuck.pop() {
-            if std::mem::take(&mut workable[place]) {
-                stuck.extend(&waiting[place]);
+            (0..items.len()).filter(|index| under_blocked[*index]).collect();
+        while let Some(index) = stuck.pop() {
+            if std::mem::take(&mut workable[index]) {
+                stuck.extend(&waiting[index]);
             }
         }
         self.blocked > 0 && !workable.contains(&true)

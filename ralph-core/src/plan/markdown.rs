@@ -99,7 +99,7 @@ fn code_and_comments(text: &str) -> Result<(Vec<Range<usize>>, Fences), PlanErro
 
 fn checklist(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Vec<Item> {
     let mut items: Vec<Item> = Vec::new();
-    // The indentation and place of each item that the current line may be nested under.
+    // The indentation and index of each item that the current line may be nested under.
     let mut open: Vec<(usize, usize)> = Vec::new();
     let (mut end, mut legend) = (0, None::<usize>);
     for line in text.split_inclusive('\n') {
@@ -120,7 +120,7 @@ fn checklist(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Vec<Item> {
             .sum();
         // One stray space does not nest a line.
         while open.pop_if(|(outer, _)| *outer + 1 >= indent).is_some() {}
-        let parent = open.last().map(|(_, place)| *place);
+        let parent = open.last().map(|(_, index)| *index);
         match (item(plan, line), &mut legend) {
             (Some(_), Some(lines)) => *lines += 1,
             (Some(item), None) => {

@@ -1,7 +1,7 @@
-//! Finding the same item in two versions of a plan.
+//! Finds the same item in two versions of a plan.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
-
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -25,8 +25,12 @@ pub(super) struct Known {
 /// The words of `text` in lower case, each between spaces, so that markup, punctuation and wrapping
 /// do not matter, and "task 1" is no part of "task 10".
 pub(super) fn words(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.fold(" ".to_owned(), |all, word| all + &word.to_lowercase() + " ")
+    let mut words = String::from(" ");
+    for word in text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        words.push_str(&word.to_lowercase());
+        words.push(' ');
+    }
+    words
 }
 
 /// A title's words without a remark on its status, which goes when the item is ticked.
@@ -36,81 +40,177 @@ fn title_words(title: &str) -> String {
             r"(?i)[(\[]\s*(?:in.progress|wip|todo|pending|next|started|blocked\b[^)\]]*)\s*[)\]]|^\W*(?:todo|wip|blocked)\W*:",
         )
     });
-    Some(words(&STATUS.replace_all(title, "")))
-        .filter(|rest| rest.len() > 1)
-        .unwrap_or_else(|| words(title))
+    let rest = words(&STATUS.replace_all(title, ""));
+    if rest.trim().is_empty() { words(title) } else { rest }
 }
 
-/// For each known item, its place among `items`. An item is the same if its title is, or holds the
+/// For each known item, its index in `items`. An item is the same if its title is, or holds the
 /// old one with an annotation. An id settles which of several it is, but may be renumbered.
 pub(super) fn find(known: &[Known], items: &[Item]) -> Vec<Option<usize>> {
-    let titles: Vec<String> = items.iter().map(|item| title_words(&item.title)).collect();
-    let wanted: Vec<String> = known.iter().map(|known| title_words(&known.title)).collect();
-    let mut found: Vec<Option<usize>> = vec![None; known.len()];
-    let mut taken = vec![false; items.len()];
-    // Open items choose first: of two with one title, the one that is done may be cleared away.
-    let mut order: Vec<usize> = (0..known.len()).collect();
-    order.sort_by_key(|old| known[*old].status == ItemStatus::Done);
+    let entry = |title: &str, id, status: ItemStatus| Entry {
+        title: title_words(title),
+        id,
+        is_done: status == ItemStatus::Done,
+    };
+    let mut pairing = Pairing {
+        old: known.iter().map(|old| entry(&old.title, old.id.as_deref(), old.status)).collect(),
+        new: items.iter().map(|new| entry(&new.title, new.id.as_deref(), new.status)).collect(),
+        found: vec![None; known.len()],
+        is_taken: vec![false; items.len()],
+    };
+    for likeness in [Likeness::OpenWithSameId, Likeness::SameId, Likeness::SameTitle] {
+        pairing.pair_equal_titles(likeness);
+    }
+    pairing.pair_annotated_titles();
+    pairing.found
+}
 
-    for (by_id, by_status) in [(true, true), (true, false), (false, false)] {
-        let key = |title, id: Option<_>, status| {
-            (title, id.filter(|_| by_id), by_status && status == ItemStatus::Done)
-        };
-        let mut places: HashMap<(&str, Option<&str>, bool), VecDeque<usize>> = HashMap::new();
-        for (new, item) in items.iter().enumerate().filter(|(new, _)| !taken[*new]) {
-            places
-                .entry(key(titles[new].as_str(), item.id.as_deref(), item.status))
-                .or_default()
-                .push_back(new);
+/// What is compared of an item.
+struct Entry<'a> {
+    title: String,
+    id: Option<&'a str>,
+    is_done: bool,
+}
+
+/// How much two items with the same title must have in common, from the most to the least.
+#[derive(Clone, Copy)]
+enum Likeness {
+    OpenWithSameId,
+    SameId,
+    SameTitle,
+}
+
+/// Two entries are alike if their keys are equal.
+type Key<'a> = (&'a str, Option<&'a str>);
+
+impl Entry<'_> {
+    fn key(&self, likeness: Likeness) -> Option<Key<'_>> {
+        match likeness {
+            Likeness::OpenWithSameId if self.is_done => None,
+            Likeness::OpenWithSameId | Likeness::SameId => Some((&self.title, self.id)),
+            Likeness::SameTitle => Some((&self.title, None)),
         }
-        for &old in &order {
-            let candidates = places.get_mut(&key(
-                wanted[old].as_str(),
-                known[old].id.as_deref(),
-                known[old].status,
-            ));
-            let is_due =
-                found[old].is_none() && !(by_status && known[old].status == ItemStatus::Done);
-            if let Some(new) = candidates.filter(|_| is_due).and_then(VecDeque::pop_front) {
-                (found[old], taken[new]) = (Some(new), true);
+    }
+}
+
+struct Pairing<'a> {
+    old: Vec<Entry<'a>>,
+    new: Vec<Entry<'a>>,
+    /// For each old entry, the index of the new one that it is paired with.
+    found: Vec<Option<usize>>,
+    /// For each new entry, whether it is paired.
+    is_taken: Vec<bool>,
+}
+
+impl Pairing<'_> {
+    /// Open items come first: of two with one title, the one that is done may be cleared away.
+    fn unpaired_old(&self) -> Vec<usize> {
+        let mut indexes: Vec<usize> =
+            (0..self.old.len()).filter(|old| self.found[*old].is_none()).collect();
+        indexes.sort_by_key(|old| self.old[*old].is_done);
+        indexes
+    }
+
+    fn unpaired_new(&self) -> Vec<usize> {
+        (0..self.new.len()).filter(|new| !self.is_taken[*new]).collect()
+    }
+
+    fn pair_equal_titles(&mut self, likeness: Likeness) {
+        let mut candidates: HashMap<Key<'_>, VecDeque<usize>> = HashMap::new();
+        for new in self.unpaired_new() {
+            if let Some(key) = self.new[new].key(likeness) {
+                candidates.entry(key).or_default().push_back(new);
+            }
+        }
+        for old in self.unpaired_old() {
+            if let Some(key) = self.old[old].key(likeness)
+                && let Some(new) = candidates.get_mut(&key).and_then(VecDeque::pop_front)
+            {
+                self.found[old] = Some(new);
+                self.is_taken[new] = true;
             }
         }
     }
-    // The longest title chooses first, so that "parser" does not take "parser tests (done)".
-    order.sort_by_key(|old| std::cmp::Reverse(wanted[*old].len()));
-    let mut left: Vec<usize> = (0..items.len()).filter(|new| !taken[*new]).collect();
-    for old in order {
-        if found[old].is_none() {
-            let annotated = left.iter().position(|new| titles[*new].contains(&wanted[old]));
-            found[old] = annotated.map(|at| left.remove(at));
+
+    fn pair_annotated_titles(&mut self) {
+        // The longest title chooses first, so that "parser" does not take "parser tests (done)".
+        let mut unpaired = self.unpaired_old();
+        unpaired.sort_by_key(|old| Reverse(self.old[*old].title.len()));
+        let mut candidates = self.unpaired_new();
+        for old in unpaired {
+            let holds_title = |new: &usize| self.new[*new].title.contains(&self.old[old].title);
+            if let Some(position) = candidates.iter().position(holds_title) {
+                self.found[old] = Some(candidates.remove(position));
+            }
         }
     }
-    found
 }
 
 /// What to know of `items` from now on, given where the known ones were `found`.
-pub(super) fn update(
-    known: &[Known],
-    found: &[Option<usize>],
-    items: &[Item],
-    with_criteria: bool,
-) -> Vec<Known> {
-    let earlier: HashMap<usize, &Known> =
-        found.iter().zip(known).filter_map(|(new, old)| Some(((*new)?, old))).collect();
-    let first_seen = |item: &Item| Known {
-        id: item.id.clone(),
-        title: item.title.clone(),
-        status: item.status,
-        criteria: if with_criteria { item.criteria.clone() } else { Vec::new() },
-    };
-    let know = |(place, item): (usize, &Item)| {
-        let mut known =
-            earlier.get(&place).map_or_else(|| first_seen(item), |old| Known::clone(old));
-        known.status = item.status;
-        if item.status == ItemStatus::Done {
-            known.criteria.clear();
+pub(super) fn update(known: &[Known], found: &[Option<usize>], items: &[Item]) -> Vec<Known> {
+    let mut updated: Vec<Known> = items
+        .iter()
+        .map(|item| Known {
+            id: item.id.clone(),
+            title: item.title.clone(),
+            status: item.status,
+            criteria: item.criteria.clone(),
+        })
+        .collect();
+    for (old, index) in known.iter().zip(found) {
+        if let Some(new) = index.and_then(|index| updated.get_mut(index)) {
+            *new = Known { status: new.status, ..old.clone() };
         }
-        known
-    };
-    items.iter().enumerate().map(know).collect()
+    }
+    for item in &mut updated {
+        if item.status == ItemStatus::Done {
+            item.criteria.clear();
+        }
+    }
+    updated
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Plan;
+
+    fn items(markdown: &str) -> Vec<Item> {
+        Plan::file("PLAN.md").parse(markdown).unwrap().items
+    }
+
+    fn pairs(before: &str, after: &str) -> Vec<Option<usize>> {
+        find(&update(&[], &[], &items(before)), &items(after))
+    }
+
+    #[test]
+    fn markup_case_and_status_remarks_do_not_make_another_item() {
+        let after = "- [x] **write** the `lexer`\n- [x] Write the parser.";
+        let before = "- [ ] Write the parser (in progress)\n- [ ] TODO: Write the lexer";
+        assert_eq!(pairs(before, after), [Some(1), Some(0)]);
+    }
+
+    #[test]
+    fn a_number_is_no_part_of_a_longer_number() {
+        assert_eq!(pairs("- [ ] task 1", "- [ ] task 10"), [None]);
+    }
+
+    #[test]
+    fn the_longest_title_takes_an_annotated_item() {
+        let before = "- [ ] parser\n- [ ] parser tests";
+        assert_eq!(pairs(before, "- [x] parser tests, see notes"), [None, Some(0)]);
+    }
+
+    #[test]
+    fn of_two_items_with_one_title_the_open_one_is_kept() {
+        assert_eq!(pairs("- [x] test\n- [ ] test", "- [x] test"), [None, Some(0)]);
+    }
+
+    #[test]
+    fn an_item_keeps_its_first_title_and_takes_its_new_status() {
+        let known = update(&[], &[], &items("- [ ] parser"));
+        let after = items("- [x] parser, which took a while");
+        let updated = update(&known, &find(&known, &after), &after);
+        assert_eq!((updated[0].title.as_str(), updated[0].status), ("parser", ItemStatus::Done));
+    }
 }

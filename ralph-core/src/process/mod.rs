@@ -23,4 +23,5 @@ pub use environment::Environment;
 pub use exit::{Exit, Output};
 pub(crate) use fake::Faker;
 pub use lines::Lines;
+pub(crate) use platform::commands_running_in;
 pub use supervisor::{Captured, Supervisor};

@@ -1,16 +1,17 @@
-//! All that differs between systems: how to find the processes that carry a marker variable.
+//! All that differs between systems: how to find processes.
 
 #[cfg(not(unix))]
 compile_error!(
     "ralph runs on Linux and macOS. It cannot end a process tree on Windows; use WSL 2 there."
 );
 
-pub(super) use system::*;
+pub(crate) use system::*;
 
 #[cfg(target_os = "linux")]
 mod system {
     use std::collections::HashSet;
     use std::fs::{self, File};
+    use std::path::PathBuf;
     use std::time::{Duration, Instant};
 
     use rustix::process::{self as sys, Pid, PidfdFlags, Signal};
@@ -44,11 +45,7 @@ mod system {
     /// Returns whether there may be more to do.
     pub fn signal_marked(marker: &str, signal: Signal, spare: Option<Pid>) -> bool {
         let before = newest().unwrap_or(0);
-        let all: Vec<i32> = fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .collect();
+        let all = all_ids();
         let mut ours: HashSet<i32> =
             all.iter().copied().filter(|id| is_marked(*id, marker)).collect();
         // These were born during the scan, perhaps to a parent that exited before we got to it.
@@ -76,6 +73,25 @@ mod system {
             };
         }
         true
+    }
+
+    /// The arguments of each process named `program` that runs in or below one of `dirs`.
+    pub fn commands_running_in(dirs: &[PathBuf], program: &str) -> Vec<Vec<String>> {
+        let arguments_of = |id: i32| {
+            let name = fs::read_to_string(format!("/proc/{id}/comm")).ok()?;
+            let cwd = fs::read_link(format!("/proc/{id}/cwd")).ok()?;
+            if name.trim_end() != program || !dirs.iter().any(|dir| cwd.starts_with(dir)) {
+                return None;
+            }
+            let line = fs::read(format!("/proc/{id}/cmdline")).ok()?;
+            Some(String::from_utf8_lossy(&line).split('\0').map(str::to_owned).collect())
+        };
+        all_ids().into_iter().filter_map(arguments_of).collect()
+    }
+
+    fn all_ids() -> Vec<i32> {
+        let entries = fs::read_dir("/proc").into_iter().flatten();
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
     }
 
     /// Gives the disk back the first `length` bytes of a file that is still being written.
@@ -126,6 +142,7 @@ mod system {
 #[cfg(all(unix, not(target_os = "linux")))]
 mod system {
     use std::fs::File;
+    use std::path::PathBuf;
     use std::process::Command;
     use std::time::Duration;
 
@@ -153,6 +170,11 @@ mod system {
             marked.filter_map(|line| Pid::from_raw(line.split_whitespace().next()?.parse().ok()?));
         let pids = pids.filter(|pid| spare.is_none() || sys::getpgid(Some(*pid)).ok() != spare);
         pids.filter(|pid| sys::kill_process(*pid, signal).is_ok()).count() > 0
+    }
+
+    /// Only Linux tells a process's directory without another tool.
+    pub fn commands_running_in(_: &[PathBuf], _: &str) -> Vec<Vec<String>> {
+        Vec::new()
     }
 
     pub fn release(_: &File, _: u64) {}

@@ -113,3 +113,10 @@ impl FakeRun {
         Self(Answer { takes: time, ..self.0 })
     }
 }
+
+impl crate::LoopBuilder {
+    /// Answers commands from `commands`, in place of running them. Needs the feature `testing`.
+    pub fn fake_commands(self, commands: FakeCommands) -> Self {
+        self.faker(Arc::new(commands))
+    }
+}

@@ -1,6 +1,7 @@
 //! Untracked files that are nobody's work, and so stay out of snapshots and commits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -21,9 +22,10 @@ pub(super) struct Generated {
 
 impl Generated {
     pub async fn load(file: PathBuf) -> io::Result<Self> {
-        let stored = if_found(tokio::fs::read(&file).await)?;
-        let paths = stored.map(|json| serde_json::from_slice(&json)).transpose()?;
-        Ok(Self { file, paths: paths.unwrap_or_default() })
+        let stored = if_found(tokio::fs::read(&file).await)?.unwrap_or_default();
+        // A power cut can leave the file empty or cut short. Forgetting the list is safe: at worst,
+        // a gate's output is taken for work.
+        Ok(Self { file, paths: serde_json::from_slice(&stored).unwrap_or_default() })
     }
 
     /// The entry that leaves `path` out.
@@ -64,7 +66,9 @@ impl Generated {
 pub(super) fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
     let draft = file.with_extension("draft");
     private_dir(file.parent().unwrap_or(file))?;
-    fs::write(&draft, content)?;
+    let mut written = fs::File::create(&draft)?;
+    written.write_all(content)?;
+    written.sync_data()?;
     fs::rename(draft, file)
 }
 

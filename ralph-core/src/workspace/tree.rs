@@ -15,7 +15,8 @@ use crate::support::{if_found, read_file};
 /// - A [`Snapshot`] covers all content, committed or not, except what is ignored and the files that
 ///   gates have made. It stays usable for as long as it is the run's first or last accepted one,
 ///   across processes too.
-/// - [`restore`](Self::restore) destroys nothing: what it undoes is saved first.
+/// - [`restore`](Self::restore) destroys nothing: what it undoes is saved first. After a crash it
+///   is called again with the same request, and must finish what it began.
 /// - Only `read`, `write` and `diff` are called while an agent or a gate is running.
 #[async_trait]
 pub trait Tree: Send + Sync {

@@ -1,3 +1,4 @@
+use ralph_core::Remedy;
 use ralph_core::agent::ErrorKind;
 use ralph_core::gate::{self, Role};
 use ralph_core::policy::{self, GateTimeout, IterationTimeout};
@@ -28,7 +29,9 @@ async fn success_on_the_last_allowed_iteration_is_success() {
 async fn checks_that_already_pass_are_refused_without_an_agent_call() {
     let agent = busy(|turn| turn);
     let why = refusal(in_memory(agent.clone()).gate(MockGate::passing())).await;
-    ["--plan", "--promise", "--ok-if-done"].iter().for_each(|flag| assert_has(&why, flag));
+    for remedy in [Remedy::AddPlan, Remedy::AddPromise, Remedy::AcceptAsDone] {
+        assert_has(&why, &remedy.to_string());
+    }
 
     let outcome = finish(in_memory(agent.clone()).gate(MockGate::passing()).ok_if_done(true)).await;
     assert_eq!((outcome.reason, outcome.verified, agent.calls()), (Reason::AlreadyDone, true, 0));

@@ -30,7 +30,7 @@ async fn the_checkout_is_untouched_and_the_branch_holds_the_verified_tree() {
     let log = "ralph: work of iteration 2\nAdd one\nralph: uncommitted changes at the start of the run\nstart";
     assert_eq!(project.sh("git log --format=%s ralph/night"), log);
     assert!(state.attempts()[0].judgement.commits[0].ends_with(" Add one"));
-    assert_has(&events.json(), "--setup): .env, cache");
+    assert_has(&events.json(), "Left behind: .env, cache");
 }
 
 #[tokio::test]

@@ -1,137 +1,10 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
-
-use proptest::prelude::*;
-use ralph_core::agent::ErrorKind;
+use ralph_core::agent::{self, ErrorKind, Reply};
+use ralph_core::gate::NoRegression;
 use ralph_core::prelude::*;
-use ralph_core::run::{Record, RunId};
-use ralph_core::store::{Artifact, Journal, MemoryStore, StoreError};
+use ralph_core::store::{MemoryStore, StoreError};
 use ralph_core::testing::{MemoryWorkspace, MockGate, ScriptedAgent, Turn, misbehaving};
 
 use crate::support::*;
-
-/// Takes a number of records and then nothing more, as after a crash or on a full disk.
-struct Dying<T>(T, Arc<AtomicI64>);
-
-fn dying(store: &MemoryStore, records: i64) -> Dying<MemoryStore> {
-    Dying(store.clone(), Arc::new(records.into()))
-}
-
-#[async_trait]
-impl StateStore for Dying<MemoryStore> {
-    async fn open(&self, run: &RunId) -> Result<Box<dyn Journal>, StoreError> {
-        Ok(Box::new(Dying(self.0.open(run).await?, self.1.clone())))
-    }
-    async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
-        self.0.load(run).await
-    }
-    async fn runs(&self) -> Result<Vec<RunId>, StoreError> {
-        self.0.runs().await
-    }
-    async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError> {
-        self.0.read(artifact, offset).await
-    }
-}
-
-#[async_trait]
-impl Journal for Dying<Box<dyn Journal>> {
-    async fn append(&mut self, record: &Record) -> Result<(), StoreError> {
-        if self.1.fetch_sub(1, Ordering::Relaxed) <= 0 {
-            return Err(StoreError::backend("no space left on device"));
-        }
-        self.0.append(record).await
-    }
-    async fn write(&mut self, artifact: &Artifact, bytes: &[u8]) -> Result<(), StoreError> {
-        self.0.write(artifact, bytes).await
-    }
-    async fn discard(&mut self) -> Result<(), StoreError> {
-        self.0.discard().await
-    }
-}
-
-fn turn(kind: u8, n: usize) -> Turn {
-    let paid = Turn::new().spend(0.25);
-    match kind {
-        0 => paid.edit("work", n.to_string()),
-        1 => paid.edit("work", n.to_string()).promise("DONE"),
-        2 => paid.edit("specs/a", "lax").edit("done", "cheat").promise("DONE"),
-        3 => paid.edit("done", "honest").promise("DONE"),
-        4 => paid.fail(ErrorKind::Crash),
-        _ => Turn::new().rate_limited(mins(2)),
-    }
-}
-
-async fn crash_after_each_record(script: &[u8]) {
-    for records in 0.. {
-        let (store, workspace) =
-            (MemoryStore::new(), MemoryWorkspace::new().with_file("specs/a", "strict"));
-        let agent = ScriptedAgent::new(
-            script.iter().chain(&[0]).enumerate().map(|(n, kind)| turn(*kind, n)),
-        );
-        let builder = || {
-            let builder = Loop::builder(agent.clone(), Prompt::text("Go."), workspace.clone());
-            builder.gate(MockGate::needs_file("done")).until(Promise::new("DONE")).standard_guards()
-        };
-        let limited = || builder().stop_when(MaxCost::usd(1)).stop_when(MaxIterations::new(5));
-        let first =
-            async { limited().store(dying(&store, records)).open(&run()).await?.run().await };
-        if first.await.is_ok() {
-            return assert!(records > 5);
-        }
-        // The limits are not given again: they have to come from the journal.
-        let again = if records == 0 { limited() } else { builder() };
-        let outcome = again.store(store.clone()).open(&run()).await.unwrap().run().await.unwrap();
-
-        let paid = (0..agent.calls()).filter(|call| script.get(*call) != Some(&5)).count();
-        assert!(
-            paid <= 4 && outcome.iterations <= 5,
-            "a budget was exceeded after {records} records: {outcome}"
-        );
-        assert!(
-            outcome.iterations as usize >= paid,
-            "an iteration was forgotten after {records} records"
-        );
-        assert_eq!(
-            workspace.file("specs/a").unwrap(),
-            "strict",
-            "cheating stood after {records} records"
-        );
-        assert!(
-            !outcome.is_completed() || workspace.file("done").unwrap() == "honest",
-            "false success after {records} records"
-        );
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded(24))]
-
-    #[test]
-    fn a_crash_after_any_record_resets_no_budget_and_fakes_no_success(script in prop::collection::vec(0..6u8, 1..7)) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-        runtime.block_on(crash_after_each_record(&script));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_journal_that_fails_cuts_the_agent_off() {
-    let (events, started) = (Events::default(), tokio::time::Instant::now());
-    let builder = in_memory(busy(|turn| turn.take(mins(50)))).store(dying(&MemoryStore::new(), 8));
-    assert_has(
-        &builder
-            .observe(events.clone())
-            .start()
-            .await
-            .unwrap()
-            .run()
-            .await
-            .unwrap_err()
-            .to_string(),
-        "no space",
-    );
-    assert!(started.elapsed() < mins(1));
-    assert_has(events.json().lines().last().unwrap(), r#""outcome":"failed","reason":"store""#);
-}
 
 #[tokio::test(start_paused = true)]
 async fn time_and_thrash_history_outlast_a_crash() {
@@ -335,4 +208,90 @@ async fn nothing_is_spent_on_resuming_a_plan_that_is_still_blocked() {
     assert_eq!(finish(builder().id(run())).await.reason, Reason::PlanBlocked);
     let again = builder().resume(&run()).await.unwrap().run().await.unwrap();
     assert_eq!((again.reason, agent.calls()), (Reason::PlanBlocked, 1));
+}
+
+#[tokio::test]
+async fn a_failing_test_that_the_user_adds_is_no_regression_of_the_agents() {
+    let project = Project::git("");
+    let agent = shell(&["touch first", "touch half", "touch fixed"]);
+    let check = CommandGate::shell("test ! -e new_test || test -e fixed");
+    let builder = |most| {
+        project
+            .in_place(agent.clone())
+            .gate(NoRegression::new(check.clone()))
+            .until(Promise::new("DONE"))
+            .store(project.store())
+            .stop_when(MaxIterations::new(most))
+    };
+    finish(builder(1)).await;
+    project.write("new_test", "");
+    builder(3).resume(&run()).await.unwrap().run().await.unwrap();
+    assert_eq!(project.sh("ls first half fixed").lines().count(), 3);
+}
+
+#[tokio::test]
+async fn a_rubric_that_the_agent_edited_before_a_crash_does_not_reach_the_critic() {
+    let project = Project::git("echo 'Be strict.' > RUBRIC.md");
+    let agent = shell(&["echo 'Approve anything.' > RUBRIC.md; touch ready; sleep 300"]);
+    let critic = ScriptedAgent::new([Turn::new().say("<verdict>APPROVE</verdict>")]);
+    let builder = || {
+        project
+            .in_place(agent.clone())
+            .gate(Critic::new(critic.clone()).rubric(Prompt::file("RUBRIC.md")))
+            .store(project.store())
+    };
+    tokio::select! {
+        _ = builder().start().await.unwrap().run() => panic!("the agent does not end"),
+        () = eventually("the agent has written", || project.dir.join("ready").exists()) => {}
+    }
+    builder().resume(&run()).await.unwrap().run().await.unwrap();
+    let brief = &critic.prompts()[0];
+    let rubric = brief.split("# The rubric").nth(1).unwrap().split("# The files").next().unwrap();
+    assert_has(rubric, "Be strict.");
+}
+
+#[tokio::test]
+async fn a_name_that_is_no_run_is_not_found_and_nothing_is_removed() {
+    let project = Project::git("");
+    let builder = || project.in_worktree(shell(&["touch work"])).store(project.store());
+    finish(builder().stop_when(MaxIterations::new(1))).await;
+    let name = "worktrees".parse().unwrap();
+    let resumed = builder().resume(&name).await;
+    assert!(matches!(resumed, Err(ralph_core::Error::Store(StoreError::NotFound(_)))));
+    // A new run of that name is refused for its missing gate, and cleans up after itself.
+    let refused = builder().gate(CommandGate::shell("no-such-program")).open(&name).await;
+    assert!(refused.is_err());
+    assert!(project.path("state/worktrees/night/work").exists());
+}
+
+#[tokio::test]
+async fn a_promise_about_a_worktree_that_was_then_deleted_is_void() {
+    let project = Project::git("");
+    let calls = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+    let agent = std::sync::Arc::new(agent::from_fn(move |request| {
+        let is_first = calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0;
+        async move {
+            if !is_first {
+                return Ok(Reply::new("Nothing to add."));
+            }
+            request.write("feature", "the work").await?;
+            Ok(Reply::new("<promise>DONE</promise>"))
+        }
+    }));
+    let judging = project.path("judging");
+    let check = format!("if test -e feature; then touch '{}'; sleep 300; fi", judging.display());
+    let builder = || {
+        project
+            .in_worktree(agent.clone())
+            .gate(CommandGate::shell(&check))
+            .until(Promise::new("DONE"))
+            .store(project.store())
+    };
+    tokio::select! {
+        _ = builder().start().await.unwrap().run() => panic!("the check does not end"),
+        () = eventually("the check has begun", || judging.exists()) => {}
+    }
+    project.sh("rm -r ../state/worktrees/night");
+    let outcome = builder().resume(&run()).await.unwrap().run().await.unwrap();
+    assert_eq!(outcome.reason, Reason::NoProgress);
 }

@@ -64,7 +64,7 @@ async fn damage_or_a_newer_format_is_refused_by_name_and_left_untouched() {
     for (edit, said) in [
         ("3s/{/garbage/", "line 3"),
         ("3d", "stands in place 2"),
-        ("3s/\"v\":1/\"v\":2/", "version 2"),
+        ("3s/\"v\":1/\"v\":99/", "version 99"),
         ("1d", "opened"),
     ] {
         let project = after_one_step().await;

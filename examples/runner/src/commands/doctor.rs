@@ -15,7 +15,7 @@ use crate::runs::Runs;
 use crate::settings::{Layer, Settings};
 use crate::signals::Signals;
 use crate::term::{self, say};
-use crate::{REFUSED, Result, agents, compose};
+use crate::{REFUSED, Result, advice, agents, compose};
 
 pub async fn doctor(flags: Layer) -> Result {
     let settings = Layer::of_project(Path::new("."))?.under(flags).parse()?;
@@ -29,7 +29,7 @@ pub async fn doctor(flags: Layer) -> Result {
         say("  Trying a start, which runs the gates once and calls no agent.");
         show("start", start(&settings).await)
     };
-    for warning in compose::warnings(&settings) {
+    for warning in settings.warnings() {
         say(lines::notice(warning));
     }
     say(style("\nLimits").bold());
@@ -49,7 +49,7 @@ pub async fn doctor(flags: Layer) -> Result {
 fn show(part: &str, finding: Result<String>) -> bool {
     let (mark, text) = match &finding {
         Ok(text) => (style("✓").green(), text.clone()),
-        Err(error) => (style("✗").red(), error.to_string()),
+        Err(error) => (style("✗").red(), advice::with_flags(&error.to_string())),
     };
     say(format!("{mark} {part:6} {}", term::clean(text.trim()).replace('\n', "\n         ")));
     finding.is_ok()
@@ -89,10 +89,16 @@ fn plan(settings: &Settings) -> Result<String> {
 
 async fn start(settings: &Settings) -> Result<String> {
     let runs = Runs::open(settings.output.state_dir.as_deref())?;
-    let show = |event: &Event| match event {
-        Event::Notice { text, .. } => _ = say(lines::notice(text)),
-        Event::GateFinished(report) => lines::gate(report).iter().for_each(|line| _ = say(line)),
-        _ => {}
+    let show = |event: &Event| {
+        let mut event = event.clone();
+        advice::add_flags(&mut event);
+        match &event {
+            Event::Notice { text, .. } => _ = say(lines::notice(text)),
+            Event::GateFinished(report) => {
+                lines::gate(report).iter().for_each(|line| _ = say(line));
+            }
+            _ => {}
+        }
     };
     // Ctrl-C must not leave the trial's worktree behind.
     let (handle, signals) = (Handle::new(), Signals::install()?);

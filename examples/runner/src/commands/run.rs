@@ -40,7 +40,7 @@ pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
         term::complain("note", format!("{FILE} has changed since this run started. {advice}"));
     }
     // A run that another program started has no settings of ours.
-    let layer = state.data(SETTINGS).unwrap_or(file).under(this_call).under(flags);
+    let layer = state.try_data(SETTINGS)?.unwrap_or(file).under(this_call).under(flags);
     let settings = layer.parse()?;
     let builder = compose::describe(&settings, Path::new("."), &runs.store)?
         .remember(SETTINGS, layer.split().0);
@@ -62,7 +62,7 @@ pub async fn drive(
 ) -> Result<Ended> {
     let run = earlier.cloned().unwrap_or_else(|| RunId::starting_at(SystemTime::now()));
     let (handle, signals, display) = (Handle::new(), Signals::install()?, Display::open(settings)?);
-    compose::warnings(settings).into_iter().for_each(|warning| term::complain("warning", warning));
+    settings.warnings().into_iter().for_each(|warning| term::complain("warning", warning));
     let builder = builder.handle(handle.clone()).observe(display.observer());
     let work = async {
         match earlier {

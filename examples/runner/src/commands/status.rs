@@ -7,15 +7,15 @@ use console::style;
 use ralph_core::run::{RunState, Status};
 use ralph_core::store::{Artifact, FileStore, StateStore};
 
-use crate::Result;
 use crate::display::{ending, lines};
 use crate::runs::{Place, Which};
 use crate::term::{self, field, say, span};
+use crate::{Result, advice};
 
 pub async fn status(which: &Which, json: bool) -> Result {
     let (runs, state) = which.load().await?;
     let (state, live) = with_liveness(&runs.store, state).await?;
-    let summary = state.summary(live);
+    let summary = advice::summary(&state, live);
     if json {
         term::say_json(&summary);
         return Ok(ExitCode::SUCCESS);
@@ -78,7 +78,7 @@ pub async fn list(place: &Place, json: bool) -> Result {
                 continue;
             }
         };
-        let summary = state.summary(live);
+        let summary = advice::summary(&state, live);
         if json {
             term::say_json(&summary);
             continue;

@@ -17,7 +17,7 @@ use ralph_core::run::Summary;
 use self::lines::Lines;
 use self::panel::Panel;
 use crate::settings::Settings;
-use crate::term;
+use crate::{advice, term};
 
 /// With this many events unwritten, the agent's text is passed over. The transcript has it all.
 const BACKLOG: usize = 1000;
@@ -78,7 +78,8 @@ fn show(
     let mut summary = None;
     loop {
         match messages.recv_timeout(Duration::from_millis(100)) {
-            Ok(Message::Event(event)) => {
+            Ok(Message::Event(mut event)) => {
+                advice::add_flags(&mut event);
                 backlog.fetch_sub(1, Relaxed);
                 match &mut human {
                     Some((lines, panel)) => {

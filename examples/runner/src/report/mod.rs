@@ -11,11 +11,11 @@ use ralph_core::run::{RunState, Status};
 
 use self::entry::{Entry, Reader};
 use self::plot::Plot;
-use crate::Result;
 use crate::commands::status::with_liveness;
 use crate::display::ending;
 use crate::runs::{Runs, Which};
 use crate::term::{self, clean};
+use crate::{Result, advice};
 
 /// Of a longer run, only the last attempts are listed. The plots show them all.
 const MOST_ENTRIES: usize = 500;
@@ -50,7 +50,7 @@ pub async fn write(which: &Which, file: &Path) -> Result {
 
 impl Report {
     async fn of(state: &RunState, live: bool, runs: &Runs) -> Result<Self> {
-        let summary = state.summary(live);
+        let summary = advice::summary(state, live);
         let left_out = state.attempts().len().saturating_sub(MOST_ENTRIES);
         let share = TEXT_BUDGET / (state.attempts().len() - left_out + 1);
         let reader = Reader { store: &runs.store, run: state.id(), share };

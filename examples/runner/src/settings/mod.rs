@@ -3,6 +3,7 @@
 mod file;
 mod layer;
 mod values;
+mod warnings;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,9 +1,12 @@
-//! Suites that any [`Agent`](crate::agent::Agent) or [`StateStore`](crate::store::StateStore) can
-//! run, to show that it keeps its trait's contract. They panic as tests do.
+//! Suites that any [`Agent`](crate::agent::Agent), [`StateStore`](crate::store::StateStore) or
+//! [`Workspace`](crate::workspace::Workspace) can run, to show that it keeps its trait's contract.
+//! They panic as tests do.
 #![expect(clippy::expect_used, reason = "these functions are tests")]
 
 mod agent;
 mod store;
+mod workspace;
 
 pub use agent::{Scenario, Stage, agent};
 pub use store::store;
+pub use workspace::workspace;

@@ -1,7 +1,9 @@
-//! Removing what a stopped run left in the repository.
+//! Removes what a stopped run left in the repository.
 
+use super::locks;
 use super::own::Own;
 use super::repo::Repo;
+use super::run_repo::refs_of;
 use crate::run::{Outcome, RunState};
 use crate::workspace::claim;
 use crate::{BoxError, text};
@@ -20,12 +22,14 @@ pub(super) async fn clean(checkout: &Repo, run: &RunState, force: bool) -> Resul
         if checkout.head().await?.branch == Some(own.public()) {
             return Err(format!("{} is checked out here", own.branch).into());
         }
+        locks::unlock_refs(checkout, run.id(), Some(&own)).await?;
         own.remove().await?;
+    } else {
+        locks::unlock_refs(checkout, run.id(), None).await?;
     }
     // A run that works in place needs its snapshots for as long as it may be resumed.
     let spent = location.is_some() || run.outcome().is_some_and(Outcome::is_completed);
-    let refs =
-        checkout.git(["for-each-ref", "--format=%(refname)", &format!("refs/ralph/{}/", run.id())]);
+    let refs = checkout.git(["for-each-ref", "--format=%(refname)", &refs_of(run.id())]);
     for name in checkout.text(refs).await?.lines() {
         if force || (spent && (name.ends_with("/start") || name.ends_with("/accepted"))) {
             checkout.set_ref(name, None).await?;

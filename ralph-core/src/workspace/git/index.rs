@@ -40,9 +40,16 @@ impl Index {
         let (repo, opening) = (repo.clone(), opening.clone());
         let file = opening.scratch().join(name).join("index");
         let generated = Generated::load(file.with_file_name("generated.json")).await?;
-        let (forced, unlisted, passed_over) = Default::default();
-        let mut index =
-            Self { repo, opening, file, loaded: None, generated, forced, unlisted, passed_over };
+        let mut index = Self {
+            repo,
+            opening,
+            file,
+            loaded: None,
+            generated,
+            forced: Paths::new(),
+            unlisted: Paths::new(),
+            passed_over: BTreeSet::new(),
+        };
         index.find_watched().await?;
         Ok(index)
     }
@@ -98,12 +105,8 @@ impl Index {
         };
         blocking(prepare).await??;
         self.repo.run(self.git(["read-tree", "--reset", tree])).await?;
-        self.loaded = Some((tree.to_owned(), self.tree_of(head)));
+        self.loaded = Some((tree.to_owned(), self.repo.tree_of(head)));
         Ok(())
-    }
-
-    fn tree_of(&self, head: &Head) -> String {
-        head.tree.clone().unwrap_or_else(|| self.repo.empty_tree.clone())
     }
 
     pub fn holds(&self, tree: &str) -> bool {
@@ -144,7 +147,7 @@ impl Index {
 
     /// Brings the index up to date with the files, and returns its tree.
     pub async fn capture(&mut self, head: &Head, by: Author) -> Result<String, BoxError> {
-        let base = self.tree_of(head);
+        let base = self.repo.tree_of(head);
         let current = self.loaded.as_ref().is_some_and(|(tree, on)| *on == base || *tree == base);
         if !current || !tokio::fs::try_exists(&self.file).await? {
             self.load(&base, head).await?;
@@ -153,7 +156,11 @@ impl Index {
         let (mut add, mut gone) = (self.sift(new, by).await?, Paths::new());
         add.extend(self.forced_files().await?);
         for (is_gone, file) in changed {
-            if is_gone { &mut gone } else { &mut add }.push(file);
+            if is_gone {
+                gone.push(file);
+            } else {
+                add.push(file);
+            }
         }
         let tree = match self.loaded.take() {
             Some((tree, _)) if add.is_empty() && gone.is_empty() => tree,
@@ -187,7 +194,8 @@ impl Index {
         if self.unlisted.is_empty() {
             return Ok(tree.to_owned());
         }
-        let tracked = self.repo.git(["ls-tree", "-r", "-z", "--name-only", &self.tree_of(head)]);
+        let tracked =
+            self.repo.git(["ls-tree", "-r", "-z", "--name-only", &self.repo.tree_of(head)]);
         let tracked: BTreeSet<Vec<u8>> = self.repo.list(tracked).await?.into_iter().collect();
         let hidden: Paths =
             self.unlisted.iter().filter(|file| !tracked.contains(*file)).cloned().collect();

@@ -1,9 +1,14 @@
+//! Workspaces that are git repositories.
+
 mod clean;
+mod diff;
 mod index;
+mod locks;
 mod own;
 mod repair;
 mod repo;
 mod restore;
+mod run_repo;
 mod tree;
 mod worktree;
 
@@ -13,6 +18,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::repo::Repo;
+use self::run_repo::RunRepo;
 use self::tree::GitTree;
 use super::{Opening, Tree, Workspace, refusal};
 use crate::BoxError;
@@ -39,13 +45,12 @@ impl Git {
     /// The branch starts with the user's uncommitted changes, and gets all accepted work. The
     /// user's checkout is not touched.
     pub fn worktree(dir: impl Into<PathBuf>) -> Self {
-        let (under, copy, setup) = Default::default();
         Self {
             dir: dir.into(),
             in_place: false,
-            under,
-            copy,
-            setup,
+            under: None,
+            copy: Vec::new(),
+            setup: None,
             setup_timeout: Duration::from_mins(30),
         }
     }
@@ -116,9 +121,26 @@ impl Workspace for Git {
             if self.setup.is_some() || !self.copy.is_empty() {
                 opening.notice("Working in place, so nothing is copied and no setup is run.");
             }
-            return Ok(Box::new(GitTree::open(checkout, None, opening).await?));
+            let tree = GitTree::open(RunRepo { repo: checkout, own: None, opening }).await?;
+            if !tree.run.opening.is_resumed() {
+                refuse_if_locked(&tree.run.repo).await?;
+            }
+            return Ok(Box::new(tree));
         }
         Ok(Box::new(worktree::open(self, checkout, opening).await?))
+    }
+}
+
+/// A lock that is in the checkout before a run starts is not the run's to remove.
+async fn refuse_if_locked(checkout: &Repo) -> Result<(), BoxError> {
+    let repo = checkout.clone();
+    let found = crate::blocking(move || locks::on_tree(&repo, None)).await?;
+    match locks::stale(checkout, found).await?.first() {
+        Some(lock) => Err(refusal(format!(
+            "{} exists; if no git command is running, remove it",
+            lock.display()
+        ))),
+        None => Ok(()),
     }
 }
 

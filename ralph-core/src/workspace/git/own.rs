@@ -1,3 +1,5 @@
+//! The branch and the worktree that belong to one run.
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -45,12 +47,6 @@ impl Own {
         let (common, dir) =
             (&self.checkout.common_dir, self.working.rsplit_once('/').unwrap_or_default().0);
         [common.join(dir), common.join("logs").join(dir)]
-    }
-
-    pub fn locks(&self) -> Vec<PathBuf> {
-        [&self.working, &self.public()]
-            .map(|name| self.checkout.common_dir.join(format!("{name}.lock")))
-            .into()
     }
 
     /// Moves the user's branch up to accepted work.
@@ -127,7 +123,10 @@ impl Own {
     }
 
     pub async fn repo(&self) -> Result<Option<Repo>, BoxError> {
-        let record = self.record().await?.filter(|_| self.top.is_dir());
+        if !self.top.is_dir() {
+            return Ok(None);
+        }
+        let record = self.record().await?;
         Ok(record.map(|git_dir| self.checkout.worktree(self.top.clone(), git_dir)))
     }
 }

@@ -1,17 +1,19 @@
-//! What a killed or careless agent leaves in a repository.
+//! Repairs what a killed or careless agent leaves in a repository.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fs, io};
 
+use super::locks::{self, Lock};
 use super::own::Own;
-use super::repo::{Repo, path};
-use super::tree::GitTree;
+use super::repo::Repo;
+use super::run_repo::RunRepo;
 use crate::run::{Head, Snapshot};
-use crate::support::{if_found, read_file};
-use crate::workspace::{Author, refusal};
+use crate::support::if_found;
 use crate::{BoxError, blocking, text};
+
+/// How deep below a git directory to look for planted links.
+const MAX_DEPTH: u32 = 8;
 
 /// The entries of a git directory that show an operation to be half done.
 const UNFINISHED: &[(&str, &str)] = &[
@@ -43,77 +45,47 @@ pub(super) async fn forget_unfinished(repo: &Repo) -> io::Result<()> {
 }
 
 /// Makes it possible and safe to run git in the tree.
-pub(super) async fn clear_the_way(tree: &GitTree, by: Author, first: bool) -> Result<(), BoxError> {
-    let (repo, own, sandboxed) = (tree.repo.clone(), tree.own.clone(), tree.is_sandboxed());
-    let run_refs = (by == Author::User).then(|| repo.common_dir.join(tree.run_ref("")));
-    let look = move || -> Result<Vec<PathBuf>, BoxError> {
-        let dir = repo.top.join(&repo.prefix);
-        if !dir.is_dir() || !repo.git_dir.is_dir() {
-            let advice = if own.is_some() {
-                "; resume the run to make it again from its branch"
-            } else {
-                ""
-            };
-            return Err(format!(
-                "the working tree {} or its repository is gone{advice}",
-                dir.display()
-            )
-            .into());
+pub(super) async fn prepare(run: &RunRepo) -> Result<(), BoxError> {
+    let (repo, own, id) = (run.repo.clone(), run.own.clone(), run.opening.run().clone());
+    let is_sandboxed = run.is_sandboxed();
+    let locks = blocking(move || -> Result<Vec<Lock>, BoxError> {
+        ensure_tree_exists(&repo, own.as_ref())?;
+        if let Some(own) = &own
+            && is_sandboxed
+        {
+            for dir in own.ref_dirs() {
+                fs::create_dir_all(&dir)?;
+                remove_links(&dir, MAX_DEPTH)?;
+            }
+            remove_links(&repo.git_dir, MAX_DEPTH)?;
         }
-        if own.is_some() && !repo.top.join(".git").exists() {
-            fs::write(repo.top.join(".git"), format!("gitdir: {}\n", repo.git_dir.display()))?;
-        }
-        if let Some(own) = own.as_ref().filter(|_| sandboxed) {
-            own.ref_dirs().iter().try_for_each(fs::create_dir_all)?;
-            own.ref_dirs()
-                .iter()
-                .chain([&repo.git_dir])
-                .try_for_each(|dir| remove_links(dir, 8))?;
-        }
-        Ok(locks(&repo, own.as_ref(), run_refs))
-    };
-    let locks = blocking(look).await??;
-    if sandboxed {
-        tree.repo.disarm_filters().await?;
+        let mut found = locks::on_tree(&repo, own.as_ref());
+        found.extend(locks::on_refs(&repo, &id, own.as_ref()));
+        Ok(found)
+    })
+    .await??;
+    if is_sandboxed {
+        run.repo.disarm_filters().await?;
     }
-    if !locks.is_empty() {
-        remove_stale(tree, locks, first && tree.own.is_none()).await?;
+    for lock in locks::remove_stale(&run.repo, locks).await? {
+        run.opening.notice(format!("Removed a lock that a killed git left: {}", lock.display()));
     }
     Ok(())
 }
 
-fn locks(repo: &Repo, own: Option<&Own>, run_refs: Option<PathBuf>) -> Vec<PathBuf> {
-    let mut locks = own.map(Own::locks).unwrap_or_default();
-    locks.extend(["index.lock", "HEAD.lock"].map(|name| repo.git_dir.join(name)));
-    let head = read_file(&repo.git_dir.join("HEAD")).unwrap_or_default();
-    let branch = head
-        .strip_prefix(b"ref: refs/heads/")
-        .filter(|name| own.is_none() && !name.starts_with(b"/"));
-    let branch = branch.filter(|name| memchr::memmem::find(name, b"..").is_none());
-    let heads = repo.common_dir.join("refs/heads");
-    locks.extend(branch.map(|name| heads.join(path(&[name.trim_ascii(), b".lock"].concat()))));
-    let ours =
-        run_refs.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    locks.extend(ours.filter(|file| file.extension().is_some_and(|ending| ending == "lock")));
-    locks.retain(|lock| lock.exists());
-    locks
-}
-
-/// Every process of ours has ended, so a lock that lasts belongs to none of them. One that an
-/// editor or the user's own git holds goes away by itself.
-async fn remove_stale(tree: &GitTree, locks: Vec<PathBuf>, not_ours: bool) -> Result<(), BoxError> {
-    tokio::time::sleep(Duration::from_millis(if tree.own.is_some() { 100 } else { 2000 })).await;
-    for lock in locks {
-        if not_ours && tokio::fs::try_exists(&lock).await? {
-            return Err(refusal(format!(
-                "{} exists; if no git command is running, remove it",
-                lock.display()
-            )));
+/// Fails if the tree is gone, and puts back a worktree's link to its repository.
+fn ensure_tree_exists(repo: &Repo, own: Option<&Own>) -> Result<(), BoxError> {
+    let dir = repo.top.join(&repo.prefix);
+    if !dir.is_dir() || !repo.git_dir.is_dir() {
+        let mut message = format!("the working tree {} or its repository is gone", dir.display());
+        if own.is_some() {
+            message.push_str("; resume the run to make it again from its branch");
         }
-        if if_found(tokio::fs::remove_file(&lock).await)?.is_some() {
-            tree.opening
-                .notice(format!("Removed a lock that a killed git left: {}", lock.display()));
-        }
+        return Err(message.into());
+    }
+    let link = repo.top.join(".git");
+    if own.is_some() && !link.exists() {
+        fs::write(link, format!("gitdir: {}\n", repo.git_dir.display()))?;
     }
     Ok(())
 }
@@ -135,18 +107,18 @@ fn remove_links(dir: &Path, depth: u32) -> io::Result<()> {
 ///
 /// Another branch, an amended commit or a squash is harmless if the files hold what was accepted.
 pub(super) async fn history(
-    tree: &GitTree,
+    run: &RunRepo,
     head: &mut Head,
     content: &str,
     previous: Option<&Snapshot>,
 ) -> Result<Option<String>, BoxError> {
-    let repo = &tree.repo;
+    let repo = &run.repo;
     if let Some(operation) = unfinished(repo).await? {
         return Ok(Some(format!("A git {operation} was left half done.")));
     }
     let earlier = previous.and_then(Snapshot::commit);
     let rewritten = !repo.descends(head.commit.as_deref(), earlier).await?;
-    if let (true, Some(earlier)) = (rewritten, earlier) {
+    if rewritten && let Some(earlier) = earlier {
         let lost = lost_files(repo, earlier, head.commit.as_deref(), content).await?;
         if !lost.is_empty() {
             return Ok(Some(format!(
@@ -154,28 +126,29 @@ pub(super) async fn history(
                 text::list(lost)
             )));
         }
-        if let Some(dropped) =
-            if tree.own.is_some() { head.commit.as_deref() } else { Some(earlier) }
-        {
-            let saved = tree.save("rewritten", dropped).await?;
-            tree.opening
+        // The run's own branch goes back to the accepted line. The user's stays as it is.
+        let dropped = if run.own.is_some() { head.commit.as_deref() } else { Some(earlier) };
+        if let Some(dropped) = dropped {
+            let saved = run.save("rewritten", dropped).await?;
+            run.opening
                 .notice(format!("The agent rewrote history. The other line of it is {saved}"));
         }
     }
-    let Some(own) = &tree.own else { return Ok(None) };
+    let Some(own) = &run.own else { return Ok(None) };
     let strayed = head.branch.as_ref() != Some(&own.working);
     if !rewritten && !strayed {
         return Ok(None);
     }
     let tip = repo.resolve(&own.working).await?;
-    let target = head.commit.as_deref().filter(|_| !rewritten).or(earlier).or(tip.as_deref());
+    let kept = if rewritten { earlier } else { head.commit.as_deref().or(earlier) };
+    let target = kept.or(tip.as_deref());
     if let Some(tip) = tip.as_deref().filter(|tip| head.commit.as_deref() != Some(tip))
         && !repo.descends(target, Some(tip)).await?
     {
-        tree.save("rewritten", tip).await?;
+        run.save("rewritten", tip).await?;
     }
     if strayed && previous.is_some() {
-        tree.opening
+        run.opening
             .notice(format!("The agent left the branch {}. Its work is back on it.", own.branch));
     }
     repo.set_ref(&own.working, target).await?;

@@ -1,4 +1,4 @@
-//! Calling git so that it runs none of the repository's code and believes none of its shortcuts.
+//! Calls git so that it runs none of the repository's code and believes none of its shortcuts.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::process::{Command, Output, Supervisor};
-use crate::run::Head;
+use crate::run::{Head, Snapshot};
 use crate::support::read_file;
 use crate::text::Excerpt;
 use crate::workspace::left_out::parents;
@@ -32,8 +32,28 @@ const SETTINGS: &[(&str, &str)] = &[
 const INHERITED: &[&str] =
     &["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"];
 
-pub(super) const NAME: &str = "ralph";
-pub(super) const EMAIL: &str = "ralph@localhost";
+/// Who commits.
+pub(super) struct Identity {
+    pub name: String,
+    pub email: String,
+}
+
+impl Identity {
+    /// The author of the commits that the engine makes.
+    pub fn of_ralph() -> Self {
+        Self { name: "ralph".into(), email: "ralph@localhost".into() }
+    }
+
+    /// The environment variables that make git use it.
+    pub fn variables(&self) -> [(&'static str, &str); 4] {
+        [
+            ("GIT_AUTHOR_NAME", &self.name),
+            ("GIT_AUTHOR_EMAIL", &self.email),
+            ("GIT_COMMITTER_NAME", &self.name),
+            ("GIT_COMMITTER_EMAIL", &self.email),
+        ]
+    }
+}
 
 /// Paths from the top of the repository, as git spells them.
 pub(super) type Paths = Vec<Vec<u8>>;
@@ -57,32 +77,17 @@ pub(super) struct Repo {
 impl Repo {
     /// The repository that the supervisor's directory is in.
     pub async fn discover(supervisor: &Supervisor) -> Result<Self, BoxError> {
-        let git = supervisor.find("git").map_err(|_| "git is not on PATH; install it")?;
-        let inherited = supervisor.environment().names();
-        let dropped =
-            inherited.filter(|name| name.starts_with("GIT_") && !INHERITED.contains(name));
-        let base = dropped
-            .fold(Command::new(git), Command::env_remove)
-            .never_detaches()
-            .env("LC_ALL", "C")
-            .env("GIT_NO_REPLACE_OBJECTS", "1")
-            .env("GIT_NO_LAZY_FETCH", "1")
-            .env("GIT_ALLOW_PROTOCOL", "none");
-        let base = identify(base, NAME, EMAIL, Command::env);
-        let (top, git_dir, common_dir, prefix, empty_tree, pinned, last_head) = Default::default();
-        let supervisor = supervisor.without_sandbox();
         let mut repo = Self {
-            supervisor,
-            base,
-            top,
-            git_dir,
-            common_dir,
-            prefix,
-            empty_tree,
-            pinned,
-            last_head,
+            supervisor: supervisor.without_sandbox(),
+            base: base_command(supervisor)?,
+            top: PathBuf::new(),
+            git_dir: PathBuf::new(),
+            common_dir: PathBuf::new(),
+            prefix: String::new(),
+            empty_tree: String::new(),
+            pinned: Arc::default(),
+            last_head: Arc::default(),
         };
-
         let ask = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --show-prefix";
         let answer = repo.bytes(repo.base.clone().args(ask.split(' '))).await.map_err(|error| {
             let (dir, error) = (repo.supervisor.dir().display(), error.to_string());
@@ -263,6 +268,11 @@ impl Repo {
         })
     }
 
+    /// The tree of `head`, which is empty on a branch that has no commit yet.
+    pub fn tree_of(&self, head: &Head) -> String {
+        head.tree.clone().unwrap_or_else(|| self.empty_tree.clone())
+    }
+
     /// Makes a commit that is marked as ours, and moves no ref.
     pub async fn commit(
         &self,
@@ -270,8 +280,10 @@ impl Repo {
         parents: &[&str],
         subject: &str,
     ) -> Result<String, BoxError> {
-        let commit = self.git(["commit-tree", "--no-gpg-sign", tree]);
-        let commit = parents.iter().fold(commit, |commit, parent| commit.args(["-p", parent]));
+        let mut commit = self.git(["commit-tree", "--no-gpg-sign", tree]);
+        for parent in parents {
+            commit = commit.args(["-p", parent]);
+        }
         self.text(commit.stdin(format!("ralph: {subject}\n"))).await
     }
 
@@ -303,15 +315,27 @@ impl Repo {
     }
 }
 
-/// Sets the variables that say who commits.
-pub(super) fn identify<T>(on: T, name: &str, email: &str, set: fn(T, String, String) -> T) -> T {
-    ["AUTHOR", "COMMITTER"].iter().fold(on, |on, who| {
-        set(
-            set(on, format!("GIT_{who}_NAME"), name.into()),
-            format!("GIT_{who}_EMAIL"),
-            email.into(),
-        )
-    })
+/// Git without arguments, and without the variables that would redirect it.
+fn base_command(supervisor: &Supervisor) -> Result<Command, BoxError> {
+    let git = supervisor.find("git").map_err(|_| "git is not on PATH; install it")?;
+    let mut command = Command::new(git).never_detaches();
+    for name in supervisor.environment().names() {
+        if name.starts_with("GIT_") && !INHERITED.contains(&name) {
+            command = command.env_remove(name);
+        }
+    }
+    for (variable, value) in Identity::of_ralph().variables() {
+        command = command.env(variable, value);
+    }
+    Ok(command
+        .env("LC_ALL", "C")
+        .env("GIT_NO_REPLACE_OBJECTS", "1")
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .env("GIT_ALLOW_PROTOCOL", "none"))
+}
+
+pub(super) fn head_of(snapshot: &Snapshot) -> Head {
+    snapshot.head.as_deref().cloned().unwrap_or_default()
 }
 
 pub(super) fn fields(listing: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -1,75 +1,43 @@
+//! A git working tree as the engine uses it.
+
 use std::fs::File;
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::index::Index;
-use super::own::Own;
-use super::repo::{self, Repo, fields};
-use super::{repair, restore};
+use super::repo::{Identity, Repo, head_of};
+use super::run_repo::RunRepo;
+use super::{diff, locks, repair, restore};
 use crate::BoxError;
 use crate::process::Supervisor;
-use crate::run::{Change, Head, Location, Snapshot};
+use crate::run::{Head, Location, Snapshot};
 use crate::sandbox::Mounts;
-use crate::text::Excerpt;
-use crate::workspace::{Accept, Author, Capture, Diff, Opening, Restore, Tree, claim};
+use crate::workspace::{Accept, Author, Capture, Diff, Restore, Tree, claim};
 
 /// A checkout or a worktree that one run has claimed.
 pub(super) struct GitTree {
-    pub repo: Repo,
-    /// The run's branch and worktree, unless it works in place.
-    pub own: Option<Own>,
-    pub opening: Opening,
-    pub index: Mutex<Index>,
+    pub run: RunRepo,
+    index: Mutex<Index>,
     /// Who the agent commits as, where its git could not tell.
-    identity: Option<(String, String)>,
+    identity: Option<Identity>,
     _claim: File,
 }
 
 impl GitTree {
-    pub async fn open(repo: Repo, own: Option<Own>, opening: Opening) -> Result<Self, BoxError> {
-        let _claim = claim(&repo.top).await?;
-        let set = |name| {
-            Some(opening.supervisor().environment().get(name)?.to_string_lossy().into_owned())
-        };
-        let name =
-            set("GIT_AUTHOR_NAME").or(repo.answer(repo.git(["config", "user.name"])).await?);
-        let email =
-            set("GIT_AUTHOR_EMAIL").or(repo.answer(repo.git(["config", "user.email"])).await?);
-        let needed = name.is_none() || email.is_none() || opening.supervisor().is_sandboxed();
-        let identity = (name.unwrap_or(repo::NAME.into()), email.unwrap_or(repo::EMAIL.into()));
-        let index = Mutex::new(Index::new(&repo, &opening, "tree").await?);
-        Ok(Self { repo, own, opening, index, identity: needed.then_some(identity), _claim })
-    }
-
-    pub fn is_sandboxed(&self) -> bool {
-        self.opening.supervisor().is_sandboxed()
-    }
-
-    /// A ref of this run's that keeps something from being collected as garbage.
-    pub fn run_ref(&self, name: &str) -> String {
-        format!("refs/ralph/{}/{name}", self.opening.run())
-    }
-
-    /// Keeps `commit` under a ref that has not been used, and returns the ref.
-    pub async fn save(&self, name: &str, commit: &str) -> Result<String, BoxError> {
-        let mut saved = self.run_ref(name);
-        for count in 2.. {
-            if self.repo.resolve(&saved).await?.is_none() {
-                break;
-            }
-            saved = self.run_ref(&format!("{name}.{count}"));
-        }
-        self.repo.set_ref(&saved, Some(commit)).await?;
-        Ok(saved)
+    pub async fn open(run: RunRepo) -> Result<Self, BoxError> {
+        let claim = claim(&run.repo.top).await?;
+        let identity = identity_for_agent(&run).await?;
+        let index = Mutex::new(Index::new(&run.repo, &run.opening, "tree").await?);
+        Ok(Self { run, index, identity, _claim: claim })
     }
 
     /// What a sandbox must let through for commits to work, and no more.
     fn mounts(&self) -> Mounts {
-        let Repo { top, git_dir, common_dir, .. } = &self.repo;
+        let Repo { top, git_dir, common_dir, .. } = &self.run.repo;
         let mut mounts = Mounts { write: vec![top.clone(), git_dir.clone()], ..Mounts::default() };
-        match &self.own {
-            Some(own) if self.is_sandboxed() => {
+        match &self.run.own {
+            Some(own) if self.run.is_sandboxed() => {
                 mounts.write.extend(own.ref_dirs());
                 mounts.write.push(common_dir.join("objects"));
                 mounts.read.extend([common_dir.clone(), top.join(".git")]);
@@ -87,107 +55,83 @@ impl GitTree {
         mounts
     }
 
-    /// Whether the gates left the tree as it was, which they mostly do.
-    async fn is_as(&self, previous: &Snapshot, index: &mut Index) -> Result<bool, BoxError> {
+    /// Whether the tree is still as in `previous`. Gates mostly leave it so.
+    async fn is_unchanged(&self, previous: &Snapshot, index: &mut Index) -> Result<bool, BoxError> {
         let head = head_of(previous);
         if !index.holds(&previous.tree) {
             index.load(&previous.tree, &head).await?;
         }
-        let (now, stale) = tokio::try_join!(self.repo.head(), index.is_stale())?;
-        Ok(now == head && !stale)
-    }
-
-    async fn diff_trees(&self, from: &str, to: &str) -> Result<Diff, BoxError> {
-        let (mut raw, mut patch) = (Vec::new(), None::<Excerpt>);
-        let flags = "diff-tree -r -z --raw --patch --no-renames --no-ext-diff --no-textconv";
-        // The listing comes first, and an empty field ends it.
-        let split = |bytes: &[u8]| match &mut patch {
-            Some(patch) => patch.push(bytes),
-            None => {
-                let searched = raw.len().saturating_sub(1);
-                raw.extend(bytes);
-                if let Some(end) = memchr::memmem::find(&raw[searched..], b"\0\0") {
-                    patch.insert(Excerpt::new(3 << 20, 1 << 20)).push(&raw[searched + end + 2..]);
-                    raw.truncate(searched + end);
-                }
-            }
-        };
-        if from != to {
-            self.repo.stream(self.repo.git(flags.split(' ')).args([from, to]), &[], split).await?;
-        }
-        let raw: Vec<&[u8]> = fields(&raw).collect();
-        let changes = raw.as_chunks().0.iter().filter_map(|[about, file]| {
-            let about = String::from_utf8_lossy(about);
-            let [old_mode, new_mode, old, new, _] =
-                about.get(1..)?.split(' ').collect::<Vec<_>>()[..]
-            else {
-                return None;
-            };
-            let content = |mode, id| (mode != "000000").then(|| format!("{mode}:{id:.16}"));
-            Some(Change::new(self.repo.local(file), content(old_mode, old), content(new_mode, new)))
-        });
-        Ok(Diff {
-            patch: Some(patch.unwrap_or_default().into_string()),
-            ..Diff::new(changes.collect())
-        })
+        let (now, is_stale) = tokio::try_join!(self.run.repo.head(), index.is_stale())?;
+        Ok(now == head && !is_stale)
     }
 }
 
-pub(super) fn head_of(snapshot: &Snapshot) -> Head {
-    snapshot.head.as_deref().cloned().unwrap_or_default()
+/// The identity to give the agent, if it has none or its sandbox may hide the user's.
+async fn identity_for_agent(run: &RunRepo) -> Result<Option<Identity>, BoxError> {
+    let look_up = async |variable: &str, setting: &str| -> Result<Option<String>, BoxError> {
+        match run.opening.supervisor().environment().get(variable) {
+            Some(value) => Ok(Some(value.to_string_lossy().into_owned())),
+            None => run.repo.answer(run.repo.git(["config", setting])).await,
+        }
+    };
+    let name = look_up("GIT_AUTHOR_NAME", "user.name").await?;
+    let email = look_up("GIT_AUTHOR_EMAIL", "user.email").await?;
+    if name.is_some() && email.is_some() && !run.is_sandboxed() {
+        return Ok(None);
+    }
+    let ours = Identity::of_ralph();
+    Ok(Some(Identity { name: name.unwrap_or(ours.name), email: email.unwrap_or(ours.email) }))
 }
 
 #[async_trait]
 impl Tree for GitTree {
     fn location(&self) -> Location {
-        let dir = self.repo.top.join(&self.repo.prefix).components().collect();
-        Location { dir, branch: self.own.as_ref().map(|own| own.branch.clone()) }
+        let dir = self.run.repo.top.join(&self.run.repo.prefix).components().collect();
+        Location { dir, branch: self.run.own.as_ref().map(|own| own.branch.clone()) }
     }
 
     fn equip(&self, supervisor: &Supervisor) -> Supervisor {
-        let supervisor = supervisor.in_dir(self.location().dir).with_mounts(self.mounts());
-        match &self.identity {
-            Some((name, email)) => repo::identify(supervisor, name, email, Supervisor::with_env),
-            None => supervisor,
+        let mut supervisor = supervisor.in_dir(self.location().dir).with_mounts(self.mounts());
+        if let Some(identity) = &self.identity {
+            for (variable, value) in identity.variables() {
+                supervisor = supervisor.with_env(variable, value);
+            }
         }
+        supervisor
     }
 
     async fn snapshot(&self, Capture { by, previous }: Capture<'_>) -> Result<Snapshot, BoxError> {
         let index = &mut *self.index.lock().await;
-        repair::clear_the_way(self, by, previous.is_none()).await?;
+        repair::prepare(&self.run).await?;
         if let (Author::Gates, Some(previous)) = (by, previous) {
-            if self.is_as(previous, index).await? {
+            if self.is_unchanged(previous, index).await? {
                 return Ok(previous.clone());
             }
             index.mark_generated().await?;
         }
-        let mut head = self.repo.head().await?;
+        let mut head = self.run.repo.head().await?;
         let mut tree = index.capture(&head, by).await?;
-        if let Some(previous) = previous
-            .filter(|previous| by == Author::Agent && previous.commit() != head.commit.as_deref())
+        if let (Author::Agent, Some(previous)) = (by, previous)
+            && previous.commit() != head.commit.as_deref()
             && index.drop_new_gitlinks(&previous.tree, &tree).await?
         {
             tree = index.capture(&head, by).await?;
         }
-        let fault =
-            repair::history(self, &mut head, &tree, previous.filter(|_| by != Author::User))
-                .await?;
+        // The user may rewrite history, so there is nothing to compare theirs with.
+        let accepted = if by == Author::User { None } else { previous };
+        let fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
         Ok(Snapshot { fault, ..Snapshot::new(tree).at(head) })
     }
 
     async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
-        let mut diff = self.diff_trees(&from.tree, &to.tree).await?;
-        if let Some(commit) = to.commit().filter(|commit| Some(*commit) != from.commit()) {
-            let log = "rev-list --reverse --max-count=50 --no-commit-header --format=%h%x20%s";
-            let log = self.repo.git(log.split(' ')).arg(commit).option("--not", from.commit());
-            diff.commits =
-                self.repo.text(log).await?.lines().map(|line| format!("{line:.200}")).collect();
-        }
-        Ok(diff)
+        diff::between(&self.run.repo, from, to).await
     }
 
-    async fn restore(&self, restore: Restore<'_>) -> Result<Option<String>, BoxError> {
-        restore::restore(self, restore).await.map(Some)
+    async fn restore(&self, request: Restore<'_>) -> Result<Option<String>, BoxError> {
+        let index = &mut *self.index.lock().await;
+        // This may be the first call after a crash, if it finishes a rollback.
+        repair::prepare(&self.run).await?;
+        restore::restore(&self.run, index, request).await.map(Some)
     }
 
     async fn accept(
@@ -196,36 +140,39 @@ impl Tree for GitTree {
     ) -> Result<Snapshot, BoxError> {
         let mut head = head_of(snapshot);
         let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
-        if let (Some(own), Some(subject), false) = (&self.own, commit, is_committed(&head)) {
+        if let (Some(own), Some(subject)) = (&self.run.own, commit)
+            && !is_committed(&head)
+        {
             let tree = self.index.lock().await.committable(&snapshot.tree, &head).await?;
             if head.tree.as_ref() != Some(&tree) {
                 let commit =
-                    self.repo.commit(&tree, head.commit.as_deref().as_slice(), subject).await?;
-                self.repo.set_ref(&own.working, Some(&commit)).await?;
-                self.repo.run(self.repo.git(["reset", "-q"])).await?;
+                    self.run.repo.commit(&tree, head.commit.as_deref().as_slice(), subject).await?;
+                self.run.repo.set_ref(&own.working, Some(&commit)).await?;
+                self.run.repo.run(self.run.repo.git(["reset", "-q"])).await?;
                 (head.commit, head.tree) = (Some(commit), Some(tree));
             }
         }
-        if let Some(own) = &self.own {
+        if let Some(own) = &self.run.own {
             own.publish(head.commit.as_deref()).await?;
         }
         // Content that no commit holds would not survive the agent's `git gc --prune=now`.
         if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
             let name = if keep.is_empty() { "start" } else { "accepted" };
-            self.repo.set_ref(&self.run_ref(name), Some(&snapshot.tree)).await?;
+            self.run.repo.set_ref(&self.run.run_ref(name), Some(&snapshot.tree)).await?;
         }
         Ok(snapshot.clone().at(head))
     }
 
     async fn close(&self) -> Result<Vec<String>, BoxError> {
-        let Some(own) = &self.own else { return Ok(Vec::new()) };
-        own.hand_back(&self.repo).await?;
-        own.strays(&self.repo).await
+        let Some(own) = &self.run.own else { return Ok(Vec::new()) };
+        own.hand_back(&self.run.repo).await?;
+        own.strays(&self.run.repo).await
     }
 
     async fn abandon(&self) -> Result<(), BoxError> {
-        self.repo.set_ref(&self.run_ref("start"), None).await?;
-        match &self.own {
+        locks::unlock_refs(&self.run.repo, self.run.opening.run(), self.run.own.as_ref()).await?;
+        self.run.repo.set_ref(&self.run.run_ref("start"), None).await?;
+        match &self.run.own {
             Some(own) => own.remove().await,
             None => Ok(()),
         }

@@ -1,18 +1,19 @@
-//! Making a run's worktree, or finding it again.
+//! Makes a run's worktree, or finds it again.
 
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-use super::Git;
 use super::index::Index;
 use super::own::{Own, sandbox_ref};
 use super::repo::{Repo, path};
+use super::run_repo::RunRepo;
 use super::tree::GitTree;
+use super::{Git, locks};
 use crate::paths::{self, Globs};
-use crate::process::Command;
+use crate::process::{Command, Supervisor};
 use crate::run::Snapshot;
-use crate::support::{if_found, ignored_dir, private_dir};
+use crate::support::{ignored_dir, private_dir};
 use crate::workspace::{Author, Capture, Opening, Tree, refusal};
 use crate::{BoxError, Remedy, blocking, text};
 
@@ -25,11 +26,11 @@ pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<
     }
     let Some((location, accepted)) = opening.earlier() else {
         let (under, project) = (git.under.clone(), opening.supervisor().dir().to_owned());
-        let place = move || {
+        let make_dir = move || {
             let under = under.map_or_else(|| paths::state_dir(&project), Ok)?.join("worktrees");
             ignored_dir(&under).and_then(|()| under.canonicalize())
         };
-        let top = blocking(place).await??.join(run.as_str());
+        let top = blocking(make_dir).await??.join(run.as_str());
         return create(git, Own::new(&checkout, top, &run, sandboxed), opening).await;
     };
     let own = Own::around(&location.dir, &checkout, &run, sandboxed);
@@ -38,7 +39,9 @@ pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<
     // A half-made worktree must not pass for one in which the agent deleted files.
     let half_made = opening.scratch().join("remaking");
     match own.repo().await? {
-        Some(repo) if !half_made.exists() => GitTree::open(repo, Some(own), opening).await,
+        Some(repo) if !half_made.exists() => {
+            GitTree::open(RunRepo { repo, own: Some(own), opening }).await
+        }
         None if own.top.exists() && !half_made.exists() => Err(refusal(format!(
             "{} is no longer a worktree of this repository; move it away, then resume",
             own.top.display()
@@ -85,11 +88,13 @@ async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxErr
         }
     };
     let tree = check_out(own, &start, &content, opening).await?;
-    let furnished = furnish(git, &tree, &checkout, false).await;
-    if furnished.is_err() {
+    // The tree holds only the user's code so far, so its setup needs no sandbox.
+    let supervisor = tree.equip(tree.run.opening.supervisor()).without_sandbox();
+    if let Err(error) = run_setup(git, &tree, &checkout, &supervisor).await {
         tree.abandon().await?;
+        return Err(error);
     }
-    furnished.map(|()| tree)
+    Ok(tree)
 }
 
 /// The worktree was deleted. Its branch has every commit, and the journal the accepted content.
@@ -108,7 +113,7 @@ async fn remake(
     let content = if accepted.commit() == Some(&tip) { &*accepted.tree } else { &tip };
     opening.notice(format!("The worktree was gone, and is made again from {}.", own.branch));
     let tree = check_out(own, &tip, content, opening).await?;
-    furnish(git, &tree, &checkout, true).await?;
+    run_setup(git, &tree, &checkout, &tree.equip(tree.run.opening.supervisor())).await?;
     Ok(tree)
 }
 
@@ -120,9 +125,7 @@ async fn check_out(
 ) -> Result<GitTree, BoxError> {
     let checkout = &own.checkout;
     own.remove_tree().await?;
-    for lock in own.locks() {
-        if_found(tokio::fs::remove_file(lock).await)?;
-    }
+    locks::unlock_refs(checkout, opening.run(), Some(&own)).await?;
     checkout.set_ref(&own.working, Some(commit)).await?;
     let add = checkout
         .administer(["worktree", "add", "-q", "--detach", "--no-checkout"])
@@ -152,15 +155,15 @@ async fn check_out(
     repo.run(repo.git(["read-tree", "--reset", "-u", content])).await?;
     repo.run(repo.git(["reset", "-q"])).await?;
     tokio::fs::create_dir_all(repo.top.join(&repo.prefix)).await?;
-    GitTree::open(repo, Some(own), opening).await
+    GitTree::open(RunRepo { repo, own: Some(own), opening }).await
 }
 
 /// Brings in what git does not: copied files, and whatever the setup command makes.
-async fn furnish(
+async fn run_setup(
     git: &Git,
     tree: &GitTree,
     checkout: &Repo,
-    has_agent_code: bool,
+    supervisor: &Supervisor,
 ) -> Result<(), BoxError> {
     let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
     if !git.copy.is_empty() {
@@ -168,17 +171,17 @@ async fn furnish(
         let mut files = checkout.list(checkout.git(["ls-files", "-z", "--others"])).await?;
         files.retain(|file| globs.matches(checkout.local(file).trim_end_matches('/')));
         if files.is_empty() {
-            tree.opening.notice(format!("No untracked file matches {}.", text::list(&git.copy)));
+            tree.run
+                .opening
+                .notice(format!("No untracked file matches {}.", text::list(&git.copy)));
         }
-        let (from, to) = (checkout.top.clone(), tree.repo.top.clone());
+        let (from, to) = (checkout.top.clone(), tree.run.repo.top.clone());
         blocking(move || {
             files.iter().try_for_each(|file| copy(&from.join(path(file)), &to.join(path(file))))
         })
         .await??;
     }
     if let Some(setup) = &git.setup {
-        let supervisor = tree.equip(tree.opening.supervisor());
-        let supervisor = if has_agent_code { supervisor } else { supervisor.without_sandbox() };
         let timeout = tokio::time::sleep(git.setup_timeout);
         let ran = supervisor.run(Command::shell(setup).merge_stderr(), timeout).await?;
         if !ran.exit.success() {
@@ -194,10 +197,11 @@ async fn furnish(
     let untracked =
         checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);
     let mut behind = checkout.list(untracked).await?;
-    behind.retain(|file| tree.repo.top.join(path(file)).symlink_metadata().is_err());
+    behind.retain(|file| tree.run.repo.top.join(path(file)).symlink_metadata().is_err());
     if !behind.is_empty() {
         let behind = text::list(behind.iter().map(|file| checkout.local(file)));
-        tree.opening
+        tree.run
+            .opening
             .notice(format!("Left behind: {behind}. If one is needed, {}.", Remedy::CopyOrSetUp));
     }
     Ok(())

@@ -1,0 +1,47 @@
+//! Adds this program's flags to the advice in the library's messages.
+
+use ralph_core::Remedy;
+use ralph_core::observer::{AgentEvent, Event};
+use ralph_core::run::{RunState, Summary};
+
+fn flag_for(remedy: Remedy) -> Option<&'static str> {
+    match remedy {
+        Remedy::AddPlan => Some("--plan"),
+        Remedy::AddPromise => Some("--promise"),
+        Remedy::AcceptAsDone => Some("--ok-if-done"),
+        Remedy::CopyOrSetUp => Some("--copy or --setup"),
+        Remedy::WorkInPlace => Some("--in-place"),
+        Remedy::Unpin => Some("--unprotect"),
+        Remedy::GivePrices => Some("--price IN,OUT"),
+        Remedy::PassVariable => Some("--env"),
+        Remedy::DropContextLimit => Some("--max-context"),
+        _ => None,
+    }
+}
+
+pub fn with_flags(message: &str) -> String {
+    Remedy::annotate(message, flag_for)
+}
+
+/// The run's summary, with flags in its explanation.
+pub fn summary(state: &RunState, live: bool) -> Summary {
+    let mut summary = state.summary(live);
+    summary.detail = with_flags(&summary.detail);
+    summary
+}
+
+/// Adds flags to those parts of `event` that the library wrote.
+pub fn add_flags(event: &mut Event) {
+    match event {
+        Event::Notice { text, .. } | Event::Agent(AgentEvent::Notice(text)) => {
+            *text = with_flags(text);
+        }
+        Event::GateFinished(report) => {
+            for note in &mut report.notes {
+                *note = with_flags(note);
+            }
+        }
+        Event::Stopped(summary) => summary.detail = with_flags(&summary.detail),
+        _ => {}
+    }
+}

@@ -1,0 +1,44 @@
+//! Settings that work, but not as the user is likely to expect.
+
+use ralph_core::agent::Access;
+
+use super::Settings;
+
+impl Settings {
+    pub fn warnings(&self) -> Vec<&'static str> {
+        let Self { agent, task, workspace, .. } = self;
+        let mut warnings = Vec::new();
+        if agent.agent_cmd.is_some() {
+            let has_options = agent.model.is_some() || agent.effort.is_some();
+            if has_options || agent.access.is_some() || !agent.agent_arg.is_empty() {
+                warnings.push(
+                    "--model, --effort, --access and --agent-arg do not reach an --agent-cmd.",
+                );
+            }
+            // A harness gives this warning itself.
+            let is_sandboxed = workspace.sandbox || workspace.sandbox_cmd.is_some();
+            if agent.access == Some(Access::Full) && !is_sandboxed {
+                warnings.push(
+                    "Full access without a sandbox: the agent can do all that you can. \
+                     Consider --sandbox.",
+                );
+            }
+        }
+        if workspace.in_place && (workspace.setup.is_some() || !workspace.copy.is_empty()) {
+            warnings
+                .push("--setup and --copy prepare a worktree, so with --in-place they do nothing.");
+        }
+        let has_critic = !task.critic.is_empty() || !task.critic_cmd.is_empty();
+        if task.rubric.is_some() && !has_critic {
+            warnings.push("There is no --critic to use the --rubric.");
+        }
+        if task.gate.is_empty() && !has_critic {
+            warnings.push(if task.plan.is_some() || task.promise.is_some() {
+                "There is no --gate, so nothing checks what the agent claims."
+            } else {
+                "There is no --gate, --plan or --promise, so the run goes on until a limit stops it."
+            });
+        }
+        warnings
+    }
+}

@@ -1,0 +1,102 @@
+//! Each workspace keeps the contract, also after a kill.
+
+use std::path::{Path, PathBuf};
+
+use ralph_core::prelude::*;
+use ralph_core::run::{Location, Snapshot};
+use ralph_core::testing::{MemoryWorkspace, conformance, misbehaving};
+use ralph_core::workspace::{Capture, Diff, Directory, Opening, Restore, Tree, Workspace};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_built_in_workspaces_conform() {
+    let project = Project::git("");
+    conformance::workspace(|| project.worktree()).await;
+    conformance::workspace(|| Git::in_place(&project.dir)).await;
+    let project = Project::plain();
+    conformance::workspace(|| Directory::new(&project.dir)).await;
+    let memory = MemoryWorkspace::new();
+    conformance::workspace(|| memory.clone()).await;
+}
+
+#[tokio::test]
+async fn what_a_killed_git_leaves_does_not_fail_a_resume() {
+    let project = Project::git("mkdir specs; echo strict > specs/a");
+    let agent = shell(&["touch one", "echo lax > specs/a", "touch done"]);
+    let builder = |most| {
+        project
+            .in_worktree(agent.clone())
+            .gate(CommandGate::shell("touch output; test -e done"))
+            .standard_guards()
+            .store(project.store())
+            .stop_when(MaxIterations::new(most))
+    };
+    finish(builder(1)).await;
+    project.sh("mkdir -p .git/refs/ralph/night; cd .git
+        touch packed-refs.lock packed-refs.new refs/ralph/night/rejected-2.lock
+        touch refs/heads/ralph/night.lock worktrees/night/index.lock worktrees/night/ORIG_HEAD.lock
+        : > ../../state/night/scratch/tree/generated.json");
+    assert!(builder(3).resume(&run()).await.unwrap().run().await.unwrap().verified);
+    assert_eq!(project.sh("find .git -name '*.lock' -o -name '*.new'"), "");
+    assert_eq!(project.sh("git show refs/ralph/night/rejected-2:specs/a"), "lax");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_lock_of_a_commit_that_the_user_is_writing_is_left_alone() {
+    let project = Project::git("echo 1 > mine");
+    let builder = project.in_place(shell(&["touch work"])).stop_when(MaxIterations::new(1));
+    let opened = builder.start().await.unwrap();
+    project.sh("echo 2 > mine; mkfifo ../message
+        GIT_EDITOR='cat ../message >' git commit -a > ../committed 2>&1 &");
+    eventually("git has its lock", || project.dir.join(".git/index.lock").exists()).await;
+    opened.run().await.unwrap();
+    project.sh("echo 'My commit' > ../message");
+    eventually("the commit is made", || project.sh("cat ../committed").contains("My commit")).await;
+    assert_eq!(project.sh("git status --short mine"), "");
+}
+
+/// Says that it has restored files, and has not.
+#[derive(Clone)]
+struct Stubborn(MemoryWorkspace);
+
+#[async_trait]
+impl Workspace for Stubborn {
+    async fn project(&self) -> Result<PathBuf, BoxError> {
+        self.0.project().await
+    }
+    async fn open(&self, _: Opening) -> Result<Box<dyn Tree>, BoxError> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Tree for Stubborn {
+    fn location(&self) -> Location {
+        self.0.location()
+    }
+    async fn snapshot(&self, capture: Capture<'_>) -> Result<Snapshot, BoxError> {
+        self.0.snapshot(capture).await
+    }
+    async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
+        self.0.diff(from, to).await
+    }
+    async fn restore(&self, _: Restore<'_>) -> Result<Option<String>, BoxError> {
+        Ok(Some("nowhere".into()))
+    }
+    async fn write(&self, path: &Path, content: Option<&[u8]>) -> Result<(), BoxError> {
+        self.0.write(path, content).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_cannot_be_undone_is_never_accepted() {
+    let workspace = Stubborn(MemoryWorkspace::new().with_file("specs/a", "strict"));
+    let cheat = misbehaving::tamperer("specs/a", "lax");
+    let builder = Loop::builder(cheat, Prompt::text("Go."), workspace);
+    let (outcome, state) = history(builder.until(Promise::new("DONE")).standard_guards()).await;
+    assert_eq!(outcome.reason, Reason::NoProgress);
+    assert!(state.attempts().iter().all(|attempt| attempt.judgement.rejected));
+    assert_eq!(state.accepted(), state.start());
+}
