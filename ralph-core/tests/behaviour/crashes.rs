@@ -206,10 +206,7 @@ async fn a_promise_in_the_middle_of_a_long_message_outlasts_a_crash() {
     };
     resume_after_each_record(builder, |outcome, journal| {
         assert_eq!(outcome.reason, Reason::Done);
-        assert!(
-            !journal.contains("agent_ended") || outcome.iterations == 1,
-            "the promise was lost"
-        );
+        assert!(!journal.contains("judging") || outcome.iterations == 1, "the promise was lost");
     })
     .await;
 }

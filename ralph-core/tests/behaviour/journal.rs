@@ -11,7 +11,7 @@ use crate::support::*;
 
 async fn records(builder: ralph_core::LoopBuilder) -> Vec<Record> {
     let store = MemoryStore::new();
-    finish(builder.store(store.clone()).id(run())).await;
+    let _ = finish(builder.store(store.clone()).id(run())).await;
     store.load(&run()).await.unwrap()
 }
 
@@ -71,7 +71,7 @@ async fn a_guard_that_cannot_read_what_it_remembered_does_not_pass() {
             .id(run())
     };
     let older = gate::from_fn("mark", |_| async { Ok(Verdict::pass().remember("words")) });
-    finish(builder(1).gate(older.with_role(Role::Guard))).await;
+    let _ = finish(builder(1).gate(older.with_role(Role::Guard))).await;
     let newer = gate::from_fn("mark", |tree| async move {
         Ok(Verdict::pass().remember(tree.remembered::<u32>().unwrap_or(0)))
     });
@@ -93,5 +93,8 @@ async fn a_journalled_cap_that_cannot_be_read_refuses_the_resume() {
     let text = std::fs::read_to_string(&journal).unwrap();
     let (opened, rest) = text.split_once('\n').unwrap();
     std::fs::write(&journal, format!("{}\n{rest}", opened.replace("1000000", "\"$1\""))).unwrap();
-    assert_has(&builder().resume(&run()).await.unwrap_err().to_string(), "cost");
+    assert_has(
+        &builder().resume(&run()).await.unwrap_err().to_string(),
+        "`MaxCost` cannot be read",
+    );
 }

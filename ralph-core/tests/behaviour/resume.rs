@@ -223,9 +223,9 @@ async fn a_failing_test_that_the_user_adds_is_no_regression_of_the_agents() {
             .store(project.store())
             .stop_when(MaxIterations::new(most))
     };
-    finish(builder(1)).await;
+    let _ = finish(builder(1)).await;
     project.write("new_test", "");
-    builder(3).resume(&run()).await.unwrap().run().await.unwrap();
+    let _ = builder(3).resume(&run()).await.unwrap().run().await.unwrap();
     assert_eq!(project.sh("ls first half fixed").lines().count(), 3);
 }
 
@@ -244,7 +244,7 @@ async fn a_rubric_that_the_agent_edited_before_a_crash_does_not_reach_the_critic
         _ = builder().start().await.unwrap().run() => panic!("the agent does not end"),
         () = eventually("the agent has written", || project.dir.join("ready").exists()) => {}
     }
-    builder().resume(&run()).await.unwrap().run().await.unwrap();
+    let _ = builder().resume(&run()).await.unwrap().run().await.unwrap();
     let brief = &critic.prompts()[0];
     let rubric = brief.split("# The rubric").nth(1).unwrap().split("# The files").next().unwrap();
     assert_has(rubric, "Be strict.");
@@ -254,7 +254,7 @@ async fn a_rubric_that_the_agent_edited_before_a_crash_does_not_reach_the_critic
 async fn a_name_that_is_no_run_is_not_found_and_nothing_is_removed() {
     let project = Project::git("");
     let builder = || project.in_worktree(shell(&["touch work"])).store(project.store());
-    finish(builder().stop_when(MaxIterations::new(1))).await;
+    let _ = finish(builder().stop_when(MaxIterations::new(1))).await;
     let name = "worktrees".parse().unwrap();
     let resumed = builder().resume(&name).await;
     assert!(matches!(resumed, Err(ralph_core::Error::Store(StoreError::NotFound(_)))));

@@ -21,7 +21,7 @@ async fn a_wrapper_changes_the_prompt() {
         let (inner, prompt) = (wrapped.clone(), format!("Be brief. {}", request.prompt()));
         async move { inner.run(request.with_prompt(prompt)).await }
     });
-    finish(in_memory(wrapper).until(Promise::new("DONE"))).await;
+    let _ = finish(in_memory(wrapper).until(Promise::new("DONE"))).await;
     assert_eq!(inner.prompts(), [format!("Be brief. {PROMPT}")]);
 }
 

@@ -32,7 +32,7 @@ async fn what_a_killed_git_leaves_does_not_fail_a_resume() {
             .store(project.store())
             .stop_when(MaxIterations::new(most))
     };
-    finish(builder(1)).await;
+    let _ = finish(builder(1)).await;
     project.sh("mkdir -p .git/refs/ralph/night; cd .git
         touch packed-refs.lock packed-refs.new refs/ralph/night/rejected-2.lock
         touch refs/heads/ralph/night.lock worktrees/night/index.lock worktrees/night/ORIG_HEAD.lock
@@ -51,7 +51,7 @@ async fn the_lock_of_a_commit_that_the_user_is_writing_is_left_alone() {
     project.sh("echo 2 > mine; mkfifo ../message
         GIT_EDITOR='cat ../message >' git commit -a > ../committed 2>&1 &");
     eventually("git has its lock", || project.dir.join(".git/index.lock").exists()).await;
-    opened.run().await.unwrap();
+    let _ = opened.run().await.unwrap();
     project.sh("echo 'My commit' > ../message");
     eventually("the commit is made", || project.sh("cat ../committed").contains("My commit")).await;
     assert_eq!(project.sh("git status --short mine"), "");
