@@ -79,6 +79,7 @@ pub mod plan;
 pub mod policy;
 pub mod process;
 pub mod prompt;
+pub mod results;
 pub mod run;
 pub mod sandbox;
 pub mod store;
