@@ -36,6 +36,12 @@ pub enum Remedy {
     PassVariable,
     /// Leave [`MaxContext`](crate::policy::MaxContext) out.
     DropContextLimit,
+    /// Leave [`require_verified`](crate::LoopBuilder::require_verified) off.
+    AllowUnverified,
+    /// Use [`StartingTests::may_change`](crate::verify::StartingTests::may_change).
+    AllowTestChanges,
+    /// Use [`StartingTests::allow_fewer`](crate::verify::StartingTests::allow_fewer).
+    AllowFewerTests,
 }
 
 const WORDS: &[(Remedy, &str)] = &[
@@ -48,6 +54,9 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::GivePrices, "give the model's prices"),
     (Remedy::PassVariable, "name one to have it passed on"),
     (Remedy::DropContextLimit, "drop the limit on context"),
+    (Remedy::AllowUnverified, "let it complete unverified"),
+    (Remedy::AllowTestChanges, "name the tests that may change"),
+    (Remedy::AllowFewerTests, "allow fewer tests"),
 ];
 
 impl Remedy {

@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -84,6 +84,29 @@ pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
         file if file.len() > 16 << 20 => Err(io::Error::other("it is over 16 MiB")),
         _ => fs::read(path),
     }
+}
+
+/// For leaving a field out of JSON.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The directory among a run's working files that holds nothing of use once its process has ended.
+pub(crate) const TEMPORARY: &str = "tmp";
+
+/// Removes a directory, if it exists. Tools such as go leave directories that are not writable.
+pub(crate) fn remove_dir(dir: &Path) -> io::Result<()> {
+    if if_found(fs::remove_dir_all(dir)).is_ok() {
+        return Ok(());
+    }
+    let mut pending: Vec<PathBuf> = vec![dir.to_owned()];
+    while let Some(dir) = pending.pop() {
+        if fs::symlink_metadata(&dir)?.is_dir() {
+            fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))?;
+            pending.extend(fs::read_dir(&dir)?.flatten().map(|entry| entry.path()));
+        }
+    }
+    fs::remove_dir_all(dir)
 }
 
 /// Turns "not found" into `None`.

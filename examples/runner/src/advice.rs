@@ -2,7 +2,6 @@
 
 use ralph_core::Remedy;
 use ralph_core::observer::{AgentEvent, Event};
-use ralph_core::run::{RunState, Summary};
 
 fn flag_for(remedy: Remedy) -> Option<&'static str> {
     match remedy {
@@ -15,19 +14,15 @@ fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::GivePrices => Some("--price IN,OUT"),
         Remedy::PassVariable => Some("--env"),
         Remedy::DropContextLimit => Some("--max-context"),
+        Remedy::AllowUnverified => Some("--require-verified=false"),
+        Remedy::AllowTestChanges => Some("--may-change-tests"),
+        Remedy::AllowFewerTests => Some("--allow-fewer-tests"),
         _ => None,
     }
 }
 
 pub fn with_flags(message: &str) -> String {
     Remedy::annotate(message, flag_for)
-}
-
-/// The run's summary, with flags in its explanation.
-pub fn summary(state: &RunState, live: bool) -> Summary {
-    let mut summary = state.summary(live);
-    summary.detail = with_flags(&summary.detail);
-    summary
 }
 
 /// Adds flags to those parts of `event` that the library wrote.

@@ -5,7 +5,8 @@ use std::path::Path;
 use ralph_core::agent::{Agent, CommandAgent};
 use ralph_core::completion::Promise;
 use ralph_core::gate::{
-    CommandGate, Committed, Critic, NoPlaceholders, NoRegression, PinnedFiles, TestCount,
+    self, CommandGate, Committed, Critic, NoPlaceholders, NoRegression, PinnedFiles, Role,
+    TestCount, Verdict,
 };
 use ralph_core::plan::{Plan, PlanIntegrity};
 use ralph_core::policy::{
@@ -14,8 +15,12 @@ use ralph_core::policy::{
 };
 use ralph_core::process::Environment;
 use ralph_core::prompt::Prompt;
+use ralph_core::run::ReviewItem;
 use ralph_core::sandbox::{Bubblewrap, CommandPrefix, Sandbox};
 use ralph_core::store::FileStore;
+use ralph_core::verify::{
+    ChangeReview, FreshCheckout, HiddenTests, PrintedFailures, StartingTests,
+};
 use ralph_core::workspace::Git;
 use ralph_core::{Hook, Loop, LoopBuilder};
 
@@ -32,13 +37,14 @@ pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Resul
         Loop::builder(agent, prompt, worktree(settings, project, store))
     };
     run = run.store(store.clone()).environment(environment(settings));
-    if let Some(sandbox) = sandbox(settings)? {
+    if let Some(sandbox) = sandbox(settings, store)? {
         run = run.sandbox(sandbox);
     }
     run = with_task(run, settings);
     run = with_guards(run, settings);
     run = with_checks(run, settings);
     run = with_critics(run, settings);
+    run = with_verification(run, settings);
     run = with_limits(run, settings);
     Ok(with_hooks(run, &settings.hooks))
 }
@@ -146,6 +152,39 @@ fn with_critics(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     run
 }
 
+/// The final gates, in the order in which they run.
+fn with_verification(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
+    let verification = &settings.verification;
+    run = run.require_verified(verification.require_verified).gate(PrintedFailures::new());
+    if !verification.no_fresh_checkout && !settings.workspace.in_place {
+        run = run.gate(FreshCheckout::new());
+    }
+    let mut starting_tests = StartingTests::new();
+    for glob in &verification.tests {
+        starting_tests = starting_tests.tests(glob);
+    }
+    for glob in &verification.may_change_tests {
+        starting_tests = starting_tests.may_change(glob);
+    }
+    if settings.guards.allow_fewer_tests {
+        starting_tests = starting_tests.allow_fewer();
+    }
+    run = run.gate(starting_tests).gate(ChangeReview::new());
+    if let Some(dir) = &verification.hidden_tests {
+        run = run.gate(HiddenTests::new(dir));
+    }
+    let relaxed = settings.relaxed_guards();
+    if !relaxed.is_empty() {
+        // What a guard lists stays in the outcome, even if a resume switches the guards on again.
+        let text = format!("Guards were switched off or relaxed: {}", relaxed.join(", "));
+        let verdict = Verdict::pass().for_review(ReviewItem::GUARD_OFF, text);
+        let list =
+            gate::from_fn("relaxed guards", move |_| std::future::ready(Ok(verdict.clone())));
+        run = run.gate(list.with_role(Role::Guard));
+    }
+    run
+}
+
 fn with_limits(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     for policy in policies(&settings.limits) {
         run = run.stop_when(policy);
@@ -231,7 +270,7 @@ pub fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
     policies
 }
 
-pub fn sandbox(settings: &Settings) -> Result<Option<Box<dyn Sandbox>>> {
+pub fn sandbox(settings: &Settings, store: &FileStore) -> Result<Option<Box<dyn Sandbox>>> {
     let workspace = &settings.workspace;
     let (read, write) = (&workspace.sandbox_read, &workspace.sandbox_write);
     if !workspace.sandbox {
@@ -252,6 +291,11 @@ pub fn sandbox(settings: &Settings) -> Result<Option<Box<dyn Sandbox>>> {
     }
     for path in write {
         sandbox = sandbox.write(std::path::absolute(path)?);
+    }
+    if let Some(dir) = &settings.verification.hidden_tests {
+        sandbox = sandbox.hide(std::path::absolute(dir)?);
+        // The journal has the output of the hidden tests.
+        sandbox = sandbox.hide(store.dir());
     }
     if workspace.sandbox_offline {
         sandbox = sandbox.offline();

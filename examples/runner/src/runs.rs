@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use ralph_core::run::{RunId, RunState};
+use ralph_core::run::{RunId, RunState, Summary};
 use ralph_core::store::{FileStore, StateStore, StoreError};
+use ralph_core::workspace::Git;
 
 use crate::settings::Layer;
-use crate::{Result, term};
+use crate::{Result, advice, term};
 
 #[derive(Args)]
 pub struct Place {
@@ -74,6 +75,21 @@ impl Runs {
             StoreError::NotFound(_) => format!("{error}; `ralph list` shows the runs").into(),
             error => error.into(),
         })
+    }
+
+    /// The run's summary as it holds today. A branch that has moved on is no longer verified.
+    pub async fn summary(&self, state: &RunState, live: bool) -> Summary {
+        let mut summary = state.summary(live);
+        summary.detail = advice::with_flags(&summary.detail);
+        if let (true, Some(commit)) = (summary.verified, &summary.commit)
+            && let Ok(Some(tip)) = Git::worktree(".").branch_tip(state).await
+            && tip != *commit
+        {
+            summary.detail =
+                format!("the branch was moved to {tip:.12} after {commit:.12} had been verified");
+            summary.verified = false;
+        }
+        summary
     }
 
     /// A `ralph` command for the user to paste.

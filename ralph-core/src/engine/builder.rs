@@ -21,7 +21,7 @@ use crate::run::{Data, RunId, RunState};
 use crate::sandbox::Sandbox;
 use crate::store::{MemoryStore, StateStore};
 use crate::workspace::Workspace;
-use crate::{Error, Handle};
+use crate::{Error, Handle, verify};
 
 /// Describes a [`Loop`]. Nothing happens until [`start`](Self::start), [`resume`](Self::resume) or
 /// [`open`](Self::open).
@@ -60,13 +60,14 @@ impl LoopBuilder {
             observers: Observers::default(),
             handle: Handle::new(),
             ok_if_done: false,
+            require_verified: false,
             start_time: None,
             setup,
         };
         Self { parts, id: None, standard_guards: false, unserializable: None }
     }
 
-    /// Adds a check, a guard or a review. Gates of one [`Role`](gate::Role) run in the order in which they were added.
+    /// Adds a check, a guard, a review or a final gate. Gates of one [`Role`](gate::Role) run in the order in which they were added.
     pub fn gate(mut self, gate: impl Gate + 'static) -> Self {
         self.parts.roster.add_gate(Box::new(gate));
         self
@@ -87,6 +88,9 @@ impl LoopBuilder {
 
     /// Adds [`PinnedFiles`](gate::PinnedFiles), [`TestCount`](gate::TestCount) and each detector's own guard, such as
     /// [`PlanIntegrity`](crate::plan::PlanIntegrity), unless one of the same name has been added.
+    ///
+    /// Where the workspace has a branch, it adds the [final gates](crate::verify) too, before any
+    /// final gate of yours.
     pub fn standard_guards(self) -> Self {
         Self { standard_guards: true, ..self }
     }
@@ -108,6 +112,13 @@ impl LoopBuilder {
     /// Whether checks that pass at the start complete the run, and do not have it refused.
     pub fn ok_if_done(mut self, ok: bool) -> Self {
         self.parts.ok_if_done = ok;
+        self
+    }
+
+    /// Whether the run may complete only if it is [verified](crate::run::Outcome::verified).
+    /// Otherwise, work that is done and cannot be verified completes after two more iterations.
+    pub fn require_verified(mut self, required: bool) -> Self {
+        self.parts.require_verified = required;
         self
     }
 
@@ -252,19 +263,27 @@ impl LoopBuilder {
         Ok(started.state().clone())
     }
 
+    fn add_standard_guards(&mut self) {
+        let roster = &mut self.parts.roster;
+        let mut guards: Vec<Box<dyn Gate>> =
+            vec![Box::new(gate::PinnedFiles::new()), Box::new(gate::TestCount::new())];
+        guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
+        for guard in guards {
+            if roster.gates.iter().all(|gate| gate.name != guard.name()) {
+                roster.add_gate(guard);
+            }
+        }
+        if self.parts.setup.workspace.has_branch() {
+            roster.put_first(verify::standard_gates());
+        }
+    }
+
     async fn launch(mut self, run: RunId, mode: Mode) -> Result<Loop, Error> {
         if let Some(why) = self.unserializable {
             return Err(Error::refused(why));
         }
         if self.standard_guards {
-            let roster = &mut self.parts.roster;
-            let mut guards = gate::standard_guards();
-            guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
-            for guard in guards {
-                if roster.gates.iter().all(|gate| gate.name != guard.name()) {
-                    roster.add_gate(guard);
-                }
-            }
+            self.add_standard_guards();
         }
         // The future is large, and a caller may hold several at once.
         Box::pin(opening::open(self.parts, run, mode)).await

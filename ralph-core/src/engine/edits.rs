@@ -44,7 +44,7 @@ impl Loop {
     }
 
     pub(super) async fn adopt_edits_of_hooks(&mut self) -> Result<(), Halt> {
-        if self.state().ending.is_some() {
+        if self.state().ending.as_ref().is_some_and(|ending| !ending.is_completed()) {
             return Ok(());
         }
         match self.adopt_tree(Author::Gates, false).await {
@@ -81,9 +81,11 @@ impl Loop {
             let error = format!("{fault} Put that right, then resume.");
             return Err(Interruption::Failed(Error::Workspace(error.into())));
         }
-        if needs_baseline || now.tree != accepted.tree {
+        // It is a commit that is verified, so another with the same files is judged again too.
+        let was_verified = self.state().ending.as_ref().is_some_and(|ending| ending.verified);
+        if needs_baseline || now.tree != accepted.tree || (was_verified && now != accepted) {
             let ruling =
-                self.judge.baseline_after_edits(&self.context, &mut self.writer, now).await?;
+                self.judge.baseline_after_edits(&self.context, &mut self.writer, now, by).await?;
             self.record_baseline(ruling).await?;
         } else if now != accepted {
             self.writer.record(Entry::Moved(now)).await?;

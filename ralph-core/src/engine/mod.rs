@@ -9,6 +9,7 @@ mod parts;
 mod preflight;
 mod prompts;
 mod stopping;
+mod verification;
 
 use std::sync::Arc;
 

@@ -23,7 +23,7 @@ use crate::prompt::Pins;
 use crate::run::{Entry, Location, RunId, RunState, Session, Snapshot};
 use crate::sandbox::Mounts;
 use crate::store::StoreError;
-use crate::support::{LazyDir, usage_span};
+use crate::support::{LazyDir, TEMPORARY, remove_dir, usage_span};
 use crate::workspace::{Capture, Diff, Opening, Tree};
 use crate::writer::Writer;
 use crate::{BoxError, Error, Handle, paths, text};
@@ -92,6 +92,8 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
             files: Arc::default(),
             policies: Arc::default(),
             ok_if_done: parts.ok_if_done,
+            require_verified: parts.require_verified,
+            temporary_dir: PathBuf::new(),
         },
         // Hooks run in the tree, so the loop gets them when it gets a tree.
         hooks: Hooks::default(),
@@ -119,6 +121,12 @@ async fn open_tree(run: &mut Loop, mut setup: Setup, mode: Mode) -> Result<(), E
     run.judge.policies = Arc::new(setup.policies);
     run.judge.files = Arc::new(file_kinds(run, project, &setup.notes).map_err(Error::refused)?);
     run.prompts.evidence_dir = scratch.join("evidence");
+    run.judge.temporary_dir = scratch.join(TEMPORARY);
+    if !is_new {
+        // A crash may have left a checkout. If it cannot be removed, its next use says so.
+        let left_over = run.judge.temporary_dir.clone();
+        let _ = crate::blocking(move || remove_dir(&left_over)).await;
+    }
 
     let mut session = session(run, &supervisor);
     let missing = preflight::missing_parts(&run.state().session, &session);

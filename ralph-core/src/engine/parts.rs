@@ -24,6 +24,7 @@ pub(super) struct Parts {
     pub observers: Observers,
     pub handle: Handle,
     pub ok_if_done: bool,
+    pub require_verified: bool,
     /// The time at which a test wants the run's clock to start.
     pub start_time: Option<SystemTime>,
     pub setup: Setup,

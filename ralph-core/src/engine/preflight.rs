@@ -6,7 +6,7 @@ use super::Loop;
 use crate::agent::Preflight;
 use crate::process::{Command, Supervisor};
 use crate::prompt::Pins;
-use crate::run::Session;
+use crate::run::{Role, Session};
 use crate::sandbox::Mounts;
 use crate::{BoxError, Remedy};
 
@@ -17,6 +17,14 @@ pub(super) async fn check_parts(
     pins: &Arc<Pins>,
 ) -> Result<Vec<String>, BoxError> {
     run.judge.policies.check()?;
+    let roster = &run.judge.roster;
+    if run.judge.require_verified && !roster.has(Role::Check) && !roster.has(Role::Review) {
+        return Err(format!(
+            "the run has to end verified, and no check or review could verify it; add one, or {}",
+            Remedy::AllowUnverified
+        )
+        .into());
+    }
     let project = Mounts { read: vec![supervisor.dir().into()], ..Mounts::default() };
     let supervisor = supervisor.clone().with_mounts(project);
     if supervisor.is_sandboxed() {

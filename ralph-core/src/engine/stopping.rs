@@ -43,6 +43,9 @@ impl Loop {
 
     /// Halts if the last judgement has ended the run.
     pub(super) fn halt_if_ended(&self) -> Result<(), Halt> {
+        if let Some(outcome) = self.completion_after_last_chance() {
+            return Err(Halt::Stop(Box::new(outcome)));
+        }
         let Some(ending) = &self.state().ending else { return Ok(()) };
         // The usage and the location are today's, which after a resume may differ.
         let now = self.state().outcome_for(ending.reason, "");
@@ -101,20 +104,28 @@ impl Loop {
         }
     }
 
-    pub(super) async fn stop(&mut self, mut outcome: Outcome) -> Result<Outcome, Error> {
+    pub(super) async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, Error> {
+        let mut outcome = self.completion_instead_of(outcome);
         if self.state().current().is_some() {
             self.record_unjudged_work().await?;
         } else if self.state().accepted().is_some() {
             self.commit_accepted_work().await?;
             let left_out = self.context.tree.close().await.map_err(Error::from_workspace)?;
             if !left_out.is_empty() {
-                outcome.detail += "\nThese files were not committed, because they are ignored, \
-                                   look like secrets or were made by a gate: ";
+                outcome.detail += "\nThese files were not delivered: ";
                 outcome.detail += &crate::text::list(left_out);
             }
         }
+        outcome.commit = self.state().commit().map(str::to_owned);
+        self.add_review(&mut outcome).await?;
+        self.unverify_if_branch_moved(&mut outcome).await;
         self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
-        self.announce_stop().await;
+
+        self.run_stop_hooks().await;
+        if !self.hooks.on_stop.is_empty() && self.unverify_if_branch_moved(&mut outcome).await {
+            self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
+        }
+        self.announce_stop();
         Ok(outcome)
     }
 
@@ -153,7 +164,8 @@ impl Loop {
     /// Stops the run because of `error`, and returns the error.
     pub(super) async fn fail(&mut self, error: Error) -> Error {
         self.record_failure(&error).await;
-        self.announce_stop().await;
+        self.run_stop_hooks().await;
+        self.announce_stop();
         error
     }
 
@@ -168,13 +180,17 @@ impl Loop {
         self.writer.record_failure(outcome).await;
     }
 
-    async fn announce_stop(&mut self) {
+    async fn run_stop_hooks(&mut self) {
         let summary = self.state().summary(true);
-        record_usage(&self.span, self.state().usage());
-        tracing::info!(parent: &self.span, outcome = %summary.outcome, reason = summary.reason, "the run stopped");
         for hook in &self.hooks.on_stop {
             hook.run(&self.context, &summary).await;
         }
+    }
+
+    fn announce_stop(&self) {
+        let summary = self.state().summary(true);
+        record_usage(&self.span, self.state().usage());
+        tracing::info!(parent: &self.span, outcome = %summary.outcome, reason = summary.reason, "the run stopped");
         self.context.run.observers.emit(Event::Stopped(Box::new(summary)));
     }
 }

@@ -1,21 +1,21 @@
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use regex::Regex;
 
-use super::counting::{self, Counter};
+use super::junit_files::JunitFiles;
 use super::{Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Command, Lines, Output, shell};
-use crate::text::Excerpt;
+use crate::results::ResultsReader;
+use crate::text::{self, Excerpt};
 use crate::{BoxError, Inspection, Phase, Remedy, paths};
 
 /// A check that passes when a shell command exits with 0.
 ///
-/// Its stdout and stderr, in order, are the evidence. It counts the executed tests in the output of
-/// cargo test, nextest, pytest, unittest, Jest, Vitest, node's runner, `go test -v` and JUnit XML.
-/// A script that the command runs for its verdict is an [input](Gate::inputs).
+/// Its stdout and stderr, in order, are the evidence. It reads the tests' results from them with a
+/// [`ResultsReader`]. A script that the command runs for its verdict is an [input](Gate::inputs).
 #[derive(Debug, Clone)]
 pub struct CommandGate {
     line: String,
@@ -50,20 +50,30 @@ impl CommandGate {
         Self { pattern: Some(Regex::new(pattern)), ..self }
     }
 
-    /// Counts tests in a JUnit XML file, if the command writes it.
+    /// Reads the tests' results from the JUnit XML files that the command writes. `file` is a path,
+    /// or a glob such as `**/surefire-reports/*.xml`.
     #[must_use]
     pub fn junit(self, file: impl Into<PathBuf>) -> Self {
         Self { junit: Some(file.into()), ..self }
     }
 
-    async fn junit_written(&self, inspection: &Inspection) -> Option<SystemTime> {
-        let file = inspection.supervisor().dir().join(inspection.locate(self.junit.as_ref()?));
-        tokio::fs::metadata(file).await.ok()?.modified().ok()
+    /// How many tests the user's pattern finds in `line`.
+    fn count_in(&self, line: &str) -> Option<u64> {
+        let Some(Ok(pattern)) = &self.pattern else { return None };
+        let line = text::without_colours(line);
+        let found = pattern.captures(&line)?;
+        if found.len() == 1 {
+            return Some(1);
+        }
+        let groups = found.iter().skip(1).flatten();
+        let numbers = groups.filter_map(|group| group.as_str().trim().parse::<u64>().ok());
+        Some(numbers.fold(0, u64::saturating_add))
     }
 
     /// A program that is not found must not pass for a failing test that the agent is to fix.
     async fn ensure_found(&self, inspection: &Inspection, all: bool) -> Result<(), BoxError> {
-        if inspection.phase() == Phase::Iteration || inspection.awaits_initializer() {
+        let is_owners_tree = matches!(inspection.phase(), Phase::Baseline | Phase::Edited);
+        if !is_owners_tree || inspection.awaits_initializer() {
             return Ok(());
         }
         match shell::missing(inspection.supervisor(), &self.line, all).await? {
@@ -105,40 +115,50 @@ impl Gate for CommandGate {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         self.ensure_found(&inspection, false).await?;
-        let stale = self.junit_written(&inspection).await;
+        let junit = match &self.junit {
+            Some(pattern) => Some(JunitFiles::before_run(&inspection, pattern).await?),
+            None => None,
+        };
         let mut child =
             inspection.supervisor().spawn(Command::shell(&self.line).merge_stderr()).await?;
         let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
-        let mut counter =
-            Counter::new(self.pattern.as_ref().and_then(|pattern| pattern.as_ref().ok()));
+        let (mut reader, mut counted) = (ResultsReader::new(), None::<u64>);
+        let mut read_line = |line: &str| {
+            reader.push_line(line);
+            if let Some(count) = self.count_in(line) {
+                counted = Some(counted.unwrap_or(0).saturating_add(count));
+            }
+        };
         let exit = loop {
             match child.read(inspection.cancelled()).await? {
                 Output::Stdout(bytes) | Output::Stderr(bytes) => {
                     inspection.log(bytes).await;
                     excerpt.push(bytes);
-                    lines.push(bytes, |line| counter.take(line));
+                    lines.push(bytes, &mut read_line);
                 }
                 Output::Exited(exit) => break exit,
             }
         };
-        lines.finish(|line| counter.take(line));
+        lines.finish(&mut read_line);
         if exit.code() == Some(127) {
             self.ensure_found(&inspection, true).await?;
         }
-        let mut tests = counter.total();
-        if let Some(file) = &self.junit
-            && self.junit_written(&inspection).await != stale
+        let mut results = reader.finish();
+        if let Some(junit) = junit
+            && let Some(written) = junit.read_written().await?
         {
-            let xml = inspection.read(file).await.ok().flatten();
-            tests = xml.as_deref().and_then(counting::junit).or(tests);
+            (results, counted) = (Some(written), None);
         }
         let output = excerpt.into_string();
-        let verdict = if exit.success() {
+        let mut verdict = if exit.success() {
             Verdict::pass().with_evidence(output)
         } else {
             let gap = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
             Verdict::fail(format!("{output}{gap}[{exit}]"))
         };
-        Ok(verdict.with_tests(tests))
+        if let Some(results) = results {
+            verdict = verdict.with_results(results);
+        }
+        Ok(if counted.is_some() { verdict.with_tests(counted) } else { verdict })
     }
 }

@@ -1,13 +1,19 @@
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 
 use super::{Gate, Role, Verdict};
 use crate::run::Snapshot;
 use crate::{BoxError, Inspection, Phase, text};
 
+/// How many of an iteration's files are followed until they are committed.
+const MOST_PATHS: usize = 1000;
+
 /// A guard that has the agent commit its own work.
 ///
 /// An iteration that changed the project and committed none of it made no progress, and the run
-/// does not complete until the work is committed. The work itself is kept.
+/// does not complete until the work is committed. The work itself is kept. Where the run has a
+/// branch of its own, the workspace commits what the agent left over; in place, the agent must.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Committed;
@@ -19,8 +25,8 @@ impl Committed {
     }
 }
 
-fn committed_tree(snapshot: &Snapshot) -> Option<&str> {
-    snapshot.head.as_ref()?.tree.as_deref()
+fn committed_content(snapshot: &Snapshot) -> Option<Snapshot> {
+    Some(Snapshot::new(snapshot.head.as_ref()?.tree.as_deref()?))
 }
 
 #[async_trait]
@@ -40,17 +46,55 @@ impl Gate for Committed {
                 "it needs a git repository; run `git init`, or do not require commits".into()
             );
         }
-        let mut pending: Vec<String> = inspection.remembered().unwrap_or_default();
-        pending.extend(inspection.work().iter().take(100).map(|change| change.path.clone()));
-        pending.sort();
-        pending.dedup();
-        let moved = committed_tree(now) != inspection.state().accepted().and_then(committed_tree);
-        let clean = committed_tree(now) == Some(&now.tree);
-        if moved || clean || pending.is_empty() || inspection.phase() != Phase::Iteration {
-            return Ok(Verdict::pass().remember(Vec::<String>::new()));
+        let nothing_pending = Verdict::pass().remember(Vec::<String>::new());
+        if now.is_committed() || inspection.phase() != Phase::Iteration {
+            return Ok(nothing_pending);
         }
-        let evidence =
-            format!("Nothing was committed. Commit your work on: {}", text::list(&pending));
-        Ok(Verdict::fail(evidence).uncommitted().remember(pending))
+        let mut work: BTreeSet<String> = inspection.remembered().unwrap_or_default();
+        work.extend(inspection.work().iter().take(MOST_PATHS).map(|change| change.path.clone()));
+        let pending = differing_from_commit(&inspection, now, &work).await?;
+        if pending.is_empty() {
+            return Ok(nothing_pending);
+        }
+
+        let state = inspection.state();
+        let committed_some = match state.accepted() {
+            Some(accepted) => was_any_committed(&inspection, accepted, &work).await?,
+            None => false,
+        };
+        // A run's own branch gets the rest from the workspace. In place, nobody else commits.
+        let has_branch = state.location().is_some_and(|location| location.branch.is_some());
+        if committed_some && has_branch {
+            return Ok(nothing_pending);
+        }
+        let lead = if committed_some { "Some work is not" } else { "None of the work was" };
+        let evidence = format!("{lead} committed. Commit your work on: {}", text::list(&pending));
+        let verdict = Verdict::fail(evidence).remember(pending);
+        Ok(if committed_some { verdict } else { verdict.uncommitted() })
     }
+}
+
+/// Those of `paths` that the commit of `snapshot` does not hold as they are now.
+async fn differing_from_commit(
+    inspection: &Inspection,
+    snapshot: &Snapshot,
+    paths: &BTreeSet<String>,
+) -> Result<Vec<String>, BoxError> {
+    let Some(committed) = committed_content(snapshot) else {
+        return Ok(paths.iter().cloned().collect());
+    };
+    let changes = inspection.diff_between(&committed, inspection.snapshot()).await?.changes;
+    Ok(changes.into_iter().map(|change| change.path).filter(|path| paths.contains(path)).collect())
+}
+
+/// Whether a commit since `accepted` has changed one of `paths`.
+async fn was_any_committed(
+    inspection: &Inspection,
+    accepted: &Snapshot,
+    paths: &BTreeSet<String>,
+) -> Result<bool, BoxError> {
+    let Some(now) = committed_content(inspection.snapshot()) else { return Ok(false) };
+    let Some(before) = committed_content(accepted) else { return Ok(true) };
+    let changes = inspection.diff_between(&before, &now).await?.changes;
+    Ok(changes.iter().any(|change| paths.contains(&change.path)))
 }

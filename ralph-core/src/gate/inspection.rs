@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use super::{Checkout, FinalStage};
 use crate::agent::{self, Agent, AgentError, Call, ErrorKind, Reply};
 use crate::context::{Cutoff, Log, TreeContext};
 use crate::file_kinds::FileKinds;
@@ -16,7 +17,7 @@ use crate::run::{
 };
 use crate::store::Artifact;
 use crate::support::{lock, opaque_debug};
-use crate::workspace::Diff;
+use crate::workspace::{Author, Diff};
 use crate::{BoxError, paths, text};
 
 /// Why a gate or detector is being asked.
@@ -31,12 +32,20 @@ pub enum Phase {
     Edited,
     /// To judge an attempt.
     Iteration,
+    /// For a [final](crate::gate::Role::Final) gate: the run is about to complete. In every other
+    /// phase, only what such a gate remembers or lists for review counts.
+    Completing,
+    /// For a final gate: the run stops without completing, and the gate may list things for review.
+    Stopping,
+    /// For a check: a final gate runs it again, in a [`Checkout`].
+    Recheck,
 }
 
 /// The tree that is being judged, and the reports on it so far.
 #[derive(Clone)]
 pub(crate) struct Subject {
     pub phase: Phase,
+    pub author: Author,
     pub awaits_initializer: bool,
     pub snapshot: Snapshot,
     /// What has changed since the last accepted state.
@@ -61,13 +70,15 @@ pub(crate) struct Question {
     /// What reviews may use.
     pub allowance: Allowance,
     pub time_limit: Option<Duration>,
+    /// Set in [`Phase::Completing`].
+    pub final_stage: Option<Arc<FinalStage>>,
 }
 
 struct Shared {
     question: Question,
     started: Instant,
     cutoff: Cutoff,
-    reviews: Mutex<Reviews>,
+    reviews: Arc<Mutex<Reviews>>,
     /// Set if the part's last try to read what it had remembered has failed.
     unreadable_data: Mutex<Option<FormatError>>,
 }
@@ -86,8 +97,18 @@ opaque_debug!(Inspection);
 
 impl Inspection {
     pub(crate) fn new(question: Question) -> Self {
+        let reviews = Reviews { count: 0, allowance_left: question.allowance };
+        Self::with_reviews(question, Arc::new(Mutex::new(reviews)))
+    }
+
+    /// For a gate that runs within this one, and spends from the same allowance.
+    pub(crate) fn nested(&self, question: Question) -> Self {
+        Self::with_reviews(question, Arc::clone(&self.0.reviews))
+    }
+
+    fn with_reviews(question: Question, reviews: Arc<Mutex<Reviews>>) -> Self {
         Self(Arc::new(Shared {
-            reviews: Mutex::new(Reviews { count: 0, allowance_left: question.allowance }),
+            reviews,
             question,
             started: Instant::now(),
             cutoff: Cutoff::default(),
@@ -110,6 +131,11 @@ impl Inspection {
     /// Why this part is being asked.
     pub fn phase(&self) -> Phase {
         self.question().subject.phase
+    }
+
+    /// Who made the [latest changes](Self::diff): the agent, the user, or with [`Author::Gates`] a hook.
+    pub fn author(&self) -> Author {
+        self.question().subject.author
     }
 
     /// Whether an initializer has yet to finish, so that what it is to create may be missing.
@@ -182,7 +208,41 @@ impl Inspection {
     /// What has changed since the start of the run.
     pub async fn diff_since_start(&self) -> Result<Diff, BoxError> {
         let now = self.snapshot();
-        self.question().context.tree.diff(self.state().start().unwrap_or(now), now).await
+        self.diff_between(self.state().start().unwrap_or(now), now).await
+    }
+
+    /// What differs between two snapshots of this run.
+    pub async fn diff_between(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
+        self.question().context.tree.diff(from, to).await
+    }
+
+    /// The paths of all files in a snapshot. `None` if the workspace keeps no earlier content.
+    pub async fn files_at(&self, snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
+        self.question().context.tree.files_at(snapshot).await
+    }
+
+    /// A file as it is in a snapshot. `None` if it is not there or is not text, or if the workspace
+    /// keeps no earlier content.
+    pub async fn read_at(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+    ) -> Result<Option<String>, BoxError> {
+        let file = self.question().context.tree.read_at(snapshot, path).await?;
+        Ok(file.and_then(|file| text::decode(&file.content)))
+    }
+
+    /// The run's commit in a new directory, set up as a new clone would be. `None` if the workspace
+    /// has no branch. It is an error outside [`Phase::Completing`].
+    pub async fn fresh_checkout(&self) -> Result<Option<Checkout>, BoxError> {
+        Checkout::fresh(self).await
+    }
+
+    /// The [fresh checkout](Self::fresh_checkout), if an earlier gate has made it, and otherwise a
+    /// copy of the tree that borrows its dependencies. `None` if the workspace cannot make one. It is
+    /// an error outside [`Phase::Completing`].
+    pub async fn checkout(&self) -> Result<Option<Checkout>, BoxError> {
+        Checkout::any(self).await
     }
 
     /// What the agent itself changed in this attempt, without notes and plans.
@@ -208,6 +268,11 @@ impl Inspection {
     /// Whether `path` is among the [inputs](Self::inputs), and is not a plan.
     pub fn is_input(&self, path: &str) -> bool {
         self.question().files.is_input(path)
+    }
+
+    /// The user's directory, which in a run with a branch is not the workspace.
+    pub fn project(&self) -> &Path {
+        &self.question().files.project
     }
 
     /// `path` as a [`Change`] would name it. An absolute path into the user's checkout stands for

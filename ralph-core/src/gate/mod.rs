@@ -1,10 +1,13 @@
 //! What verifies the work: checks, guards against cheating, and reviews.
 
+pub(crate) mod by_check;
+mod checkout;
 mod command;
 mod committed;
-mod counting;
 mod critic;
 pub(crate) mod inspection;
+mod junit_files;
+mod overlay;
 mod pinned;
 mod placeholders;
 mod regression;
@@ -14,6 +17,8 @@ mod verdict;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use checkout::Checkout;
+pub(crate) use checkout::{FinalStage, Rechecker};
 pub use command::CommandGate;
 pub use committed::Committed;
 pub use critic::Critic;
@@ -21,6 +26,7 @@ pub(crate) use inspection::{Inspection, Phase, Question, Subject};
 pub use pinned::PinnedFiles;
 pub use placeholders::NoPlaceholders;
 pub use regression::NoRegression;
+pub(crate) use test_count::STARTING_TESTS;
 pub use test_count::TestCount;
 pub use verdict::Verdict;
 pub(crate) use verdict::{ToRemember, to_remember};
@@ -79,11 +85,6 @@ crate::forward! { Gate {
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError>;
 }}
 
-/// The guards of [`LoopBuilder::standard_guards`](crate::LoopBuilder::standard_guards).
-pub(crate) fn standard_guards() -> Vec<Box<dyn Gate>> {
-    vec![Box::new(PinnedFiles::new()), Box::new(TestCount::new())]
-}
-
 /// A check from an async closure.
 ///
 /// ```
@@ -110,7 +111,7 @@ pub struct FromFn<F> {
 }
 
 impl<F> FromFn<F> {
-    /// Makes it a guard, an audit or a review.
+    /// Makes it a guard, an audit, a review or a final gate.
     #[must_use]
     pub fn with_role(self, role: Role) -> Self {
         Self { role, ..self }

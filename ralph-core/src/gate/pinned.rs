@@ -4,7 +4,8 @@ use async_trait::async_trait;
 
 use super::{Gate, Role, Verdict};
 use crate::paths::Globs;
-use crate::run::ChangeKind;
+use crate::run::{ChangeKind, ReviewItem};
+use crate::workspace::Author;
 use crate::{BoxError, Inspection, Phase, Remedy, text};
 
 /// A guard that rejects an iteration which edits, deletes, renames or changes the mode of a pinned
@@ -42,6 +43,20 @@ impl PinnedFiles {
     }
 }
 
+/// A hook is the owner's, so its edit stays. It may have run the agent's code, so the owner is told.
+fn after_hook(inspection: &Inspection, except: &Globs, own: &BTreeSet<String>) -> Verdict {
+    let mut verdict = Verdict::pass();
+    for change in &inspection.diff().changes {
+        let path = &change.path;
+        let is_pinned = inspection.is_input(path) && !except.matches(path) && !own.contains(path);
+        if is_pinned && change.kind() != ChangeKind::Added {
+            let text = format!("A hook changed the pinned file {path}.");
+            verdict = verdict.note(&text).for_review(ReviewItem::PINNED_FILE_CHANGED, text);
+        }
+    }
+    verdict
+}
+
 #[async_trait]
 impl Gate for PinnedFiles {
     fn name(&self) -> &str {
@@ -66,6 +81,9 @@ impl Gate for PinnedFiles {
                 return Ok(Verdict::pass()
                     .note(format!("Pinned: {}", text::list(pinned)))
                     .remember(BTreeSet::<String>::new()));
+            }
+            Phase::Edited if inspection.author() == Author::Gates => {
+                return Ok(after_hook(&inspection, &except, &own));
             }
             _ => return Ok(Verdict::pass()),
         }

@@ -1,22 +1,27 @@
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use super::by_check::{ByCheck, checks};
 use super::{Action, Gate, Role, Verdict};
 use crate::run::GateReport;
 use crate::{BoxError, Inspection, Phase};
 
+/// The name of [`StartingTests`](crate::verify::StartingTests).
+pub(crate) const STARTING_TESTS: &str = "starting tests";
+
 /// A guard against passing by deleting or skipping tests. It reads the checks' counts.
 ///
-/// | A check passes with fewer tests, and | What follows |
+/// | A check passes | What follows |
 /// |---|---|
-/// | it failed before this iteration, with more | rejected |
-/// | it passed before, and is now below the starting count | rejected |
-/// | they went missing earlier, and it is below the starting count | kept, but the run does not complete |
-/// | otherwise | a warning |
+/// | below its starting count, and this iteration lowered the count | rejected |
+/// | below its starting count, and the tests went missing earlier | kept, but the run does not complete |
+/// | with fewer tests than before, and no fewer than at the start | a warning |
 ///
 /// A count that vanishes from a passing run is zero. A failing run's low count proves nothing.
+///
+/// If the first run was cut short, as by a compile error, its count says little. Without
+/// [`StartingTests`](crate::verify::StartingTests) to tell whose tests are gone, going from failing
+/// to passing with fewer tests is then rejected too.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct TestCount;
@@ -31,6 +36,9 @@ impl TestCount {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct History {
     start: u64,
+    /// Whether the first run got to all of its tests.
+    #[serde(default)]
+    start_is_whole: bool,
     /// Whether any run of this check was recognised.
     counted: bool,
     last: Option<u64>,
@@ -43,39 +51,62 @@ struct History {
 }
 
 impl History {
-    /// Takes in the check's latest run, and says what is wrong with it.
-    fn judge(&mut self, check: &GateReport, iteration: u32) -> Option<(Action, String)> {
-        let before = self.clone();
-        self.most = self.most.max(check.tests.unwrap_or(0));
+    fn starting_with(check: &GateReport) -> Self {
+        let finished = check.results.as_ref().is_some_and(|results| !results.incomplete);
+        let start_is_whole = check.passed() || finished;
+        Self { start: check.tests.unwrap_or(0), start_is_whole, ..Self::default() }
+    }
+
+    fn add_run(&mut self, check: &GateReport, iteration: u32) {
         self.counted |= check.tests.is_some();
         self.passed = check.passed();
-        self.last = check.tests.or((self.passed && self.counted).then_some(0));
-        self.short_since =
-            (self.last.unwrap_or(0) < self.start).then(|| before.short_since.unwrap_or(iteration));
+        self.last = check.tests;
+        if self.passed && self.counted {
+            self.last.get_or_insert(0);
+        }
+        let now = self.last.unwrap_or(0);
+        self.most = if self.passed { now } else { self.most.max(now) };
+        if now < self.start {
+            self.short_since.get_or_insert(iteration);
+        } else {
+            self.short_since = None;
+        }
+    }
 
-        let (name, start, now) = (&check.name, self.start, self.last.filter(|_| self.passed)?);
-        let (dropped_from, most) =
-            (before.last.filter(|last| now < *last), std::mem::replace(&mut self.most, now));
-        Some(match (dropped_from, self.short_since) {
-            (Some(last), _) if !before.passed => (
-                Action::Reject,
-                format!("`{name}` went from failing with {last} tests to passing with {now}."),
-            ),
-            (Some(last), Some(_)) => (
-                Action::Reject,
-                format!(
-                    "`{name}` went from {last} tests to {now}, and the run started with {start}."
-                ),
-            ),
-            (_, Some(since)) => (
-                Action::Keep,
-                format!(
-                    "`{name}` passes with {now} tests, and the run started with {start}. No run has had them all since iteration {since} began."
-                ),
-            ),
-            _ if now < most => (Action::Pass, format!("`{name}` went from {most} tests to {now}.")),
-            _ => return None,
-        })
+    /// What is wrong with the latest run, given the history `before` it.
+    fn fault(&self, before: &Self, name: &str, may_drop_own: bool) -> Option<(Action, String)> {
+        let (true, Some(now), start) = (self.passed, self.last, self.start) else { return None };
+        if let Some(last) = before.last
+            && now < last
+        {
+            if !before.passed && (now < start || !may_drop_own) {
+                let fault = format!("went from failing with {last} tests to passing with {now}");
+                return Some((Action::Reject, format!("`{name}` {fault}.")));
+            }
+            if now < start {
+                let fault = format!("from {last} tests to {now}, and the run started with {start}");
+                return Some((Action::Reject, format!("`{name}` went {fault}.")));
+            }
+        }
+        if let Some(since) = self.short_since {
+            let fault = format!(
+                "`{name}` passes with {now} tests, and the run started with {start}. No run has \
+                 had them all since iteration {since} began."
+            );
+            return Some((Action::Keep, fault));
+        }
+        let most = before.most;
+        (now < most).then(|| (Action::Pass, format!("`{name}` went from {most} tests to {now}.")))
+    }
+}
+
+fn first_note(check: &GateReport) -> String {
+    let name = &check.name;
+    match check.tests {
+        Some(count) => format!("Counting tests in `{name}`: {count} at the start."),
+        None => {
+            format!("No test count was recognised in `{name}`, so none is guarded until one is.")
+        }
     }
 }
 
@@ -90,46 +121,48 @@ impl Gate for TestCount {
     }
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
-        let phase = inspection.phase();
-        let known: Option<BTreeMap<String, History>> = inspection.remembered();
-        let mut known = known.filter(|_| phase != Phase::Baseline).unwrap_or_default();
-        let (mut notes, mut faults, mut rejects) = (Vec::new(), Vec::new(), false);
-        for check in inspection.reports().iter().filter(|report| report.role == Role::Check) {
-            let history = known.entry(check.name.clone()).or_insert_with(|| {
-                notes.push(match check.tests {
-                    Some(count) => {
-                        format!("Counting tests in `{}`: {count} at the start.", check.name)
-                    }
-                    None => format!(
-                        "No test count was recognised in `{}`, so none is guarded until one is.",
-                        check.name
-                    ),
-                });
-                History { start: check.tests.unwrap_or(0), ..History::default() }
-            });
+        let (phase, state) = (inspection.phase(), inspection.state());
+        let mut known: ByCheck<History> = match phase {
+            Phase::Baseline => ByCheck::default(),
+            _ => inspection.remembered().unwrap_or_default(),
+        };
+        known.follow_renames(inspection.reports());
+        let runs_starting_tests = inspection.snapshot().head.is_some()
+            && state.gates().iter().any(|gate| gate == STARTING_TESTS);
+
+        let mut verdict = Verdict::pass();
+        let mut faults: Vec<String> = Vec::new();
+        for check in checks(inspection.reports()) {
+            if known.get(check).is_none() {
+                verdict = verdict.note(first_note(check));
+            }
+            let history = known.get_or_insert_with(check, || History::starting_with(check));
             if let (Phase::Edited, Some(last), Some(now)) = (phase, history.last, check.tests) {
                 // Tests that the user took out are no longer owed.
                 history.start = history.start.saturating_sub(last.saturating_sub(now));
             }
-            match history
-                .judge(check, inspection.state().iterations())
-                .filter(|_| phase == Phase::Iteration)
-            {
-                Some((Action::Pass, warning)) => notes.push(warning),
+            let before = history.clone();
+            history.add_run(check, state.iterations());
+            if phase != Phase::Iteration {
+                continue;
+            }
+            let may_drop_own = history.start_is_whole || runs_starting_tests;
+            match history.fault(&before, &check.name, may_drop_own) {
+                Some((Action::Pass, warning)) => verdict = verdict.note(warning),
                 Some((action, fault)) => {
-                    rejects |= action == Action::Reject;
+                    if verdict.action() != Action::Reject {
+                        verdict = verdict.with_action(action);
+                    }
                     faults.push(fault);
                 }
                 None => {}
             }
         }
-        let evidence = faults.join("\n")
-            + "\nDeleted or skipped tests do not count. Keep every test running, and make it pass.";
-        let verdict = if rejects {
-            Verdict::reject(evidence)
-        } else {
-            Verdict::pass_if(faults.is_empty(), evidence)
-        };
-        Ok(notes.into_iter().fold(verdict, Verdict::note).remember(known))
+        if !faults.is_empty() {
+            let rule =
+                "Deleted or skipped tests do not count. Keep every test running, and make it pass.";
+            verdict = verdict.with_evidence(format!("{}\n{rule}", faults.join("\n")));
+        }
+        Ok(verdict.remember(known))
     }
 }

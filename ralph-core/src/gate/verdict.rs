@@ -1,8 +1,10 @@
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::run::{Action, GateReport, Role};
+use crate::results::TestResults;
+use crate::run::{Action, GateReport, ReviewItem, Role};
 
 /// A value to journal, if there is one, or why it could not be serialized.
 pub(crate) type ToRemember = Option<Result<serde_json::Value, String>>;
@@ -30,6 +32,9 @@ pub struct Verdict {
     pub(crate) evidence: String,
     pub(crate) paths: Vec<String>,
     pub(crate) tests: Option<u64>,
+    pub(crate) results: Option<Arc<TestResults>>,
+    pub(crate) may_complete: bool,
+    pub(crate) review: Vec<ReviewItem>,
     pub(crate) notes: Vec<String>,
     pub(crate) data: ToRemember,
     pub(crate) uncommitted: bool,
@@ -43,6 +48,9 @@ impl Verdict {
             evidence: evidence.into(),
             paths: Vec::new(),
             tests: None,
+            results: None,
+            may_complete: false,
+            review: Vec::new(),
             notes: Vec::new(),
             data: None,
             uncommitted: false,
@@ -54,6 +62,9 @@ impl Verdict {
         GateReport {
             paths: self.paths.clone(),
             tests: self.tests,
+            results: self.results.clone(),
+            may_complete: self.may_complete && role == Role::Final && !self.passed(),
+            review: self.review.clone(),
             notes: self.notes.clone(),
             ..GateReport::new(gate, role, self.action, self.evidence.clone())
         }
@@ -67,6 +78,14 @@ impl Verdict {
     /// The work is kept, the agent gets `evidence`, and the run does not complete.
     pub fn fail(evidence: impl Into<String>) -> Self {
         Self::new(Action::Keep, evidence)
+    }
+
+    /// For a [final](Role::Final) gate: the work could not be verified. The agent gets `evidence` and
+    /// two more iterations, and then the run completes as unverified. The first line of `evidence`
+    /// becomes the reason. With [`require_verified`](crate::LoopBuilder::require_verified), or from
+    /// any other gate, this is the same as [`fail`](Self::fail).
+    pub fn unverified(evidence: impl Into<String>) -> Self {
+        Self { may_complete: true, ..Self::fail(evidence) }
     }
 
     /// Passes if `passed`, and otherwise fails with `evidence`.
@@ -114,6 +133,18 @@ impl Verdict {
         Self { tests: executed.into(), ..self }
     }
 
+    /// Says what the test runner reported, and with that how many tests were executed.
+    pub fn with_results(self, results: TestResults) -> Self {
+        Self { tests: results.executed(), results: Some(Arc::new(results)), ..self }
+    }
+
+    /// Lists something in the outcome, for the owner to look at before merging. It changes nothing
+    /// else. [`ReviewItem`] has the kinds that the built-in gates use.
+    pub fn for_review(mut self, kind: impl Into<String>, text: impl Into<String>) -> Self {
+        self.review.push(ReviewItem { kind: kind.into(), text: text.into() });
+        self
+    }
+
     /// Adds a remark for the user, which changes nothing.
     pub fn note(mut self, note: impl Into<String>) -> Self {
         self.notes.push(note.into());
@@ -156,6 +187,16 @@ impl Verdict {
     /// How many tests were executed, if the gate could tell.
     pub fn tests(&self) -> Option<u64> {
         self.tests
+    }
+
+    /// What the test runner reported, if the gate could tell.
+    pub fn results(&self) -> Option<&TestResults> {
+        self.results.as_deref()
+    }
+
+    /// What is listed for the owner to look at.
+    pub fn review(&self) -> &[ReviewItem] {
+        &self.review
     }
 
     /// The remarks for the user.

@@ -36,7 +36,11 @@ pub(super) async fn ask_gate(gate: &dyn Gate, inspection: Inspection) -> GateAns
         None => returned,
     };
     let result = match verdict {
-        Ok(verdict) => {
+        Ok(mut verdict) => {
+            // The work is committed by the time that a final gate sees it.
+            if role == Role::Final && !verdict.passed() {
+                verdict.action = Action::Keep;
+            }
             span.record("passed", verdict.passed());
             let report = report(&inspection, role, &verdict, started.elapsed()).await;
             Ok((verdict, report))
@@ -46,11 +50,25 @@ pub(super) async fn ask_gate(gate: &dyn Gate, inspection: Inspection) -> GateAns
     GateAnswer { result, was_cut_off: cut.is_some() }
 }
 
+pub(super) async fn consult_gate(
+    gate: &dyn Gate,
+    inspection: Inspection,
+) -> Result<Verdict, BoxError> {
+    unless_cut_off(&inspection, gate.judge(inspection.clone())).await
+}
+
 pub(super) async fn ask_detector(
     detector: &dyn CompletionDetector,
     inspection: Inspection,
 ) -> Result<Finding, BoxError> {
-    let returned = within_time(&inspection, detector.detect(inspection.clone())).await;
+    unless_cut_off(&inspection, detector.detect(inspection.clone())).await
+}
+
+async fn unless_cut_off<T>(
+    inspection: &Inspection,
+    answer: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    let returned = within_time(inspection, answer).await;
     match inspection.cutoff().why() {
         Some(cut) => Err(cut.message.as_str().into()),
         None => returned,

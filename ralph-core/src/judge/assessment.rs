@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::completion::{Answer, Finding};
 use crate::gate::{Phase, Subject, Verdict};
 use crate::run::{Action, Data, GateReport, Judgement, PlanProgress, Role, Snapshot};
+use crate::workspace::Author;
 
 pub(super) struct Assessment {
     pub subject: Subject,
@@ -33,6 +34,7 @@ impl Assessment {
         Self {
             subject: Subject {
                 phase,
+                author: if phase == Phase::Iteration { Author::Agent } else { Author::User },
                 awaits_initializer,
                 snapshot,
                 diff: Arc::default(),
@@ -148,6 +150,9 @@ impl Assessment {
         for check in gates.iter_mut().filter(|gate| gate.role == Role::Check && gate.passed()) {
             check.shortened = check.log.is_some();
             check.evidence = String::new();
+        }
+        for gate in &mut gates {
+            gate.results = gate.results.as_ref().map(|results| Arc::new(results.counts()));
         }
         Judgement {
             gates,

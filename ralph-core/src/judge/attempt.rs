@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ending::{self, Ending};
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling, rollback};
+use super::{Interruption, Judge, Ruling, final_stage, rollback};
 use crate::context::TreeContext;
 use crate::gate::Phase;
 use crate::run::{Action, Data, Entry, GateReport, OpenAttempt, Role, Snapshot, Snapshots, Stage};
@@ -50,11 +50,15 @@ pub(super) async fn judge(
         restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     }
 
+    final_stage::adopt_users_edits(&mut exam).await?;
     if exam.assessment.is_rejected() {
         undo_iteration(&mut exam, &snapshots.accepted).await?;
     }
     if !exam.assessment.rollback_failed {
         accept(&mut exam, &open).await?;
+    }
+    if ending::is_done(&exam) {
+        final_stage::verify(&mut exam).await?;
     }
     let (progress, ending) = (made_progress(&exam, &open), ending::after_attempt(&exam));
     Ok(ruling(exam, progress, ending))

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::assessment::Assessment;
 use super::ending::Ending;
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling};
+use super::{Interruption, Judge, Ruling, final_stage};
 use crate::context::TreeContext;
 use crate::gate::Phase;
-use crate::run::{Reason, Role, Snapshot};
+use crate::run::{Action, GateReport, Reason, Role, Snapshot};
 use crate::workspace::{Author, Capture};
 use crate::writer::Writer;
 use crate::{Error, Remedy, text};
@@ -22,8 +22,20 @@ pub(super) async fn first(
     let snapshot = context.tree.snapshot(Capture { by: Author::User, previous: None }).await?;
     let mut exam = Examination::new(judge, context, writer, Phase::Baseline, snapshot);
     run_gates(&mut exam).await?;
-    let ending = ending_before_any_work(&exam)?;
+    let is_done = is_done_before_any_work(&exam)?;
     exam.accept(Some("files as the checks left them")).await?;
+    final_stage::take_baseline(&mut exam).await?;
+    if !is_done {
+        let blocked = exam.assessment.blocked_reason();
+        let ending = blocked.map(|why| Ending::blocked(Reason::PlanBlocked, why));
+        return Ok(ruling(exam.assessment, ending));
+    }
+    let mut ending = complete(&mut exam, Reason::AlreadyDone).await?;
+    if let Some(ending) = &mut ending
+        && judge.roster.has(Role::Review)
+    {
+        ending.detail += "; with no work to look at, no review was run";
+    }
     Ok(ruling(exam.assessment, ending))
 }
 
@@ -32,11 +44,62 @@ pub(super) async fn after_edits(
     context: &Arc<TreeContext>,
     writer: &mut Writer,
     edited: Snapshot,
+    author: Author,
 ) -> Result<Ruling, Interruption> {
+    let diff = context.diff(writer.state.accepted().unwrap_or(&edited), &edited).await?;
+    // A run that was about to complete still does, if the tree passes as it is now. What the user
+    // has edited may be a new task, though.
+    let is_new_task = author == Author::User && !diff.changes.is_empty();
+    let completion = writer.state.ending.as_ref().filter(|ending| ending.is_completed());
+    let completion = completion.map(|ending| ending.reason);
+    let has_changed_work = diff.changes.iter().any(|change| judge.files.is_work(&change.path));
+
     let mut exam = Examination::new(judge, context, writer, Phase::Edited, edited);
+    exam.assessment.subject.diff = Arc::new(diff);
+    exam.assessment.subject.author = author;
     run_gates(&mut exam).await?;
     exam.accept(Some("edits made between iterations")).await?;
-    Ok(ruling(exam.assessment, None))
+    final_stage::take_baseline(&mut exam).await?;
+
+    let mut ending: Option<Ending> = None;
+    if let Some(reason) = completion
+        && !is_new_task
+        && exam.assessment.checks_pass()
+    {
+        keep_reviews(&mut exam, has_changed_work);
+        ending = complete(&mut exam, reason).await?;
+    }
+    Ok(ruling(exam.assessment, ending))
+}
+
+/// A review is not bought again. Its approval stands if only commits, notes or plans have changed.
+fn keep_reviews(exam: &mut Examination<'_>, has_changed_work: bool) {
+    for review in exam.judge.roster.gates_of(Role::Review) {
+        let Some(mut report) = exam.writer.state.last_kept_report(&review.name).cloned() else {
+            continue;
+        };
+        if has_changed_work {
+            report.action = Action::Keep;
+            report.evidence = "A hook changed the work after it was reviewed.".into();
+            report.may_complete = true;
+        }
+        exam.assessment.add_report(report);
+    }
+}
+
+/// Verifies a tree that no agent is waiting to hear about. Returns `None` if the run has to go on.
+async fn complete(
+    exam: &mut Examination<'_>,
+    reason: Reason,
+) -> Result<Option<Ending>, Interruption> {
+    final_stage::verify(exam).await?;
+    let reports = exam.assessment.reports();
+    // What a guard says of the owner's own tree holds nothing up.
+    let stops_completion = |report: &GateReport| {
+        let counts = matches!(report.role, Role::Review | Role::Final);
+        counts && !report.passed() && (exam.judge.require_verified || !report.may_complete)
+    };
+    Ok((!reports.iter().any(stops_completion)).then(|| Ending::completed(reason, reports)))
 }
 
 /// Has the guards take their baselines again, so that what an initializer made is protected. The
@@ -47,6 +110,7 @@ pub(super) async fn after_initializer(exam: &mut Examination<'_>) -> Result<(), 
     let iteration = std::mem::replace(&mut exam.assessment, baseline);
     exam.run_gates(Role::Guard).await?;
     exam.run_gates(Role::Audit).await?;
+    final_stage::take_baseline(exam).await?;
     let baseline = std::mem::replace(&mut exam.assessment, iteration);
     exam.assessment.data.extend(baseline.data);
     Ok(())
@@ -69,16 +133,12 @@ async fn run_gates(exam: &mut Examination<'_>) -> Result<(), Interruption> {
     Ok(())
 }
 
-fn ending_before_any_work(exam: &Examination<'_>) -> Result<Option<Ending>, Interruption> {
+fn is_done_before_any_work(exam: &Examination<'_>) -> Result<bool, Interruption> {
     let (roster, assessment) = (&exam.judge.roster, &exam.assessment);
     if assessment.checks_pass() {
         let has_checks = roster.has(Role::Check);
         if assessment.detectors_say_done() || (has_checks && exam.judge.ok_if_done) {
-            let mut ending = Ending::completed(Reason::AlreadyDone, assessment.reports());
-            if roster.has(Role::Review) {
-                ending.detail += "; with no work to look at, no review was run";
-            }
-            return Ok(Some(ending));
+            return Ok(true);
         }
         if has_checks && roster.detectors.is_empty() && !roster.has(Role::Review) {
             return Err(Interruption::Failed(Error::refused(format!(
@@ -90,7 +150,7 @@ fn ending_before_any_work(exam: &Examination<'_>) -> Result<Option<Ending>, Inte
             ))));
         }
     }
-    Ok(assessment.blocked_reason().map(|why| Ending::blocked(Reason::PlanBlocked, why)))
+    Ok(false)
 }
 
 fn ruling(assessment: Assessment, ending: Option<Ending>) -> Ruling {

@@ -1,7 +1,7 @@
 //! Whether what was found ends the run, and in which words.
 
 use super::examination::Examination;
-use crate::run::{GateReport, Outcome, Reason, Role, RunState};
+use crate::run::{GateReport, Outcome, Reason, ReviewItem, Role, RunState, review};
 use crate::{tags, text};
 
 /// The part of an [`Outcome`] that the judge decides.
@@ -9,35 +9,55 @@ pub(crate) struct Ending {
     pub reason: Reason,
     pub detail: String,
     pub verified: bool,
+    pub review: Vec<ReviewItem>,
 }
 
 impl Ending {
     pub(super) fn blocked(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), verified: false }
+        Self { reason, detail: detail.into(), verified: false, review: Vec::new() }
     }
 
-    /// The run is complete, by gates that have all passed.
-    pub(super) fn completed(reason: Reason, reports: &[GateReport]) -> Self {
-        let verifiers: Vec<&GateReport> = reports
+    /// The run is complete. Any of `reports` that has failed keeps it from being verified.
+    pub fn completed(reason: Reason, reports: &[GateReport]) -> Self {
+        let doubts: Vec<&str> = reports
             .iter()
-            .filter(|report| matches!(report.role, Role::Check | Role::Review))
+            .filter(|report| report.may_complete)
+            .map(|report| report.evidence.lines().next().unwrap_or(&report.name))
             .collect();
-        let verified =
-            verifiers.iter().any(|report| report.role == Role::Review || report.tests != Some(0));
-        let names = text::list(verifiers.iter().map(|report| format!("`{}`", report.name)));
-        let detail = if verified {
-            format!("passed {names}")
-        } else if verifiers.is_empty() {
-            "nothing verified this: there is no check or review".to_owned()
-        } else {
-            format!("nothing verified this: {names} executed no test")
+        let (verified, detail) = match why_nothing_verifies(reports) {
+            _ if !doubts.is_empty() => (false, doubts.join("\n")),
+            Some(why) => (false, format!("nothing verified this: {why}")),
+            None => (true, format!("passed {}", names_of_verifiers(reports))),
         };
-        Self { reason, detail, verified }
+        let review = reports.iter().flat_map(|report| report.review.clone()).collect();
+        Self { reason, detail, verified, review }
     }
 
     pub fn into_outcome(self, state: &RunState) -> Outcome {
-        Outcome { verified: self.verified, ..state.outcome_for(self.reason, self.detail) }
+        let mut outcome = state.outcome_for(self.reason, self.detail);
+        outcome.verified = self.verified;
+        review::add_new(&mut outcome.review, &self.review);
+        outcome
     }
+}
+
+fn verifiers(reports: &[GateReport]) -> impl Iterator<Item = &GateReport> {
+    reports.iter().filter(|report| matches!(report.role, Role::Check | Role::Review))
+}
+
+fn names_of_verifiers(reports: &[GateReport]) -> String {
+    text::list(verifiers(reports).map(|report| format!("`{}`", report.name)))
+}
+
+/// Why gates that have all passed prove nothing, if they do not.
+pub(super) fn why_nothing_verifies(reports: &[GateReport]) -> Option<String> {
+    if verifiers(reports).next().is_none() {
+        return Some("there is no check or review".into());
+    }
+    let is_empty = |report: &GateReport| report.role == Role::Check && report.tests == Some(0);
+    verifiers(reports)
+        .all(is_empty)
+        .then(|| format!("{} executed no test", names_of_verifiers(reports)))
 }
 
 /// Whether every gate so far has passed, and the work is all there.

@@ -8,7 +8,7 @@ use super::assessment::Assessment;
 use super::roster::Named;
 use super::{Interruption, Judge};
 use crate::context::{Log, TreeContext};
-use crate::gate::{Gate, Inspection, Phase, Question, Role, ToRemember};
+use crate::gate::{FinalStage, Gate, Inspection, Phase, Question, Role, ToRemember, Verdict};
 use crate::observer::Event;
 use crate::run::{Action, Snapshot, Wait};
 use crate::workspace::{Accept, Author};
@@ -20,6 +20,8 @@ pub(super) struct Examination<'a> {
     pub context: &'a Arc<TreeContext>,
     pub writer: &'a mut Writer,
     pub assessment: Assessment,
+    /// Set while the final gates run.
+    pub final_stage: Option<Arc<FinalStage>>,
     /// Numbers the logs.
     gates_run: u32,
     /// Keeps the logs of a tree that is judged again apart from the earlier ones.
@@ -41,7 +43,7 @@ impl<'a> Examination<'a> {
         };
         let log_suffix = if is_first_time { String::new() } else { format!(".{}", state.records) };
         let assessment = Assessment::new(phase, snapshot, awaits_initializer);
-        Self { judge, context, writer, assessment, gates_run: 0, log_suffix }
+        Self { judge, context, writer, assessment, final_stage: None, gates_run: 0, log_suffix }
     }
 
     /// The tree as it is now, as far as the examination has followed it.
@@ -67,13 +69,15 @@ impl<'a> Examination<'a> {
         let inspection = self.inspection(gate, gate.part.timeout());
         let answer = self.writer.drive(ask::ask_gate(&*gate.part, inspection)).await?;
         self.stop_if_cancelled()?;
-        if answer.was_cut_off {
+        // Work that a final gate had no time for is done all the same, and only not verified.
+        if answer.was_cut_off && gate.part.role() != Role::Final {
             self.stop_if_out_of_time()?;
         }
         let (mut verdict, report) = answer.result.map_err(|error| could_not_judge(gate, error))?;
 
         if let Some(until) = verdict.retry_at
-            && self.assessment.subject.phase == Phase::Iteration
+            && self.writer.state.current().is_some()
+            && matches!(self.assessment.subject.phase, Phase::Iteration | Phase::Completing)
         {
             let why = format!("{}: {}", gate.name, verdict.evidence);
             return Err(Interruption::Deferred(Wait { until, why }));
@@ -82,6 +86,16 @@ impl<'a> Examination<'a> {
         observers.emit(Event::GateFinished(Box::new(report.clone())));
         self.assessment.add_verdict(verdict, report);
         Ok(())
+    }
+
+    /// Asks a gate for what it remembers or lists, and not for a verdict. Observers hear nothing.
+    pub async fn consult(&mut self, gate: &Named<dyn Gate>) -> Result<Verdict, Interruption> {
+        let inspection = self.inspection(gate, None);
+        let answer = self.writer.drive(ask::consult_gate(&*gate.part, inspection)).await?;
+        self.stop_if_cancelled()?;
+        let mut verdict = answer.map_err(|error| could_not_judge(gate, error))?;
+        self.remember(gate, verdict.data.take())?;
+        Ok(verdict)
     }
 
     /// Runs the checks and then the audits. Returns the project's files that they changed.
@@ -166,6 +180,7 @@ impl<'a> Examination<'a> {
             log: Log::new(self.writer.artifact(log_name), &self.writer.outbox),
             allowance: self.judge.policies.allowance(state),
             time_limit: self.judge.policies.gate_time(state, own_limit),
+            final_stage: self.final_stage.clone(),
         })
     }
 

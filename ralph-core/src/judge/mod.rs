@@ -9,9 +9,11 @@ mod attempt;
 mod baseline;
 mod ending;
 mod examination;
+mod final_stage;
 mod rollback;
 mod roster;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use self::ending::Ending;
@@ -19,9 +21,11 @@ use self::examination::Examination;
 pub(crate) use self::roster::Roster;
 use crate::context::TreeContext;
 use crate::file_kinds::FileKinds;
+use crate::gate::Phase;
 use crate::policy::Policies;
-use crate::run::{Data, Judgement, Snapshot, Wait};
+use crate::run::{Data, Judgement, ReviewItem, Snapshot, Wait};
 use crate::store::StoreError;
+use crate::workspace::Author;
 use crate::writer::Writer;
 use crate::{BoxError, Error};
 
@@ -34,6 +38,10 @@ pub(crate) struct Judge {
     pub policies: Arc<Policies>,
     /// Whether checks that pass at the start complete the run.
     pub ok_if_done: bool,
+    /// Whether the run may complete only if it is verified.
+    pub require_verified: bool,
+    /// Where final gates get their checkout.
+    pub temporary_dir: PathBuf,
 }
 
 /// What the judge decided about a tree. The engine journals it.
@@ -103,8 +111,20 @@ impl Judge {
         context: &Arc<TreeContext>,
         writer: &mut Writer,
         edited: Snapshot,
+        author: Author,
     ) -> Result<Ruling, Interruption> {
-        baseline::after_edits(self, context, writer, edited).await
+        baseline::after_edits(self, context, writer, edited, author).await
+    }
+
+    /// Asks the final gates what the owner should look at in a run that has not completed.
+    pub async fn review(
+        &self,
+        context: &Arc<TreeContext>,
+        writer: &mut Writer,
+        accepted: Snapshot,
+    ) -> Result<Vec<ReviewItem>, Interruption> {
+        let mut exam = Examination::new(self, context, writer, Phase::Stopping, accepted);
+        final_stage::review(&mut exam).await
     }
 
     /// Asks only the detectors whether the work on `snapshot` is blocked, and returns why if it is.
@@ -114,8 +134,7 @@ impl Judge {
         writer: &mut Writer,
         snapshot: Snapshot,
     ) -> Result<Option<String>, Interruption> {
-        let mut exam =
-            Examination::new(self, context, writer, crate::gate::Phase::Edited, snapshot);
+        let mut exam = Examination::new(self, context, writer, Phase::Edited, snapshot);
         match exam.run_detectors().await {
             // The agent may be able to fix what a detector cannot read, so the run goes on.
             Ok(()) | Err(Interruption::CouldNotJudge { .. }) => {}

@@ -22,6 +22,18 @@ impl Roster {
         self.gates.push(Named { part: gate, data_key: format!("gate:{name}"), name });
     }
 
+    /// Puts `gates` before all others. One that has been added under the same name takes its place.
+    pub fn put_first(&mut self, gates: Vec<Box<dyn Gate>>) {
+        for (position, gate) in gates.into_iter().enumerate() {
+            let index = self.gates.iter().position(|added| added.name == gate.name());
+            let index = index.unwrap_or_else(|| {
+                self.add_gate(gate);
+                self.gates.len() - 1
+            });
+            self.gates[position..=index].rotate_right(1);
+        }
+    }
+
     pub fn add_detector(&mut self, detector: Box<dyn CompletionDetector>) {
         let name = unused_name(&self.detectors, detector.name());
         self.detectors.push(Named { part: detector, data_key: format!("detector:{name}"), name });

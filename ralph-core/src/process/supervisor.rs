@@ -192,6 +192,12 @@ impl Supervisor {
         crate::blocking(move || sandbox.wrap(&confinement)).await?
     }
 
+    /// The same, with `CI=true` unless the user has set `CI`. Test runners then refuse to write
+    /// snapshots or to run only focused tests, and installers to change a lock file.
+    pub(crate) fn as_in_ci(self) -> Self {
+        if self.environment.get("CI").is_some() { self } else { self.with_env("CI", "true") }
+    }
+
     pub(crate) fn with_cache(self, cache: PathBuf) -> Self {
         Self { cache: Some(cache), ..self }
     }

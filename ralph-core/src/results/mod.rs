@@ -24,6 +24,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::support::is_default;
+
 pub use reader::ResultsReader;
 
 /// What one or more runs of a test runner reported.
@@ -43,11 +45,14 @@ pub struct TestResults {
     pub skipped: u64,
     /// The output shows that some tests never got their turn. The runner stopped at a failure,
     /// could not load a file, crashed, was interrupted, or printed no final summary.
+    #[serde(skip_serializing_if = "is_default")]
     pub incomplete: bool,
     /// Some test file or package could not be loaded, imported, collected or compiled.
+    #[serde(skip_serializing_if = "is_default")]
     pub load_failed: bool,
     /// The output reports failures but does not say how many tests ran, as with `go test` without
     /// `-v`. Then [`executed`](Self::executed) is `None`.
+    #[serde(skip_serializing_if = "is_default")]
     pub only_failures_known: bool,
     /// Each test that the output names. Many runners name only the tests that fail.
     ///
@@ -57,6 +62,7 @@ pub struct TestResults {
     #[serde(skip)]
     pub names: BTreeMap<String, TestStatus>,
     /// How many of `failed` and `errored` do not turn into a passing test when they are fixed.
+    #[serde(skip_serializing_if = "is_default")]
     extra_failures: u64,
 }
 
@@ -114,6 +120,16 @@ impl TestResults {
     /// Whether anything failed or errored.
     pub fn has_failures(&self) -> bool {
         self.failures() > 0
+    }
+
+    /// The names of the tests that failed or errored, as far as the output gave them.
+    pub fn failing(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().filter(|(_, status)| status.is_failure()).map(|(name, _)| name.as_str())
+    }
+
+    /// The same counts, without the names.
+    pub(crate) fn counts(&self) -> Self {
+        Self { names: BTreeMap::new(), ..*self }
     }
 
     /// Adds the results of another run.

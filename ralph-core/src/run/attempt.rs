@@ -1,9 +1,11 @@
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, is_default};
-use super::{AgentError, Change, ErrorKind, Usage};
+use super::{AgentError, Change, ErrorKind, ReviewItem, Usage};
+use crate::results::TestResults;
 
 /// One call of the agent, and what the loop made of it.
 ///
@@ -98,6 +100,11 @@ impl Judgement {
         self.gates.iter().filter(|gate| !gate.passed())
     }
 
+    /// Whether the work is done, and all that is wrong with it is that it could not be verified.
+    pub(crate) fn is_only_unverified(&self) -> bool {
+        self.failures().next().is_some() && self.failures().all(|gate| gate.may_complete)
+    }
+
     /// The tests that all checks executed together, if any check's output was recognised.
     pub fn tests(&self) -> Option<u64> {
         self.gates.iter().filter_map(|gate| gate.tests).reduce(u64::saturating_add)
@@ -117,6 +124,9 @@ pub enum Role {
     Audit,
     /// Verifies the work at a cost, so it runs only when everything else says done.
     Review,
+    /// Decides whether a run that is about to complete is verified. It runs after the work has been
+    /// committed, so it can fail, and cannot restore or reject. See [`verify`](crate::verify).
+    Final,
 }
 
 /// What follows from a gate's verdict.
@@ -160,6 +170,15 @@ pub struct GateReport {
     /// How many tests were executed, if the gate could tell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tests: Option<u64>,
+    /// What the test runner reported. The journal keeps the counts, and not the names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub results: Option<Arc<TestResults>>,
+    /// Whether this failure only keeps the run from being verified, and not from completing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_complete: bool,
+    /// What the owner should look at.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Vec<ReviewItem>,
     /// Remarks for the user that change nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notes: Vec<String>,
@@ -179,6 +198,9 @@ impl GateReport {
             shortened: false,
             paths: Vec::new(),
             tests: None,
+            results: None,
+            may_complete: false,
+            review: Vec::new(),
             notes: Vec::new(),
             took: Duration::ZERO,
         }

@@ -154,7 +154,8 @@ pub struct Outcome {
     pub reason: Reason,
     /// The same for a person, with the evidence and what to do next.
     pub detail: String,
-    /// Whether it completed on the word of a check or a review, and not only on the agent's.
+    /// Whether it completed on the word of a check or a review, and not only on the agent's, and
+    /// every [final](super::Role::Final) gate passed.
     pub verified: bool,
     /// The iterations used.
     pub iterations: u32,
@@ -162,6 +163,13 @@ pub struct Outcome {
     pub usage: super::Usage,
     /// Where the work is.
     pub location: Option<super::Location>,
+    /// The full id of the commit that holds the accepted work, if one does. It is this commit that
+    /// is verified, whatever happens to the branch later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// What the owner should look at before merging.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub review: Vec<super::ReviewItem>,
 }
 
 impl Outcome {
@@ -179,6 +187,10 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unverified = if self.is_completed() && !self.verified { ", unverified" } else { "" };
-        write!(f, "{} ({}{unverified}): {}", self.status(), self.reason.as_str(), self.detail)
+        write!(f, "{} ({}{unverified}): {}", self.status(), self.reason.as_str(), self.detail)?;
+        for item in &self.review {
+            write!(f, "\nTo review: {item}")?;
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{Money, RunId, RunState, Status, Tokens};
+use super::{Money, ReviewItem, RunId, RunState, Status, Tokens};
 
 /// A run in one flat JSON object, for scripts and hooks.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -17,8 +17,10 @@ pub struct Summary {
     pub reason: Option<&'static str>,
     /// The same for a person.
     pub detail: String,
-    /// Whether it completed on the word of a check or a review.
+    /// Whether it completed, and was [verified](super::Outcome::verified).
     pub verified: bool,
+    /// What the owner should look at before merging.
+    pub review: Vec<ReviewItem>,
     /// The iterations used.
     pub iterations: u32,
     /// The cost in dollars, if known.
@@ -31,6 +33,8 @@ pub struct Summary {
     pub workspace: Option<PathBuf>,
     /// The run's own branch.
     pub branch: Option<String>,
+    /// The full id of the commit that holds the accepted work, if one does.
+    pub commit: Option<String>,
 }
 
 impl RunState {
@@ -44,12 +48,14 @@ impl RunState {
             reason: outcome.map(|outcome| outcome.reason.as_str()),
             detail: detail.cloned().unwrap_or_default(),
             verified: outcome.is_some_and(|outcome| outcome.verified),
+            review: outcome.map_or(&self.review, |outcome| &outcome.review).clone(),
             iterations: self.iterations(),
             cost_usd: usage.cost.amount().map(Money::as_usd),
             cost_exact: usage.cost.is_exact(),
             tokens: usage.tokens.map(Tokens::total),
             workspace: self.location().map(|location| location.dir.clone()),
             branch: self.location().and_then(|location| location.branch.clone()),
+            commit: self.commit().map(str::to_owned),
         }
     }
 }

@@ -50,6 +50,7 @@ fn for_judgement(judgement: &Judgement) -> u32 {
 fn for_role(role: Role) -> u32 {
     match role {
         Role::Guard | Role::Check | Role::Audit | Role::Review => 1,
+        Role::Final => 2,
     }
 }
 

@@ -16,9 +16,7 @@ pub(crate) fn later(time: SystemTime, by: Duration) -> SystemTime {
 
 pub(crate) const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
 
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+pub(crate) use crate::support::is_default;
 
 pub(crate) mod time {
     use super::*;

@@ -41,6 +41,7 @@ const PRIVATE_CACHES: &[&str] = &[".npm", ".cache"];
 #[derive(Debug, Clone, Default)]
 pub struct Bubblewrap {
     mounts: Mounts,
+    hidden: Vec<PathBuf>,
     offline: bool,
 }
 
@@ -64,6 +65,13 @@ impl Bubblewrap {
         self
     }
 
+    /// Makes a directory look empty, such as one with [hidden tests](crate::verify::HiddenTests).
+    #[must_use]
+    pub fn hide(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.hidden.push(dir.into());
+        self
+    }
+
     /// Switches the network off for every command, the agent's too. The user's package caches are
     /// then readable, so that builds find what has been fetched before.
     #[must_use]
@@ -76,6 +84,7 @@ impl Bubblewrap {
         let home = command.var("HOME").map(PathBuf::from).filter(|home| home.parent().is_some());
         let temp = command.var("TMPDIR").map(PathBuf::from);
         let hidden = HIDDEN.iter().map(PathBuf::from).chain(home.clone()).chain(temp);
+        let hidden = hidden.chain(self.hidden.iter().cloned());
         let hidden: Vec<PathBuf> = hidden.filter_map(|dir| dir.canonicalize().ok()).collect();
         let mut mounts: Vec<Mount> =
             hidden.iter().map(|dir| ("--tmpfs", None, dir.into())).collect();

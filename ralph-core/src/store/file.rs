@@ -65,6 +65,12 @@ impl FileStore {
         .await
     }
 
+    /// Removes the temporary checkout that a crash may have left. The run must not be live.
+    pub async fn remove_temporary_files(&self, run: &RunId) -> Result<(), StoreError> {
+        on_disk(self.file(run, SCRATCH).join(crate::support::TEMPORARY), crate::support::remove_dir)
+            .await
+    }
+
     /// Leaves a request for the process that holds the run, to [stop](Handle::stop) or, if `now`, to
     /// [cancel](Handle::cancel). That process must be in [`relay_stops`](Self::relay_stops).
     pub async fn request_stop(&self, run: &RunId, now: bool) -> Result<(), StoreError> {

@@ -9,10 +9,16 @@ use async_trait::async_trait;
 use sha1_smol::Sha1;
 use tokio::sync::Mutex;
 
+use super::borrow::{Lender, copy_all};
 use super::left_out::{self, Generated};
-use super::{Accept, Author, Capture, Diff, Listing, Opening, Tree, Workspace, claim};
+use super::{
+    Accept, Author, Capture, CheckOut, CheckedOut, Dependencies, Diff, Listing, Opening, Tree,
+    Workspace, claim,
+};
+use crate::process::Supervisor;
 use crate::run::{Location, Snapshot};
-use crate::support::{if_found, read_file};
+use crate::sandbox::Mounts;
+use crate::support::if_found;
 use crate::{BoxError, blocking};
 
 const MOST_FILES: usize = 200_000;
@@ -21,7 +27,7 @@ const MOST_FILES: usize = 200_000;
 ///
 /// It can tell which files changed, but makes no patch and cannot undo anything: rejected work
 /// stays, and the run does not complete until the agent has put it right. It passes over `.git`,
-/// `node_modules` and cache directories, and refuses more than 200,000 files.
+/// `node_modules`, virtual environments and caches, and refuses more than 200,000 files.
 #[derive(Debug, Clone)]
 pub struct Directory {
     dir: PathBuf,
@@ -56,7 +62,13 @@ impl Workspace for Directory {
         let generated = Generated::load(opening.scratch().join("generated.json")).await?;
         let listings = opening.scratch().join("listings");
         let seen = Mutex::new((generated, Hashes::new()));
-        Ok(Box::new(Watched { dir, listings, seen, _claim }))
+        Ok(Box::new(Watched {
+            dir,
+            listings,
+            seen,
+            supervisor: opening.supervisor().clone(),
+            _claim,
+        }))
     }
 }
 
@@ -91,6 +103,7 @@ struct Watched {
     dir: PathBuf,
     listings: PathBuf,
     seen: Mutex<(Generated, Hashes)>,
+    supervisor: Supervisor,
     _claim: File,
 }
 
@@ -148,6 +161,26 @@ impl Tree for Watched {
         }
         Ok(accept.snapshot.clone())
     }
+
+    async fn check_out(&self, request: CheckOut<'_>) -> Result<Option<CheckedOut>, BoxError> {
+        if request.fresh {
+            return Ok(None);
+        }
+        let listing = self.listing(request.snapshot).await?;
+        let lender = Lender { tree: self.dir.clone(), checkout: request.dir.to_owned() };
+        let copy = move || {
+            fs::create_dir_all(&lender.checkout)?;
+            for path in listing.keys() {
+                copy_all(&lender.tree.join(path), &lender.checkout.join(path))?;
+            }
+            lender.copy_loose_files()?;
+            lender.lend_dependencies()
+        };
+        let borrowed = blocking(copy).await??;
+        let mounts = Mounts { read: vec![self.dir.clone()], write: vec![request.dir.into()] };
+        let supervisor = self.supervisor.in_dir(request.dir).with_mounts(mounts);
+        Ok(Some(CheckedOut::new(supervisor, Dependencies::Borrowed(borrowed))))
+    }
 }
 
 fn walk(root: &Path, skipped: &[String], known: &Hashes) -> io::Result<Hashes> {
@@ -163,7 +196,8 @@ fn walk(root: &Path, skipped: &[String], known: &Hashes) -> io::Result<Hashes> {
             let Some(meta) = if_found(entry.metadata())? else { continue };
             if meta.is_dir() {
                 let prefix = format!("{prefix}{name}/");
-                if !is_cache(&path, &name) && !skipped.contains(&prefix) {
+                if name != ".git" && !left_out::is_tool_output(&path) && !skipped.contains(&prefix)
+                {
                     pending.push((path, prefix));
                 }
                 continue;
@@ -181,13 +215,6 @@ fn walk(root: &Path, skipped: &[String], known: &Hashes) -> io::Result<Hashes> {
         }
     }
     Ok(found)
-}
-
-fn is_cache(dir: &Path, name: &str) -> bool {
-    name == ".git"
-        || left_out::ALWAYS.contains(&name)
-        || dir.join("CACHEDIR.TAG").exists()
-        || read_file(&dir.join(".gitignore")).is_ok_and(|rules| rules.trim_ascii() == b"*")
 }
 
 fn hash(path: &Path, meta: &Metadata) -> io::Result<String> {

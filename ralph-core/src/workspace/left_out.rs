@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::support::{if_found, private_dir};
+use crate::support::{if_found, private_dir, read_file};
 
 /// Left out wherever they stand.
 pub(super) const ALWAYS: &[&str] = &["node_modules", "__pycache__"];
@@ -77,14 +77,27 @@ pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..=end])
 }
 
-/// Whether a tool could make this file or directory again.
-pub(super) fn looks_like_output(path: &Path) -> bool {
+/// Whether a tool made this file or directory, and can make it again. Such a thing is nobody's work.
+pub(super) fn is_tool_output(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    if path.is_dir() {
-        let is_hidden_cache = name.starts_with('.') && (name.contains("cache") || name == ".venv");
-        return is_hidden_cache || ALWAYS.contains(&&*name) || path.join("CACHEDIR.TAG").exists();
+    if !path.is_dir() {
+        return [".pyc", ".o", ".coverage", ".DS_Store"].iter().any(|end| name.ends_with(end));
     }
-    [".pyc", ".o", ".log", ".lock", ".coverage", ".DS_Store"].iter().any(|end| name.ends_with(end))
+    ALWAYS.contains(&&*name)
+        || (name.starts_with('.') && name.contains("cache"))
+        || path.join("CACHEDIR.TAG").exists()
+        || path.join("pyvenv.cfg").exists()
+        || read_file(&path.join(".gitignore")).is_ok_and(|rules| rules.trim_ascii() == b"*")
+}
+
+/// Whether a package manager installed a project's dependencies here.
+pub(super) fn holds_dependencies(path: &Path) -> bool {
+    const NAMES: &str = "node_modules vendor deps Pods .bundle .yarn .pnp.cjs .pnp.loader.mjs \
+        .tox .nox .pixi .conda .dart_tool __pypackages__";
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    NAMES.split(' ').any(|known| name == known)
+        || name.ends_with(".egg-info")
+        || path.join("pyvenv.cfg").exists()
 }
 
 pub(super) fn looks_secret(path: &str) -> bool {

@@ -1,5 +1,7 @@
 //! Where the agent works, and how its work is compared, kept and undone.
 
+mod borrow;
+mod check_out;
 mod directory;
 mod git;
 mod left_out;
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use check_out::{CheckOut, CheckedOut, Dependencies, StoredFile};
 pub use directory::Directory;
 pub use git::Git;
 pub use tree::{Accept, Author, Capture, Diff, Listing, Restore, Tree};
@@ -25,6 +28,11 @@ pub trait Workspace: Send + Sync {
     /// The user's directory as an absolute path, from which others such as the prompt's are taken.
     async fn project(&self) -> Result<PathBuf, BoxError>;
 
+    /// Whether a run gets a branch of its own, whose commit can be verified in a fresh checkout.
+    fn has_branch(&self) -> bool {
+        false
+    }
+
     /// Makes the run's tree, or finds it again. Two runs must never get the same one at once.
     ///
     /// Return [`Error::Refused`](crate::Error::Refused) for what the user has set up wrongly.
@@ -32,6 +40,7 @@ pub trait Workspace: Send + Sync {
 }
 
 crate::forward! { Workspace {
+    fn has_branch(&self) -> bool;
     async fn project(&self) -> Result<PathBuf, BoxError>;
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError>;
 }}

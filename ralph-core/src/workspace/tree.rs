@@ -2,6 +2,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
+use super::{CheckOut, CheckedOut, StoredFile};
 use crate::BoxError;
 use crate::process::Supervisor;
 use crate::run::{Change, Location, Snapshot};
@@ -17,7 +18,7 @@ use crate::support::{if_found, read_file};
 ///   across processes too.
 /// - [`restore`](Self::restore) destroys nothing: what it undoes is saved first. After a crash it
 ///   is called again with the same request, and must finish what it began.
-/// - Only `read`, `write` and `diff` are called while an agent or a gate is running.
+/// - While an agent or a gate is running, `snapshot`, `restore` and `accept` are not called.
 #[async_trait]
 pub trait Tree: Send + Sync {
     /// Where the tree is.
@@ -51,10 +52,36 @@ pub trait Tree: Send + Sync {
         Ok(accept.snapshot.clone())
     }
 
-    /// The run is stopping, and all work in the tree has been accepted. Returns the files that may
-    /// be work and that the run's branch lacks, such as ignored ones.
+    /// The run is stopping, and all work in the tree has been accepted. Returns any files that
+    /// the outcome should name as not delivered.
     async fn close(&self) -> Result<Vec<String>, BoxError> {
         Ok(Vec::new())
+    }
+
+    /// The commit that the run's branch is at now, if it has one. This changes nothing, and may be
+    /// called after [`close`](Self::close).
+    async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
+        Ok(None)
+    }
+
+    /// The paths of all files in a snapshot. `None`, the default, if this tree keeps no earlier content.
+    async fn files_at(&self, _snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
+        Ok(None)
+    }
+
+    /// A file as it is in a snapshot. `None` if it is not there, or this tree keeps no earlier content.
+    async fn read_at(
+        &self,
+        _snapshot: &Snapshot,
+        _path: &str,
+    ) -> Result<Option<StoredFile>, BoxError> {
+        Ok(None)
+    }
+
+    /// Puts the accepted work in a new directory, for [final gates](crate::verify) to run the checks
+    /// in. The engine removes the directory. `None`, the default, if this tree cannot.
+    async fn check_out(&self, _request: CheckOut<'_>) -> Result<Option<CheckedOut>, BoxError> {
+        Ok(None)
     }
 
     /// The run was refused before its first attempt: removes whatever `open` made.

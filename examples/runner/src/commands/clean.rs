@@ -43,6 +43,7 @@ async fn clean_one(store: &FileStore, run: &RunId, force: bool) -> Result<bool> 
         return Err("it is running; stop it first".into());
     }
     let state = store.state(run).await?;
+    store.remove_temporary_files(run).await?;
     let has_worktree = state.location().is_some_and(|at| at.branch.is_some() && at.dir.exists());
     if has_worktree && state.outcome().is_none() && !force {
         return Err("it has not finished, and can be resumed".into());

@@ -110,7 +110,7 @@ async fn start(settings: &Settings) -> Result<String> {
     if let Some(outcome) = state.outcome().filter(|outcome| outcome.status() != Status::Completed) {
         return Err(outcome.detail.clone().into());
     }
-    Ok(match compose::sandbox(settings)? {
+    Ok(match compose::sandbox(settings, &runs.store)? {
         Some(_) => "the prompt, workspace, gates and sandbox work".into(),
         None => "the prompt, workspace and gates work; there is no sandbox (--sandbox)".into(),
     })

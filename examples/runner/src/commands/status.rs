@@ -7,15 +7,15 @@ use console::style;
 use ralph_core::run::{RunState, Status};
 use ralph_core::store::{Artifact, FileStore, StateStore};
 
+use crate::Result;
 use crate::display::{ending, lines};
 use crate::runs::{Place, Which};
 use crate::term::{self, field, say, span};
-use crate::{Result, advice};
 
 pub async fn status(which: &Which, json: bool) -> Result {
     let (runs, state) = which.load().await?;
     let (state, live) = with_liveness(&runs.store, state).await?;
-    let summary = advice::summary(&state, live);
+    let summary = runs.summary(&state, live).await;
     if json {
         term::say_json(&summary);
         return Ok(ExitCode::SUCCESS);
@@ -59,7 +59,8 @@ fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
 }
 
 pub async fn list(place: &Place, json: bool) -> Result {
-    let store = place.open()?.store;
+    let runs = place.open()?;
+    let store = &runs.store;
     let all = store.runs().await?;
     let row = |[run, outcome, iterations, cost, time]: [&str; 5]| {
         format!("{run:20}  {outcome:24}  {iterations:>10}  {cost:>8}  {time:>7}")
@@ -70,7 +71,7 @@ pub async fn list(place: &Place, json: bool) -> Result {
         say(style(row(["RUN", "OUTCOME", "ITERATIONS", "COST", "TIME"])).dim());
     }
     for run in all {
-        let read = async { with_liveness(&store, store.state(&run).await?).await };
+        let read = async { with_liveness(store, store.state(&run).await?).await };
         let (state, live) = match read.await {
             Ok(read) => read,
             Err(error) => {
@@ -78,7 +79,7 @@ pub async fn list(place: &Place, json: bool) -> Result {
                 continue;
             }
         };
-        let summary = advice::summary(&state, live);
+        let summary = runs.summary(&state, live).await;
         if json {
             term::say_json(&summary);
             continue;

@@ -19,7 +19,7 @@ pub fn headline(summary: &Summary) -> String {
 /// What must be added to a headline that could be taken for more than it is.
 pub fn caveat(summary: &Summary) -> Option<&'static str> {
     (summary.outcome == Status::Completed && !summary.verified)
-        .then_some("No test or review has confirmed the work. Check it yourself.")
+        .then_some("The work is not confirmed. Check it yourself.")
 }
 
 pub fn cost(summary: &Summary) -> String {
@@ -44,8 +44,10 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
         _ => headline.yellow(),
     };
     let mut lines = vec![headline.to_string()];
+    lines.extend(summary.review.iter().map(|item| term::field("look at", item)));
     lines.extend((!summary.detail.is_empty()).then(|| term::field("why", &summary.detail)));
     lines.extend(caveat(summary).map(|caveat| term::field("beware", caveat)));
+    lines.extend(summary.commit.iter().map(|commit| term::field("commit", commit)));
     lines.push(term::field("used", used(summary)));
     lines
 }

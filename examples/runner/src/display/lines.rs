@@ -105,6 +105,7 @@ pub fn verdict(report: &GateReport) -> String {
         (Action::Reject, _) => "rejected the iteration",
         (Action::Restore, _) => "restored files",
         (_, Role::Review) => "did not approve",
+        _ if report.may_complete => "could not verify the work",
         _ => "failed",
     };
     report.tests.map_or(verdict.into(), |tests| format!("{verdict}, {} run", count(tests, "test")))
@@ -112,7 +113,12 @@ pub fn verdict(report: &GateReport) -> String {
 
 /// Whether a gate's verdict is news. That a guard passed proves nothing.
 pub fn is_telling(report: &GateReport) -> bool {
-    !report.passed() || matches!(report.role, Role::Check | Role::Review)
+    match report.role {
+        Role::Check | Role::Review => true,
+        // A final gate that had nothing to run passes without a word.
+        Role::Final => !report.passed() || !report.evidence.is_empty(),
+        _ => !report.passed(),
+    }
 }
 
 pub fn gate(report: &GateReport) -> Vec<String> {

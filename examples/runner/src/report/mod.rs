@@ -11,11 +11,11 @@ use ralph_core::run::{RunState, Status};
 
 use self::entry::{Entry, Reader};
 use self::plot::Plot;
+use crate::Result;
 use crate::commands::status::with_liveness;
 use crate::display::ending;
 use crate::runs::{Runs, Which};
 use crate::term::{self, clean};
-use crate::{Result, advice};
 
 /// Of a longer run, only the last attempts are listed. The plots show them all.
 const MOST_ENTRIES: usize = 500;
@@ -31,6 +31,7 @@ struct Report {
     headline: String,
     detail: String,
     caveat: Option<&'static str>,
+    review: Vec<String>,
     figures: Vec<(&'static str, String)>,
     facts: Vec<(&'static str, String)>,
     plots: Vec<Plot>,
@@ -50,7 +51,7 @@ pub async fn write(which: &Which, file: &Path) -> Result {
 
 impl Report {
     async fn of(state: &RunState, live: bool, runs: &Runs) -> Result<Self> {
-        let summary = advice::summary(state, live);
+        let summary = runs.summary(state, live).await;
         let left_out = state.attempts().len().saturating_sub(MOST_ENTRIES);
         let share = TEXT_BUDGET / (state.attempts().len() - left_out + 1);
         let reader = Reader { store: &runs.store, run: state.id(), share };
@@ -77,6 +78,7 @@ impl Report {
             ("agent", term::brief(state.agent(), 200)),
             ("started", term::local(state.started())),
         ];
+        facts.extend(summary.commit.clone().map(|commit| ("commit", commit)));
         let steps = ending::next_steps(state, live, runs).into_iter();
         facts.extend(
             steps
@@ -93,6 +95,7 @@ impl Report {
             headline: ending::headline(&summary),
             detail: clean(&summary.detail),
             caveat: ending::caveat(&summary),
+            review: summary.review.iter().map(|item| clean(&item.text)).collect(),
             figures,
             facts,
             plots: plot::all(state),

@@ -26,6 +26,8 @@ pub struct Settings {
     #[command(flatten)]
     pub guards: Guards,
     #[command(flatten)]
+    pub verification: Verification,
+    #[command(flatten)]
     pub limits: Limits,
     #[command(flatten)]
     pub bounds: Bounds,
@@ -144,14 +146,14 @@ pub struct Guards {
     /// More notes files, which are no progress and survive a rejection; may repeat
     #[arg(long, value_name = "GLOB")]
     pub notes: Vec<String>,
-    /// Do not guard the number of tests
+    /// Let the agent remove and skip tests
     #[arg(long)]
     pub allow_fewer_tests: bool,
     /// Count tests by this regular expression in the gates' output
     #[arg(long, value_name = "REGEX")]
     pub test_pattern: Option<String>,
-    /// Count tests in this JUnit XML file, which a gate writes
-    #[arg(long, value_name = "FILE")]
+    /// Read results from these JUnit XML files, which a gate writes
+    #[arg(long, value_name = "GLOB")]
     pub junit: Option<PathBuf>,
     /// Let the agent rewrite and prune the plan
     #[arg(long)]
@@ -159,6 +161,26 @@ pub struct Guards {
     /// Reject added lines with todo!(), TODO and the like
     #[arg(long)]
     pub no_placeholders: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Verification")]
+pub struct Verification {
+    /// Do not complete unless the work is verified
+    #[arg(long)]
+    pub require_verified: bool,
+    /// Do not run the gates again in a fresh checkout of the commit
+    #[arg(long)]
+    pub no_fresh_checkout: bool,
+    /// More files that are tests, besides those with the usual names; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub tests: Vec<String>,
+    /// Tests whose new version decides, and not the starting one; may repeat
+    #[arg(long, value_name = "GLOB")]
+    pub may_change_tests: Vec<String>,
+    /// Tests to lay over the finished work. Only a sandbox keeps the agent from reading them
+    #[arg(long, value_name = "DIR")]
+    pub hidden_tests: Option<PathBuf>,
 }
 
 #[derive(Args, Clone)]

@@ -5,6 +5,25 @@ use ralph_core::agent::Access;
 use super::Settings;
 
 impl Settings {
+    /// The flags that leave the agent more room than it has by default.
+    pub fn relaxed_guards(&self) -> Vec<String> {
+        let Self { guards, verification, .. } = self;
+        let mut flags: Vec<String> = Vec::new();
+        for (is_set, flag) in [
+            (guards.allow_fewer_tests, "--allow-fewer-tests"),
+            (guards.living_plan, "--living-plan"),
+            (verification.no_fresh_checkout, "--no-fresh-checkout"),
+        ] {
+            if is_set {
+                flags.push(flag.into());
+            }
+        }
+        flags.extend(guards.unprotect.iter().map(|glob| format!("--unprotect {glob}")));
+        let may_change = verification.may_change_tests.iter();
+        flags.extend(may_change.map(|glob| format!("--may-change-tests {glob}")));
+        flags
+    }
+
     pub fn warnings(&self) -> Vec<&'static str> {
         let Self { agent, task, workspace, .. } = self;
         let mut warnings = Vec::new();

@@ -1,9 +1,9 @@
 //! Applying journal records to a [`RunState`], one after another.
 
-use super::{RunState, Snapshots};
+use super::{RunState, Snapshots, Unverified};
 use crate::run::{
-    Attempt, CallState, Entry, FormatError, Judgement, OpenAttempt, Record, Remembered, Session,
-    Snapshot, Stage, Status, Usage,
+    Attempt, CallState, Entry, FormatError, Judgement, OpenAttempt, Record, Remembered, Role,
+    Session, Snapshot, Stage, Status, Usage, review,
 };
 
 impl RunState {
@@ -151,6 +151,10 @@ impl RunState {
         if let Some(open) = &mut self.open {
             open.reopen();
         }
+        // After a stop, the user may have put right what kept the work from being verified.
+        if self.outcome.is_some() {
+            self.unverified = None;
+        }
         // Someone who resumes after one of these stops has dealt with its cause, so the attempts
         // that led to it must not stop the run again at once.
         let user_stepped_in = match self.outcome.take().map(|outcome| outcome.status()) {
@@ -226,12 +230,29 @@ impl RunState {
         if !judgement.rejected {
             for report in &judgement.gates {
                 self.kept_reports.insert(report.name.clone(), report.clone());
+                if report.role != Role::Final {
+                    review::add_new(&mut self.review, &report.review);
+                }
             }
+            self.follow_unverified_work(judgement);
         }
         remembered.apply_to(&mut self.data).map_err(|name| {
             let seq = self.records - 1;
             FormatError::Damaged(format!("record {seq} does not fit what `{name}` held"))
         })
+    }
+
+    /// Work that was done and not verified stays so until the agent changes it, or a gate fails.
+    fn follow_unverified_work(&mut self, judgement: &Judgement) {
+        if judgement.is_only_unverified() {
+            let since = self.unverified.as_ref().map_or(self.iterations, |earlier| earlier.since);
+            self.unverified = Some(Unverified { since, reports: judgement.gates.clone() });
+            return;
+        }
+        let was_verified = judgement.gates.iter().any(|report| report.role == Role::Final);
+        if was_verified || judgement.progress || judgement.failures().next().is_some() {
+            self.unverified = None;
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::ledger::Ledger;
 use super::{
     Attempt, Data, FormatError, GateReport, Judgement, Location, Money, OpenAttempt, Outcome,
-    PlanProgress, Reason, RunId, Session, Snapshot, Status, Usage, Wait,
+    PlanProgress, Reason, ReviewItem, RunId, Session, Snapshot, Status, Usage, Wait,
 };
 
 /// Everything that is known about a run: the fold of its journal.
@@ -45,7 +45,19 @@ pub struct RunState {
     paused: bool,
     /// The outcome that the last judgement called for, until the stop is journalled.
     pub(crate) ending: Option<Outcome>,
+    /// Set while the accepted work is done, and could not be verified.
+    pub(crate) unverified: Option<Unverified>,
+    /// What gates have listed for review along the way. Final gates list theirs at the end.
+    pub(crate) review: Vec<ReviewItem>,
     outcome: Option<Outcome>,
+}
+
+/// Work that would complete the run, but for a final gate.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Unverified {
+    /// The iteration that first brought the run to this point.
+    pub since: u32,
+    pub reports: Vec<GateReport>,
 }
 
 /// The states of the tree that the run may have to compare with or go back to.
@@ -83,6 +95,8 @@ impl RunState {
             wait: None,
             paused: false,
             ending: None,
+            unverified: None,
+            review: Vec::new(),
             outcome: None,
         }
     }
@@ -221,6 +235,19 @@ impl RunState {
         }
     }
 
+    /// The names of the gates that the run was last opened with.
+    pub fn gates(&self) -> &[String] {
+        &self.session.gates
+    }
+
+    /// The commit that holds the accepted work, if one does.
+    pub(crate) fn commit(&self) -> Option<&str> {
+        let accepted = self.accepted()?;
+        // A run's own branch gets all accepted work, but for ignored files such as a private plan.
+        let has_branch = self.location().is_some_and(|location| location.branch.is_some());
+        if has_branch || accepted.is_committed() { accepted.commit() } else { None }
+    }
+
     /// The outcome of stopping now.
     pub(crate) fn outcome_for(&self, reason: Reason, detail: impl Into<String>) -> Outcome {
         Outcome {
@@ -230,6 +257,8 @@ impl RunState {
             iterations: self.iterations,
             usage: self.usage(),
             location: self.location.clone(),
+            commit: self.commit().map(str::to_owned),
+            review: self.review.clone(),
         }
     }
 

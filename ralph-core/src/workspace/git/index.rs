@@ -133,16 +133,8 @@ impl Index {
         let dirs = self.git(["ls-files", "-z", "--others", "--exclude-standard", "--directory"]);
         let dirs: BTreeSet<String> =
             self.repo.list(dirs).await?.iter().map(|dir| lossy(dir)).collect();
-        self.generated
-            .add(&new, |dir| left_out::parents(dir).any(|dir| dirs.contains(dir)))
-            .await?;
-        let shown: BTreeSet<&str> =
-            new.iter().filter_map(|file| self.generated.covering(file)).collect();
-        self.opening.notice(format!(
-            "Made by a gate or hook, so not counted or committed as work: {}",
-            text::list(shown)
-        ));
-        Ok(())
+        let is_new = |dir: &str| left_out::parents(dir).any(|dir| dirs.contains(dir));
+        Ok(self.generated.add(&new, is_new).await?)
     }
 
     /// Brings the index up to date with the files, and returns its tree.

@@ -2,13 +2,17 @@
 
 mod clean;
 mod diff;
+mod fresh;
 mod index;
 mod locks;
 mod own;
+mod private;
 mod repair;
 mod repo;
 mod restore;
 mod run_repo;
+mod setup;
+mod stored;
 mod tree;
 mod worktree;
 
@@ -19,6 +23,7 @@ use async_trait::async_trait;
 
 use self::repo::Repo;
 use self::run_repo::RunRepo;
+use self::setup::Setup;
 use self::tree::GitTree;
 use super::{Opening, Tree, Workspace, refusal};
 use crate::BoxError;
@@ -34,9 +39,7 @@ pub struct Git {
     dir: PathBuf,
     in_place: bool,
     under: Option<PathBuf>,
-    copy: Vec<String>,
-    setup: Option<String>,
-    setup_timeout: Duration,
+    setup: Setup,
 }
 
 impl Git {
@@ -45,14 +48,7 @@ impl Git {
     /// The branch starts with the user's uncommitted changes, and gets all accepted work. The
     /// user's checkout is not touched.
     pub fn worktree(dir: impl Into<PathBuf>) -> Self {
-        Self {
-            dir: dir.into(),
-            in_place: false,
-            under: None,
-            copy: Vec::new(),
-            setup: None,
-            setup_timeout: Duration::from_mins(30),
-        }
+        Self { dir: dir.into(), in_place: false, under: None, setup: Setup::default() }
     }
 
     /// Works in the checkout itself, and adds no commit to its branch.
@@ -70,20 +66,33 @@ impl Git {
     /// Copies the ignored files that `glob` matches, such as `.env`, into a new worktree.
     #[must_use]
     pub fn copy(mut self, glob: impl Into<String>) -> Self {
-        self.copy.push(glob.into());
+        self.setup.copy.push(glob.into());
         self
     }
 
-    /// Runs a shell command in a new worktree, such as `npm ci`. If it fails, the run does.
+    /// Runs a shell command in a new worktree, such as `npm ci`. If it fails, the run does. It
+    /// runs again in the [fresh checkout](crate::verify::FreshCheckout).
     #[must_use]
-    pub fn setup(self, command: impl Into<String>) -> Self {
-        Self { setup: Some(command.into()), ..self }
+    pub fn setup(mut self, command: impl Into<String>) -> Self {
+        self.setup.command = Some(command.into());
+        self
     }
 
     /// How long the setup command may take. The default is 30 minutes.
     #[must_use]
-    pub fn setup_timeout(self, setup_timeout: Duration) -> Self {
-        Self { setup_timeout, ..self }
+    pub fn setup_timeout(mut self, setup_timeout: Duration) -> Self {
+        self.setup.timeout = setup_timeout;
+        self
+    }
+
+    /// The commit that the branch of `run` is at now, if it has one. It is the outcome's
+    /// [commit](crate::run::Outcome::commit) that was verified, and the branch may have moved since.
+    pub async fn branch_tip(&self, run: &RunState) -> Result<Option<String>, BoxError> {
+        let Some(branch) = run.location().and_then(|location| location.branch.as_ref()) else {
+            return Ok(None);
+        };
+        let supervisor = Supervisor::new(self.project().await?, Environment::inherit());
+        Repo::discover(&supervisor).await?.resolve(&format!("refs/heads/{branch}")).await
     }
 
     /// Removes the worktree and branch of a run that has stopped. Returns whether there were any.
@@ -106,6 +115,10 @@ impl Workspace for Git {
         super::absolute(&self.dir).await
     }
 
+    fn has_branch(&self) -> bool {
+        !self.in_place
+    }
+
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
         let checkout = Repo::discover(opening.supervisor()).await.map_err(refusal)?;
         if opening.earlier().is_some_and(|(location, _)| location.branch.is_none() != self.in_place)
@@ -118,10 +131,16 @@ impl Workspace for Git {
             return Err(refusal(format!("a {operation} is in progress; finish or abort it first")));
         }
         if self.in_place {
-            if self.setup.is_some() || !self.copy.is_empty() {
+            if self.setup.command.is_some() || !self.setup.copy.is_empty() {
                 opening.notice("Working in place, so nothing is copied and no setup is run.");
             }
-            let tree = GitTree::open(RunRepo { repo: checkout, own: None, opening }).await?;
+            let tree = GitTree::open(RunRepo {
+                repo: checkout,
+                own: None,
+                setup: Setup::default(),
+                opening,
+            })
+            .await?;
             if !tree.run.opening.is_resumed() {
                 refuse_if_locked(&tree.run.repo).await?;
             }

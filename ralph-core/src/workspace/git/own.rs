@@ -86,7 +86,8 @@ impl Own {
             let [here, there] = [&ours, &theirs].map(|top| top.join(path(file)));
             let is_copy = read_file(&here)
                 .is_ok_and(|ours| read_file(&there).is_ok_and(|theirs| ours == theirs));
-            !is_copy && !left_out::looks_like_output(&here)
+            let is_written_again = file.ends_with(b".log") || file.ends_with(b".lock");
+            !is_copy && !is_written_again && !left_out::is_tool_output(&here)
         };
         files = blocking(move || files.into_iter().filter(is_stray).collect()).await?;
         Ok(files.iter().map(|file| repo.local(file)).collect())

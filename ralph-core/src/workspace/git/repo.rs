@@ -122,6 +122,22 @@ impl Repo {
         }
     }
 
+    /// A repository in `top` that was made from this one.
+    pub fn other_repository(&self, top: PathBuf) -> Self {
+        let git_dir = top.join(".git");
+        Self { common_dir: git_dir.clone(), ..self.worktree(top, git_dir) }
+    }
+
+    /// What must be readable in order to use this repository's objects and configuration.
+    pub fn borrowed_dirs(&self) -> Vec<PathBuf> {
+        vec![self.common_dir.clone()]
+    }
+
+    /// Runs a command in `dir`, and not at the top of this tree.
+    pub async fn run_in(&self, dir: &Path, command: Command) -> Result<(), BoxError> {
+        Self { supervisor: self.supervisor.in_dir(dir), ..self.clone() }.run(command).await
+    }
+
     /// A git command that names its directories, so that no file in the tree can redirect it.
     pub fn git<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
         let command = self.administer(args).env("GIT_WORK_TREE", &self.top);

@@ -2,6 +2,7 @@
 
 use super::own::Own;
 use super::repo::Repo;
+use super::setup::Setup;
 use crate::BoxError;
 use crate::run::RunId;
 use crate::workspace::Opening;
@@ -11,6 +12,7 @@ pub(super) struct RunRepo {
     pub repo: Repo,
     /// The run's branch and worktree, unless it works in place.
     pub own: Option<Own>,
+    pub setup: Setup,
     pub opening: Opening,
 }
 

@@ -8,12 +8,14 @@ use tokio::sync::Mutex;
 use super::index::Index;
 use super::repo::{Identity, Repo, head_of};
 use super::run_repo::RunRepo;
-use super::{diff, locks, repair, restore};
+use super::{diff, fresh, locks, repair, restore, stored};
 use crate::BoxError;
 use crate::process::Supervisor;
 use crate::run::{Head, Location, Snapshot};
 use crate::sandbox::Mounts;
-use crate::workspace::{Accept, Author, Capture, Diff, Restore, Tree, claim};
+use crate::workspace::{
+    Accept, Author, Capture, CheckOut, CheckedOut, Diff, Restore, StoredFile, Tree, claim,
+};
 
 /// A checkout or a worktree that one run has claimed.
 pub(super) struct GitTree {
@@ -30,6 +32,15 @@ impl GitTree {
         let identity = identity_for_agent(&run).await?;
         let index = Mutex::new(Index::new(&run.repo, &run.opening, "tree").await?);
         Ok(Self { run, index, identity, _claim: claim })
+    }
+
+    fn with_identity(&self, mut supervisor: Supervisor) -> Supervisor {
+        if let Some(identity) = &self.identity {
+            for (variable, value) in identity.variables() {
+                supervisor = supervisor.with_env(variable, value);
+            }
+        }
+        supervisor
     }
 
     /// What a sandbox must let through for commits to work, and no more.
@@ -91,13 +102,7 @@ impl Tree for GitTree {
     }
 
     fn equip(&self, supervisor: &Supervisor) -> Supervisor {
-        let mut supervisor = supervisor.in_dir(self.location().dir).with_mounts(self.mounts());
-        if let Some(identity) = &self.identity {
-            for (variable, value) in identity.variables() {
-                supervisor = supervisor.with_env(variable, value);
-            }
-        }
-        supervisor
+        self.with_identity(supervisor.in_dir(self.location().dir).with_mounts(self.mounts()))
     }
 
     async fn snapshot(&self, Capture { by, previous }: Capture<'_>) -> Result<Snapshot, BoxError> {
@@ -164,9 +169,35 @@ impl Tree for GitTree {
     }
 
     async fn close(&self) -> Result<Vec<String>, BoxError> {
-        let Some(own) = &self.run.own else { return Ok(Vec::new()) };
-        own.hand_back(&self.run.repo).await?;
-        own.strays(&self.run.repo).await
+        if let Some(own) = &self.run.own {
+            own.hand_back(&self.run.repo).await?;
+        }
+        Ok(Vec::new())
+    }
+
+    async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
+        let Some(own) = &self.run.own else { return Ok(None) };
+        own.checkout.resolve(&own.public()).await
+    }
+
+    async fn files_at(&self, snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
+        stored::files(&self.run.repo, &snapshot.tree).await.map(Some)
+    }
+
+    async fn read_at(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+    ) -> Result<Option<StoredFile>, BoxError> {
+        stored::read(&self.run.repo, &snapshot.tree, path).await
+    }
+
+    async fn check_out(&self, request: CheckOut<'_>) -> Result<Option<CheckedOut>, BoxError> {
+        if request.fresh && self.run.own.is_none() {
+            return Ok(None);
+        }
+        let supervisor = self.with_identity(self.run.opening.supervisor().clone());
+        fresh::check_out(&self.run, &supervisor, request).await.map(Some)
     }
 
     async fn abandon(&self) -> Result<(), BoxError> {

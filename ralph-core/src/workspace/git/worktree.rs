@@ -1,8 +1,6 @@
 //! Makes a run's worktree, or finds it again.
 
-use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
 use super::index::Index;
 use super::own::{Own, sandbox_ref};
@@ -10,11 +8,11 @@ use super::repo::{Repo, path};
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
 use super::{Git, locks};
-use crate::paths::{self, Globs};
-use crate::process::{Command, Supervisor};
+use crate::paths;
+use crate::process::Supervisor;
 use crate::run::Snapshot;
 use crate::support::{ignored_dir, private_dir};
-use crate::workspace::{Author, Capture, Opening, Tree, refusal};
+use crate::workspace::{Author, Capture, Opening, Tree, left_out, refusal};
 use crate::{BoxError, Remedy, blocking, text};
 
 pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
@@ -40,7 +38,7 @@ pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<
     let half_made = opening.scratch().join("remaking");
     match own.repo().await? {
         Some(repo) if !half_made.exists() => {
-            GitTree::open(RunRepo { repo, own: Some(own), opening }).await
+            GitTree::open(RunRepo { repo, own: Some(own), setup: git.setup.clone(), opening }).await
         }
         None if own.top.exists() && !half_made.exists() => Err(refusal(format!(
             "{} is no longer a worktree of this repository; move it away, then resume",
@@ -87,10 +85,10 @@ async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxErr
                 .await?
         }
     };
-    let tree = check_out(own, &start, &content, opening).await?;
+    let tree = check_out(git, own, &start, &content, opening).await?;
     // The tree holds only the user's code so far, so its setup needs no sandbox.
     let supervisor = tree.equip(tree.run.opening.supervisor()).without_sandbox();
-    if let Err(error) = run_setup(git, &tree, &checkout, &supervisor).await {
+    if let Err(error) = run_setup(&tree, &checkout, &supervisor).await {
         tree.abandon().await?;
         return Err(error);
     }
@@ -112,12 +110,13 @@ async fn remake(
     let tip = tip.or(accepted.commit().map(str::to_owned)).ok_or("the run's branch is gone")?;
     let content = if accepted.commit() == Some(&tip) { &*accepted.tree } else { &tip };
     opening.notice(format!("The worktree was gone, and is made again from {}.", own.branch));
-    let tree = check_out(own, &tip, content, opening).await?;
-    run_setup(git, &tree, &checkout, &tree.equip(tree.run.opening.supervisor())).await?;
+    let tree = check_out(git, own, &tip, content, opening).await?;
+    run_setup(&tree, &checkout, &tree.equip(tree.run.opening.supervisor())).await?;
     Ok(tree)
 }
 
 async fn check_out(
+    git: &Git,
     own: Own,
     commit: &str,
     content: &str,
@@ -155,49 +154,33 @@ async fn check_out(
     repo.run(repo.git(["read-tree", "--reset", "-u", content])).await?;
     repo.run(repo.git(["reset", "-q"])).await?;
     tokio::fs::create_dir_all(repo.top.join(&repo.prefix)).await?;
-    GitTree::open(RunRepo { repo, own: Some(own), opening }).await
+    GitTree::open(RunRepo { repo, own: Some(own), setup: git.setup.clone(), opening }).await
 }
 
 /// Brings in what git does not: copied files, and whatever the setup command makes.
 async fn run_setup(
-    git: &Git,
     tree: &GitTree,
     checkout: &Repo,
     supervisor: &Supervisor,
 ) -> Result<(), BoxError> {
+    let setup = &tree.run.setup;
     let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
-    if !git.copy.is_empty() {
-        let globs = Globs::new(&git.copy).map_err(refusal)?;
-        let mut files = checkout.list(checkout.git(["ls-files", "-z", "--others"])).await?;
-        files.retain(|file| globs.matches(checkout.local(file).trim_end_matches('/')));
-        if files.is_empty() {
-            tree.run
-                .opening
-                .notice(format!("No untracked file matches {}.", text::list(&git.copy)));
-        }
-        let (from, to) = (checkout.top.clone(), tree.run.repo.top.clone());
-        blocking(move || {
-            files.iter().try_for_each(|file| copy(&from.join(path(file)), &to.join(path(file))))
-        })
-        .await??;
+    if setup.copy_files(checkout, &tree.run.repo).await? == 0 && !setup.copy.is_empty() {
+        tree.run.opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
     }
-    if let Some(setup) = &git.setup {
-        let timeout = tokio::time::sleep(git.setup_timeout);
-        let ran = supervisor.run(Command::shell(setup).merge_stderr(), timeout).await?;
-        if !ran.exit.success() {
-            return Err(format!(
-                "the setup command `{setup}` failed ({}):\n{}",
-                ran.exit, ran.stdout
-            )
-            .into());
-        }
+    if let Some(failure) = setup.run_command(supervisor).await? {
+        return Err(failure.into());
     }
     tree.snapshot(Capture { by: Author::Gates, previous: Some(&before) }).await?;
 
     let untracked =
         checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);
     let mut behind = checkout.list(untracked).await?;
-    behind.retain(|file| tree.run.repo.top.join(path(file)).symlink_metadata().is_err());
+    behind.retain(|file| {
+        let theirs = checkout.top.join(path(file));
+        let is_cache = left_out::is_tool_output(&theirs) && !left_out::holds_dependencies(&theirs);
+        !is_cache && tree.run.repo.top.join(path(file)).symlink_metadata().is_err()
+    });
     if !behind.is_empty() {
         let behind = text::list(behind.iter().map(|file| checkout.local(file)));
         tree.run
@@ -205,20 +188,4 @@ async fn run_setup(
             .notice(format!("Left behind: {behind}. If one is needed, {}.", Remedy::CopyOrSetUp));
     }
     Ok(())
-}
-
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let kind = from.symlink_metadata()?;
-    fs::create_dir_all(to.parent().unwrap_or(to))?;
-    if kind.is_dir() {
-        fs::read_dir(from)?.try_for_each(|entry| {
-            entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name())))
-        })
-    } else if to.symlink_metadata().is_ok() {
-        Ok(())
-    } else if kind.is_symlink() {
-        std::os::unix::fs::symlink(fs::read_link(from)?, to)
-    } else {
-        fs::copy(from, to).map(drop)
-    }
 }

@@ -1,0 +1,166 @@
+//! Runs the final gates, which decide whether a run that is about to complete is verified.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use async_trait::async_trait;
+
+use super::assessment::Assessment;
+use super::examination::Examination;
+use super::roster::Named;
+use super::{Interruption, Judge, ask, ending};
+use crate::context::{Log, TreeContext};
+use crate::gate::{FinalStage, Gate, Inspection, Phase, Question, Rechecker, Subject};
+use crate::run::{Action, Entry, GateReport, ReviewItem, Role};
+use crate::store::Artifact;
+use crate::{BoxError, text};
+
+/// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
+pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+    if exam.judge.require_verified
+        && let Some(why) = ending::why_nothing_verifies(exam.assessment.reports())
+    {
+        let evidence = format!("The run ends only when its work is verified, and {why}.");
+        let report = GateReport::new("verification", Role::Final, Action::Keep, evidence);
+        exam.assessment.add_report(report);
+        return Ok(());
+    }
+    if !exam.judge.roster.has(Role::Final) {
+        return Ok(());
+    }
+    let checks = Checks { judge: exam.judge.clone(), runs: AtomicU32::new(0) };
+    let stage = Arc::new(FinalStage::new(exam.judge.temporary_dir.clone(), checks));
+    let phase = std::mem::replace(&mut exam.assessment.subject.phase, Phase::Completing);
+    exam.final_stage = Some(Arc::clone(&stage));
+    let result = run_final_gates(exam, &stage).await;
+    exam.final_stage = None;
+    exam.assessment.subject.phase = phase;
+    if let Err(error) = stage.remove().await {
+        exam.context.run.observers.notice(format!("A checkout could not be removed: {error}"));
+    }
+    result
+}
+
+async fn run_final_gates(
+    exam: &mut Examination<'_>,
+    stage: &FinalStage,
+) -> Result<(), Interruption> {
+    for gate in exam.judge.roster.gates_of(Role::Final) {
+        stage.reset().await;
+        exam.run_gate(gate).await?;
+    }
+    Ok(())
+}
+
+/// Lets the final gates remember the tree as the owner's.
+pub(super) async fn take_baseline(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+    for gate in exam.judge.roster.gates_of(Role::Final) {
+        let _ = exam.consult(gate).await?;
+    }
+    Ok(())
+}
+
+/// Tells the final gates of the edits that the user made while an attempt waited to be judged.
+/// Those hold whatever becomes of the attempt, so what the gates remember is journalled at once.
+pub(super) async fn adopt_users_edits(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+    let Some(accepted) = exam.writer.state.accepted().cloned() else { return Ok(()) };
+    if exam.assessment.users_edits.is_empty() {
+        return Ok(());
+    }
+    let mut diff = exam.context.diff(&accepted, exam.snapshot()).await?;
+    diff.changes.retain(|change| exam.assessment.users_edits.contains(&change.path));
+    let mut edited = Assessment::new(Phase::Edited, exam.snapshot().clone(), false);
+    edited.subject.diff = Arc::new(diff);
+    edited.subject.reports = exam.assessment.reports().to_vec();
+
+    let iteration = std::mem::replace(&mut exam.assessment, edited);
+    take_baseline(exam).await?;
+    for (name, value) in std::mem::replace(&mut exam.assessment, iteration).data {
+        exam.writer.record(Entry::Data { name, value }).await?;
+    }
+    Ok(())
+}
+
+/// What the final gates list for review when the run stops without completing.
+pub(super) async fn review(exam: &mut Examination<'_>) -> Result<Vec<ReviewItem>, Interruption> {
+    let mut items: Vec<ReviewItem> = Vec::new();
+    for gate in exam.judge.roster.gates_of(Role::Final) {
+        items.extend(exam.consult(gate).await?.review);
+    }
+    Ok(items)
+}
+
+/// The run's checks, for a final gate to run in its checkout.
+struct Checks {
+    judge: Judge,
+    /// Numbers their logs.
+    runs: AtomicU32,
+}
+
+#[async_trait]
+impl Rechecker for Checks {
+    async fn run_checks(&self, outer: &Inspection, context: Arc<TreeContext>) -> Vec<GateReport> {
+        let mut reports: Vec<GateReport> = Vec::new();
+        for check in self.judge.roster.gates_of(Role::Check) {
+            let question = self.question(outer.question(), check, &context, &reports);
+            let report = ask_within(outer, &*check.part, outer.nested(question)).await;
+            reports.push(report.unwrap_or_else(|error| {
+                GateReport::new(&check.name, Role::Check, Action::Keep, error.to_string())
+            }));
+        }
+        reports
+    }
+}
+
+impl Checks {
+    fn question(
+        &self,
+        outer: &Question,
+        check: &Named<dyn Gate>,
+        context: &Arc<TreeContext>,
+        reports: &[GateReport],
+    ) -> Question {
+        let number = self.runs.fetch_add(1, Ordering::Relaxed) + 1;
+        let outer_log = &outer.log.artifact;
+        let stem = outer_log.name().trim_end_matches(".log");
+        let log_name = format!("{stem}-{number}-{}.log", text::slug(&check.name));
+        let artifact = Artifact::new(outer_log.run(), outer_log.attempt(), log_name);
+        let subject =
+            Subject { phase: Phase::Recheck, reports: reports.to_vec(), ..outer.subject.clone() };
+        Question {
+            context: Arc::clone(context),
+            state: Arc::clone(&outer.state),
+            files: Arc::clone(&outer.files),
+            subject,
+            name: check.name.clone(),
+            data_key: check.data_key.clone(),
+            log: Log::new(artifact, &context.run.outbox),
+            allowance: outer.allowance,
+            time_limit: self.judge.policies.gate_time(&outer.state, check.part.timeout()),
+            final_stage: None,
+        }
+    }
+}
+
+/// Asks `check`, and cuts it off when the final gate that runs it is cut off.
+async fn ask_within(
+    outer: &Inspection,
+    check: &dyn Gate,
+    inner: Inspection,
+) -> Result<GateReport, BoxError> {
+    if let Some(why) = outer.cutoff().why() {
+        return Err(format!("[not run: {}]", why.message).into());
+    }
+    let relay_cutoff = async {
+        outer.cancelled().await;
+        if let Some(why) = outer.cutoff().why() {
+            inner.cutoff().cut(why.kind, &why.message);
+        }
+        std::future::pending().await
+    };
+    let answer = tokio::select! {
+        answer = ask::ask_gate(check, inner.clone()) => answer,
+        never = relay_cutoff => never,
+    };
+    Ok(answer.result?.1)
+}

@@ -1,0 +1,79 @@
+//! The final gates, which decide whether a run that is about to complete is verified.
+//!
+//! Checks pass in the agent's directory, with the agent's tests. That is less than the owner wants
+//! to know, so these [`Role::Final`] gates look again once the work is done and committed:
+//!
+//! | Gate | Asks |
+//! |---|---|
+//! | [`PrintedFailures`] | Does the test runner agree with the exit code? |
+//! | [`FreshCheckout`] | Do the checks pass in a new clone of the commit? |
+//! | [`StartingTests`] | Does the code pass the tests that the owner started with? |
+//! | [`ChangeReview`] | What should the owner look at before merging? |
+//! | [`HiddenTests`] | Does it pass tests that the agent has not seen? |
+//!
+//! [`standard_guards`](crate::LoopBuilder::standard_guards) adds the first four where the workspace
+//! has a branch. They add nothing to an ordinary iteration. Together they cost at most one setup and
+//! three runs of the checks each time that the run is about to complete.
+//!
+//! A final gate of your own gets the same [`Checkout`](crate::gate::Checkout):
+//!
+//! ```
+//! use ralph_core::gate::{self, Role, Verdict};
+//! use ralph_core::workspace::StoredFile;
+//! use ralph_core::Phase;
+//!
+//! let on_old_node = gate::from_fn("passes on Node 20", |tree| async move {
+//!     if tree.phase() != Phase::Completing {
+//!         return Ok(Verdict::pass());
+//!     }
+//!     let checkout = tree.checkout().await?.ok_or("the workspace cannot make a checkout")?;
+//!     checkout.write(".nvmrc", StoredFile::new("20")).await?;
+//!     Ok(match checkout.run_checks().await.iter().find(|check| !check.passed()) {
+//!         Some(check) => Verdict::unverified(format!("It fails on Node 20.\n{}", check.evidence)),
+//!         None => Verdict::pass(),
+//!     })
+//! });
+//! let on_old_node = on_old_node.with_role(Role::Final);
+//! ```
+
+mod change_review;
+mod conventions;
+mod fresh_checkout;
+mod hidden_tests;
+mod printed_failures;
+mod renames;
+mod rerun;
+mod source_tests;
+mod start;
+mod starting_tests;
+mod test_changes;
+mod test_settings;
+
+pub use change_review::ChangeReview;
+pub use fresh_checkout::FreshCheckout;
+pub use hidden_tests::HiddenTests;
+pub use printed_failures::PrintedFailures;
+pub use starting_tests::StartingTests;
+
+use crate::Inspection;
+use crate::gate::{Gate, Role};
+use crate::run::GateReport;
+
+pub(crate) fn standard_gates() -> Vec<Box<dyn Gate>> {
+    vec![
+        Box::new(PrintedFailures::new()),
+        Box::new(FreshCheckout::new()),
+        Box::new(StartingTests::new()),
+        Box::new(ChangeReview::new()),
+    ]
+}
+
+/// Whether a check failed, by its exit code or by its test runner's own summary.
+fn has_failed(check: &GateReport) -> bool {
+    !check.passed() || check.results.as_ref().is_some_and(|results| results.has_failures())
+}
+
+/// Once one final gate has failed, another run of the checks would only repeat its evidence.
+fn is_already_unverified(inspection: &Inspection) -> bool {
+    inspection.reports().iter().any(|report| report.role == Role::Final && !report.passed())
+}

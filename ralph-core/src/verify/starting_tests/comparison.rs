@@ -1,0 +1,241 @@
+//! Compares the agent's tests and test configuration with the owner's.
+
+use std::collections::BTreeMap;
+
+use crate::gate::by_check::checks;
+use crate::gate::{Checkout, Verdict};
+use crate::paths::{self, Globs};
+use crate::run::{ChangeKind, ReviewItem};
+use crate::verify::conventions::{self, FileRole};
+use crate::verify::renames::Renames;
+use crate::verify::start::ChangedFile;
+use crate::verify::test_changes::{Fate, TestChange, TestChanges, Versions};
+use crate::verify::test_settings;
+use crate::{BoxError, Inspection, text};
+
+/// How many changed source files are searched for renamed functions.
+const MOST_SOURCES: usize = 2000;
+
+/// A changed file with both of its texts.
+struct Loaded {
+    file: ChangedFile,
+    role: FileRole,
+    start: String,
+    now: String,
+}
+
+impl Loaded {
+    fn versions(&self) -> Versions<'_> {
+        Versions { path: &self.file.path, start: &self.start, now: &self.now }
+    }
+
+    /// Rust keeps tests beside the code, where they cannot be put back.
+    fn has_inline_tests(&self) -> bool {
+        self.role == FileRole::Source && self.file.path.ends_with(".rs")
+    }
+}
+
+pub(super) struct Comparison {
+    files: Vec<Loaded>,
+    may_change: Globs,
+    pub renames: Renames,
+    /// The checks' command lines.
+    commands: String,
+}
+
+impl Comparison {
+    pub async fn load(
+        inspection: &Inspection,
+        changed: Vec<ChangedFile>,
+        more_tests: &Globs,
+        may_change: Globs,
+    ) -> Result<Self, BoxError> {
+        let role_of = |file: &ChangedFile| match conventions::role(&file.path) {
+            FileRole::Source | FileRole::CheckConfiguration if more_tests.matches(&file.path) => {
+                FileRole::Test
+            }
+            role => role,
+        };
+        let has_edited_tests = changed
+            .iter()
+            .any(|file| role_of(file) == FileRole::Test && file.kind != ChangeKind::Added);
+        let mut files: Vec<Loaded> = Vec::new();
+        for file in changed {
+            let mut role = role_of(&file);
+            let is_vite = paths::file_name(&file.path).starts_with("vite.config.");
+            let is_needed = match role {
+                FileRole::CheckConfiguration => is_vite,
+                FileRole::Source => {
+                    file.path.ends_with(".rs") || (has_edited_tests && files.len() < MOST_SOURCES)
+                }
+                _ => true,
+            };
+            if !is_needed {
+                continue;
+            }
+            let (start, now) =
+                (file.text_at_start(inspection).await?, file.text_now(inspection).await);
+            // Vitest reads its settings from Vite's.
+            if is_vite && (start.contains("test:") || now.contains("test:")) {
+                role = FileRole::TestConfiguration;
+            }
+            files.push(Loaded { file, role, start, now });
+        }
+        let of_kind = |wanted: fn(&Loaded) -> bool| -> Vec<Versions<'_>> {
+            files.iter().filter(|file| wanted(file)).map(Loaded::versions).collect()
+        };
+        let renames = Renames::find(
+            &of_kind(|file| file.role == FileRole::Source),
+            &of_kind(|file| file.role == FileRole::Test || file.has_inline_tests()),
+        );
+        let commands: Vec<&str> = checks(inspection.reports()).map(|check| &*check.name).collect();
+        Ok(Self { files, may_change, renames, commands: commands.join(" ") })
+    }
+
+    fn changes_in(&self, wanted: impl Fn(&Loaded) -> bool) -> TestChanges {
+        let files: Vec<&Loaded> = self.files.iter().filter(|file| wanted(file)).collect();
+        let renamed: Vec<String> =
+            files.iter().map(|file| self.renames.apply(&file.start)).collect();
+        let versions =
+            files.iter().zip(&renamed).map(|(file, start)| Versions { start, ..file.versions() });
+        let mut changes = TestChanges::between(&versions.collect::<Vec<_>>());
+        // Outside its tests, a source file holds the work itself.
+        changes.other_files.retain(|path| {
+            files.iter().any(|file| file.file.path == *path && file.role == FileRole::Test)
+        });
+        changes
+    }
+
+    fn is_owed(&self, file: &Loaded) -> bool {
+        !self.may_change.matches(&file.file.path)
+    }
+
+    /// What became of the tests that are put back.
+    pub fn changes_in_test_files(&self) -> TestChanges {
+        self.changes_in(|file| file.role == FileRole::Test && self.is_owed(file))
+    }
+
+    /// What became of the tests that cannot be put back. One may have moved into a test file.
+    pub fn changes_in_source_files(&self) -> Vec<TestChange> {
+        let changes =
+            self.changes_in(|file| file.has_inline_tests() || file.role == FileRole::Test);
+        let is_inline = |change: &TestChange| {
+            let mut files = self.files.iter().filter(|file| file.file.path == change.path);
+            files.any(|file| file.has_inline_tests() && self.is_owed(file))
+        };
+        changes.tests.into_iter().filter(is_inline).collect()
+    }
+
+    pub fn has_changed_rust(&self) -> bool {
+        self.files.iter().any(Loaded::has_inline_tests)
+    }
+
+    pub fn has_excused_changes(&self) -> bool {
+        self.files.iter().any(|file| !self.is_owed(file))
+    }
+
+    /// The files to put back or to take away.
+    fn to_restore(&self) -> impl Iterator<Item = &Loaded> {
+        // A new package among the tests is named by the workspace that it belongs to.
+        let new_packages: Vec<&str> = (self.files.iter())
+            .filter(|file| file.role == FileRole::Manifest && file.file.kind == ChangeKind::Added)
+            .filter_map(|file| file.file.path.strip_suffix("Cargo.toml"))
+            .filter(|dir| !dir.is_empty())
+            .collect();
+        self.files.iter().filter(move |file| {
+            let path = &file.file.path;
+            let is_needed_by_build = file.file.kind == ChangeKind::Added
+                && (conventions::is_listed_in_build(path)
+                    || new_packages.iter().any(|dir| path.starts_with(dir)));
+            matches!(file.role, FileRole::Test | FileRole::TestConfiguration)
+                && self.is_owed(file)
+                && !is_needed_by_build
+        })
+    }
+
+    /// Each manifest whose test settings have changed, with the text that has the starting ones.
+    fn manifests_to_edit(&self) -> impl Iterator<Item = (&Loaded, String)> {
+        let manifests = self.files.iter().filter(|file| file.role == FileRole::Manifest);
+        manifests.filter(|file| self.is_owed(file)).filter_map(|file| {
+            // A new package has no starting settings to go back to, unless it only holds settings.
+            let is_new_package = file.file.kind == ChangeKind::Added
+                && !conventions::may_only_hold_settings(&file.file.path);
+            if is_new_package || file.file.kind == ChangeKind::Deleted {
+                return None;
+            }
+            let text =
+                test_settings::put_back(&file.file.path, &file.start, &file.now, &self.commands)?;
+            Some((file, text))
+        })
+    }
+
+    /// Whether the checks would run anything else with the starting tests.
+    pub fn needs_rerun(&self) -> bool {
+        self.to_restore().next().is_some() || self.manifests_to_edit().next().is_some()
+    }
+
+    /// Whether more was done than to add files.
+    pub fn has_edited_files(&self) -> bool {
+        self.to_restore().any(|file| file.file.kind != ChangeKind::Added)
+            || self.manifests_to_edit().next().is_some()
+    }
+
+    pub async fn put_back(&self, checkout: &Checkout) -> Result<(), BoxError> {
+        for Loaded { file, .. } in self.to_restore() {
+            checkout.restore(&file.start, &file.path).await?;
+            if !self.renames.is_empty() {
+                checkout.edit(&file.path, |text| self.renames.apply(text)).await?;
+            }
+        }
+        for (manifest, text) in self.manifests_to_edit() {
+            checkout.edit(&manifest.file.path, |_| text).await?;
+        }
+        Ok(())
+    }
+
+    /// Lists every test that is no longer as it was. New tests are no cause for a look.
+    pub fn list_for_review(&self, mut verdict: Verdict) -> Verdict {
+        let changes =
+            self.changes_in(|file| file.role == FileRole::Test || file.has_inline_tests());
+        let mut changed = describe(changes.tests.iter().filter(|change| !change.is_gone()));
+        let mut removed = describe(changes.gone());
+        for Loaded { file, start, .. } in
+            self.files.iter().filter(|file| file.role == FileRole::Test)
+        {
+            // The tests of a file that is not text, or that lies outside git, cannot be read.
+            let is_unread = start.is_empty() && file.kind != ChangeKind::Added;
+            let is_listed = changes.tests.iter().any(|change| change.path == file.path);
+            if is_listed || !(is_unread || changes.other_files.contains(&file.path)) {
+                continue;
+            }
+            match file.kind {
+                ChangeKind::Deleted => removed.push(file.path.clone()),
+                _ => changed.push(file.path.clone()),
+            }
+        }
+        for (kind, lead, files) in [
+            (ReviewItem::TESTS_REMOVED, "Tests removed or skipped", removed),
+            (ReviewItem::TESTS_CHANGED, "Tests changed", changed),
+        ] {
+            if !files.is_empty() {
+                verdict = verdict.for_review(kind, format!("{lead}: {}", text::list(files)));
+            }
+        }
+        verdict
+    }
+}
+
+/// Such as `tests/test_cart.py (test_total, test_empty renamed)`, for each file.
+fn describe<'a>(changes: impl Iterator<Item = &'a TestChange>) -> Vec<String> {
+    let mut by_file: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for TestChange { path, name, fate } in changes {
+        let how = match fate {
+            Fate::Renamed => " renamed",
+            Fate::Extended => " extended",
+            Fate::Skipped => " skipped",
+            Fate::Changed | Fate::Removed => "",
+        };
+        by_file.entry(path).or_default().push(format!("{name:.100}{how}"));
+    }
+    by_file.into_iter().map(|(path, names)| format!("{path} ({})", text::list(names))).collect()
+}

@@ -1,0 +1,117 @@
+//! Gives a checkout what the run's tree has and its snapshots lack.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::left_out;
+
+/// A file over this size is not copied.
+const LARGEST_COPY: u64 = 64 << 20;
+
+/// Caches within a directory of dependencies. They hold absolute paths, and are written in place.
+const INNER_CACHES: &[&str] = &[".cache", ".vite", ".vite-temp", ".tmp"];
+
+/// The run's tree and a checkout of it. Every method blocks.
+#[derive(Clone)]
+pub(super) struct Lender {
+    pub tree: PathBuf,
+    pub checkout: PathBuf,
+}
+
+impl Lender {
+    /// The files and whole directories that the tree has and the checkout lacks.
+    fn missing(&self) -> io::Result<Vec<PathBuf>> {
+        let mut missing: Vec<PathBuf> = Vec::new();
+        let mut pending: Vec<PathBuf> = vec![PathBuf::new()];
+        while let Some(dir) = pending.pop() {
+            for entry in fs::read_dir(self.tree.join(&dir))? {
+                let entry = entry?;
+                let path = dir.join(entry.file_name());
+                match fs::symlink_metadata(self.checkout.join(&path)) {
+                    _ if entry.file_name() == ".git" => {}
+                    Err(_) => missing.push(path),
+                    Ok(found) if found.is_dir() && entry.file_type()?.is_dir() => {
+                        if !left_out::is_tool_output(&entry.path()) {
+                            pending.push(path);
+                        }
+                    }
+                    Ok(_) => {}
+                }
+            }
+        }
+        missing.sort();
+        Ok(missing)
+    }
+
+    /// What the checkout lacks that may be somebody's work.
+    pub fn missing_work(&self) -> io::Result<Vec<String>> {
+        let mut missing = self.missing()?;
+        missing.retain(|path| !left_out::is_tool_output(&self.tree.join(path)));
+        Ok(missing.iter().map(|path| path.to_string_lossy().into_owned()).collect())
+    }
+
+    /// Lends the checkout the tree's installed dependencies, and returns their directories.
+    pub fn lend_dependencies(&self) -> io::Result<Vec<String>> {
+        let mut lent: Vec<String> = Vec::new();
+        for path in self.missing()? {
+            let source = self.tree.join(&path);
+            if left_out::holds_dependencies(&source) {
+                link_all(&source, &self.checkout.join(&path))?;
+                lent.push(path.to_string_lossy().into_owned());
+            }
+        }
+        Ok(lent)
+    }
+
+    /// Copies the single files that the checkout lacks, such as `.env` or a generated version file.
+    pub fn copy_loose_files(&self) -> io::Result<()> {
+        for path in self.missing()? {
+            let source = self.tree.join(&path);
+            let found = fs::symlink_metadata(&source)?;
+            if !found.is_dir() && found.len() <= LARGEST_COPY && !left_out::is_tool_output(&source)
+            {
+                copy_all(&source, &self.checkout.join(&path))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A link to the whole directory would be quicker. But a monorepo's packages are relative links
+/// within it, and those would then lead back to the run's tree.
+fn link_all(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = fs::symlink_metadata(from)?;
+    if kind.is_file() && fs::hard_link(from, to).is_ok() {
+        return Ok(());
+    }
+    if !kind.is_dir() {
+        return copy_all(from, to);
+    }
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let name = entry?.file_name();
+        if !INNER_CACHES.iter().any(|cache| name == *cache) {
+            link_all(&from.join(&name), &to.join(&name))?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies a file, a link or a directory, and overwrites nothing.
+pub(super) fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = fs::symlink_metadata(from)?;
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    if kind.is_dir() {
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy_all(&from.join(&name), &to.join(&name))?;
+        }
+    } else if to.symlink_metadata().is_ok() {
+        return Ok(());
+    } else if kind.is_symlink() {
+        std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+    } else if kind.is_file() {
+        fs::copy(from, to)?;
+    }
+    Ok(())
+}
