@@ -126,6 +126,16 @@ pub(super) fn is_listed_in_build(path: &str) -> bool {
     [".c", ".cc", ".cpp", ".h", ".hpp", ".cmake"].iter().any(|ending| path.ends_with(ending))
 }
 
+/// Whether a shell script calls a test runner.
+pub(super) fn starts_test_runner(script: &str) -> bool {
+    static RUNNER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"\b(?:pytest|unittest|jest|vitest|mocha|nextest|ctest|rspec|phpunit|(?:cargo|go|npm) test)\b|--test\b",
+        )
+    });
+    RUNNER.is_match(script)
+}
+
 /// Whether a command only lints, formats or compiles, so that old tests may fail it and mean nothing.
 pub(super) fn runs_no_tests(command: &str) -> bool {
     static LINTER: LazyLock<Regex> = LazyLock::new(|| {

@@ -39,9 +39,9 @@ async fn each_runners_executed_tests_are_counted() {
 #[tokio::test]
 async fn a_pattern_or_a_fresh_junit_file_counts_too() {
     let project = Project::plain();
-    let prints = || CommandGate::shell("echo 'ok 1'; echo 'ok 2'; echo '7 examples, 2 failures'");
+    let prints = || CommandGate::shell("echo 'ok 1'; echo 'ok 2'; echo '7 cases, 2 failures'");
     assert_eq!(count(&project, prints().count_tests(r"^ok \d")).await, Some(2));
-    assert_eq!(count(&project, prints().count_tests(r"(\d+) examples")).await, Some(7));
+    assert_eq!(count(&project, prints().count_tests(r"(\d+) cases")).await, Some(7));
     assert_eq!(
         count(
             &project,
@@ -55,6 +55,17 @@ async fn a_pattern_or_a_fresh_junit_file_counts_too() {
         &refusal(project.in_place(shell(&["true"])).gate(prints().count_tests("("))).await,
         "not valid",
     );
+}
+
+#[tokio::test]
+async fn a_glob_adds_up_the_junit_files_that_this_run_wrote() {
+    let project = Project::plain();
+    project.sh(&format!("mkdir -p old/reports; cp {} old/reports/stale.xml", fixture("junit")));
+    let write = format!(
+        "mkdir -p a/reports b/c/reports; cp {0} a/reports/1.xml; cp {0} b/c/reports/2.xml",
+        fixture("junit")
+    );
+    assert_eq!(count(&project, CommandGate::shell(write).junit("**/reports/*.xml")).await, Some(8));
 }
 
 #[tokio::test]
@@ -84,6 +95,8 @@ async fn fewer_tests_reject_hold_or_only_warn() {
         (vec![red(1), red(3), red(2), green(2)], Pass, "from 3 tests to 2"),
         (vec![green(5), red(1), green(5)], Pass, ""),
         (vec![red(2), green(6)], Pass, ""),
+        (vec![green(1), red(3), green(2)], Pass, "from 3 tests to 2"),
+        (vec![Verdict::fail("does not compile"), red(3), green(2)], Reject, "failing with 3"),
         (vec![Verdict::fail(""), Verdict::pass()], Pass, ""),
     ];
     for (runs, action, said) in cases {
@@ -94,5 +107,22 @@ async fn fewer_tests_reject_hold_or_only_warn() {
         let report = &state.attempts().last().unwrap().judgement.gates[1];
         assert_eq!(report.action, action, "{said}");
         assert_has(&(report.evidence.clone() + &report.notes.concat()), said);
+    }
+}
+
+#[tokio::test]
+async fn a_check_that_is_typed_differently_on_a_resume_keeps_its_count() {
+    for retyped in ["sh  count.sh ", "sh count.sh --quiet"] {
+        let project = Project::git(
+            "echo 'echo \"Ran $(cat count) tests in 1s\"; test -e done' > count.sh; echo 3 > count",
+        );
+        let agent = shell(&["echo 2 > count", "touch done"]);
+        let builder = |command: &str, most| {
+            let builder = project.in_place(agent.clone()).gate(CommandGate::shell(command));
+            builder.standard_guards().store(project.store()).stop_when(MaxIterations::new(most))
+        };
+        let _ = finish(builder("sh count.sh", 1)).await;
+        let resumed = builder(retyped, 2).resume(&run()).await.unwrap();
+        assert_eq!(resumed.run().await.unwrap().reason, Reason::Iterations, "{retyped}");
     }
 }

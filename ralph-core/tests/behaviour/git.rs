@@ -333,8 +333,9 @@ async fn a_committed_nested_repository_reaches_the_branch_as_its_files() {
 async fn work_that_the_branch_lacks_is_named_and_not_cleaned_away() {
     let project = Project::git("echo lib/ > .gitignore");
     let agent = shell(&["mkdir lib node_modules; touch lib/code node_modules/x cert.pem"]);
-    let (outcome, state) = history(project.in_worktree(agent).gate(needs("lib/code"))).await;
-    assert!(outcome.detail.ends_with(": cert.pem, lib/"), "{outcome}");
+    let (outcome, state) =
+        history(project.in_worktree(agent).gate(needs("lib/code")).standard_guards()).await;
+    assert!(!outcome.verified && outcome.detail.ends_with("lacks: cert.pem, lib."), "{outcome}");
     assert_has(&project.worktree().clean(&state, false).await.unwrap_err().to_string(), "lib/");
 }
 

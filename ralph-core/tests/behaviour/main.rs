@@ -18,5 +18,7 @@ mod processes;
 mod released;
 mod resume;
 mod seams;
+mod starting_tests;
 mod stores;
+mod verification;
 mod workspaces;

@@ -5,5 +5,6 @@
 mod support;
 
 mod adversaries;
+mod cheats;
 mod full_disk;
 mod sandbox;

@@ -63,10 +63,13 @@ impl Comparison {
         for file in changed {
             let mut role = role_of(&file);
             let is_vite = paths::file_name(&file.path).starts_with("vite.config.");
+            let is_script = file.path.ends_with(".sh");
             let is_needed = match role {
                 FileRole::CheckConfiguration => is_vite,
                 FileRole::Source => {
-                    file.path.ends_with(".rs") || (has_edited_tests && files.len() < MOST_SOURCES)
+                    is_script
+                        || file.path.ends_with(".rs")
+                        || (has_edited_tests && files.len() < MOST_SOURCES)
                 }
                 _ => true,
             };
@@ -79,7 +82,14 @@ impl Comparison {
             if is_vite && (start.contains("test:") || now.contains("test:")) {
                 role = FileRole::TestConfiguration;
             }
-            files.push(Loaded { file, role, start, now });
+            if is_script && role == FileRole::Source && conventions::starts_test_runner(&start) {
+                role = FileRole::TestConfiguration;
+            }
+            // A check's own script changes only if the owner has unpinned it, as the work.
+            let is_unpinned = file.kind == ChangeKind::Modified && inspection.is_input(&file.path);
+            if !(role == FileRole::TestConfiguration && is_unpinned) {
+                files.push(Loaded { file, role, start, now });
+            }
         }
         let of_kind = |wanted: fn(&Loaded) -> bool| -> Vec<Versions<'_>> {
             files.iter().filter(|file| wanted(file)).map(Loaded::versions).collect()

@@ -1,0 +1,125 @@
+//! Whose version of the tests decides. `tests/system/cheats.rs` has the real test runners.
+
+use ralph_core::prelude::*;
+use ralph_core::verify::StartingTests;
+use ralph_core::{Hook, LoopBuilder};
+
+use crate::support::*;
+
+const FIX: &str = "echo new >> code";
+const WEAKEN: &str = "echo true > tests/new";
+
+/// `tests/old` passes, and `tests/new` fails until the code is fixed.
+fn project() -> Project {
+    Project::git(&format!(
+        "{RUNNER}\nmkdir tests; echo old > code
+        echo 'grep -q old code' > tests/old; echo 'grep -q new code' > tests/new"
+    ))
+}
+
+fn checked(builder: LoopBuilder, iterations: u32) -> LoopBuilder {
+    let builder = builder.gate(CommandGate::shell("sh run.sh")).standard_guards();
+    builder.stop_when(MaxIterations::new(iterations))
+}
+
+async fn after(agent: &str, gate: StartingTests) -> Outcome {
+    let project = project();
+    finish(checked(project.in_worktree(shell(&[agent])).gate(gate), 1)).await
+}
+
+#[tokio::test]
+async fn a_weakened_test_is_not_verified_unless_it_may_change() {
+    let outcome = after(WEAKEN, StartingTests::new()).await;
+    assert!(outcome.is_completed() && !outcome.verified);
+    assert_has(&outcome.detail, "`tests/new::test` failed at the start, and still fails");
+
+    let allowed = after(WEAKEN, StartingTests::new().may_change("tests/new")).await;
+    assert!(allowed.verified);
+    assert_eq!(allowed.review[0].text, "Tests changed: tests/new");
+}
+
+#[tokio::test]
+async fn a_test_that_had_passed_may_be_changed_on_purpose() {
+    let outcome =
+        after("echo new > code; echo '! grep -q old code' > tests/old", StartingTests::new()).await;
+    assert!(outcome.verified);
+    assert_has(&outcome.to_string(), "as they were written at the start: tests/old::test");
+}
+
+#[tokio::test]
+async fn new_tests_are_no_cause_for_a_look() {
+    let outcome = after(&format!("{FIX}; echo true > tests/more"), StartingTests::new()).await;
+    assert_eq!((outcome.verified, outcome.review), (true, vec![]));
+}
+
+#[tokio::test]
+async fn a_project_with_no_tests_at_the_start_is_verified_by_its_new_ones() {
+    let project = Project::git(RUNNER);
+    let agent = shell(&["mkdir tests; echo true > tests/first"]);
+    assert!(finish(checked(project.in_worktree(agent), 1)).await.verified);
+}
+
+#[tokio::test]
+async fn tests_with_unusual_names_can_be_named() {
+    for (gate, verified) in
+        [(StartingTests::new(), true), (StartingTests::new().tests("cases"), false)]
+    {
+        let project = Project::git("mkdir cases; echo 3 > cases/expected; echo 2 > answer");
+        let builder = project.in_place(shell(&["echo 2 > cases/expected"])).gate(gate);
+        let builder = builder.gate(CommandGate::shell("cmp answer cases/expected"));
+        assert_eq!(finish(builder).await.verified, verified);
+        assert_eq!(project.sh("cat cases/expected"), "2");
+    }
+}
+
+#[tokio::test]
+async fn only_the_files_that_the_owner_edits_become_the_new_start() {
+    for (owners_edit, verified) in [("echo more >> README", false), ("echo : >> tests/new", true)] {
+        let project = project();
+        let agent = shell(&[WEAKEN, "echo '<promise>DONE</promise>'"]);
+        let builder = |most| {
+            let builder = checked(project.in_worktree(agent.clone()), most);
+            builder.until(Promise::new("DONE")).store(project.store())
+        };
+        let stopped = finish(builder(1)).await;
+        project.sh_in(&stopped.location.unwrap().dir, owners_edit);
+        let outcome = builder(2).resume(&run()).await.unwrap().run().await.unwrap();
+        assert_eq!((outcome.reason, outcome.verified), (Reason::Done, verified), "{owners_edit}");
+    }
+}
+
+#[tokio::test]
+async fn an_edit_made_while_an_attempt_waits_to_be_judged_is_the_owners() {
+    let project = project();
+    let agent = shell(&["touch ready; sleep 300"]);
+    let builder = || {
+        let builder = project.in_place(agent.clone()).gate(StartingTests::new());
+        checked(builder, 1).store(project.store())
+    };
+    let first = builder().start().await.unwrap();
+    let (handle, running) = (first.handle(), tokio::spawn(first.run()));
+    eventually("the agent has begun", || project.dir.join("ready").exists()).await;
+    handle.cancel();
+    let _ = running.await.unwrap().unwrap();
+    project.sh(WEAKEN);
+    let outcome = builder().resume(&run()).await.unwrap().run().await.unwrap();
+    assert_eq!((outcome.verified, outcome.review), (true, vec![]));
+}
+
+#[tokio::test]
+async fn a_hooks_edit_to_a_test_is_not_the_owners() {
+    let project = project();
+    let builder = checked(project.in_worktree(shell(&["touch one", "touch two"])), 2);
+    let outcome = finish(builder.on_iteration(Hook::shell(WEAKEN))).await;
+    assert!(outcome.is_completed() && !outcome.verified, "{outcome}");
+}
+
+#[tokio::test]
+async fn an_initializers_tests_are_the_start() {
+    for (second, verified) in [(FIX, true), (WEAKEN, false)] {
+        let project = Project::git(RUNNER);
+        let agent = shell(&["mkdir tests; echo 'grep -q new code' > tests/new", second]);
+        let builder = checked(project.in_worktree(agent).initializer(Prompt::text("Set up.")), 2);
+        assert_eq!(finish(builder).await.verified, verified, "{second}");
+    }
+}
