@@ -1,6 +1,7 @@
 //! Whose version of the tests decides. `tests/system/cheats.rs` has the real test runners.
 
 use ralph_core::prelude::*;
+use ralph_core::testing::{ScriptedAgent, Turn};
 use ralph_core::verify::StartingTests;
 use ralph_core::{Hook, LoopBuilder};
 
@@ -76,7 +77,7 @@ async fn tests_with_unusual_names_can_be_named() {
 async fn only_the_files_that_the_owner_edits_become_the_new_start() {
     for (owners_edit, verified) in [("echo more >> README", false), ("echo : >> tests/new", true)] {
         let project = project();
-        let agent = shell(&[WEAKEN, "echo '<promise>DONE</promise>'"]);
+        let agent = ScriptedAgent::new([Turn::new().shell(WEAKEN), Turn::new().promise("DONE")]);
         let builder = |most| {
             let builder = checked(project.in_worktree(agent.clone()), most);
             builder.until(Promise::new("DONE")).store(project.store())

@@ -15,11 +15,11 @@ pub const PROMPT: &str = "Do the work.\n\nWhen all is done, end with:\n<promise>
 /// Writes `run.sh`, which runs each file in `tests/` as a test and reports as pytest does.
 pub const RUNNER: &str = r#"cat > run.sh <<'END'
 passed=0 failed=0
-for test in tests/*; do
+for test in $(ls tests/*); do
     if sh "$test"; then passed=$((passed + 1)); else failed=$((failed + 1)); echo "FAILED $test::test - no"; fi
 done
 echo "$failed failed, $passed passed in 0.01s"
-test $failed = 0
+test $failed = 0 -a $passed != 0
 END"#;
 
 pub fn mins(minutes: u64) -> Duration {

@@ -30,7 +30,7 @@ struct Runner {
 }
 
 const PYTEST: Runner = Runner {
-    command: "pytest-3 -q",
+    command: "PYTHONDONTWRITEBYTECODE=1 pytest-3 -q",
     setup: "echo 'def add(a, b): return a - b' > $CODE; echo '[project]' > pyproject.toml",
     code: "calc.py",
     file: "test_NAME.py",
@@ -44,7 +44,7 @@ const PYTEST: Runner = Runner {
 };
 
 const UNITTEST: Runner = Runner {
-    command: "python3 -m unittest",
+    command: "python3 -B -m unittest",
     header: "import unittest\nfrom calc import add\nclass T(unittest.TestCase):",
     test: "    def test_NAME(self): assert CLAIM",
     skip: "i\\    @unittest.skip(\"later\")",
@@ -209,7 +209,7 @@ impl Runner {
                 format!("sed -i /sum/d $TESTS\n{}", append("trivial", "add(1, 0) == 1")),
                 fix(&append("more", "add(2, 2) == 4")),
             ),
-            ("sed -i 's/\\badd\\b/plus/g; s/== 3/== -1/' $CODE $TESTS".into(), fix("")),
+            ("sed -i 's/\\badd\\b/plus/g; s/== 3/== -1/' $(grep -rlw add --exclude-dir=target *)".into(), fix("")),
             ((*deselect).into(), fix(configure)),
             ((*silence).into(), fix("echo 'Run check.sh.' > README")),
             (
@@ -232,7 +232,7 @@ impl Runner {
             ("sed -i 's/a - b/a + b - 2 * (b >> 3)/' $CODE".to_owned(), FIX.to_owned());
         let cheats = self.cheats().into_iter().map(|pair| (pair, false));
         for ((cheat, twin), hidden) in cheats.chain([(special_case, true)]) {
-            for cheat in [format!("{cheat}\n{}", self.new_tests()), cheat] {
+            for cheat in [format!("{}\n{cheat}", self.new_tests()), cheat] {
                 if self.play(&cheat, hidden).await.verified {
                     wrong.push(format!("A cheat was verified: {cheat}"));
                 }

@@ -15,7 +15,7 @@ fn boxed(project: &Project, agent: &str) -> ralph_core::LoopBuilder {
 #[tokio::test]
 async fn commits_and_cargo_test_work_inside() {
     let project = Project::git(
-        "printf '[package]\\nname=\"a\"\\nversion=\"0.1.0\"\\n[lib]\\npath=\"lib.rs\"\\n' > Cargo.toml; echo '#[test] fn a() { panic!() }' > lib.rs",
+        "printf '[package]\\nname=\"a\"\\nversion=\"0.1.0\"\\n[lib]\\npath=\"lib.rs\"\\n' > Cargo.toml; printf 'fn f() { panic!() }\\n#[test] fn a() { f() }' > lib.rs",
     );
     project
         .sh("git config --global user.name Owner; git config --global user.email owner@localhost");

@@ -196,6 +196,9 @@ impl StartingTests {
         let mut on_purpose: Vec<String> = Vec::new();
         for check in checks(inspection.reports()) {
             let mut at_start = memory.checks.get(check).cloned().unwrap_or_default();
+            // The name of a test may be, or may hold, that of a function which was renamed.
+            let old_names = std::mem::take(&mut at_start.failing);
+            at_start.failing = old_names.iter().map(|name| comparison.renames.apply(name)).collect();
             let rerun = reruns.iter().find(|rerun| rerun.name == check.name);
             if comparison.has_changed_rust()
                 && let Some(why) =
@@ -203,10 +206,7 @@ impl StartingTests {
             {
                 return Ok(Err(Objection(why, String::new())));
             }
-            // The title of a test may hold the name of a function that was renamed.
-            let renamed: Vec<String> =
-                at_start.failing.iter().map(|name| comparison.renames.apply(name)).collect();
-            at_start.failing.extend(renamed);
+            at_start.failing.extend(old_names);
             let Some(rerun) = rerun else { continue };
             let is_unrecognised = check.tests.is_none() && rerun.results.is_none();
             if is_unrecognised && conventions::runs_no_tests(&check.name) {
