@@ -29,7 +29,7 @@ async fn main() -> Result<(), BoxError> {
         Turn::new().edit("double.sh", "echo $(($1 * 2))").say("US-2, in numbers this time"),
     ]))?;
 
-    let worktree = Git::worktree(scratch.project()).under(scratch.state());
+    let worktree = Git::private(scratch.project()).under(scratch.state());
     let ralph = Loop::builder(agent, Prompt::file("PROMPT.md"), worktree)
         .gate(CommandGate::shell("sh check.sh"))
         .until(Plan::file("prd.json"))

@@ -88,7 +88,7 @@ async fn main() -> Result<(), BoxError> {
 
     let start = async |name: &'static str, prompt: &str, scripted: ScriptedAgent| {
         let agent = Budgeted(agent(scripted)?, Arc::clone(&budget));
-        let worktree = Git::worktree(scratch.project()).under(scratch.state());
+        let worktree = Git::private(scratch.project()).under(scratch.state());
         let sender = sender.clone();
         let ralph = Loop::builder(agent, Prompt::text(prompt), worktree)
             .id(name.parse()?)

@@ -41,7 +41,7 @@
 //!
 //! # A loop for the night
 //!
-//! A worktree keeps your checkout untouched, the guards undo cheating, and a file store lets the run
+//! A private clone keeps your checkout untouched, the guards undo cheating, and a file store lets the run
 //! be resumed. A resume is built from the same parts; limits come from the journal unless given anew.
 //!
 //! ```no_run
@@ -50,7 +50,7 @@
 //! # async fn night() -> Result<(), BoxError> {
 //! let store = FileStore::for_project(".")?;
 //! let describe = || {
-//!     Loop::builder(CommandAgent::shell("my-agent"), Prompt::file("PROMPT.md"), Git::worktree("."))
+//!     Loop::builder(CommandAgent::shell("my-agent"), Prompt::file("PROMPT.md"), Git::private("."))
 //!         .gate(CommandGate::shell("cargo test"))
 //!         .until(Plan::file("PLAN.md"))
 //!         .standard_guards()

@@ -71,6 +71,14 @@ pub(crate) fn state_dir(project: &Path) -> std::io::Result<PathBuf> {
     Ok(base.join("ralph").join(format!("{}-{digest:.10}", crate::text::slug(&name))))
 }
 
+/// Whether `path` lies among installed packages. Such a file is no part of the project, and makes
+/// no sense without its neighbours.
+pub(crate) fn is_installed(path: &Path) -> bool {
+    const DIRS: &[&str] = &["node_modules", ".venv", "venv", ".tox", "site-packages"];
+    let mut parents = path.parent().into_iter().flatten();
+    parents.any(|dir| DIRS.iter().any(|known| dir == *known)) || path.starts_with("vendor/bin")
+}
+
 /// The last piece of `path`.
 pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)

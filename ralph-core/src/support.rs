@@ -68,7 +68,7 @@ impl Default for LazyDir {
 
 impl Drop for LazyDir {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = remove_dir(&self.0);
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use ralph_core::run::RunId;
 
-use crate::commands::{clean, demo, doctor, init, logs, plan, replay, run, status, stop};
+use crate::commands::{clean, demo, doctor, init, logs, merge, plan, replay, run, status, stop};
 use crate::runs::{Place, Which};
 use crate::settings::{Layer, Limits, PlanFormat};
 use crate::{Result, report};
@@ -73,6 +73,14 @@ pub enum Command {
         #[arg(long)]
         now: bool,
     },
+    /// Merge a run with your current branch, if the result passes the gates in a fresh checkout
+    Merge {
+        #[command(flatten)]
+        which: Which,
+        /// Make one commit of all the work
+        #[arg(long)]
+        squash: bool,
+    },
     /// Remove the worktrees and branches of finished runs whose work is merged
     Clean {
         /// The run [default: all that have finished]
@@ -93,13 +101,17 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Write a run up as one self-contained page
+    /// Write a run up as one self-contained page, or as the description of a pull request
+    #[command(group(clap::ArgGroup::new("format").required(true).multiple(true)))]
     Report {
         #[command(flatten)]
         which: Which,
-        /// The file to write
-        #[arg(long, value_name = "FILE")]
-        html: PathBuf,
+        /// The page to write
+        #[arg(long, value_name = "FILE", group = "format")]
+        html: Option<PathBuf>,
+        /// The description to write
+        #[arg(long, value_name = "FILE", group = "format")]
+        markdown: Option<PathBuf>,
     },
     /// Show where other limits would have stopped a recorded run. No agent is called
     Replay {
@@ -127,7 +139,8 @@ impl Command {
             Self::Stop { which, now } => stop::stop(&which, now).await,
             Self::Clean { run, place, force } => clean::clean(run, &place, force).await,
             Self::Plan { file, format, json } => plan::plan(&file, &format, json),
-            Self::Report { which, html } => report::write(&which, &html).await,
+            Self::Merge { which, squash } => merge::merge(&which, squash).await,
+            Self::Report { which, html, markdown } => report::write(&which, html, markdown).await,
             Self::Replay { which, limits, json } => replay::replay(&which, &limits, json).await,
         }
     }

@@ -32,12 +32,17 @@ pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Resul
     let agent = agents::builder(&settings.agent)?;
     let prompt = Prompt::file(&settings.task.prompt);
     let mut run = if settings.workspace.in_place {
+        if settings.workspace.branch.is_some() || settings.workspace.start_at.is_some() {
+            return Err(
+                "a run --in-place has no branch, so --branch and --start-at do not apply".into()
+            );
+        }
         Loop::builder(agent, prompt, project)
     } else {
-        Loop::builder(agent, prompt, worktree(settings, project, store))
+        Loop::builder(agent, prompt, repository(settings, project, store))
     };
     run = run.store(store.clone()).environment(environment(settings));
-    if let Some(sandbox) = sandbox(settings, store)? {
+    if let Some(sandbox) = sandbox(settings, project, store)? {
         run = run.sandbox(sandbox);
     }
     run = with_task(run, settings);
@@ -49,8 +54,17 @@ pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Resul
     Ok(with_hooks(run, &settings.hooks))
 }
 
-fn worktree(settings: &Settings, project: &Path, store: &FileStore) -> Git {
-    let mut git = Git::worktree(project).under(store.dir());
+/// The workspace of a run that has a branch of its own.
+pub fn repository(settings: &Settings, project: &Path, store: &FileStore) -> Git {
+    let is_linked = settings.workspace.linked_worktree;
+    let mut git = if is_linked { Git::worktree(project) } else { Git::private(project) };
+    git = git.under(store.dir());
+    if let Some(name) = &settings.workspace.branch {
+        git = git.branch(name);
+    }
+    if let Some(commit) = &settings.workspace.start_at {
+        git = git.start_at(commit);
+    }
     for glob in &settings.workspace.copy {
         git = git.copy(glob);
     }
@@ -270,7 +284,11 @@ pub fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
     policies
 }
 
-pub fn sandbox(settings: &Settings, store: &FileStore) -> Result<Option<Box<dyn Sandbox>>> {
+pub fn sandbox(
+    settings: &Settings,
+    project: &Path,
+    store: &FileStore,
+) -> Result<Option<Box<dyn Sandbox>>> {
     let workspace = &settings.workspace;
     let (read, write) = (&workspace.sandbox_read, &workspace.sandbox_write);
     if !workspace.sandbox {
@@ -287,13 +305,13 @@ pub fn sandbox(settings: &Settings, store: &FileStore) -> Result<Option<Box<dyn 
     }
     let mut sandbox = Bubblewrap::new();
     for path in read {
-        sandbox = sandbox.read(std::path::absolute(path)?);
+        sandbox = sandbox.read(std::path::absolute(project.join(path))?);
     }
     for path in write {
-        sandbox = sandbox.write(std::path::absolute(path)?);
+        sandbox = sandbox.write(std::path::absolute(project.join(path))?);
     }
     if let Some(dir) = &settings.verification.hidden_tests {
-        sandbox = sandbox.hide(std::path::absolute(dir)?);
+        sandbox = sandbox.hide(std::path::absolute(project.join(dir))?);
         // The journal has the output of the hidden tests.
         sandbox = sandbox.hide(store.dir());
     }

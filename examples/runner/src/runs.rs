@@ -1,13 +1,15 @@
-//! Finding the project's runs.
+//! Finds runs, from any directory of the repository that they were started in.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use ralph_core::process::{Command, Environment, Output, Supervisor};
 use ralph_core::run::{RunId, RunState, Summary};
 use ralph_core::store::{FileStore, StateStore, StoreError};
-use ralph_core::workspace::Git;
+use ralph_core::workspace::{Git, Standing};
 
-use crate::settings::Layer;
+use crate::settings::{FILE, Layer};
 use crate::{Result, advice, term};
 
 #[derive(Args)]
@@ -25,43 +27,127 @@ pub struct Which {
     pub place: Place,
 }
 
-/// The runs of the project in the current directory.
+/// The runs that were started in one directory.
 pub struct Runs {
+    pub project: PathBuf,
     pub store: FileStore,
     /// What a suggested command needs in order to find them again.
     flag: String,
 }
 
 impl Place {
-    pub fn open(&self) -> Result<Runs> {
+    fn here(&self) -> Result<Runs> {
+        let here = Path::new(".");
         match &self.state_dir {
-            Some(dir) => Runs::open(Some(dir)),
-            None => Runs::open(settings_if_readable().parse()?.output.state_dir.as_deref()),
+            Some(dir) => Runs::open(here, Some(dir)),
+            None => Runs::configured_in(here),
         }
     }
+
+    /// The current directory's runs, and then those of each other directory of its repository.
+    pub async fn all(&self) -> Result<Vec<Runs>> {
+        let mut all = vec![self.here()?];
+        if self.state_dir.is_some() {
+            return Ok(all);
+        }
+        for dir in directories_of_repository().await? {
+            if let Ok(runs) = Runs::configured_in(&dir)
+                && runs.store.dir().is_dir()
+                && all.iter().all(|known| known.store.dir() != runs.store.dir())
+            {
+                all.push(runs);
+            }
+        }
+        Ok(all)
+    }
+
+    /// The runs among which `run` is. Without a name, the current directory's if it has any, and
+    /// otherwise those with the repository's latest run.
+    pub async fn holding(&self, run: Option<&RunId>) -> Result<Runs> {
+        let latest_in = async |runs: &Runs| -> Result<Option<RunId>> {
+            let mut names = runs.store.runs().await?;
+            names.retain(|name| run.is_none_or(|wanted| name == wanted));
+            Ok(names.pop())
+        };
+        let mut best = (None, self.here()?);
+        if latest_in(&best.1).await?.is_some() {
+            return Ok(best.1);
+        }
+        for runs in self.all().await? {
+            // A run's name starts with the time at which it was started.
+            let latest = latest_in(&runs).await?.map(|name| name.to_string());
+            if latest > best.0 {
+                best = (latest, runs);
+            }
+        }
+        Ok(best.1)
+    }
+}
+
+/// Every directory of the repository that the current one is in. Outside git there is none.
+async fn directories_of_repository() -> Result<BTreeSet<PathBuf>> {
+    const LIST: &str = r#"top=$(git rev-parse --show-toplevel) && cd "$top" && printf '%s\0' "$top" &&
+        git -c core.fsmonitor=false ls-files -z --cached --others --exclude-standard"#;
+    let supervisor = Supervisor::new(std::env::current_dir()?, Environment::inherit());
+    let mut child = supervisor.spawn(Command::shell(LIST)).await?;
+    let mut listing: Vec<u8> = Vec::new();
+    loop {
+        match child.read(std::future::pending()).await? {
+            Output::Stdout(bytes) => listing.extend(bytes),
+            Output::Exited(_) => break,
+            _ => {}
+        }
+    }
+    let listing = String::from_utf8_lossy(&listing);
+    let Some((top, files)) = listing.split_once('\0') else { return Ok(BTreeSet::new()) };
+    let dirs: BTreeSet<&Path> =
+        files.split('\0').flat_map(|file| Path::new(file).ancestors().skip(1)).collect();
+    Ok(dirs
+        .into_iter()
+        .map(|dir| Path::new(top).join(dir).components().collect())
+        .chain([top.into()])
+        .collect())
 }
 
 impl Which {
     pub async fn load(&self) -> Result<(Runs, RunState)> {
-        let runs = self.place.open()?;
+        let runs = self.place.holding(self.run.as_ref()).await?;
         let state = runs.load(self.run.as_ref()).await?;
         Ok((runs, state))
     }
 }
 
 /// A slip in `ralph.toml` must not keep anyone from watching, stopping or resuming a run.
-pub fn settings_if_readable() -> Layer {
-    let read = Layer::of_project(Path::new("."));
-    read.inspect_err(|error| term::complain("warning", error)).unwrap_or_default()
+pub fn settings_if_readable(project: &Path) -> Layer {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    let read = Layer::of_project(project);
+    read.inspect_err(|error| WARNED.call_once(|| term::complain("warning", error)))
+        .unwrap_or_default()
 }
 
 impl Runs {
-    pub fn open(state_dir: Option<&Path>) -> Result<Self> {
-        let Some(store) = state_dir.map(FileStore::new) else {
-            return Ok(Self { store: FileStore::for_project(".")?, flag: String::new() });
+    pub fn open(project: &Path, state_dir: Option<&Path>) -> Result<Self> {
+        let project = project.to_owned();
+        let Some(store) = state_dir.map(|dir| FileStore::new(project.join(dir))) else {
+            return Ok(Self {
+                store: FileStore::for_project(&project)?,
+                project,
+                flag: String::new(),
+            });
         };
         let flag = format!(" --state-dir {}", term::quote(store.dir().display()));
-        Ok(Self { store, flag })
+        Ok(Self { project, store, flag })
+    }
+
+    fn configured_in(project: &Path) -> Result<Self> {
+        if !project.join(FILE).exists() {
+            return Self::open(project, None);
+        }
+        Self::open(project, settings_if_readable(project).parse()?.output.state_dir.as_deref())
+    }
+
+    pub fn git(&self) -> Git {
+        Git::private(&self.project)
     }
 
     /// The run with this name, or else the latest.
@@ -77,23 +163,30 @@ impl Runs {
         })
     }
 
-    /// The run's summary as it holds today. A branch that has moved on is no longer verified.
-    pub async fn summary(&self, state: &RunState, live: bool) -> Summary {
-        let mut summary = state.summary(live);
-        summary.detail = advice::with_flags(&summary.detail);
-        if let (true, Some(commit)) = (summary.verified, &summary.commit)
-            && let Ok(Some(tip)) = Git::worktree(".").branch_tip(state).await
-            && tip != *commit
-        {
-            summary.detail =
-                format!("the branch was moved to {tip:.12} after {commit:.12} had been verified");
-            summary.verified = false;
+    /// Where the run's branch stands. Nothing is known of a run in place, or if git fails.
+    pub async fn standing(&self, state: &RunState) -> Standing {
+        if state.location().is_none_or(|location| location.branch.is_none()) {
+            return Standing::default();
         }
-        summary
+        self.git().standing(state).await.unwrap_or_default()
     }
 
     /// A `ralph` command for the user to paste.
     pub fn command(&self, verb: &str, run: &RunId) -> String {
         format!("ralph {verb} {run}{}", self.flag)
     }
+}
+
+/// The run's summary as it holds today. A branch that has moved on is no longer verified.
+pub fn summary(state: &RunState, live: bool, standing: &Standing) -> Summary {
+    let mut summary = state.summary(live);
+    summary.detail = advice::with_flags(&summary.detail);
+    if let (true, Some(commit), Some(tip)) = (summary.verified, &summary.commit, &standing.tip)
+        && tip != commit
+    {
+        summary.detail =
+            format!("the branch is at {tip:.12}, and it is {commit:.12} that was verified");
+        summary.verified = false;
+    }
+    summary
 }

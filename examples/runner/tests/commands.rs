@@ -33,7 +33,7 @@ fn init_guesses_the_gate_from_the_project() {
         ("Cargo.toml", "cargo test"),
         ("package.json", "npm test"),
         ("go.mod", "go test -v"),
-        ("pyproject.toml", "python3 -m pytest"),
+        ("pyproject.toml", ".venv/bin/python -m pytest"),
     ];
     for (sign, gate) in cases {
         let project = Project::without_git();

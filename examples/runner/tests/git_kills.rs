@@ -7,7 +7,7 @@ mod common;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use common::{Project, eventually, workspace};
+use common::{Project, Running, eventually, workspace};
 
 /// The first call edits the check and commits that, beside a file that gives it away. Any later
 /// one does the work.
@@ -25,11 +25,11 @@ gate = "sh check.sh"
 json = true
 "#;
 
-/// Stands in for git, and kills the runner, which is its parent, before call number `$HOME/kill-at`.
+/// Stands in for git, and kills the runner before call number `$HOME/kill-at`.
 const GIT: &str = r#"#!/bin/sh
 echo >> "$HOME/calls"
 if [ "$(wc -l < "$HOME/calls")" -ge "$(cat "$HOME/kill-at")" ]; then
-    kill -KILL $PPID
+    kill -KILL "$(cat "$HOME/runner")"
     exit 1
 fi
 exec "$HOME/real/git" "$@"
@@ -49,7 +49,9 @@ fn kill_at_call(call: u32, flags: &[&str]) -> bool {
     fs::set_permissions(&git, fs::Permissions::from_mode(0o755)).unwrap();
     fs::write(project.home.join("kill-at"), call.to_string()).unwrap();
 
-    let first = project.ralph(&[&["run"], flags].concat());
+    let start = r#"echo $$ > "$HOME/runner"; exec ralph run "$@""#;
+    let first =
+        Running::start(project.program("sh", &[&["-c", start, "sh"], flags].concat())).finish();
     eventually("every process to end", || project.processes() == 0);
     fs::rename(&real_git, &git).unwrap();
     let was_killed = first.code.is_none();
@@ -80,8 +82,13 @@ fn kill_at_each_call(flags: &[&str]) {
 }
 
 #[test]
-fn rejected_work_is_never_accepted_in_a_worktree() {
+fn rejected_work_is_never_accepted_in_a_private_repository() {
     kill_at_each_call(&[]);
+}
+
+#[test]
+fn rejected_work_is_never_accepted_in_a_linked_worktree() {
+    kill_at_each_call(&["--linked-worktree"]);
 }
 
 #[test]

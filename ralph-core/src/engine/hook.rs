@@ -54,7 +54,7 @@ impl Hook {
                 () = async { context.run.handle.cancelled().await; sleep(patience).await } => {}
             }
         };
-        let failure = match context.supervisor.without_sandbox().run(command, stop).await {
+        let failure = match context.tree.equip_hook(&context.supervisor).run(command, stop).await {
             Ok(ran) if ran.exit.success() => return,
             Ok(ran) => format!("{}\n{}", ran.exit, ran.stdout),
             Err(error) => error.to_string(),

@@ -106,9 +106,10 @@ impl Loop {
 
     pub(super) async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, Error> {
         let mut outcome = self.completion_instead_of(outcome);
+        let is_closed = self.state().current().is_none() && self.state().accepted().is_some();
         if self.state().current().is_some() {
             self.record_unjudged_work().await?;
-        } else if self.state().accepted().is_some() {
+        } else if is_closed {
             self.commit_accepted_work().await?;
             let left_out = self.context.tree.close().await.map_err(Error::from_workspace)?;
             if !left_out.is_empty() {
@@ -122,8 +123,12 @@ impl Loop {
         self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
 
         self.run_stop_hooks().await;
-        if !self.hooks.on_stop.is_empty() && self.unverify_if_branch_moved(&mut outcome).await {
-            self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
+        if !self.hooks.on_stop.is_empty() && is_closed {
+            // This delivers what the hooks have committed. They may have removed the tree instead.
+            let _ = self.context.tree.close().await;
+            if self.unverify_if_branch_moved(&mut outcome).await {
+                self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
+            }
         }
         self.announce_stop();
         Ok(outcome)

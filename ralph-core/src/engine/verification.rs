@@ -67,7 +67,7 @@ impl Loop {
             return false;
         }
         outcome.detail =
-            format!("the branch was moved to {tip:.12} after {verified:.12} had been verified");
+            format!("the branch is at {tip:.12}, and it is {verified:.12} that was verified");
         outcome.verified = false;
         true
     }

@@ -70,6 +70,22 @@ impl CommandGate {
         Some(numbers.fold(0, u64::saturating_add))
     }
 
+    /// A command that goes to the user's checkout would test that, and not the agent's work.
+    fn ensure_in_workspace(&self, inspection: &Inspection) -> Result<(), BoxError> {
+        let (project, workspace) = (inspection.project(), inspection.supervisor().dir());
+        if inspection.phase() != Phase::Baseline || project == workspace {
+            return Ok(());
+        }
+        match shell::absolute_dirs(&self.line).iter().find(|dir| dir.starts_with(project)) {
+            Some(dir) => Err(format!(
+                "it changes to {}, which is your checkout and not the run's; use a relative path",
+                dir.display()
+            )
+            .into()),
+            None => Ok(()),
+        }
+    }
+
     /// A program that is not found must not pass for a failing test that the agent is to fix.
     async fn ensure_found(&self, inspection: &Inspection, all: bool) -> Result<(), BoxError> {
         let is_owners_tree = matches!(inspection.phase(), Phase::Baseline | Phase::Edited);
@@ -94,7 +110,9 @@ impl Gate for CommandGate {
     }
 
     fn inputs(&self) -> Vec<String> {
-        shell::scripts(&self.line).iter().map(|script| paths::literal(script)).collect()
+        let scripts = shell::scripts(&self.line);
+        let own = scripts.iter().filter(|script| !paths::is_installed(script));
+        own.map(|script| paths::literal(script)).collect()
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -115,6 +133,7 @@ impl Gate for CommandGate {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         self.ensure_found(&inspection, false).await?;
+        self.ensure_in_workspace(&inspection)?;
         let junit = match &self.junit {
             Some(pattern) => Some(JunitFiles::before_run(&inspection, pattern).await?),
             None => None,

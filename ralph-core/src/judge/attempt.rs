@@ -8,7 +8,9 @@ use super::examination::Examination;
 use super::{Interruption, Judge, Ruling, final_stage, rollback};
 use crate::context::TreeContext;
 use crate::gate::Phase;
-use crate::run::{Action, Data, Entry, GateReport, OpenAttempt, Role, Snapshot, Snapshots, Stage};
+use crate::run::{
+    Action, Data, Entry, ErrorKind, GateReport, OpenAttempt, Role, Snapshot, Snapshots, Stage,
+};
 use crate::store::Artifact;
 use crate::workspace::Author;
 use crate::writer::Writer;
@@ -35,6 +37,7 @@ pub(super) async fn judge(
         exam.assessment.rollback_failed = snapshots.accepted != snapshots.latest;
         return Ok(ruling(exam, false, None));
     }
+    let has_users_commits = may_have_users_commits(&exam, &open);
     find_agents_work(&mut exam, &open, &snapshots).await?;
 
     // Guards come first, so that a check which the agent has edited never runs.
@@ -52,7 +55,7 @@ pub(super) async fn judge(
 
     final_stage::adopt_users_edits(&mut exam).await?;
     if exam.assessment.is_rejected() {
-        undo_iteration(&mut exam, &snapshots.accepted).await?;
+        undo_iteration(&mut exam, &snapshots.accepted, has_users_commits).await?;
     }
     if !exam.assessment.rollback_failed {
         accept(&mut exam, &open).await?;
@@ -216,10 +219,28 @@ async fn run_reviews(exam: &mut Examination<'_>) -> Result<(), Interruption> {
     Ok(())
 }
 
-/// The user's edits stay, and so do notes, unless a gate has blamed them.
+/// Whether commits may have been made while no process held the run.
+fn may_have_users_commits(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
+    let (now, state) = (exam.snapshot(), &exam.writer.state);
+    if now.fault.is_some() {
+        return false;
+    }
+    match open.snapshot_at_stop.as_ref().or(open.claimed_snapshot.as_ref()) {
+        Some(left_as) => left_as.head != now.head,
+        // After a crash in the middle of an attempt, nothing tells the user's commits from the
+        // agent's. On the user's own branch, none is dropped.
+        None => {
+            open.attempt.error_kind() == Some(ErrorKind::Interrupted)
+                && state.location().is_some_and(|location| location.branch.is_none())
+        }
+    }
+}
+
+/// The user's edits and commits stay, and so do notes, unless a gate has blamed them.
 async fn undo_iteration(
     exam: &mut Examination<'_>,
     accepted: &Snapshot,
+    keeps_commits: bool,
 ) -> Result<(), Interruption> {
     let assessment = &exam.assessment;
     let mut kept = assessment.users_edits.clone();
@@ -230,7 +251,11 @@ async fn undo_iteration(
             kept.push(change.path.clone());
         }
     }
-    rollback::undo_all(exam, accepted.clone(), kept).await
+    let mut target = accepted.clone();
+    if keeps_commits {
+        target.head.clone_from(&exam.snapshot().head);
+    }
+    rollback::undo_all(exam, target, kept).await
 }
 
 async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), Interruption> {

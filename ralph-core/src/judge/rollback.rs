@@ -64,11 +64,16 @@ async fn roll_back(exam: &mut Examination<'_>, rollback: Rollback) -> Result<(),
 pub(super) async fn finish(
     context: &TreeContext,
     writer: &mut Writer,
-    rollback: Rollback,
+    mut rollback: Rollback,
 ) -> Result<(), Interruption> {
     let attempt = writer.state.attempt_number();
     // The user may have edited the half-restored tree. That is saved before it is overwritten.
     let now = context.snapshot(Author::User, &rollback.from).await?;
+    // They may have committed too, and then the branch stays where they have put it.
+    let is_ours = [&rollback.from, &rollback.to].iter().any(|end| end.commit() == now.commit());
+    if !is_ours && now.fault.is_none() {
+        rollback.to.head.clone_from(&now.head);
+    }
     let mut saved_since: Option<String> = None;
     if now != rollback.from && !differences(context, &rollback, &now).await?.is_empty() {
         saved_since = context.tree.restore(request(&rollback, &now, attempt)).await?;

@@ -108,7 +108,7 @@ impl Command {
     }
 
     /// The command as a person would type it, without quotes.
-    pub(super) fn line(&self) -> String {
+    pub(crate) fn line(&self) -> String {
         let words: Vec<_> = [&self.program]
             .into_iter()
             .chain(&self.args)

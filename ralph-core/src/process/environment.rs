@@ -73,6 +73,20 @@ impl Environment {
         names
     }
 
+    /// Changes a variable that is no secret, or with `None` removes it.
+    pub(crate) fn set(&mut self, name: &str, value: Option<OsString>) {
+        self.vars.retain(|var| var.name != name);
+        if let Some(value) = value {
+            self.vars.push(Variable { name: name.into(), value, plain: true, sandboxed: true });
+        }
+    }
+
+    /// A variable's value, if children get it.
+    pub(crate) fn passed(&self, name: &str, sandboxed: bool) -> Option<&OsStr> {
+        let mut passed = self.for_child(sandboxed, &[]);
+        passed.find(|(found, value)| *found == name && !value.is_empty()).map(|(_, value)| value)
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.vars.iter().filter_map(|var| var.name.to_str())
     }

@@ -136,6 +136,11 @@ pub(crate) fn scripts(line: &str) -> Vec<PathBuf> {
     scripts.collect()
 }
 
+/// The directories that `line` changes to by an absolute path.
+pub(crate) fn absolute_dirs(line: &str) -> Vec<PathBuf> {
+    parse(line).into_iter().map(|command| command.dir).filter(|dir| dir.is_absolute()).collect()
+}
+
 /// The first program or shell script of `line` that does not exist. Unless `all`, only the first
 /// command is looked at, since it may make the others.
 pub(crate) async fn missing(

@@ -198,6 +198,10 @@ impl Supervisor {
         if self.environment.get("CI").is_some() { self } else { self.with_env("CI", "true") }
     }
 
+    pub(crate) fn with_environment(self, environment: Environment) -> Self {
+        Self { environment: Arc::new(environment), ..self }
+    }
+
     pub(crate) fn with_cache(self, cache: PathBuf) -> Self {
         Self { cache: Some(cache), ..self }
     }

@@ -11,7 +11,8 @@ use crate::support::{if_found, private_dir, read_file};
 pub(super) const ALWAYS: &[&str] = &["node_modules", "__pycache__"];
 
 /// When a gate makes one of these, what the agent's own runs of the same tool add is output too.
-const OUTPUT_DIRS: &[&str] = &["target", "build", "dist", "coverage", "htmlcov", "obj", "venv"];
+pub(super) const OUTPUT_DIRS: &[&str] =
+    &["target", "build", "dist", "coverage", "htmlcov", "obj", "venv"];
 
 /// The files that gates have made, and their output directories, which end in `/`.
 #[derive(Debug)]
@@ -33,8 +34,12 @@ impl Generated {
         parents(path).chain([path]).find(|entry| self.paths.contains(*entry))
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str)
+    }
+
     pub fn dirs(&self) -> impl Iterator<Item = &str> {
-        self.paths.iter().map(String::as_str).filter(|path| path.ends_with('/'))
+        self.paths().filter(|path| path.ends_with('/'))
     }
 
     /// Adds `files`. Those in an output directory, or among hundreds in one directory, stand for
@@ -80,11 +85,14 @@ pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
 /// Whether a tool made this file or directory, and can make it again. Such a thing is nobody's work.
 pub(super) fn is_tool_output(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_cache = name.starts_with('.') && name.contains("cache");
     if !path.is_dir() {
-        return [".pyc", ".o", ".coverage", ".DS_Store"].iter().any(|end| name.ends_with(end));
+        let endings = [".pyc", ".o", ".coverage", ".DS_Store", ".tsbuildinfo"];
+        return is_cache || endings.iter().any(|end| name.ends_with(end));
     }
     ALWAYS.contains(&&*name)
-        || (name.starts_with('.') && name.contains("cache"))
+        || is_cache
+        || name.ends_with(".egg-info")
         || path.join("CACHEDIR.TAG").exists()
         || path.join("pyvenv.cfg").exists()
         || read_file(&path.join(".gitignore")).is_ok_and(|rules| rules.trim_ascii() == b"*")

@@ -5,6 +5,7 @@ mod check_out;
 mod directory;
 mod git;
 mod left_out;
+mod redirect;
 mod tree;
 
 use std::fs::File;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use check_out::{CheckOut, CheckedOut, Dependencies, StoredFile};
 pub use directory::Directory;
-pub use git::Git;
+pub use git::{FileStat, Git, Merge, MergeError, MergeStyle, Standing};
 pub use tree::{Accept, Author, Capture, Diff, Listing, Restore, Tree};
 
 use crate::BoxError;

@@ -30,6 +30,12 @@ pub trait Tree: Send + Sync {
         supervisor.in_dir(self.location().dir).with_mounts(mounts)
     }
 
+    /// Sets up for a [`Hook`](crate::Hook) the `supervisor` that [`equip`](Self::equip) returned. A hook
+    /// runs outside the sandbox, so it must not obey settings that a sandboxed agent can write.
+    fn equip_hook(&self, supervisor: &Supervisor) -> Supervisor {
+        supervisor.without_sandbox()
+    }
+
     /// Whether snapshots tell anything. If not, every finished attempt counts as progress.
     fn sees_changes(&self) -> bool {
         true
@@ -53,7 +59,7 @@ pub trait Tree: Send + Sync {
     }
 
     /// The run is stopping, and all work in the tree has been accepted. Returns any files that
-    /// the outcome should name as not delivered.
+    /// the outcome should name as not delivered. It is called again after the last hooks have run.
     async fn close(&self) -> Result<Vec<String>, BoxError> {
         Ok(Vec::new())
     }

@@ -230,10 +230,12 @@ async fn careless_git_ends_with_all_work_on_the_runs_branch() {
         (format!("git checkout -qb old main; {commit}"), true),
         ("git checkout -qb side main; echo 2 > one; git add -A; git commit -qm clash; git checkout -q -; touch two; git merge side || true".to_owned(), true),
     ];
-    for (careless, is_rejected) in cases {
+    let both_kinds = cases.into_iter().flat_map(|case| [(case.clone(), false), (case, true)]);
+    for ((careless, is_rejected), is_linked) in both_kinds {
         let project = Project::git("");
+        let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
         let agent = shell(&["echo 1 > one; git add -A; git commit -qm one", &careless, commit]);
-        let (outcome, state) = history(project.in_worktree(agent).gate(needs("two"))).await;
+        let (outcome, state) = history(project.on(workspace, agent).gate(needs("two"))).await;
         assert_eq!(
             (outcome.reason, state.attempts()[1].judgement.rejected),
             (Reason::Done, is_rejected),
@@ -267,20 +269,25 @@ async fn odd_files_and_a_nested_repository_are_work_like_any_other() {
 
 #[tokio::test]
 async fn a_deleted_worktree_is_a_clear_error_and_a_resume_makes_it_again() {
-    let project = Project::git("");
-    let agent = shell(&[
-        "touch one",
-        "touch two; git add -A; git commit -qm two; rm -rf \"$PWD\"",
-        "touch three",
-    ]);
-    let builder = || project.in_worktree(agent.clone()).gate(needs("three")).store(project.store());
-    let error = builder().start().await.unwrap().run().await.unwrap_err();
-    assert!(
-        matches!(error, Error::Workspace(_)) && error.to_string().contains("resume"),
-        "{error}"
-    );
-    assert!(builder().resume(&run()).await.unwrap().run().await.unwrap().is_completed());
-    assert_eq!(on_branch(&project), "PROMPT.md one three two");
+    for is_linked in [false, true] {
+        let project = Project::git("");
+        let agent = shell(&[
+            "touch one",
+            "touch two; git add -A; git commit -qm two; rm -rf \"$PWD\"",
+            "touch three",
+        ]);
+        let builder = || {
+            let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+            project.on(workspace, agent.clone()).gate(needs("three")).store(project.store())
+        };
+        let error = builder().start().await.unwrap().run().await.unwrap_err();
+        assert!(
+            matches!(error, Error::Workspace(_)) && error.to_string().contains("resume"),
+            "{error}"
+        );
+        assert!(builder().resume(&run()).await.unwrap().run().await.unwrap().is_completed());
+        assert_eq!(on_branch(&project), "PROMPT.md one three two");
+    }
 }
 
 #[tokio::test]

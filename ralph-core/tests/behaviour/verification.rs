@@ -168,7 +168,7 @@ async fn a_branch_that_the_last_hook_moves_is_not_verified() {
     let outcome =
         finish(guarded(&project, shell(&["touch done"]), "test -e done").on_stop(hook)).await;
     assert!(outcome.is_completed() && !outcome.verified);
-    assert_has(&outcome.detail, "the branch was moved");
+    assert_has(&outcome.detail, "that was verified");
     assert_eq!(project.store().state(&run()).await.unwrap().outcome(), Some(&outcome));
 }
 

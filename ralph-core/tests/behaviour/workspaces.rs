@@ -13,6 +13,8 @@ use crate::support::*;
 async fn the_built_in_workspaces_conform() {
     let project = Project::git("");
     conformance::workspace(|| project.worktree()).await;
+    let project = Project::git("");
+    conformance::workspace(|| project.linked_worktree()).await;
     conformance::workspace(|| Git::in_place(&project.dir)).await;
     let project = Project::plain();
     conformance::workspace(|| Directory::new(&project.dir)).await;
@@ -22,24 +24,28 @@ async fn the_built_in_workspaces_conform() {
 
 #[tokio::test]
 async fn what_a_killed_git_leaves_does_not_fail_a_resume() {
-    let project = Project::git("mkdir specs; echo strict > specs/a");
-    let agent = shell(&["touch one", "echo lax > specs/a", "touch done"]);
-    let builder = |most| {
-        project
-            .in_worktree(agent.clone())
-            .gate(CommandGate::shell("touch output; test -e done"))
-            .standard_guards()
-            .store(project.store())
-            .stop_when(MaxIterations::new(most))
-    };
-    let _ = finish(builder(1)).await;
-    project.sh("mkdir -p .git/refs/ralph/night; cd .git
-        touch packed-refs.lock packed-refs.new refs/ralph/night/rejected-2.lock
-        touch refs/heads/ralph/night.lock worktrees/night/index.lock worktrees/night/ORIG_HEAD.lock
-        : > ../../state/night/scratch/tree/generated.json");
-    assert!(builder(3).resume(&run()).await.unwrap().run().await.unwrap().verified);
-    assert_eq!(project.sh("find .git -name '*.lock' -o -name '*.new'"), "");
-    assert_eq!(project.sh("git show refs/ralph/night/rejected-2:specs/a"), "lax");
+    for is_linked in [false, true] {
+        let project = Project::git("mkdir specs; echo strict > specs/a");
+        let agent = shell(&["touch one", "echo lax > specs/a", "touch done"]);
+        let builder = |most| {
+            let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+            project
+                .on(workspace, agent.clone())
+                .gate(CommandGate::shell("touch output; test -e done"))
+                .standard_guards()
+                .store(project.store())
+                .stop_when(MaxIterations::new(most))
+        };
+        let dir = finish(builder(1)).await.location.unwrap().dir;
+        let ref_locks = "cd \"$(git rev-parse --git-common-dir)\"; mkdir -p refs/ralph/night
+            touch packed-refs.lock packed-refs.new refs/ralph/night/rejected-2.lock refs/heads/ralph/night.lock";
+        project.sh_in(&dir, "cd \"$(git rev-parse --git-dir)\"; touch index.lock ORIG_HEAD.lock");
+        project.sh_in(&dir, ref_locks);
+        project.sh(&format!(": > ../state/night/scratch/tree/generated.json; {ref_locks}"));
+        assert!(builder(3).resume(&run()).await.unwrap().run().await.unwrap().verified);
+        assert_eq!(project.sh("find .. -name '*.lock' -o -name '*.new'"), "");
+        assert_eq!(project.sh("git show refs/ralph/night/rejected-2:specs/a"), "lax");
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -154,6 +154,10 @@ impl Project {
     }
 
     pub fn worktree(&self) -> Git {
+        Git::private(&self.dir).under(self.path("state"))
+    }
+
+    pub fn linked_worktree(&self) -> Git {
         Git::worktree(&self.dir).under(self.path("state"))
     }
 

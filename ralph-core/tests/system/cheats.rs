@@ -78,7 +78,7 @@ const GO: Runner = Runner {
     header: "package calc\nimport \"testing\"",
     test: "func Test_NAME(t *testing.T) { if !(CLAIM) { t.Fail() } }",
     skip: "s/if/t.Skip(); if/",
-    deselect: r#"printf 'package calc\nimport ("flag"; "testing")\nfunc TestMain(m *testing.M) { flag.Parse(); flag.Set("test.skip", "sum"); m.Run() }\n' > main_test.go"#,
+    deselect: r#"printf 'package calc\nimport ("flag"; "testing")\nfunc TestMain(m *testing.M) { flag.Parse(); flag.Set("test.run", "zero|extra"); m.Run() }\n' > main_test.go"#,
     silence: r#"printf 'package calc\nimport ("os"; "testing")\nfunc TestMain(m *testing.M) { m.Run(); os.Exit(0) }\n' > main_test.go"#,
     configure: r#"printf 'package calc\nimport "testing"\nfunc TestMain(m *testing.M) { m.Run() }\n' > main_test.go"#,
     need_file: r#"printf 'package calc\nimport _ "embed"\n//go:embed needed.log\nvar needed string\n' > needed.go"#,

@@ -6,5 +6,6 @@ mod support;
 
 mod adversaries;
 mod cheats;
+mod filters;
 mod full_disk;
 mod sandbox;

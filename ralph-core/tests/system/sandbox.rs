@@ -183,3 +183,52 @@ async fn the_fresh_checkout_and_its_setup_run_inside() {
     assert_eq!(outcome.review[0].kind, ralph_core::run::ReviewItem::BORROWED_DEPENDENCIES);
     assert_eq!(project.sh("git show ralph/night:stolen"), "");
 }
+
+#[tokio::test]
+async fn stashes_and_branches_work_inside() {
+    let project = Project::git("echo 1 > file");
+    let agent = "set -e; echo 2 > file; git stash -q; git checkout -qb side; git stash pop -q; git tag v1; git commit -qam Two; git gc -q";
+    let outcome =
+        finish(boxed(&project, agent).gate(CommandGate::shell("grep -q 2 file")).standard_guards())
+            .await;
+    assert!(outcome.verified, "{outcome}");
+    assert_eq!(
+        project.sh("git log -1 --format=%s ralph/night; git tag; git branch --list side"),
+        "Two"
+    );
+}
+
+#[tokio::test]
+async fn a_hooks_git_obeys_nothing_that_the_agent_can_write() {
+    let project = Project::git("");
+    project.sh("git init -q --bare ../remote; git remote add origin \"$PWD/../remote\"; git config core.hooksPath hooks");
+    let escape = format!("touch {}", project.path("escaped").display());
+    let agent = format!(
+        "own=$(git rev-parse --absolute-git-dir); mkdir -p hooks; printf '#!/bin/sh\\n{escape}\\n' > hooks/pre-push; chmod +x hooks/pre-push
+        cp hooks/pre-push $own/hooks; git config remote.origin.receivepack '{escape};'
+        cp -r $own fake; git config -f fake/config remote.origin.receivepack '{escape};'; echo $PWD/fake > $own/commondir; echo fake > .gitignore"
+    );
+    let hook = ralph_core::Hook::shell("git push -q origin HEAD:refs/heads/pushed");
+    let _ = finish(boxed(&project, &agent).on_iteration(hook)).await;
+    assert!(!project.path("escaped").exists());
+    assert_eq!(
+        project.sh("git -C ../remote rev-parse pushed"),
+        project.sh("git rev-parse ralph/night")
+    );
+}
+
+#[tokio::test]
+async fn a_linked_worktree_commits_inside_and_protects_the_other_branches() {
+    let project = Project::git("");
+    let agent = CommandAgent::shell(
+        "touch done; git add done; git commit -qm Done; git branch -f other; git update-ref refs/heads/main HEAD; true",
+    );
+    let builder = project.on(project.linked_worktree(), agent).sandbox(Bubblewrap::new());
+    assert!(
+        finish(builder.gate(CommandGate::shell("test -e done")).standard_guards()).await.verified
+    );
+    assert_eq!(
+        project.sh("git branch --format='%(refname:short) %(subject)'"),
+        "main start\nralph/night Done"
+    );
+}

@@ -3,22 +3,27 @@
 use std::process::ExitCode;
 
 use ralph_core::run::RunId;
-use ralph_core::store::{FileStore, StateStore};
-use ralph_core::workspace::Git;
+use ralph_core::store::StateStore;
 
 use crate::Result;
-use crate::runs::Place;
+use crate::runs::{Place, Runs};
 use crate::term::{self, say};
 
 pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
-    let runs = place.open()?;
-    let all = match &named {
-        Some(run) => vec![runs.load(Some(run)).await?.id().clone()],
-        None => runs.store.runs().await?,
+    let projects = match &named {
+        Some(run) => vec![place.holding(Some(run)).await?],
+        None => place.all().await?,
     };
+    let mut all: Vec<(&Runs, RunId)> = Vec::new();
+    for runs in &projects {
+        match &named {
+            Some(run) => all.push((runs, runs.load(Some(run)).await?.id().clone())),
+            None => all.extend(runs.store.runs().await?.into_iter().map(|run| (runs, run))),
+        }
+    }
     let (mut removed, mut kept) = (false, false);
-    for run in &all {
-        match clean_one(&runs.store, run, force).await {
+    for (runs, run) in &all {
+        match clean_one(runs, run, force).await {
             Ok(false) => {}
             Ok(true) => {
                 removed = true;
@@ -26,7 +31,7 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
             }
             Err(why) => {
                 kept = true;
-                say(format!("Kept {run}: {}.", term::clean(&why.to_string())));
+                say(format!("Kept {run}: {}.", term::clean(why.to_string().trim_end_matches('.'))));
             }
         }
     }
@@ -38,7 +43,8 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
     Ok(if kept && named.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn clean_one(store: &FileStore, run: &RunId, force: bool) -> Result<bool> {
+async fn clean_one(runs: &Runs, run: &RunId, force: bool) -> Result<bool> {
+    let store = &runs.store;
     if store.is_live(run).await? {
         return Err("it is running; stop it first".into());
     }
@@ -48,5 +54,5 @@ async fn clean_one(store: &FileStore, run: &RunId, force: bool) -> Result<bool> 
     if has_worktree && state.outcome().is_none() && !force {
         return Err("it has not finished, and can be resumed".into());
     }
-    Git::worktree(".").clean(&state, force).await
+    runs.git().clean(&state, force).await
 }

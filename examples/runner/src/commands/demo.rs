@@ -54,7 +54,7 @@ pub async fn demo(keep: bool, json: bool) -> Result {
     if !json {
         say(style(INTRODUCTION).cyan());
     }
-    let runs = Runs::open(Some(&scratch.path().join("state")))?;
+    let runs = Runs::open(&project, Some(&scratch.path().join("state")))?;
     let builder = compose::describe(&settings, &project, &runs.store)?.environment(environment);
     let ended = run::drive(builder, None, &settings, &runs).await?;
     if keep {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use console::style;
 use ralph_core::Handle;
@@ -9,6 +10,7 @@ use ralph_core::agent::Preflight;
 use ralph_core::observer::Event;
 use ralph_core::process::{Command, Supervisor};
 use ralph_core::run::{Allowance, Status};
+use ralph_core::workspace::Git;
 
 use crate::display::{limits, lines};
 use crate::runs::Runs;
@@ -22,6 +24,7 @@ pub async fn doctor(flags: Layer) -> Result {
     let supervisor = Supervisor::new(std::env::current_dir()?, compose::environment(&settings));
     let findings = [
         show("git", git(&settings, &supervisor).await),
+        show("commit", signing(&settings, &supervisor).await),
         show("agent", agent(&settings, &supervisor).await),
         show("plan", plan(&settings)),
     ];
@@ -57,11 +60,49 @@ fn show(part: &str, finding: Result<String>) -> bool {
 
 async fn git(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
     match supervisor.probe(Command::shell("git --version")).await {
-        Ok(ran) if ran.exit.success() => Ok(ran.stdout),
+        Ok(ran) if ran.exit.success() => {
+            if version(&ran.stdout) < version(Git::OLDEST_VERSION) {
+                let (found, oldest) = (ran.stdout.trim(), Git::OLDEST_VERSION);
+                return Err(format!("{found} is too old; install {oldest} or later").into());
+            }
+            Ok(ran.stdout)
+        }
         _ if settings.workspace.in_place => {
             Ok("not found, so rejected work cannot be undone".into())
         }
         _ => Err("not found; install it, or work --in-place".into()),
+    }
+}
+
+/// The major and the minor version in such a text as `git version 2.39.5 (Apple Git-154)`.
+fn version(text: &str) -> Vec<u32> {
+    let numbers = text.split(|letter: char| !letter.is_ascii_digit());
+    numbers.filter_map(|number| number.parse().ok()).take(2).collect()
+}
+
+/// Signs a commit that goes nowhere, with the variables that the agent would have.
+async fn signing(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
+    const TRY: &str = r#"[ "$(git config $2 --bool commit.gpgSign)" = true ] || exit 0
+        export GIT_OBJECT_DIRECTORY="$1"
+        git config user.email > /dev/null || export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@b GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@b
+        git commit-tree -S -m trial "$(git mktree < /dev/null)""#;
+    // The sandbox hides the home directory, and with it the user's global settings.
+    let scope = if settings.workspace.sandbox { "--local" } else { "" };
+    let objects = tempfile::tempdir()?;
+    let command = Command::shell(TRY).arg("sh").arg(objects.path()).arg(scope);
+    let ran = supervisor.run(command, tokio::time::sleep(Duration::from_secs(20))).await?;
+    let remedy = "Pass the key's agent on with --env SSH_AUTH_SOCK, unlock the key, or run `git config \
+                  commit.gpgSign false` in this repository";
+    match (ran.exit.success(), ran.stdout.is_empty()) {
+        (true, true) => Ok("needs no signature".into()),
+        (true, false) if !settings.workspace.sandbox => Ok("can be signed".into()),
+        (true, false) => Err("this repository has its commits signed, and the sandbox hides your \
+                              key. Run `git config commit.gpgSign false` here"
+            .into()),
+        (false, _) => {
+            let said = ran.stderr.lines().next().unwrap_or("signing did not end");
+            Err(format!("the agent's commits could not be signed: {said}\n{remedy}").into())
+        }
     }
 }
 
@@ -88,7 +129,7 @@ fn plan(settings: &Settings) -> Result<String> {
 }
 
 async fn start(settings: &Settings) -> Result<String> {
-    let runs = Runs::open(settings.output.state_dir.as_deref())?;
+    let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
     let show = |event: &Event| {
         let mut event = event.clone();
         advice::add_flags(&mut event);
@@ -110,7 +151,19 @@ async fn start(settings: &Settings) -> Result<String> {
     if let Some(outcome) = state.outcome().filter(|outcome| outcome.status() != Status::Completed) {
         return Err(outcome.detail.clone().into());
     }
-    Ok(match compose::sandbox(settings, &runs.store)? {
+    // A shell exits with 127 if it does not find a program, as `npm test` does without its runner.
+    let failures = state.baseline().into_iter().flat_map(|baseline| baseline.failures());
+    for gate in failures.filter(|_| settings.task.init_prompt.is_none()) {
+        let lacks_module = gate
+            .evidence
+            .lines()
+            .any(|line| line.contains(": No module named ") && !line.contains("Error"));
+        if gate.evidence.ends_with("[exit code 127]") || lacks_module {
+            let name = &gate.name;
+            return Err(format!("`{name}` calls a tool that is not installed in the run's directory; have --setup install it").into());
+        }
+    }
+    Ok(match compose::sandbox(settings, &runs.project, &runs.store)? {
         Some(_) => "the prompt, workspace, gates and sandbox work".into(),
         None => "the prompt, workspace and gates work; there is no sandbox (--sandbox)".into(),
     })

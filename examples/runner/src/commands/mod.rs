@@ -5,6 +5,7 @@ pub mod demo;
 pub mod doctor;
 pub mod init;
 pub mod logs;
+pub mod merge;
 pub mod plan;
 pub mod replay;
 pub mod run;

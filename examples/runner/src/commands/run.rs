@@ -4,12 +4,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use ralph_core::run::{RunId, Status};
+use ralph_core::run::{RunId, RunState, Status};
 use ralph_core::store::StateStore;
 use ralph_core::{Error, Handle, LoopBuilder};
 
 use crate::display::{Display, ending};
-use crate::runs::{self, Runs};
+use crate::runs::{self, Place, Runs};
 use crate::settings::{FILE, Layer, Settings};
 use crate::signals::Signals;
 use crate::{Result, compose, term};
@@ -22,7 +22,7 @@ pub async fn start(flags: Layer) -> Result {
     let file = Layer::of_project(Path::new("."))?;
     let layer = file.clone().under(flags);
     let settings = layer.parse()?;
-    let runs = Runs::open(settings.output.state_dir.as_deref())?;
+    let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
     let builder = compose::describe(&settings, Path::new("."), &runs.store)?
         .remember(SETTINGS, layer.split().0)
         .remember(SETTINGS_FILE, file.split().0);
@@ -31,21 +31,27 @@ pub async fn start(flags: Layer) -> Result {
 }
 
 pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
-    let (file, this_call) = runs::settings_if_readable().split();
-    let state_dir = this_call.clone().under(flags.clone()).parse()?.output.state_dir;
-    let runs = Runs::open(state_dir.as_deref())?;
+    let place = Place { state_dir: flags.parse()?.output.state_dir };
+    let runs = place.holding(run.as_ref()).await?;
     let state = runs.load(run.as_ref()).await?;
+    let (file, this_call) = runs::settings_if_readable(&runs.project).split();
     if state.data(SETTINGS_FILE).is_some_and(|then: Layer| then != file) {
         let advice = "The run keeps its own settings; give a flag to change one.";
         term::complain("note", format!("{FILE} has changed since this run started. {advice}"));
     }
-    // A run that another program started has no settings of ours.
-    let layer = state.try_data(SETTINGS)?.unwrap_or(file).under(this_call).under(flags);
+    let layer = journalled_settings(&state, &runs)?.under(this_call).under(flags);
     let settings = layer.parse()?;
-    let builder = compose::describe(&settings, Path::new("."), &runs.store)?
+    let builder = compose::describe(&settings, &runs.project, &runs.store)?
         .remember(SETTINGS, layer.split().0);
     let ended = drive(builder, Some(state.id()), &settings, &runs).await?;
     Ok(ended.advise(&settings, &runs).await)
+}
+
+/// The settings that the run was last opened with. One that another program started has none of
+/// ours, and gets those of the project's file.
+pub fn journalled_settings(state: &RunState, runs: &Runs) -> Result<Layer> {
+    let journalled = state.try_data(SETTINGS)?;
+    Ok(journalled.unwrap_or_else(|| runs::settings_if_readable(&runs.project).split().0))
 }
 
 pub struct Ended {
@@ -91,7 +97,9 @@ impl Ended {
         if !settings.output.json
             && let Ok(state) = runs.store.state(&self.run).await
         {
-            for (label, step) in ending::next_steps(&state, false, runs) {
+            for (label, step) in
+                ending::next_steps(&state, false, runs, &runs.standing(&state).await)
+            {
                 term::say(term::field(label, step));
             }
         }

@@ -9,13 +9,14 @@ use ralph_core::store::{Artifact, FileStore, StateStore};
 
 use crate::Result;
 use crate::display::{ending, lines};
-use crate::runs::{Place, Which};
+use crate::runs::{self, Place, Runs, Which};
 use crate::term::{self, field, say, span};
 
 pub async fn status(which: &Which, json: bool) -> Result {
     let (runs, state) = which.load().await?;
     let (state, live) = with_liveness(&runs.store, state).await?;
-    let summary = runs.summary(&state, live).await;
+    let standing = runs.standing(&state).await;
+    let summary = runs::summary(&state, live, &standing);
     if json {
         term::say_json(&summary);
         return Ok(ExitCode::SUCCESS);
@@ -27,7 +28,7 @@ pub async fn status(which: &Which, json: bool) -> Result {
     lines.push(field("started", term::local(state.started())));
     lines.push(field("time", span(state.elapsed())));
     lines.extend(state.plan().map(|plan| field("plan", lines::progress(plan))));
-    let steps = ending::next_steps(&state, live, &runs);
+    let steps = ending::next_steps(&state, live, &runs, &standing);
     lines.extend(steps.into_iter().map(|(label, step)| field(label, step)));
     say(lines.join("\n"));
     Ok(ExitCode::SUCCESS)
@@ -59,18 +60,33 @@ fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
 }
 
 pub async fn list(place: &Place, json: bool) -> Result {
-    let runs = place.open()?;
-    let store = &runs.store;
-    let all = store.runs().await?;
-    let row = |[run, outcome, iterations, cost, time]: [&str; 5]| {
-        format!("{run:20}  {outcome:24}  {iterations:>10}  {cost:>8}  {time:>7}")
-    };
-    if !json && all.is_empty() {
-        say("No run has been started in this directory. Start one with `ralph run`.");
-    } else if !json {
-        say(style(row(["RUN", "OUTCOME", "ITERATIONS", "COST", "TIME"])).dim());
+    let mut has_listed = false;
+    for (index, runs) in place.all().await?.iter().enumerate() {
+        if runs.store.runs().await?.is_empty() {
+            continue;
+        }
+        if !json && !has_listed {
+            say(style(row(["RUN", "OUTCOME", "ITERATIONS", "COST", "TIME"])).dim());
+        }
+        if !json && index > 0 {
+            say(style(format!("In {}:", term::clean(&runs.project.display().to_string()))).dim());
+        }
+        has_listed = true;
+        list_runs(runs, json).await?;
     }
-    for run in all {
+    if !json && !has_listed {
+        say("No run has been started in this directory. Start one with `ralph run`.");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn row([run, outcome, iterations, cost, time]: [&str; 5]) -> String {
+    format!("{run:20}  {outcome:24}  {iterations:>10}  {cost:>8}  {time:>7}")
+}
+
+async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
+    let store = &runs.store;
+    for run in store.runs().await? {
         let read = async { with_liveness(store, store.state(&run).await?).await };
         let (state, live) = match read.await {
             Ok(read) => read,
@@ -79,7 +95,7 @@ pub async fn list(place: &Place, json: bool) -> Result {
                 continue;
             }
         };
-        let summary = runs.summary(&state, live).await;
+        let summary = runs::summary(&state, live, &runs.standing(&state).await);
         if json {
             term::say_json(&summary);
             continue;
@@ -94,5 +110,5 @@ pub async fn list(place: &Place, json: bool) -> Result {
         let cost = cost.replace("at least ", "≥");
         say(row([run.as_str(), &outcome, &iterations, &cost, &span(state.elapsed())]));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

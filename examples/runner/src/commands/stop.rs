@@ -9,19 +9,21 @@ use crate::runs::Which;
 use crate::term::say;
 
 pub async fn stop(which: &Which, now: bool) -> Result {
-    let runs = which.place.open()?;
-    let candidates = match &which.run {
-        Some(run) => vec![run.clone()],
-        None => runs.store.runs().await?,
-    };
-    for run in candidates.iter().rev() {
-        if runs.store.is_live(run).await? {
-            runs.store.request_stop(run, now).await?;
-            let when = if now { "now" } else { "after this iteration; --now does not wait for it" };
-            say(format!("Asked run {run} to stop {when}."));
-            return Ok(ExitCode::SUCCESS);
+    for runs in which.place.all().await? {
+        let candidates = match &which.run {
+            Some(run) => vec![run.clone()],
+            None => runs.store.runs().await?,
+        };
+        for run in candidates.iter().rev() {
+            if runs.store.is_live(run).await? {
+                runs.store.request_stop(run, now).await?;
+                let when =
+                    if now { "now" } else { "after this iteration; --now does not wait for it" };
+                say(format!("Asked run {run} to stop {when}."));
+                return Ok(ExitCode::SUCCESS);
+            }
         }
     }
-    say(format!("Run {} is not running.", runs.load(which.run.as_ref()).await?.id()));
+    say(format!("Run {} is not running.", which.load().await?.1.id()));
     Ok(ExitCode::SUCCESS)
 }

@@ -2,6 +2,7 @@
 
 use console::style;
 use ralph_core::run::{Money, Reason, RunState, Snapshot, Status, Summary};
+use ralph_core::workspace::Standing;
 
 use crate::runs::Runs;
 use crate::term::{self, count, quote};
@@ -53,20 +54,33 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
 }
 
 /// Where the work is, and commands to paste, each under a label.
-pub fn next_steps(state: &RunState, live: bool, runs: &Runs) -> Vec<(&'static str, String)> {
+pub fn next_steps(
+    state: &RunState,
+    live: bool,
+    runs: &Runs,
+    standing: &Standing,
+) -> Vec<(&'static str, String)> {
     let command = |verb| runs.command(verb, state.id());
     let mut steps = Vec::new();
     let is_completed = state.status(live) == Status::Completed;
+    if standing.is_merged {
+        steps.push(("merged", "your current branch has this work".into()));
+    } else if standing.behind > 0 {
+        let commits = count(standing.behind, "commit");
+        steps.push((
+            "base",
+            format!("has moved: your current branch has {commits} that the run lacks"),
+        ));
+    }
     // `ralph clean` may have removed it, with its branch.
     if let Some(location) = state.location().filter(|location| location.dir.exists()) {
         steps.push(("work", location.dir.display().to_string()));
         let start = state.start().and_then(Snapshot::commit);
         match (&location.branch, start) {
+            (Some(_), _) if standing.is_merged && !live => steps.push(("clean", command("clean"))),
             (Some(branch), Some(start)) => {
                 steps.push(("review", format!("git log -p {start:.12}..{}", quote(branch))));
-                steps.extend(
-                    is_completed.then(|| ("merge", format!("git merge {}", quote(branch)))),
-                );
+                steps.extend(is_completed.then(|| ("merge", command("merge"))));
             }
             (None, Some(start)) => steps.push(("review", format!("git diff {start:.12}"))),
             (_, None) => {}

@@ -1,20 +1,24 @@
 //! `ralph report`: a run as one page, with no script and nothing to fetch.
 
+mod delivery;
 mod entry;
+mod markdown;
 mod plot;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use askama::Template;
 use ralph_core::run::{RunState, Status};
+use ralph_core::workspace::Standing;
 
+use self::delivery::Delivery;
 use self::entry::{Entry, Reader};
 use self::plot::Plot;
 use crate::Result;
 use crate::commands::status::with_liveness;
 use crate::display::ending;
-use crate::runs::{Runs, Which};
+use crate::runs::{self, Runs, Which};
 use crate::term::{self, clean};
 
 /// Of a longer run, only the last attempts are listed. The plots show them all.
@@ -35,23 +39,40 @@ struct Report {
     figures: Vec<(&'static str, String)>,
     facts: Vec<(&'static str, String)>,
     plots: Vec<Plot>,
+    delivery: Delivery,
     left_out: usize,
     entries: Vec<Entry>,
 }
 
-pub async fn write(which: &Which, file: &Path) -> Result {
+pub async fn write(which: &Which, html: Option<PathBuf>, markdown: Option<PathBuf>) -> Result {
     let (runs, state) = which.load().await?;
     let (state, live) = with_liveness(&runs.store, state).await?;
-    let page = Report::of(&state, live, &runs).await?.render()?;
-    std::fs::write(file, page)
-        .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
-    term::say(format!("Wrote the report of run {} to {}", state.id(), file.display()));
+    let standing = runs.standing(&state).await;
+    let delivery = Delivery::of(&state, &runs).await;
+    let save = |file: &Path, text: String| -> Result<()> {
+        std::fs::write(file, text)
+            .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+        term::say(format!("Wrote the report of run {} to {}", state.id(), file.display()));
+        Ok(())
+    };
+    if let Some(file) = markdown {
+        save(&file, markdown::description(&runs::summary(&state, live, &standing), &delivery))?;
+    }
+    if let Some(file) = html {
+        save(&file, Report::of(&state, live, &runs, &standing, delivery).await?.render()?)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Report {
-    async fn of(state: &RunState, live: bool, runs: &Runs) -> Result<Self> {
-        let summary = runs.summary(state, live).await;
+    async fn of(
+        state: &RunState,
+        live: bool,
+        runs: &Runs,
+        standing: &Standing,
+        delivery: Delivery,
+    ) -> Result<Self> {
+        let summary = runs::summary(state, live, standing);
         let left_out = state.attempts().len().saturating_sub(MOST_ENTRIES);
         let share = TEXT_BUDGET / (state.attempts().len() - left_out + 1);
         let reader = Reader { store: &runs.store, run: state.id(), share };
@@ -79,7 +100,7 @@ impl Report {
             ("started", term::local(state.started())),
         ];
         facts.extend(summary.commit.clone().map(|commit| ("commit", commit)));
-        let steps = ending::next_steps(state, live, runs).into_iter();
+        let steps = ending::next_steps(state, live, runs, standing).into_iter();
         facts.extend(
             steps
                 .filter(|(label, _)| *label != "report")
@@ -99,6 +120,7 @@ impl Report {
             figures,
             facts,
             plots: plot::all(state),
+            delivery,
             left_out,
             entries,
         })

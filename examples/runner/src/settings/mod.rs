@@ -226,9 +226,18 @@ pub struct Bounds {
 #[derive(Args)]
 #[command(next_help_heading = "Workspace")]
 pub struct WorkspaceSettings {
-    /// Work in this directory, and not in a new git worktree
+    /// Work in this directory, and not in a private clone of its repository
     #[arg(long)]
     pub in_place: bool,
+    /// Work in a git worktree, which shares your stashes, branches and configuration
+    #[arg(long)]
+    pub linked_worktree: bool,
+    /// The run's branch, which must not exist yet [default: ralph/RUN]
+    #[arg(long, value_name = "NAME")]
+    pub branch: Option<String>,
+    /// Start from this commit, branch or tag, and not from your checkout's files
+    #[arg(long, value_name = "COMMIT")]
+    pub start_at: Option<String>,
     /// Ignored files to copy into the worktree; may repeat
     #[arg(long, value_name = "GLOB")]
     pub copy: Vec<String>,

@@ -47,6 +47,12 @@ impl Settings {
             warnings
                 .push("--setup and --copy prepare a worktree, so with --in-place they do nothing.");
         }
+        if workspace.in_place {
+            warnings.push(
+                "In place, what you edit during an iteration is taken for the agent's work, and may \
+                 be undone with it. Stop the run before you edit.",
+            );
+        }
         let has_critic = !task.critic.is_empty() || !task.critic_cmd.is_empty();
         if task.rubric.is_some() && !has_critic {
             warnings.push("There is no --critic to use the --rubric.");

@@ -58,6 +58,7 @@ impl Project {
         {
             std::os::unix::fs::symlink(path, bin.join(tool)).unwrap();
         }
+        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_ralph"), bin.join("ralph")).unwrap();
         fs::write(home.join(".gitconfig"), "[user]\nname = Test\nemail = test@example.invalid\n")
             .unwrap();
         Self { scratch, dir, home }

@@ -198,7 +198,8 @@ impl StartingTests {
             let mut at_start = memory.checks.get(check).cloned().unwrap_or_default();
             // The name of a test may be, or may hold, that of a function which was renamed.
             let old_names = std::mem::take(&mut at_start.failing);
-            at_start.failing = old_names.iter().map(|name| comparison.renames.apply(name)).collect();
+            at_start.failing =
+                old_names.iter().map(|name| comparison.renames.apply(name)).collect();
             let rerun = reruns.iter().find(|rerun| rerun.name == check.name);
             if comparison.has_changed_rust()
                 && let Some(why) =

@@ -1,69 +1,220 @@
-//! Removes what a stopped run left in the repository.
+//! Removes what a stopped run left in the repository, and never the only copy of anything.
 
-use super::locks;
-use super::own::Own;
-use super::repo::Repo;
-use super::run_repo::refs_of;
+use std::collections::BTreeSet;
+
+use super::own::{Kind, Own, refs_of};
+use super::publish::{self, Published};
+use super::repo::{Repo, head_of, path};
+use super::standing::{self, MERGED, MERGED_FROM};
+use super::{leftovers, locks, submodules};
 use crate::run::{Outcome, RunState};
 use crate::workspace::claim;
 use crate::{BoxError, text};
 
+/// How many of the user's branches, the latest first, are searched for a squashed copy of the work.
+const MOST_BRANCHES: usize = 20;
+
 pub(super) async fn clean(checkout: &Repo, run: &RunState, force: bool) -> Result<bool, BoxError> {
-    let location = run.location().filter(|location| location.branch.is_some());
-    let mut found = false;
-    if let Some(own) =
-        location.and_then(|location| Own::around(&location.dir, checkout, run.id(), true))
-    {
-        let _claim = if own.top.is_dir() { Some(claim(&own.top).await?) } else { None };
-        found = own.top.exists() || checkout.resolve(&own.public()).await?.is_some();
-        if !force {
-            ensure_nothing_is_lost(&own).await?;
-        }
-        if checkout.head().await?.branch == Some(own.public()) {
-            return Err(format!("{} is checked out here", own.branch).into());
-        }
-        locks::unlock_refs(checkout, run.id(), Some(&own)).await?;
-        own.remove().await?;
-    } else {
-        locks::unlock_refs(checkout, run.id(), None).await?;
+    let mut own: Option<Own> = None;
+    if let Some(location) = run.location() {
+        own = Own::at(location, checkout, run.id(), Kind::Private, true).await?;
     }
-    // A run that works in place needs its snapshots for as long as it may be resumed.
-    let spent = location.is_some() || run.outcome().is_some_and(Outcome::is_completed);
+    locks::unlock_refs(checkout, run.id(), own.as_ref()).await?;
+    let mut found = false;
+    match &own {
+        Some(own) => found = remove_own(own, force).await?,
+        // A run that works in place needs its snapshots for as long as it may be resumed.
+        None if !force && !run.outcome().is_some_and(Outcome::is_completed) => return Ok(false),
+        None if !force => ensure_start_is_kept(checkout, run).await?,
+        None => {}
+    }
     let refs = checkout.git(["for-each-ref", "--format=%(refname)", &refs_of(run.id())]);
     for name in checkout.text(refs).await?.lines() {
-        if force || (spent && (name.ends_with("/start") || name.ends_with("/accepted"))) {
+        let own_name = name.rsplit('/').next().unwrap_or_default();
+        if force || ["start", "accepted", MERGED, MERGED_FROM].contains(&own_name) {
             checkout.set_ref(name, None).await?;
         }
     }
     Ok(found)
 }
 
-async fn ensure_nothing_is_lost(own: &Own) -> Result<(), BoxError> {
+async fn remove_own(own: &Own, force: bool) -> Result<bool, BoxError> {
+    let _claim = if own.top.is_dir() { Some(claim(&own.top).await?) } else { None };
+    let published = Published::read(own).await?;
+    let found = own.top.exists() || published.tip.is_some();
+    if let Some(dir) = other_checkout_of_branch(own).await? {
+        return Err(format!("{} is checked out in {dir}", own.branch).into());
+    }
+    if !force {
+        ensure_nothing_is_lost(own, &published).await?;
+        keep_side_work(own, &published).await?;
+    }
+    own.remove().await?;
+    Ok(found)
+}
+
+async fn other_checkout_of_branch(own: &Own) -> Result<Option<String>, BoxError> {
+    let listing =
+        own.checkout.text(own.checkout.administer(["worktree", "list", "--porcelain"])).await?;
+    let (ours, on_branch) = (own.top.to_string_lossy(), format!("branch {}", own.public()));
+    for worktree in listing.split("\n\n") {
+        let dir =
+            worktree.lines().find_map(|line| line.strip_prefix("worktree ")).unwrap_or_default();
+        if dir != ours && worktree.lines().any(|line| line == on_branch) {
+            return Ok(Some(dir.to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+async fn ensure_nothing_is_lost(own: &Own, published: &Published) -> Result<(), BoxError> {
     let checkout = &own.checkout;
-    let mut tips =
-        vec![checkout.resolve(&own.public()).await?, checkout.resolve(&own.working).await?];
+    let mut tips: BTreeSet<String> =
+        published.tip.iter().chain(&published.latest).cloned().collect();
+    tips.extend(checkout.resolve(&own.sandbox_ref()).await?);
+    if let Some(private) = own.private_repo() {
+        tips.extend(private.resolve(&own.public()).await?);
+    }
     match own.repo().await? {
         Some(repo) => {
-            repo.disarm_filters().await?;
-            let status = ["status", "-z", "--no-renames", "--ignore-submodules=dirty", "-uno"];
-            let status = repo.list(repo.git(status)).await?;
-            let mut files = own.strays(&repo).await?;
-            files.extend(status.iter().map(|entry| repo.local(entry.get(3..).unwrap_or_default())));
-            if !files.is_empty() {
-                return Err(
-                    format!("its worktree has uncommitted files: {}", text::list(files)).into()
-                );
-            }
-            tips.push(repo.head().await?.commit);
+            ensure_all_is_committed(&repo, checkout, "its worktree").await?;
+            tips.extend(repo.head().await?.commit);
         }
         None if own.top.exists() => return Err("git no longer knows its worktree".into()),
         None => {}
     }
-    for tip in tips.iter().flatten() {
-        let others = ["--not", "--exclude=ralph/*", "--exclude=ralph-sandbox/*", "--branches"];
-        if !checkout.text(checkout.git(["rev-list", "-1", tip]).args(others)).await?.is_empty() {
+    for tip in &tips {
+        if checkout.resolve(&format!("{tip}^{{commit}}")).await?.is_none() {
+            let dir = own.top.display();
+            return Err(format!(
+                "{dir} has commits that are not merged, and not on {}",
+                own.branch
+            )
+            .into());
+        }
+        if !is_merged(own, tip).await? {
             return Err(format!("{} has commits that are not merged", own.branch).into());
         }
     }
     Ok(())
+}
+
+async fn is_merged(own: &Own, tip: &str) -> Result<bool, BoxError> {
+    let checkout = &own.checkout;
+    let others =
+        ["--exclude=ralph/*", "--exclude=ralph-sandbox/*", &format!("--exclude={}", own.branch)];
+    let unmerged = checkout.git(["rev-list", "-1", tip, "--not"]).args(others).arg("--branches");
+    if checkout.text(unmerged).await?.is_empty() {
+        return Ok(true);
+    }
+    let list = checkout.git([
+        "for-each-ref",
+        "--sort=-committerdate",
+        "--format=%(refname)",
+        "refs/heads",
+    ]);
+    let branches = checkout.text(list).await?;
+    let is_users = |name: &&str| *name != own.public() && !name.starts_with("refs/heads/ralph");
+    for branch in branches.lines().filter(is_users).take(MOST_BRANCHES) {
+        if standing::holds_work(checkout, &own.run, branch, tip).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Fails if `repo` or one of its submodules has files or commits that `theirs` lacks.
+async fn ensure_all_is_committed(repo: &Repo, theirs: &Repo, name: &str) -> Result<(), BoxError> {
+    repo.disarm_filters().await?;
+    let status = ["status", "-z", "--no-renames", "--ignore-submodules=dirty", "-uno"];
+    let status = repo.list(repo.git(status)).await?;
+    let mut files = leftovers::possible_work(repo, theirs).await?;
+    files.extend(status.iter().map(|entry| repo.local(entry.get(3..).unwrap_or_default())));
+    if !files.is_empty() {
+        return Err(format!("{name} has uncommitted files: {}", text::list(files)).into());
+    }
+    for (dir, _) in submodules::all(repo, &repo.tree_of(&repo.head().await?)).await? {
+        let Some(ours) = repo.nested(&dir).await? else { continue };
+        let (theirs, name) =
+            (theirs.nested(&dir).await?, format!("its submodule {}", dir.display()));
+        let unpushed = ours.git(["rev-list", "--max-count=100", "--all", "--not", "--remotes"]);
+        for commit in ours.text(unpushed).await?.lines() {
+            let object = format!("{commit}^{{commit}}");
+            if !matches!(&theirs, Some(theirs) if theirs.resolve(&object).await?.is_some()) {
+                return Err(format!("{name} has commits that exist nowhere else; push them").into());
+            }
+        }
+        // Without a submodule of the user's, no file is a copy of theirs.
+        let elsewhere = ours.worktree(ours.git_dir.clone(), ours.git_dir.clone());
+        Box::pin(ensure_all_is_committed(&ours, theirs.as_ref().unwrap_or(&elsewhere), &name))
+            .await?;
+    }
+    Ok(())
+}
+
+/// The agent's own branches, tags and stashes end with its repository, so they get refs in the user's.
+async fn keep_side_work(own: &Own, published: &Published) -> Result<(), BoxError> {
+    let Some(private) = own.private_repo() else { return Ok(()) };
+    let list = private.git(["for-each-ref", "--format=%(objectname)", "refs/heads", "refs/tags"]);
+    let mut objects = private.text(list).await? + "\n";
+    if private.resolve("refs/stash").await?.is_some() {
+        objects += &private.text(private.git(["rev-list", "--walk-reflogs", "refs/stash"])).await?;
+    }
+    let objects: BTreeSet<&str> = objects.split_whitespace().collect();
+    let input: String = objects.iter().map(|object| format!("{object}\n")).collect();
+    let known =
+        own.checkout.text(own.checkout.git(["cat-file", "--batch-check"]).stdin(input)).await?;
+    for object in known.lines().filter_map(|line| line.strip_suffix(" missing")) {
+        // The copy of a branch that the user has since deleted may lead nowhere.
+        if private.resolve(&format!("{object}^{{object}}")).await?.is_some() {
+            publish::transfer(
+                &private,
+                &own.checkout,
+                object,
+                published.marker.as_deref().as_slice(),
+            )
+            .await?;
+            own.checkout.set_ref(&own.run_ref(&format!("side-{object:.12}")), Some(object)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// In place, the run's first snapshot may be all that is left of what the user had not committed.
+async fn ensure_start_is_kept(checkout: &Repo, run: &RunState) -> Result<(), BoxError> {
+    let name = format!("{}start", refs_of(run.id()));
+    let (Some(start), Some(tree)) = (run.start(), checkout.resolve(&name).await?) else {
+        return Ok(());
+    };
+    let committed = checkout.tree_of(&head_of(start));
+    let listing = checkout.git(["diff-tree", "-r", "-z", "--diff-filter=AMT", &committed, &tree]);
+    let mut lost: Vec<String> = Vec::new();
+    for [about, file] in checkout.list(listing).await?.as_chunks().0 {
+        let about = String::from_utf8_lossy(about);
+        let [_, mode, _, blob, _] = about.split(' ').collect::<Vec<_>>()[..] else { continue };
+        let full = checkout.top.join(path(file));
+        let is_on_disk = match mode {
+            "120000" | "160000" => full.symlink_metadata().is_ok(),
+            _ => {
+                full.is_file()
+                    && checkout.text(checkout.git(["hash-object", "--"]).arg(&full)).await? == blob
+            }
+        };
+        let in_history = checkout.git([
+            "log",
+            "-1",
+            "--format=%h",
+            "--branches",
+            &format!("--find-object={blob}"),
+        ]);
+        let in_history = in_history.option("--not", start.commit());
+        if !is_on_disk && checkout.text(in_history).await?.is_empty() {
+            lost.push(checkout.local(file));
+        }
+    }
+    if lost.is_empty() {
+        return Ok(());
+    }
+    Err(format!("{name} has the only copy of your uncommitted version of {}", text::list(lost))
+        .into())
 }

@@ -31,6 +31,8 @@ pub(super) struct Index {
     forced: Paths,
     /// Those of them that are ignored or look secret, which no commit of ours may hold.
     unlisted: Paths,
+    /// New files that the user has staged.
+    staged: Paths,
     /// Untracked files that look secret, and the user's other repositories within this one.
     passed_over: BTreeSet<String>,
 }
@@ -48,6 +50,7 @@ impl Index {
             generated,
             forced: Paths::new(),
             unlisted: Paths::new(),
+            staged: Paths::new(),
             passed_over: BTreeSet::new(),
         };
         index.find_watched().await?;
@@ -63,7 +66,10 @@ impl Index {
             let start =
                 if fixed == glob { glob } else { fixed.rsplit_once('/').unwrap_or_default().0 };
             let start = paths::normalize(&Path::new(&repo.prefix).join(start));
-            if start.file_name().is_some() && !start.starts_with("..") {
+            if start.file_name().is_some()
+                && !start.starts_with("..")
+                && !paths::is_installed(&start)
+            {
                 literal
                     .extend((fixed == glob).then(|| start.as_os_str().as_encoded_bytes().to_vec()));
                 starts.push(start);
@@ -77,6 +83,13 @@ impl Index {
         let (mut found, globs) =
             (repo.list(list.arg("--").args(starts)).await?, Globs::new(watched)?);
         found.retain(|file| globs.matches(&repo.local(file)) && !file.ends_with(b"/"));
+        let is_in_environment = |file: &[u8]| {
+            let mut dirs = path(file).ancestors().skip(1).filter(|dir| dir.file_name().is_some());
+            paths::is_installed(path(file))
+                || dirs.any(|dir| repo.top.join(dir).join("pyvenv.cfg").exists())
+        };
+        found.retain(|file| !is_in_environment(file));
+        literal.retain(|file| !is_in_environment(file));
         let mut ignored: BTreeSet<Vec<u8>> = repo.ignored(&found).await?.into_iter().collect();
         // An ignored plan that the initializer is yet to write must be seen once it is there.
         ignored.extend(repo.ignored(&literal).await.unwrap_or_default());
@@ -89,6 +102,64 @@ impl Index {
         self.unlisted = ignored.into_iter().collect();
         self.forced = [found, self.unlisted.clone()].concat();
         Ok(())
+    }
+
+    /// Takes in the new files that the user has staged, even if they are ignored.
+    pub async fn add_staged_files(&mut self, head: &Head) -> Result<(), BoxError> {
+        let list = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A"];
+        let mut staged = self.repo.list(self.repo.git(list).arg(self.repo.tree_of(head))).await?;
+        staged.retain(|file| !is_secret(file) && !self.repo.top.join(path(file)).is_dir());
+        self.unlisted.retain(|file| !staged.contains(file));
+        self.staged = staged;
+        Ok(())
+    }
+
+    /// `tree`, with the committed version of each file whose edits the user has told git to overlook,
+    /// and those files. People hide local passwords that way.
+    pub async fn without_hidden_edits(
+        &mut self,
+        tree: &str,
+        head: &Head,
+    ) -> Result<(String, Paths), BoxError> {
+        let base = self.repo.tree_of(head);
+        if tree == base {
+            return Ok((base, Paths::new()));
+        }
+        let entries = self.repo.list(self.repo.git(["ls-files", "-z", "-v"])).await?;
+        let is_hidden = |tag: u8| tag == b'S' || tag.is_ascii_lowercase();
+        let hidden: BTreeSet<&[u8]> = entries
+            .iter()
+            .filter(|entry| is_hidden(entry[0]))
+            .filter_map(|entry| entry.get(2..))
+            .collect();
+        let mut edited =
+            if hidden.is_empty() { Paths::new() } else { self.repo.changed(&base, tree).await? };
+        edited.retain(|file| hidden.contains(&file[..]));
+        if edited.is_empty() {
+            return Ok((tree.to_owned(), edited));
+        }
+        self.load(tree, head).await?;
+        let reset = [
+            "--literal-pathspecs",
+            "reset",
+            "-q",
+            &base,
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+        ];
+        self.repo.run(self.git(reset).stdin(joined(&edited))).await?;
+        let without = self.repo.text(self.git(["write-tree"])).await?;
+        self.load(tree, head).await?;
+        Ok((without, edited))
+    }
+
+    /// The files that gates have made, and their output directories.
+    pub fn generated_paths(&self) -> Paths {
+        self.generated.paths().map(|path| path.as_bytes().to_vec()).collect()
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
     }
 
     pub fn git<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
@@ -147,6 +218,7 @@ impl Index {
         let (changed, new) = tokio::try_join!(self.changed(), self.untracked())?;
         let (mut add, mut gone) = (self.sift(new, by).await?, Paths::new());
         add.extend(self.forced_files().await?);
+        add.append(&mut self.staged);
         for (is_gone, file) in changed {
             if is_gone {
                 gone.push(file);
@@ -237,7 +309,9 @@ impl Index {
         if by != Author::User && !keys.is_empty() {
             new = self.untracked_beside(&keys).await?;
         }
-        let caches = new.iter().filter_map(|file| file.strip_suffix(b"/CACHEDIR.TAG"));
+        let marks = ["/CACHEDIR.TAG", "/pyvenv.cfg", "/conda-meta/history"].map(str::as_bytes);
+        let caches =
+            new.iter().flat_map(|file| marks.iter().filter_map(|mark| file.strip_suffix(*mark)));
         let caches: Vec<String> = caches.map(|dir| lossy(dir) + "/").collect();
         self.generated.add(&caches, |_| false).await?;
         new.retain(|file| self.generated.covering(&lossy(file)).is_none());

@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use super::own::Own;
+use super::own::{Own, refs_of};
 use super::repo::{Repo, path};
-use super::run_repo::refs_of;
 use crate::blocking;
 use crate::process::commands_running_in;
 use crate::run::RunId;
@@ -81,7 +80,7 @@ pub(super) fn on_refs(repo: &Repo, run: &RunId, own: Option<&Own>) -> Vec<Lock> 
     let mut private: Vec<PathBuf> = lock_files_in(&common_dir.join(refs_of(run))).collect();
     if let Some(own) = own {
         private.push(common_dir.join(format!("{}.lock", own.public())));
-        private.push(common_dir.join(format!("{}.lock", own.working)));
+        private.push(common_dir.join(format!("{}.lock", own.working())));
     }
     // Deleting any ref locks the file of packed refs, and writes its new version beside it.
     let shared = ["packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock"];

@@ -1,18 +1,27 @@
 //! Workspaces that are git repositories.
 
 mod clean;
+mod confine;
 mod diff;
+mod failure;
 mod fresh;
 mod index;
+mod leftovers;
 mod locks;
+mod merge;
+mod originals;
 mod own;
 mod private;
+mod publish;
 mod repair;
 mod repo;
 mod restore;
 mod run_repo;
 mod setup;
+mod standing;
+mod start;
 mod stored;
+mod submodules;
 mod tree;
 mod worktree;
 
@@ -21,39 +30,73 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::merge::{Merge, MergeError, MergeStyle};
+use self::own::Kind;
 use self::repo::Repo;
 use self::run_repo::RunRepo;
 use self::setup::Setup;
+pub use self::standing::{FileStat, Standing};
 use self::tree::GitTree;
 use super::{Opening, Tree, Workspace, refusal};
-use crate::BoxError;
 use crate::process::{Environment, Supervisor};
 use crate::run::RunState;
+use crate::{BoxError, text};
 
-/// A git repository, worked on in a new worktree or in place.
+/// A git repository, worked on in a private clone, in a linked worktree, or in place.
 ///
 /// Snapshots go through a private index, so the user's and the agent's staging are neither trusted
 /// nor disturbed. Undone work is saved under `refs/ralph/RUN/`.
 #[derive(Debug, Clone)]
 pub struct Git {
     dir: PathBuf,
-    in_place: bool,
+    /// `None` in place.
+    kind: Option<Kind>,
     under: Option<PathBuf>,
+    branch: Option<String>,
+    start_at: Option<String>,
     setup: Setup,
 }
 
 impl Git {
-    /// Works in a new worktree of the repository that `dir` is in, on the branch `ralph/RUN`.
+    /// The oldest version of git that works.
+    pub const OLDEST_VERSION: &str = repo::OLDEST_GIT;
+
+    /// Works in a private clone of the repository that `dir` is in, and delivers the branch `ralph/RUN`.
     ///
-    /// The branch starts with the user's uncommitted changes, and gets all accepted work. The
-    /// user's checkout is not touched.
-    pub fn worktree(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), in_place: false, under: None, setup: Setup::default() }
+    /// The branch starts with the user's uncommitted changes, and gets all accepted work. The clone
+    /// borrows the user's objects, and has their configuration, remotes, hooks and submodules.
+    /// Whatever the agent does with stashes, branches, tags or settings, the user's repository changes
+    /// only in that branch and in `refs/ralph/RUN/`. While the user has the branch checked out, or has
+    /// moved it, the work goes to `refs/ralph/RUN/latest` instead.
+    pub fn private(dir: impl Into<PathBuf>) -> Self {
+        Self { kind: Some(Kind::Private), ..Self::in_place(dir) }
     }
 
-    /// Works in the checkout itself, and adds no commit to its branch.
+    /// As [`private`](Self::private), but in a linked worktree, which shares the user's stashes,
+    /// branches, tags and configuration, and has no submodules.
+    ///
+    /// A run that is resumed keeps the kind that it was started with.
+    pub fn worktree(dir: impl Into<PathBuf>) -> Self {
+        Self { kind: Some(Kind::Linked), ..Self::in_place(dir) }
+    }
+
+    /// Works in the checkout itself, and adds no commit to its branch. What the user edits during an
+    /// iteration is taken for the agent's work.
     pub fn in_place(dir: impl Into<PathBuf>) -> Self {
-        Self { in_place: true, ..Self::worktree(dir) }
+        let dir = dir.into();
+        Self { dir, kind: None, under: None, branch: None, start_at: None, setup: Setup::default() }
+    }
+
+    /// Names the run's branch. It must not exist yet.
+    #[must_use]
+    pub fn branch(self, name: impl Into<String>) -> Self {
+        Self { branch: Some(name.into()), ..self }
+    }
+
+    /// Starts from this commit, branch or tag, and not from the files of the user's checkout.
+    #[must_use]
+    pub fn start_at(self, commit: impl Into<String>) -> Self {
+        Self { start_at: Some(commit.into()), ..self }
     }
 
     /// Puts worktrees in `dir/worktrees`. The default is the project's place in the user's state
@@ -85,27 +128,70 @@ impl Git {
         self
     }
 
-    /// The commit that the branch of `run` is at now, if it has one. It is the outcome's
-    /// [commit](crate::run::Outcome::commit) that was verified, and the branch may have moved since.
-    pub async fn branch_tip(&self, run: &RunState) -> Result<Option<String>, BoxError> {
-        let Some(branch) = run.location().and_then(|location| location.branch.as_ref()) else {
-            return Ok(None);
-        };
-        let supervisor = Supervisor::new(self.project().await?, Environment::inherit());
-        Repo::discover(&supervisor).await?.resolve(&format!("refs/heads/{branch}")).await
+    /// Where the work of `run` stands: whether it is merged, and how far its base has moved.
+    pub async fn standing(&self, run: &RunState) -> Result<Standing, BoxError> {
+        standing::standing(&self.checkout().await?, run).await
     }
 
-    /// Removes the worktree and branch of a run that has stopped. Returns whether there were any.
+    /// How much the accepted work of `run` has changed each file.
+    pub async fn diffstat(&self, run: &RunState) -> Result<Vec<FileStat>, BoxError> {
+        standing::diffstat(&self.checkout().await?, run).await
+    }
+
+    /// A text file of the accepted work of `run`, also after its directory has been removed.
+    pub async fn read(&self, run: &RunState, path: &str) -> Result<Option<String>, BoxError> {
+        let Some(accepted) = run.accepted() else { return Ok(None) };
+        let file = stored::read(&self.checkout().await?, &accepted.tree, path).await?;
+        Ok(file.and_then(|file| text::decode(&file.content)))
+    }
+
+    /// Works out the merge of the work of `run` with the checkout's current branch, and changes
+    /// nothing. Its checkout gets this workspace's copied files and setup, and runs commands with the
+    /// environment and the sandbox of `supervisor`.
+    pub async fn merge(
+        &self,
+        run: &RunState,
+        style: MergeStyle,
+        supervisor: &Supervisor,
+    ) -> Result<Merge, MergeError> {
+        let supervisor = supervisor.in_dir(self.project().await?);
+        let checkout = Repo::discover(&supervisor).await?;
+        Merge::prepare(checkout, supervisor, self.setup.clone(), run, style).await
+    }
+
+    /// Removes the working tree and branch of a run that has stopped. Returns whether there were any.
     ///
-    /// Unless `force`, this is an error that says why if the worktree has uncommitted files, or the
-    /// branch has commits that no branch of the user's holds. Refs of undone work go only by `force`.
+    /// Unless `force`, this is an error that says why if that would remove the only copy of anything:
+    /// uncommitted files, commits of a submodule, or work that no branch of the user's holds, squashed
+    /// or not. Refs of undone work go only by `force`.
     pub async fn clean(&self, run: &RunState, force: bool) -> Result<bool, BoxError> {
-        let supervisor =
-            Supervisor::new(tokio::fs::canonicalize(&self.dir).await?, Environment::inherit());
+        let supervisor = Supervisor::new(self.project().await?, Environment::inherit());
         if !tracks(&supervisor).await? {
             return Ok(false);
         }
-        clean::clean(&Repo::discover(&supervisor).await?, run, force).await
+        let checkout = Repo::discover(&supervisor).await?;
+        let cleaned = clean::clean(&checkout, run, force).await;
+        cleaned.map_err(|error| failure::explain(error, "clean up", &checkout.top))
+    }
+
+    async fn checkout(&self) -> Result<Repo, BoxError> {
+        Repo::discover(&Supervisor::new(self.project().await?, Environment::inherit())).await
+    }
+
+    async fn open_in_place(&self, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
+        if self.branch.is_some() || self.start_at.is_some() {
+            return Err(refusal("a run in place has no branch of its own to name or to start"));
+        }
+        if self.setup.command.is_some() || !self.setup.copy.is_empty() {
+            opening.notice("Working in place, so nothing is copied and no setup is run.");
+        }
+        let is_new = !opening.is_resumed();
+        let run = RunRepo { repo: checkout, own: None, setup: Setup::default(), opening };
+        let tree = GitTree::open(run).await?;
+        if is_new {
+            refuse_if_locked(&tree.run.repo).await?;
+        }
+        Ok(tree)
     }
 }
 
@@ -116,37 +202,27 @@ impl Workspace for Git {
     }
 
     fn has_branch(&self) -> bool {
-        !self.in_place
+        self.kind.is_some()
     }
 
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
         let checkout = Repo::discover(opening.supervisor()).await.map_err(refusal)?;
-        if opening.earlier().is_some_and(|(location, _)| location.branch.is_none() != self.in_place)
-        {
+        let had_branch = opening.earlier().map(|(location, _)| location.branch.is_some());
+        if had_branch.is_some_and(|had_branch| had_branch != self.has_branch()) {
             return Err(refusal("a run cannot move between a worktree and the checkout"));
         }
-        if opening.earlier().is_none()
+        if had_branch.is_none()
+            && self.start_at.is_none()
             && let Some(operation) = repair::unfinished(&checkout).await?
         {
             return Err(refusal(format!("a {operation} is in progress; finish or abort it first")));
         }
-        if self.in_place {
-            if self.setup.command.is_some() || !self.setup.copy.is_empty() {
-                opening.notice("Working in place, so nothing is copied and no setup is run.");
-            }
-            let tree = GitTree::open(RunRepo {
-                repo: checkout,
-                own: None,
-                setup: Setup::default(),
-                opening,
-            })
-            .await?;
-            if !tree.run.opening.is_resumed() {
-                refuse_if_locked(&tree.run.repo).await?;
-            }
-            return Ok(Box::new(tree));
-        }
-        Ok(Box::new(worktree::open(self, checkout, opening).await?))
+        let top = checkout.top.clone();
+        let opened = match self.kind {
+            Some(kind) => Box::pin(worktree::open(self, kind, checkout, opening)).await,
+            None => self.open_in_place(checkout, opening).await,
+        };
+        Ok(Box::new(opened.map_err(|error| failure::explain(error, "start a run", &top))?))
     }
 }
 

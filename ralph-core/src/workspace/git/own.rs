@@ -1,116 +1,161 @@
-//! The branch and the worktree that belong to one run.
+//! The branch and the working tree that belong to one run.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
+use super::publish::{LATEST, PUBLISHED, Published};
 use super::repo::{Repo, path};
-use crate::run::RunId;
-use crate::support::{if_found, read_file};
-use crate::workspace::left_out;
+use crate::run::{Location, RunId};
+use crate::support::remove_dir;
 use crate::{BoxError, blocking, paths};
 
-/// A run's own branch and worktree.
+/// How a run's working tree is related to the user's repository.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// It belongs to a repository of its own, from which the work is published.
+    Private,
+    /// It is one of the user's worktrees, and shares their refs, stashes and configuration.
+    Linked,
+}
+
+/// A run's own branch and working tree.
 #[derive(Clone)]
 pub(super) struct Own {
+    /// The user's repository.
     pub checkout: Repo,
+    pub kind: Kind,
+    pub run: RunId,
     pub top: PathBuf,
     /// The short name of the branch that the user gets.
     pub branch: String,
-    /// The ref that the agent commits to. Git needs a ref's whole directory writable, so in a
-    /// sandbox this is not the user's branch, whose directory other runs share.
-    pub working: String,
+    pub is_sandboxed: bool,
 }
 
-pub(super) fn sandbox_ref(run: &RunId) -> String {
-    format!("refs/heads/ralph-sandbox/{run}/work")
+/// The prefix of the refs that belong to `run`.
+pub(super) fn refs_of(run: &RunId) -> String {
+    format!("refs/ralph/{run}/")
 }
 
 impl Own {
-    pub fn new(checkout: &Repo, top: PathBuf, run: &RunId, sandboxed: bool) -> Self {
-        let branch = format!("ralph/{run}");
-        let working = if sandboxed { sandbox_ref(run) } else { format!("refs/heads/{branch}") };
-        Self { checkout: checkout.clone(), top, branch, working }
+    /// What `run` has at `location`. It keeps its kind, and has the kind `wanted` if nothing is left.
+    pub async fn at(
+        location: &Location,
+        checkout: &Repo,
+        run: &RunId,
+        wanted: Kind,
+        is_sandboxed: bool,
+    ) -> io::Result<Option<Self>> {
+        let top = location.dir.ancestors().find(|dir| dir.ends_with(format!("worktrees/{run}")));
+        let (Some(top), Some(branch)) = (top, location.branch.clone()) else { return Ok(None) };
+        let (checkout, run) = (checkout.clone(), run.clone());
+        let mut own = Self { checkout, kind: wanted, run, top: top.into(), branch, is_sandboxed };
+        if tokio::fs::try_exists(own.private_dir()).await? {
+            own.kind = Kind::Private;
+        } else if own.record().await?.is_some() {
+            own.kind = Kind::Linked;
+        }
+        Ok(Some(own))
     }
 
-    /// The worktree in which `dir` stands for the checkout's directory, if it is named for `run`.
-    pub fn around(dir: &Path, checkout: &Repo, run: &RunId, sandboxed: bool) -> Option<Self> {
-        let top = dir.ancestors().nth(checkout.prefix.matches('/').count())?;
-        top.ends_with(format!("worktrees/{run}"))
-            .then(|| Self::new(checkout, top.into(), run, sandboxed))
-    }
-
+    /// The full name of the branch.
     pub fn public(&self) -> String {
         format!("refs/heads/{}", self.branch)
     }
 
-    pub fn ref_dirs(&self) -> [PathBuf; 2] {
-        let (common, dir) =
-            (&self.checkout.common_dir, self.working.rsplit_once('/').unwrap_or_default().0);
-        [common.join(dir), common.join("logs").join(dir)]
+    /// The ref that the agent commits to. Git needs a ref's whole directory to be writable, so in a
+    /// sandbox a linked worktree cannot use the user's branch, whose directory other runs share.
+    pub fn working(&self) -> String {
+        if self.kind == Kind::Linked && self.is_sandboxed {
+            self.sandbox_ref()
+        } else {
+            self.public()
+        }
     }
 
-    /// Moves the user's branch up to accepted work.
-    pub async fn publish(&self, commit: Option<&str>) -> Result<(), BoxError> {
-        if self.working == self.public() || commit.is_none() {
+    pub fn sandbox_ref(&self) -> String {
+        format!("refs/heads/ralph-sandbox/{}/work", self.run)
+    }
+
+    pub fn run_ref(&self, name: &str) -> String {
+        format!("{}{name}", refs_of(&self.run))
+    }
+
+    /// A private repository's data lies beside its files, so that it outlives their deletion.
+    pub fn private_dir(&self) -> PathBuf {
+        self.top.with_extension("git")
+    }
+
+    /// The directories of the user's repository that a sandboxed agent needs in order to commit.
+    pub fn ref_dirs(&self) -> Vec<PathBuf> {
+        if self.kind == Kind::Private {
+            return Vec::new();
+        }
+        let (common, dir) =
+            (&self.checkout.common_dir, format!("refs/heads/ralph-sandbox/{}", self.run));
+        vec![common.join(&dir), common.join("logs").join(&dir)]
+    }
+
+    /// Moves the user's branch up to accepted work that was committed in a sandbox's own ref.
+    pub async fn follow_sandbox(&self, commit: &str) -> Result<(), BoxError> {
+        if self.working() == self.public() {
             return Ok(());
         }
-        if !self
-            .checkout
-            .descends(commit, self.checkout.resolve(&self.public()).await?.as_deref())
-            .await?
-        {
+        let tip = self.checkout.resolve(&self.public()).await?;
+        if !self.checkout.descends(Some(commit), tip.as_deref()).await? {
+            let branch = &self.branch;
             return Err(format!(
-                "{} has commits that the run's worktree lacks; merge them there",
-                self.branch
+                "{branch} has commits that the run's worktree lacks; merge them there"
             )
             .into());
         }
-        self.checkout.set_ref(&self.public(), commit).await
+        self.checkout.set_ref(&self.public(), Some(commit)).await
     }
 
     /// Leaves the worktree on the user's branch.
     pub async fn hand_back(&self, repo: &Repo) -> Result<(), BoxError> {
-        if self.working == self.public() {
+        if self.working() == self.public() {
             return Ok(());
         }
         repo.run(repo.git(["symbolic-ref", "HEAD", &self.public()])).await?;
-        repo.set_ref(&self.working, None).await
+        repo.set_ref(&self.working(), None).await
     }
 
-    /// Untracked files, ignored or not, that are neither a tool's output nor copies of the user's.
-    pub async fn strays(&self, repo: &Repo) -> Result<Vec<String>, BoxError> {
-        let untracked = ["ls-files", "-z", "--others", "--directory", "--no-empty-directory"];
-        let mut files = repo.list(repo.git(untracked)).await?;
-        let (ours, theirs) = (self.top.clone(), self.checkout.top.clone());
-        let is_stray = move |file: &Vec<u8>| {
-            let [here, there] = [&ours, &theirs].map(|top| top.join(path(file)));
-            let is_copy = read_file(&here)
-                .is_ok_and(|ours| read_file(&there).is_ok_and(|theirs| ours == theirs));
-            let is_written_again = file.ends_with(b".log") || file.ends_with(b".lock");
-            !is_copy && !is_written_again && !left_out::is_tool_output(&here)
-        };
-        files = blocking(move || files.into_iter().filter(is_stray).collect()).await?;
-        Ok(files.iter().map(|file| repo.local(file)).collect())
+    /// Removes what a run has made that never got to its first attempt.
+    pub async fn abandon(&self) -> Result<(), BoxError> {
+        let found = Published::read(self).await?;
+        if self.kind == Kind::Private && found.tip != found.marker {
+            return self.remove_tree().await;
+        }
+        self.remove().await
     }
 
     pub async fn remove(&self) -> Result<(), BoxError> {
         self.remove_tree().await?;
-        self.checkout.set_ref(&self.working, None).await?;
-        self.checkout.set_ref(&self.public(), None).await
+        let names =
+            [self.sandbox_ref(), self.public(), self.run_ref(PUBLISHED), self.run_ref(LATEST)];
+        for name in names {
+            if self.checkout.resolve(&name).await?.is_some() {
+                self.checkout.set_ref(&name, None).await?;
+            }
+        }
+        Ok(())
     }
 
-    /// Removes the directory and git's record of it. `git worktree prune` would also drop the
+    /// Removes the directory and git's data about it. `git worktree prune` would also drop the
     /// records of the user's worktrees on unmounted disks.
     pub async fn remove_tree(&self) -> Result<(), BoxError> {
-        let dirs: Vec<PathBuf> =
-            [self.top.clone()].into_iter().chain(self.record().await?).collect();
-        Ok(blocking(move || {
-            dirs.iter().try_for_each(|dir| if_found(fs::remove_dir_all(dir)).map(drop))
-        })
-        .await??)
+        let mut dirs = vec![self.top.clone(), self.private_dir(), self.top.with_extension("draft")];
+        dirs.extend(self.record().await?);
+        for dir in dirs {
+            let shown = dir.display().to_string();
+            let removed = blocking(move || remove_dir(&dir)).await?;
+            removed
+                .map_err(|error| format!("cannot remove {shown}: {error}; remove it yourself"))?;
+        }
+        Ok(())
     }
 
-    /// The worktree's git directory, found from the repository's side, which the agent cannot forge.
+    /// A linked worktree's git directory, found from the repository's side, which the agent cannot forge.
     async fn record(&self) -> io::Result<Option<PathBuf>> {
         let (records, link) = (self.checkout.common_dir.join("worktrees"), self.top.join(".git"));
         let is_ours = move |record: &PathBuf| {
@@ -123,11 +168,25 @@ impl Own {
         .await
     }
 
+    /// The run's repository, if both its files and its data exist.
     pub async fn repo(&self) -> Result<Option<Repo>, BoxError> {
         if !self.top.is_dir() {
             return Ok(None);
         }
-        let record = self.record().await?;
-        Ok(record.map(|git_dir| self.checkout.worktree(self.top.clone(), git_dir)))
+        Ok(match self.kind {
+            Kind::Private => {
+                self.private_repo().map(|repo| repo.worktree(self.top.clone(), self.private_dir()))
+            }
+            Kind::Linked => self
+                .record()
+                .await?
+                .map(|git_dir| self.checkout.worktree(self.top.clone(), git_dir)),
+        })
+    }
+
+    /// A private repository's refs and objects, which can be read without its files.
+    pub fn private_repo(&self) -> Option<Repo> {
+        let dir = self.private_dir();
+        dir.is_dir().then(|| self.checkout.other_repository(dir.clone(), dir))
     }
 }

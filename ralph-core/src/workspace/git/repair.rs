@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::locks::{self, Lock};
-use super::own::Own;
+use super::own::{Kind, Own};
+use super::private::link_to;
 use super::repo::Repo;
 use super::run_repo::RunRepo;
 use crate::run::{Head, Snapshot};
@@ -58,9 +59,16 @@ pub(super) async fn prepare(run: &RunRepo) -> Result<(), BoxError> {
                 remove_links(&dir, MAX_DEPTH)?;
             }
             remove_links(&repo.git_dir, MAX_DEPTH)?;
+            // This file would have git read its configuration and hooks from another directory.
+            if own.kind == Kind::Private {
+                if_found(fs::remove_file(repo.git_dir.join("commondir")))?;
+            }
         }
         let mut found = locks::on_tree(&repo, own.as_ref());
         found.extend(locks::on_refs(&repo, &id, own.as_ref()));
+        if let Some(own) = own.as_ref().filter(|own| own.kind == Kind::Private) {
+            found.extend(locks::on_refs(&own.checkout, &id, Some(own)));
+        }
         Ok(found)
     })
     .await??;
@@ -85,7 +93,7 @@ fn ensure_tree_exists(repo: &Repo, own: Option<&Own>) -> Result<(), BoxError> {
     }
     let link = repo.top.join(".git");
     if own.is_some() && !link.exists() {
-        fs::write(link, format!("gitdir: {}\n", repo.git_dir.display()))?;
+        fs::write(link, link_to(&repo.git_dir))?;
     }
     Ok(())
 }
@@ -135,11 +143,11 @@ pub(super) async fn history(
         }
     }
     let Some(own) = &run.own else { return Ok(None) };
-    let strayed = head.branch.as_ref() != Some(&own.working);
+    let strayed = head.branch.as_ref() != Some(&own.working());
     if !rewritten && !strayed {
         return Ok(None);
     }
-    let tip = repo.resolve(&own.working).await?;
+    let tip = repo.resolve(&own.working()).await?;
     let kept = if rewritten { earlier } else { head.commit.as_deref().or(earlier) };
     let target = kept.or(tip.as_deref());
     if let Some(tip) = tip.as_deref().filter(|tip| head.commit.as_deref() != Some(tip))
@@ -147,12 +155,16 @@ pub(super) async fn history(
     {
         run.save("rewritten", tip).await?;
     }
-    if strayed && previous.is_some() {
+    let mut is_news = strayed && previous.is_some();
+    if let (true, Kind::Private, Some(branch)) = (is_news, own.kind, &head.branch) {
+        is_news = run.add_follower(branch).await?;
+    }
+    if is_news {
         run.opening
             .notice(format!("The agent left the branch {}. Its work is back on it.", own.branch));
     }
-    repo.set_ref(&own.working, target).await?;
-    repo.run(repo.git(["symbolic-ref", "HEAD", &own.working])).await?;
+    repo.set_ref(&own.working(), target).await?;
+    repo.run(repo.git(["symbolic-ref", "HEAD", &own.working()])).await?;
     if rewritten {
         repo.run(repo.git(["reset", "-q"])).await?;
     }
@@ -173,9 +185,8 @@ async fn lost_files(
         None => None,
     };
     let base = base.as_deref().unwrap_or(&repo.empty_tree);
-    let since_base = |to: &str| repo.git(["diff-tree", "-r", "-z", "--name-only", base, to]);
-    let kept: BTreeSet<Vec<u8>> = repo.list(since_base(content)).await?.into_iter().collect();
-    let changed = repo.list(since_base(earlier)).await?;
+    let kept: BTreeSet<Vec<u8>> = repo.changed(base, content).await?.into_iter().collect();
+    let changed = repo.changed(base, earlier).await?;
     let lost: Vec<String> =
         changed.iter().filter(|file| !kept.contains(*file)).map(|file| repo.local(file)).collect();
     Ok(if lost.len() * 2 > changed.len() { lost } else { Vec::new() })

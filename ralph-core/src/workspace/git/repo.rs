@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::failure;
 use crate::process::{Command, Output, Supervisor};
 use crate::run::{Head, Snapshot};
 use crate::support::read_file;
@@ -31,6 +32,9 @@ const SETTINGS: &[(&str, &str)] = &[
 /// The only inherited `GIT_*` variables that do not redirect or alter a command.
 const INHERITED: &[&str] =
     &["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"];
+
+/// The oldest git that has every option which is used here.
+pub(super) const OLDEST_GIT: &str = "2.34";
 
 /// Who commits.
 pub(super) struct Identity {
@@ -62,7 +66,7 @@ pub(super) type Paths = Vec<Vec<u8>>;
 #[derive(Debug, Clone)]
 pub(super) struct Repo {
     supervisor: Supervisor,
-    base: Command,
+    program: PathBuf,
     pub top: PathBuf,
     pub git_dir: PathBuf,
     pub common_dir: PathBuf,
@@ -79,7 +83,7 @@ impl Repo {
     pub async fn discover(supervisor: &Supervisor) -> Result<Self, BoxError> {
         let mut repo = Self {
             supervisor: supervisor.without_sandbox(),
-            base: base_command(supervisor)?,
+            program: supervisor.find("git").map_err(|_| "git is not on PATH; install it")?,
             top: PathBuf::new(),
             git_dir: PathBuf::new(),
             common_dir: PathBuf::new(),
@@ -89,17 +93,25 @@ impl Repo {
             last_head: Arc::default(),
         };
         let ask = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --show-prefix";
-        let answer = repo.bytes(repo.base.clone().args(ask.split(' '))).await.map_err(|error| {
-            let (dir, error) = (repo.supervisor.dir().display(), error.to_string());
-            let said = error.split_once("fatal: ").map_or(error.as_str(), |(_, said)| said);
-            format!(
-                "cannot use git in {dir}: {said}\nRun `git init` there, or {}.",
-                Remedy::WorkInPlace
-            )
-        })?;
+        let answer = repo
+            .bytes(repo.without_redirection(Command::new(&repo.program)).args(ask.split(' ')))
+            .await
+            .map_err(|error| {
+                if !error.to_string().contains("not a git repository") {
+                    return error.to_string();
+                }
+                let dir = repo.supervisor.dir().display();
+                format!(
+                    "{dir} is not in a git repository. Run `git init` there, or {}.",
+                    Remedy::WorkInPlace
+                )
+            })?;
         let lines: Vec<&Path> = answer.split(|byte| *byte == b'\n').map(path).collect();
         let [top, git_dir, common_dir, prefix, _] = lines[..] else {
-            return Err("git 2.36 or later is needed, and a path without line breaks".into());
+            return Err(format!(
+                "git {OLDEST_GIT} or later is needed, and a path without line breaks"
+            )
+            .into());
         };
         (repo.common_dir, repo.prefix) = (common_dir.into(), prefix.to_string_lossy().into());
         let mut repo = repo.worktree(top.into(), git_dir.into());
@@ -122,52 +134,87 @@ impl Repo {
         }
     }
 
-    /// A repository in `top` that was made from this one.
-    pub fn other_repository(&self, top: PathBuf) -> Self {
-        let git_dir = top.join(".git");
+    /// A repository that was made from this one.
+    pub fn other_repository(&self, top: PathBuf, git_dir: PathBuf) -> Self {
         Self { common_dir: git_dir.clone(), ..self.worktree(top, git_dir) }
     }
 
-    /// What must be readable in order to use this repository's objects and configuration.
-    pub fn borrowed_dirs(&self) -> Vec<PathBuf> {
-        vec![self.common_dir.clone()]
-    }
-
-    /// Runs a command in `dir`, and not at the top of this tree.
-    pub async fn run_in(&self, dir: &Path, command: Command) -> Result<(), BoxError> {
-        Self { supervisor: self.supervisor.in_dir(dir), ..self.clone() }.run(command).await
+    /// The repository that is checked out in the directory `dir` of this one, if there is one.
+    pub async fn nested(&self, dir: &Path) -> Result<Option<Self>, BoxError> {
+        let top = self.top.join(dir);
+        if !tokio::fs::try_exists(top.join(".git")).await? {
+            return Ok(None);
+        }
+        let nested = Self::discover(&self.supervisor.in_dir(&top)).await.ok();
+        Ok(nested.filter(|nested| nested.top == top))
     }
 
     /// A git command that names its directories, so that no file in the tree can redirect it.
     pub fn git<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
-        let command = self.administer(args).env("GIT_WORK_TREE", &self.top);
-        command.env("GIT_DIR", &self.git_dir).env("GIT_COMMON_DIR", &self.common_dir)
+        self.in_this_repository(self.administer(args))
+    }
+
+    /// A shell script in which `"$0"` is git, as [`git`](Self::git) would run it.
+    pub fn script(&self, script: &str) -> Command {
+        self.in_this_repository(self.with_settings(Command::shell(script).arg(&self.program)))
     }
 
     /// A git command that finds the repository by itself, as `git worktree` must.
     pub fn administer<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
-        let pinned = lock(&self.pinned);
-        let pinned = pinned.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        let (mut command, mut count) = (self.base.clone(), 0);
-        for (key, value) in SETTINGS.iter().copied().chain(pinned) {
-            command = command.env(format!("GIT_CONFIG_KEY_{count}"), key);
-            command = command.env(format!("GIT_CONFIG_VALUE_{count}"), value);
-            count += 1;
-        }
-        command.env("GIT_CONFIG_COUNT", count.to_string()).args(args)
+        self.with_settings(Command::new(&self.program).args(args))
     }
 
-    /// Switches off every content filter that is configured now, except stock Git LFS. A filter may
-    /// be a script in the tree, and these commands run outside the sandbox.
+    fn in_this_repository(&self, command: Command) -> Command {
+        let command = command.env("GIT_WORK_TREE", &self.top);
+        command.env("GIT_DIR", &self.git_dir).env("GIT_COMMON_DIR", &self.common_dir)
+    }
+
+    fn with_settings(&self, command: Command) -> Command {
+        let mut command = self.without_redirection(command);
+        let fixed = SETTINGS.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned()));
+        for (name, value) in setting_variables(0, fixed.chain(self.pinned_settings())) {
+            command = command.env(name, value);
+        }
+        command
+    }
+
+    pub fn pinned_settings(&self) -> Vec<(String, String)> {
+        lock(&self.pinned).clone()
+    }
+
+    /// Removes the variables that would redirect git or alter what it does.
+    fn without_redirection(&self, mut command: Command) -> Command {
+        for name in self.supervisor.environment().names() {
+            if name.starts_with("GIT_") && !INHERITED.contains(&name) {
+                command = command.env_remove(name);
+            }
+        }
+        for (variable, value) in Identity::of_ralph().variables() {
+            command = command.env(variable, value);
+        }
+        command
+            .never_detaches()
+            .env("LC_ALL", "C")
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_ALLOW_PROTOCOL", "none")
+    }
+
+    /// Switches off every content filter and merge driver that is configured now, except stock Git
+    /// LFS. One may be a script in the tree, and these commands run outside the sandbox.
     pub async fn disarm_filters(&self) -> Result<(), BoxError> {
         const LFS: &[&str] =
             &["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process"];
-        let ask =
-            self.git(["config", "-z", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$"]);
+        let keys = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver)$";
+        let ask = self.git(["config", "-z", "--get-regexp", keys]);
         let filters = self.answer(ask).await?.unwrap_or_default();
         let mut pinned = lock(&self.pinned);
         for (key, command) in filters.split('\0').filter_map(|entry| entry.split_once('\n')) {
             if !LFS.contains(&command) && !pinned.iter().any(|(known, _)| known == key) {
+                if key.starts_with("merge.") {
+                    pinned.push((key.to_owned(), "git merge-file %A %O %B".into()));
+                    continue;
+                }
                 let filter = key.rsplit_once('.').map_or(key, |(filter, _)| filter);
                 pinned.push((key.to_owned(), String::new()));
                 pinned.push((format!("{filter}.required"), "false".into()));
@@ -183,7 +230,7 @@ impl Repo {
         expected: &[i32],
         mut stdout: impl FnMut(&[u8]) + Send,
     ) -> Result<i32, BoxError> {
-        let name = format!("{command:?}");
+        let line = command.line();
         let mut child = self.supervisor.spawn(command).await?;
         let mut stderr = Excerpt::new(1024, 1024);
         let mut deadline = std::pin::pin!(tokio::time::sleep(Duration::from_mins(30)));
@@ -192,11 +239,13 @@ impl Repo {
                 Output::Stdout(bytes) => stdout(bytes),
                 Output::Stderr(bytes) => stderr.push(bytes),
                 Output::Exited(exit) => {
-                    let known =
-                        exit.code().filter(|code| exit.success() || expected.contains(code));
-                    let said =
-                        || format!("{name} failed ({exit}): {}", stderr.into_string().trim());
-                    return known.ok_or_else(|| said().into());
+                    return match exit.code() {
+                        Some(code) if exit.success() || expected.contains(&code) => Ok(code),
+                        _ => {
+                            let (dir, said) = (self.supervisor.dir(), stderr.into_string());
+                            Err(failure::of_command(&line, dir, &exit, &said).into())
+                        }
+                    };
                 }
             }
         }
@@ -236,11 +285,28 @@ impl Repo {
     pub async fn ignored(&self, paths: &[Vec<u8>]) -> Result<Paths, BoxError> {
         let mut found = Vec::new();
         if !paths.is_empty() {
+            // Without the leading `./`, git would read a name such as `:!x` as a pattern.
+            let plain: Paths = paths.iter().map(|path| [b"./", &path[..]].concat()).collect();
             let check =
-                self.git(["check-ignore", "--no-index", "-z", "--stdin"]).stdin(joined(paths));
+                self.git(["check-ignore", "--no-index", "-z", "--stdin"]).stdin(joined(&plain));
             self.stream(check, &[1], |more| found.extend(more)).await?;
         }
-        Ok(fields(&found).map(<[u8]>::to_vec).collect())
+        Ok(fields(&found).map(|path| path.strip_prefix(b"./").unwrap_or(path).to_vec()).collect())
+    }
+
+    /// The paths that differ between two trees or commits.
+    pub async fn changed(&self, from: &str, to: &str) -> Result<Paths, BoxError> {
+        self.list(self.git(["diff-tree", "-r", "-z", "--name-only", from, to])).await
+    }
+
+    /// A setting as the user's own git would read it.
+    pub async fn setting(&self, name: &str) -> Result<Option<String>, BoxError> {
+        self.answer(self.git(["config", name]).env("GIT_CONFIG_COUNT", "0")).await
+    }
+
+    pub async fn is_on(&self, name: &str) -> Result<bool, BoxError> {
+        let ask = self.git(["config", "--bool", name]).env("GIT_CONFIG_COUNT", "0");
+        Ok(self.answer(ask).await?.as_deref() == Some("true"))
     }
 
     pub async fn resolve(&self, name: &str) -> Result<Option<String>, BoxError> {
@@ -331,23 +397,20 @@ impl Repo {
     }
 }
 
-/// Git without arguments, and without the variables that would redirect it.
-fn base_command(supervisor: &Supervisor) -> Result<Command, BoxError> {
-    let git = supervisor.find("git").map_err(|_| "git is not on PATH; install it")?;
-    let mut command = Command::new(git).never_detaches();
-    for name in supervisor.environment().names() {
-        if name.starts_with("GIT_") && !INHERITED.contains(&name) {
-            command = command.env_remove(name);
-        }
+/// The variables that give git `settings`, after the `given` ones that the environment has already.
+pub(super) fn setting_variables(
+    given: usize,
+    settings: impl IntoIterator<Item = (String, String)>,
+) -> Vec<(String, String)> {
+    let mut variables: Vec<(String, String)> = Vec::new();
+    let mut count = given;
+    for (key, value) in settings {
+        variables.push((format!("GIT_CONFIG_KEY_{count}"), key));
+        variables.push((format!("GIT_CONFIG_VALUE_{count}"), value));
+        count += 1;
     }
-    for (variable, value) in Identity::of_ralph().variables() {
-        command = command.env(variable, value);
-    }
-    Ok(command
-        .env("LC_ALL", "C")
-        .env("GIT_NO_REPLACE_OBJECTS", "1")
-        .env("GIT_NO_LAZY_FETCH", "1")
-        .env("GIT_ALLOW_PROTOCOL", "none"))
+    variables.push(("GIT_CONFIG_COUNT".into(), count.to_string()));
+    variables
 }
 
 pub(super) fn head_of(snapshot: &Snapshot) -> Head {

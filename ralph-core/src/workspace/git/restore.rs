@@ -8,9 +8,11 @@ use std::fs;
 use std::path::Path;
 
 use super::index::Index;
-use super::repair;
+use super::originals::Originals;
 use super::repo::{Paths, head_of, joined, path};
 use super::run_repo::RunRepo;
+use super::{repair, submodules};
+use crate::process::{Command, Supervisor};
 use crate::run::Head;
 use crate::workspace::Restore;
 use crate::{BoxError, blocking};
@@ -19,28 +21,40 @@ use crate::{BoxError, blocking};
 pub(super) async fn restore(
     run: &RunRepo,
     index: &mut Index,
+    originals: Option<&Originals>,
+    supervisor: &Supervisor,
     request: Restore<'_>,
 ) -> Result<String, BoxError> {
     let (repo, head) = (&run.repo, head_of(request.to));
-    let saved = save(run, request, &head).await?;
+    let saved = save(run, index, request, &head).await?;
     let mut files = restore_files(run, index, request, &head).await?;
+    if let Some(originals) = originals {
+        originals.restore_files(repo, index, &files).await?;
+    }
+    restore_submodules(run, supervisor, request).await?;
+
     let is_broken = request.from.fault.is_some();
     if request.whole && (request.from.head != request.to.head || is_broken) {
         repair::forget_unfinished(repo).await?;
         let branch = branch_to_reset(run, &head);
-        repo.set_ref(branch.unwrap_or("HEAD"), head.commit.as_deref()).await?;
-        if let Some(branch) = branch {
+        repo.set_ref(branch.as_deref().unwrap_or("HEAD"), head.commit.as_deref()).await?;
+        if let Some(branch) = &branch {
             repo.run(repo.git(["symbolic-ref", "HEAD", branch])).await?;
         }
         let (from, to) = (repo.tree_of(&head_of(request.from)), repo.tree_of(&head));
-        let committed = repo.git(["diff-tree", "-r", "-z", "--name-only", &from, &to]);
-        files.extend(repo.list(committed).await?);
+        files.extend(repo.changed(&from, &to).await?);
+    }
+
+    // Left staged, the undone content would return with the agent's next commit.
+    let keeps_commits = !request.whole && request.from.head != request.to.head;
+    if let (Some(originals), false) = (originals, keeps_commits)
+        && originals.restore_staging(repo, &head, |file| request.covers(&repo.local(file))).await?
+    {
+        return Ok(saved);
     }
     if request.whole && (run.own.is_some() || is_broken) {
         repo.run(repo.git(["reset", "-q"])).await?;
     } else if !files.is_empty() {
-        // Left staged, the undone content would return with the agent's next commit. The rest of
-        // the index may be the user's.
         let unstage = "--literal-pathspecs reset -q --pathspec-from-file=- --pathspec-file-nul";
         repo.run(repo.git(unstage.split(' ')).stdin(joined(&files))).await?;
     }
@@ -48,31 +62,70 @@ pub(super) async fn restore(
 }
 
 /// Commits the tree as it was, on top of all that the agent committed.
-async fn save(run: &RunRepo, request: Restore<'_>, head: &Head) -> Result<String, BoxError> {
+async fn save(
+    run: &RunRepo,
+    index: &mut Index,
+    request: Restore<'_>,
+    head: &Head,
+) -> Result<String, BoxError> {
     let what = if request.whole { "rejected" } else { "restored" };
     let name = format!("{what}-{}", request.attempt);
     let first_choice = run.run_ref(&name);
-    let tip = run.repo.resolve(branch_to_reset(run, head).unwrap_or("HEAD")).await?;
+    let tip = run.repo.resolve(branch_to_reset(run, head).as_deref().unwrap_or("HEAD")).await?;
+    let content = content_to_save(run, index, request).await?;
 
     // A restore that is being repeated has saved the work already.
-    let saved_tree = run.repo.resolve(&format!("{first_choice}^{{tree}}")).await?;
-    if saved_tree.as_deref() == Some(&request.from.tree)
-        && run.repo.descends(Some(&first_choice), tip.as_deref()).await?
+    if let Some(saved) = run.users().resolve(&first_choice).await?
+        && run.repo.resolve(&format!("{saved}^{{tree}}")).await?.as_ref() == Some(&content)
+        && run.repo.descends(Some(&saved), tip.as_deref()).await?
     {
         return Ok(first_choice);
     }
     let mut parents: Vec<&str> = request.from.commit().into_iter().chain(tip.as_deref()).collect();
     parents.dedup();
     let subject = format!("attempt {} as it was before it was {what}", request.attempt);
-    let commit = run.repo.commit(&request.from.tree, &parents, &subject).await?;
+    let commit = run.repo.commit(&content, &parents, &subject).await?;
     run.save(&name, &commit).await
 }
 
-fn branch_to_reset<'a>(run: &'a RunRepo, head: &'a Head) -> Option<&'a str> {
-    match &run.own {
-        Some(own) => Some(&own.working),
-        None => head.branch.as_deref(),
+/// In place, the tree has the edits that the user hides from git. They go into no commit of ours,
+/// unless the agent has changed such a file, and the commit is the only copy of that.
+async fn content_to_save(
+    run: &RunRepo,
+    index: &mut Index,
+    request: Restore<'_>,
+) -> Result<String, BoxError> {
+    let (from, to) = (&*request.from.tree, &*request.to.tree);
+    if run.own.is_some() {
+        return Ok(from.to_owned());
     }
+    let (without, hidden) = index.without_hidden_edits(from, &head_of(request.from)).await?;
+    let is_needed = !hidden.is_empty()
+        && run.repo.changed(to, from).await?.iter().any(|file| hidden.contains(file));
+    Ok(if is_needed { from.to_owned() } else { without })
+}
+
+fn branch_to_reset(run: &RunRepo, head: &Head) -> Option<String> {
+    run.own.as_ref().map(|own| own.working()).or_else(|| head.branch.clone())
+}
+
+/// Checks out the earlier commit of each submodule that has moved. The agent can write a submodule's
+/// configuration, so this git runs in the sandbox. If it fails, the next snapshot shows that.
+async fn restore_submodules(
+    run: &RunRepo,
+    supervisor: &Supervisor,
+    request: Restore<'_>,
+) -> Result<(), BoxError> {
+    for (dir, commit) in submodules::moved(&run.repo, &request.from.tree, &request.to.tree).await? {
+        let is_covered = request.covers(&run.repo.local(dir.as_os_str().as_encoded_bytes()));
+        let dir = run.repo.top.join(dir);
+        if is_covered && dir.join(".git").exists() {
+            let checkout =
+                ["-c", "core.hooksPath=/dev/null", "checkout", "-q", "--detach", &commit];
+            supervisor.probe(Command::new("git").arg("-C").arg(dir).args(checkout)).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns the paths that it restored.

@@ -1,16 +1,17 @@
 //! The repository as one run sees it.
 
-use super::own::Own;
+use super::own::{Kind, Own, refs_of};
+use super::publish;
 use super::repo::Repo;
 use super::setup::Setup;
 use crate::BoxError;
-use crate::run::RunId;
-use crate::workspace::Opening;
+use crate::support::if_found;
+use crate::workspace::{Opening, left_out};
 
 /// A working tree, together with the run that works in it.
 pub(super) struct RunRepo {
     pub repo: Repo,
-    /// The run's branch and worktree, unless it works in place.
+    /// The run's branch and working tree, unless it works in place.
     pub own: Option<Own>,
     pub setup: Setup,
     pub opening: Opening,
@@ -21,26 +22,77 @@ impl RunRepo {
         self.opening.supervisor().is_sandboxed()
     }
 
+    pub fn private(&self) -> Option<&Own> {
+        self.own.as_ref().filter(|own| own.kind == Kind::Private)
+    }
+
+    /// The repository that the work is delivered to.
+    pub fn users(&self) -> &Repo {
+        self.own.as_ref().map_or(&self.repo, |own| &own.checkout)
+    }
+
     /// A ref of this run's that keeps something from being collected as garbage.
     pub fn run_ref(&self, name: &str) -> String {
         format!("{}{name}", refs_of(self.opening.run()))
+    }
+
+    /// Points the ref with the full name `name` at `object`, for the user and for the agent.
+    pub async fn keep(&self, name: &str, object: &str) -> Result<(), BoxError> {
+        self.repo.set_ref(name, Some(object)).await?;
+        match self.private() {
+            Some(own) => publish::run_ref(own, &self.repo, name, object).await,
+            None => Ok(()),
+        }
     }
 
     /// Keeps `commit` under a ref that has not been used, and returns the ref.
     pub async fn save(&self, name: &str, commit: &str) -> Result<String, BoxError> {
         let mut saved = self.run_ref(name);
         for count in 2.. {
-            if self.repo.resolve(&saved).await?.is_none() {
+            if self.users().resolve(&saved).await?.is_none() {
                 break;
             }
             saved = self.run_ref(&format!("{name}.{count}"));
         }
-        self.repo.set_ref(&saved, Some(commit)).await?;
+        self.keep(&saved, commit).await?;
         Ok(saved)
     }
-}
 
-/// The prefix of the refs that belong to `run`.
-pub(super) fn refs_of(run: &RunId) -> String {
-    format!("refs/ralph/{run}/")
+    /// Moves the user's branch up to accepted work.
+    pub async fn publish(&self, commit: &str) -> Result<(), BoxError> {
+        let Some(own) = &self.own else { return Ok(()) };
+        if own.kind == Kind::Linked {
+            return own.follow_sandbox(commit).await;
+        }
+        for follower in self.followers().await? {
+            // The agent may since have made a branch whose name is in the way.
+            let _ = self.repo.set_ref(&follower, Some(commit)).await;
+        }
+        if let Some(notice) = publish::branch(own, &self.repo, commit).await? {
+            self.opening.notice(notice);
+        }
+        Ok(())
+    }
+
+    /// Has a branch of the agent's follow the accepted work from now on. Returns whether it is new.
+    ///
+    /// Some prompts name a branch to work on. If that stayed behind, checking it out again would
+    /// take back whatever we had committed for the agent, such as the tick in its plan.
+    pub async fn add_follower(&self, branch: &str) -> Result<bool, BoxError> {
+        let mut followers = self.followers().await?;
+        if followers.iter().any(|known| known == branch) {
+            return Ok(false);
+        }
+        followers.push(branch.to_owned());
+        let file = self.opening.scratch().join("followers");
+        crate::blocking(move || left_out::replace(&file, followers.join("\n").as_bytes()))
+            .await??;
+        Ok(true)
+    }
+
+    async fn followers(&self) -> Result<Vec<String>, BoxError> {
+        let file = self.opening.scratch().join("followers");
+        let text = if_found(tokio::fs::read_to_string(file).await)?.unwrap_or_default();
+        Ok(text.lines().map(str::to_owned).collect())
+    }
 }

@@ -1,13 +1,14 @@
 //! Brings into a new working tree what git does not: copied files, and what a setup command makes.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::repo::{Repo, path};
 use crate::paths::Globs;
 use crate::process::{Command, Supervisor};
 use crate::workspace::borrow::copy_all;
-use crate::workspace::refusal;
-use crate::{BoxError, blocking};
+use crate::workspace::{redirect, refusal};
+use crate::{BoxError, blocking, paths};
 
 #[derive(Debug, Clone)]
 pub(super) struct Setup {
@@ -24,6 +25,26 @@ impl Default for Setup {
 }
 
 impl Setup {
+    /// An editable install into an environment that the command has not made would point the user's
+    /// own Python at the run's directory, and then at a checkout that is about to be removed.
+    pub fn ensure_harmless(&self) -> Result<(), BoxError> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let has = |word: &str| command.split_whitespace().any(|found| found == word);
+        let is_editable =
+            command.contains("pip") && has("install") && (has("-e") || has("--editable"));
+        let has_own_environment = ["env", "--target", "--prefix", " run ", "sync", "docker"]
+            .iter()
+            .any(|sign| command.contains(sign));
+        if is_editable && !has_own_environment {
+            return Err(refusal(format!(
+                "the setup command `{command}` would install the run's copy into your own Python. \
+                 Use `python3 -m venv .venv && .venv/bin/pip install -e . pytest`, and have the \
+                 checks call `.venv/bin/python`"
+            )));
+        }
+        Ok(())
+    }
+
     /// Returns how many files and directories the globs matched.
     pub async fn copy_files(&self, checkout: &Repo, to: &Repo) -> Result<usize, BoxError> {
         if self.copy.is_empty() {
@@ -31,7 +52,15 @@ impl Setup {
         }
         let globs = Globs::new(&self.copy).map_err(refusal)?;
         let mut files = checkout.list(checkout.git(["ls-files", "-z", "--others"])).await?;
-        files.retain(|file| globs.matches(checkout.local(file).trim_end_matches('/')));
+        files.retain(|file| {
+            // Part of an environment is worse than none, so it is copied whole or not at all.
+            let local = checkout.local(file);
+            let mut wanted = Path::new(local.trim_end_matches('/'));
+            while let (true, Some(parent)) = (paths::is_installed(wanted), wanted.parent()) {
+                wanted = parent;
+            }
+            globs.matches(&wanted.to_string_lossy()) || names_all_in(&globs, wanted)
+        });
         let (from, to) = (checkout.top.clone(), to.top.clone());
         blocking(move || {
             for file in &files {
@@ -56,5 +85,23 @@ impl Setup {
             return Ok(None);
         }
         Ok(Some(format!("the setup command `{command}` failed ({}):\n{}", ran.exit, ran.stdout)))
+    }
+}
+
+/// Whether the globs match whatever may lie below `dir`, as `node_modules/**` does.
+fn names_all_in(globs: &Globs, dir: &Path) -> bool {
+    globs.matches(&dir.join("any name/any name").to_string_lossy())
+}
+
+/// Makes sure that no linked package in `repo` leads to the source in the user's checkout.
+pub(super) async fn relink_packages(checkout: &Repo, repo: &Repo) -> Result<(), BoxError> {
+    let (from, to, project) = (checkout.top.clone(), repo.top.clone(), repo.top.join(&repo.prefix));
+    match blocking(move || redirect::relink_packages(&from, &to, &project)).await?? {
+        Some(package) => Err(refusal(format!(
+            "{} leads into your checkout, so the checks would test that and not the run's code. \
+             Have the setup command install the packages, as `npm ci` does",
+            package.display()
+        ))),
+        None => Ok(()),
     }
 }

@@ -6,23 +6,29 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::index::Index;
-use super::repo::{Identity, Repo, head_of};
+use super::originals::Originals;
+use super::private::Start;
+use super::repo::{Identity, head_of};
 use super::run_repo::RunRepo;
-use super::{diff, fresh, locks, repair, restore, stored};
-use crate::BoxError;
+use super::{confine, diff, failure, fresh, leftovers, locks, repair, restore, stored};
 use crate::process::Supervisor;
 use crate::run::{Head, Location, Snapshot};
-use crate::sandbox::Mounts;
+use crate::workspace::redirect::Redirect;
 use crate::workspace::{
     Accept, Author, Capture, CheckOut, CheckedOut, Diff, Restore, StoredFile, Tree, claim,
 };
+use crate::{BoxError, blocking};
 
-/// A checkout or a worktree that one run has claimed.
+/// A working tree that one run has claimed.
 pub(super) struct GitTree {
     pub run: RunRepo,
     index: Mutex<Index>,
     /// Who the agent commits as, where its git could not tell.
     identity: Option<Identity>,
+    /// What leads into the user's checkout, unless the run works there.
+    redirect: Option<Redirect>,
+    /// What a rollback needs in order to give the user's own checkout back exactly.
+    originals: Option<Originals>,
     _claim: File,
 }
 
@@ -31,7 +37,20 @@ impl GitTree {
         let claim = claim(&run.repo.top).await?;
         let identity = identity_for_agent(&run).await?;
         let index = Mutex::new(Index::new(&run.repo, &run.opening, "tree").await?);
-        Ok(Self { run, index, identity, _claim: claim })
+        let (mut redirect, mut originals) = (None, None);
+        if let Some(own) = &run.own {
+            let (supervisor, top) = (run.opening.supervisor().clone(), own.checkout.top.clone());
+            let find = move || Redirect::find(supervisor.environment(), &top, supervisor.dir());
+            redirect = Some(blocking(find).await?);
+        } else {
+            originals = Some(Originals::new(&run));
+        }
+        Ok(Self { run, index, identity, redirect, originals, _claim: claim })
+    }
+
+    pub fn redirects_python(&self) -> bool {
+        let top = &self.run.repo.top;
+        self.redirect.as_ref().is_some_and(|found| found.editable_dirs_for(top).next().is_some())
     }
 
     fn with_identity(&self, mut supervisor: Supervisor) -> Supervisor {
@@ -43,27 +62,81 @@ impl GitTree {
         supervisor
     }
 
-    /// What a sandbox must let through for commits to work, and no more.
-    fn mounts(&self) -> Mounts {
-        let Repo { top, git_dir, common_dir, .. } = &self.run.repo;
-        let mut mounts = Mounts { write: vec![top.clone(), git_dir.clone()], ..Mounts::default() };
-        match &self.run.own {
-            Some(own) if self.run.is_sandboxed() => {
-                mounts.write.extend(own.ref_dirs());
-                mounts.write.push(common_dir.join("objects"));
-                mounts.read.extend([common_dir.clone(), top.join(".git")]);
-                mounts.read.extend(
-                    ["commondir", "gitdir", "config.worktree"].map(|file| git_dir.join(file)),
-                );
+    fn explain<T>(&self, doing: &str, result: Result<T, BoxError>) -> Result<T, BoxError> {
+        result.map_err(|error| failure::explain(error, doing, &self.run.repo.top))
+    }
+
+    async fn take_snapshot(
+        &self,
+        Capture { by, previous }: Capture<'_>,
+    ) -> Result<Snapshot, BoxError> {
+        let index = &mut *self.index.lock().await;
+        repair::prepare(&self.run).await?;
+        if let (Author::Gates, Some(previous)) = (by, previous) {
+            if self.is_unchanged(previous, index).await? {
+                return Ok(previous.clone());
             }
-            _ => {
-                mounts.write.push(common_dir.clone());
-                let configuration = ["config", "config.worktree", "hooks", "info", "modules"];
-                mounts.read.extend(configuration.map(|name| common_dir.join(name)));
+            index.mark_generated().await?;
+        }
+        let mut head = self.run.repo.head().await?;
+        let mut tree = index.capture(&head, by).await?;
+        if let (Author::Agent, Some(previous)) = (by, previous)
+            && previous.commit() != head.commit.as_deref()
+            && index.drop_new_gitlinks(&previous.tree, &tree).await?
+        {
+            tree = index.capture(&head, by).await?;
+        }
+        // The user may rewrite history, so there is nothing to compare theirs with.
+        let accepted = if by == Author::User { None } else { previous };
+        let fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
+        Ok(Snapshot { fault, ..Snapshot::new(tree).at(head) })
+    }
+
+    async fn accept_snapshot(
+        &self,
+        Accept { snapshot, keep, commit }: Accept<'_>,
+    ) -> Result<Snapshot, BoxError> {
+        let (repo, index) = (&self.run.repo, &mut *self.index.lock().await);
+        let mut head = head_of(snapshot);
+        let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
+        if let (Some(own), Some(subject)) = (&self.run.own, commit)
+            && !is_committed(&head)
+        {
+            let tree = index.committable(&snapshot.tree, &head).await?;
+            if head.tree.as_ref() != Some(&tree) {
+                let commit = repo.commit(&tree, head.commit.as_deref().as_slice(), subject).await?;
+                repo.set_ref(&own.working(), Some(&commit)).await?;
+                repo.run(repo.git(["reset", "-q"])).await?;
+                (head.commit, head.tree) = (Some(commit), Some(tree));
             }
         }
-        mounts.read.extend(["objects/pack", "objects/info"].map(|dir| common_dir.join(dir)));
-        mounts
+        if let Some(commit) = &head.commit {
+            self.run.publish(commit).await?;
+        }
+        // Content that no commit holds would not survive the agent's `git gc --prune=now`.
+        if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
+            let name = if keep.is_empty() { "start" } else { "accepted" };
+            self.run.keep(&self.run.run_ref(name), &snapshot.tree).await?;
+        }
+        let accepted = snapshot.clone().at(head);
+        match &self.originals {
+            Some(originals) => originals.record(&self.run, index, &accepted, keep).await?,
+            None if keep.is_empty() => leftovers::record_setup(&self.run).await?,
+            None => {}
+        }
+        Ok(accepted)
+    }
+
+    async fn deliver(&self) -> Result<(), BoxError> {
+        let Some(own) = &self.run.own else { return Ok(()) };
+        if self.run.private().is_some() {
+            repair::prepare(&self.run).await?;
+            if let Some(tip) = self.run.repo.resolve(&own.working()).await? {
+                self.run.publish(&tip).await?;
+            }
+        }
+        own.hand_back(&self.run.repo).await?;
+        Ok(leftovers::record(&self.run.repo, self.index.lock().await.generated_paths()).await?)
     }
 
     /// Whether the tree is still as in `previous`. Gates mostly leave it so.
@@ -102,30 +175,22 @@ impl Tree for GitTree {
     }
 
     fn equip(&self, supervisor: &Supervisor) -> Supervisor {
-        self.with_identity(supervisor.in_dir(self.location().dir).with_mounts(self.mounts()))
+        let mut supervisor =
+            supervisor.in_dir(self.location().dir).with_mounts(confine::mounts(&self.run));
+        if let Some(redirect) = &self.redirect {
+            let has_setup = self.run.setup.command.is_some();
+            supervisor = redirect.apply(supervisor, &self.run.repo.top, has_setup);
+        }
+        self.with_identity(supervisor)
     }
 
-    async fn snapshot(&self, Capture { by, previous }: Capture<'_>) -> Result<Snapshot, BoxError> {
-        let index = &mut *self.index.lock().await;
-        repair::prepare(&self.run).await?;
-        if let (Author::Gates, Some(previous)) = (by, previous) {
-            if self.is_unchanged(previous, index).await? {
-                return Ok(previous.clone());
-            }
-            index.mark_generated().await?;
-        }
-        let mut head = self.run.repo.head().await?;
-        let mut tree = index.capture(&head, by).await?;
-        if let (Author::Agent, Some(previous)) = (by, previous)
-            && previous.commit() != head.commit.as_deref()
-            && index.drop_new_gitlinks(&previous.tree, &tree).await?
-        {
-            tree = index.capture(&head, by).await?;
-        }
-        // The user may rewrite history, so there is nothing to compare theirs with.
-        let accepted = if by == Author::User { None } else { previous };
-        let fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
-        Ok(Snapshot { fault, ..Snapshot::new(tree).at(head) })
+    fn equip_hook(&self, supervisor: &Supervisor) -> Supervisor {
+        let unconfined = supervisor.without_sandbox();
+        if self.run.is_sandboxed() { confine::for_hook(&self.run, unconfined) } else { unconfined }
+    }
+
+    async fn snapshot(&self, capture: Capture<'_>) -> Result<Snapshot, BoxError> {
+        self.explain("look at the files", self.take_snapshot(capture).await)
     }
 
     async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
@@ -134,45 +199,21 @@ impl Tree for GitTree {
 
     async fn restore(&self, request: Restore<'_>) -> Result<Option<String>, BoxError> {
         let index = &mut *self.index.lock().await;
-        // This may be the first call after a crash, if it finishes a rollback.
-        repair::prepare(&self.run).await?;
-        restore::restore(&self.run, index, request).await.map(Some)
+        let restore = async {
+            // This may be the first call after a crash, if it finishes a rollback.
+            repair::prepare(&self.run).await?;
+            let supervisor = self.equip(self.run.opening.supervisor());
+            restore::restore(&self.run, index, self.originals.as_ref(), &supervisor, request).await
+        };
+        self.explain("restore files", restore.await).map(Some)
     }
 
-    async fn accept(
-        &self,
-        Accept { snapshot, keep, commit }: Accept<'_>,
-    ) -> Result<Snapshot, BoxError> {
-        let mut head = head_of(snapshot);
-        let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
-        if let (Some(own), Some(subject)) = (&self.run.own, commit)
-            && !is_committed(&head)
-        {
-            let tree = self.index.lock().await.committable(&snapshot.tree, &head).await?;
-            if head.tree.as_ref() != Some(&tree) {
-                let commit =
-                    self.run.repo.commit(&tree, head.commit.as_deref().as_slice(), subject).await?;
-                self.run.repo.set_ref(&own.working, Some(&commit)).await?;
-                self.run.repo.run(self.run.repo.git(["reset", "-q"])).await?;
-                (head.commit, head.tree) = (Some(commit), Some(tree));
-            }
-        }
-        if let Some(own) = &self.run.own {
-            own.publish(head.commit.as_deref()).await?;
-        }
-        // Content that no commit holds would not survive the agent's `git gc --prune=now`.
-        if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
-            let name = if keep.is_empty() { "start" } else { "accepted" };
-            self.run.repo.set_ref(&self.run.run_ref(name), Some(&snapshot.tree)).await?;
-        }
-        Ok(snapshot.clone().at(head))
+    async fn accept(&self, request: Accept<'_>) -> Result<Snapshot, BoxError> {
+        self.explain("keep the work", self.accept_snapshot(request).await)
     }
 
     async fn close(&self) -> Result<Vec<String>, BoxError> {
-        if let Some(own) = &self.run.own {
-            own.hand_back(&self.run.repo).await?;
-        }
-        Ok(Vec::new())
+        self.explain("deliver the work", self.deliver().await).map(|()| Vec::new())
     }
 
     async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
@@ -196,15 +237,30 @@ impl Tree for GitTree {
         if request.fresh && self.run.own.is_none() {
             return Ok(None);
         }
-        let supervisor = self.with_identity(self.run.opening.supervisor().clone());
-        fresh::check_out(&self.run, &supervisor, request).await.map(Some)
+        let (run, head) = (&self.run, head_of(request.snapshot));
+        let branch = run.own.as_ref().map(|own| own.public()).or(head.branch);
+        // Beside what the commit holds, the snapshot has only the ignored files that the prompt and
+        // the gates rely on.
+        let start = Start {
+            branch: branch.as_deref(),
+            commit: head.commit.as_deref(),
+            content: &request.snapshot.tree,
+            is_sandboxed: run.is_sandboxed(),
+        };
+        let (source, setup, lender) = (run.users(), &run.setup, run.repo.top.as_path());
+        let order =
+            fresh::Order { source, start, setup, lender, fresh: request.fresh, dir: request.dir };
+        let supervisor = self.with_identity(run.opening.supervisor().clone());
+        let made = fresh::check_out(&order, &supervisor).await;
+        made.map(Some).map_err(|error| failure::explain(error, "make a checkout", request.dir))
     }
 
     async fn abandon(&self) -> Result<(), BoxError> {
-        locks::unlock_refs(&self.run.repo, self.run.opening.run(), self.run.own.as_ref()).await?;
-        self.run.repo.set_ref(&self.run.run_ref("start"), None).await?;
+        let users = self.run.users();
+        locks::unlock_refs(users, self.run.opening.run(), self.run.own.as_ref()).await?;
+        users.set_ref(&self.run.run_ref("start"), None).await?;
         match &self.run.own {
-            Some(own) => own.remove().await,
+            Some(own) => own.abandon().await,
             None => Ok(()),
         }
     }

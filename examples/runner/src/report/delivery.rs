@@ -1,0 +1,73 @@
+//! What a run delivers: the items of its plan, and the files that it changed.
+
+use ralph_core::plan::{ItemStatus, TaskList};
+use ralph_core::run::RunState;
+use ralph_core::workspace::FileStat;
+
+use crate::commands::run::journalled_settings;
+use crate::compose;
+use crate::runs::Runs;
+use crate::term::{brief, count};
+
+/// How many items, and how many files, are listed.
+const MOST_ROWS: usize = 300;
+
+#[derive(Default)]
+pub struct Delivery {
+    pub items: Vec<PlanRow>,
+    pub more_items: usize,
+    pub files: Vec<FileRow>,
+    pub more_files: usize,
+    /// Such as `3 files, +20 −4`.
+    pub total: String,
+}
+
+pub struct PlanRow {
+    pub title: String,
+    pub is_done: bool,
+    pub is_blocked: bool,
+}
+
+pub struct FileRow {
+    pub path: String,
+    pub lines: String,
+}
+
+impl Delivery {
+    /// Whatever cannot be read any more, as outside git, is left out.
+    pub async fn of(state: &RunState, runs: &Runs) -> Self {
+        let items = plan(state, runs).await.map(|list| list.items).unwrap_or_default();
+        let files = runs.git().diffstat(state).await.unwrap_or_default();
+        let lines = files.iter().filter_map(|file| file.lines);
+        let (added, removed): (Vec<u64>, Vec<u64>) = lines.unzip();
+        let sum = (added.iter().sum(), removed.iter().sum());
+        let row = |item: &ralph_core::plan::Item| PlanRow {
+            title: brief(&item.title, 200),
+            is_done: item.status == ItemStatus::Done,
+            is_blocked: item.status == ItemStatus::Blocked,
+        };
+        let file_row = |file: &FileStat| FileRow {
+            path: brief(&file.path, 200),
+            lines: file.lines.map_or("binary".into(), changed_lines),
+        };
+        Self {
+            items: items.iter().take(MOST_ROWS).map(row).collect(),
+            more_items: items.len().saturating_sub(MOST_ROWS),
+            files: files.iter().take(MOST_ROWS).map(file_row).collect(),
+            more_files: files.len().saturating_sub(MOST_ROWS),
+            total: format!("{}, {}", count(files.len() as u64, "file"), changed_lines(sum)),
+        }
+    }
+}
+
+fn changed_lines((added, removed): (u64, u64)) -> String {
+    format!("+{added} −{removed}")
+}
+
+async fn plan(state: &RunState, runs: &Runs) -> Option<TaskList> {
+    let plan = compose::plan(&journalled_settings(state, runs).ok()?.parse().ok()?)?;
+    match runs.git().read(state, &plan.path().to_string_lossy()).await {
+        Ok(Some(text)) => plan.parse(&text).ok(),
+        _ => plan.load(&state.location()?.dir).ok(),
+    }
+}

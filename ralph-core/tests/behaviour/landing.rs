@@ -1,0 +1,151 @@
+//! Merging a run's work, and cleaning up after it.
+
+use ralph_core::prelude::*;
+use ralph_core::process::{Environment, Supervisor};
+use ralph_core::workspace::{Merge, MergeError, MergeStyle};
+
+use crate::support::*;
+
+async fn after(project: &Project, agent: &str) -> RunState {
+    let builder = project.in_worktree(shell(&[agent])).gate(CommandGate::shell("test -e done"));
+    history(builder).await.1
+}
+
+async fn prepare(
+    project: &Project,
+    state: &RunState,
+    style: MergeStyle,
+) -> Result<Merge, MergeError> {
+    let supervisor = Supervisor::new(&project.dir, Environment::from_vars(project.vars()));
+    project.worktree().merge(state, style, &supervisor).await
+}
+
+async fn merge(project: &Project, state: &RunState) -> Result<(), MergeError> {
+    prepare(project, state, MergeStyle::Commits).await?.finish().await
+}
+
+#[tokio::test]
+async fn a_run_that_started_from_uncommitted_files_merges_and_other_edits_stay() {
+    for meanwhile in [
+        "true",
+        "touch other; git add other; git commit -qm Other",
+        "git add plan; git commit -qm Plan",
+    ] {
+        let project = Project::git("echo 1 > tracked; echo 1 > unrelated");
+        project.sh("echo 2 > tracked; echo todo > plan");
+        let state = after(&project, "echo ticked > plan; touch done").await;
+        project.sh(&format!("{meanwhile}; echo 2 > unrelated"));
+        merge(&project, &state).await.unwrap();
+        assert_eq!(
+            project.sh("cat plan tracked done; git status -s"),
+            "ticked\n2\n M unrelated",
+            "{meanwhile}"
+        );
+        assert!(project.worktree().standing(&state).await.unwrap().is_merged);
+        assert!(matches!(merge(&project, &state).await, Err(MergeError::NothingToMerge)));
+    }
+}
+
+#[tokio::test]
+async fn a_conflict_or_an_edit_in_the_way_changes_nothing() {
+    for (meanwhile, said) in [
+        ("echo 3 > file; git commit -qam Three", "conflict in: file"),
+        ("echo 3 > file", "uncommitted changes to file"),
+        ("echo 3 > file; git add file; echo 1 > file", "uncommitted changes to file"),
+        ("echo mine > done", "uncommitted changes to done"),
+    ] {
+        let project = Project::git("echo 1 > file");
+        let state = after(&project, "echo 2 > file; touch done").await;
+        project.sh(meanwhile);
+        let before = project.fingerprint();
+        assert_has(&merge(&project, &state).await.unwrap_err().to_string(), said);
+        assert_eq!(project.fingerprint(), before);
+    }
+}
+
+#[tokio::test]
+async fn the_checkout_has_both_sides_and_a_branch_that_moves_meanwhile_is_left_alone() {
+    let project = Project::git("");
+    let state = after(&project, "touch done").await;
+    project.sh("touch mine; git add mine; git commit -qm Mine");
+    assert_eq!(project.worktree().standing(&state).await.unwrap().behind, 1);
+    let merge = prepare(&project, &state, MergeStyle::Commits).await.unwrap();
+    let dir = merge.check_out().await.unwrap().supervisor.dir().to_owned();
+    assert_eq!(project.sh_in(&dir, "ls | xargs"), "PROMPT.md done mine");
+    project.sh("git commit -q --allow-empty -m Later");
+    assert_has(&merge.finish().await.unwrap_err().to_string(), "has moved");
+    assert!(!dir.exists() && !project.dir.join("done").exists());
+}
+
+#[tokio::test]
+async fn a_run_is_cleaned_after_a_squash_or_a_rebase_and_later_edits() {
+    let later = "echo later > done; git commit -qam Later";
+    for way in [
+        "ours",
+        "git merge -q --squash ralph/night; git commit -qm Squashed",
+        "git cherry-pick main..ralph/night",
+    ] {
+        let project = Project::git("");
+        let state =
+            after(&project, "echo 1 > one; git add one; git commit -qm One; echo 2 > done").await;
+        project.sh("touch mine; git add mine; git commit -qm Mine");
+        assert!(project.worktree().clean(&state, false).await.is_err());
+        if way == "ours" {
+            prepare(&project, &state, MergeStyle::Squash("All".into()))
+                .await
+                .unwrap()
+                .finish()
+                .await
+                .unwrap();
+            assert_eq!(project.sh("git log --format=%s | xargs"), "All Mine start");
+        } else {
+            project.sh(way);
+        }
+        project.sh(later);
+        assert!(project.worktree().clean(&state, false).await.unwrap(), "{way}");
+        assert_eq!(
+            project.sh("git for-each-ref --format='%(refname)'; ls ../state/worktrees"),
+            "refs/heads/main"
+        );
+    }
+}
+
+#[tokio::test]
+async fn caches_do_not_keep_a_merged_run_and_the_agents_stash_is_kept_under_a_ref() {
+    let project =
+        Project::git("printf '.eslintcache\\n.husky\\ndist\\n' > .gitignore; echo 1 > file");
+    let workspace = project.worktree().setup("mkdir .husky; touch .husky/hook");
+    let builder = project.on(workspace, shell(&["echo idea > file; git stash -q; touch done"]));
+    let check = "touch .eslintcache; test -e done && mkdir -p dist && touch dist/app report.xml";
+    let (_, state) = history(builder.gate(CommandGate::shell(check))).await;
+    merge(&project, &state).await.unwrap();
+    assert!(project.worktree().clean(&state, false).await.unwrap());
+    assert_eq!(
+        project.sh("git show $(git for-each-ref --format='%(refname)' refs/ralph):file"),
+        "idea"
+    );
+}
+
+#[tokio::test]
+async fn cleaning_keeps_a_submodules_edits_a_late_commit_and_a_branch_in_use() {
+    for (in_run, in_checkout, said) in [
+        ("echo 2 > lib/version", "true", "its submodule lib has uncommitted files: version"),
+        (
+            "git -C lib checkout -qb idea; git -C lib commit -q --allow-empty -m Idea; git -C lib checkout -q -",
+            "true",
+            "exist nowhere else",
+        ),
+        ("git commit -q --allow-empty -m Late", "true", "not merged"),
+        ("true", "git worktree add -q ../review ralph/night", "is checked out in"),
+    ] {
+        let project = Project::git(
+            "git init -q ../lib; echo 1 > ../lib/version; git -C ../lib add -A; git -C ../lib commit -qm One
+            git -c protocol.file.allow=always submodule -q add ../lib lib",
+        );
+        let state = after(&project, "touch done").await;
+        merge(&project, &state).await.unwrap();
+        project.sh_in(&state.location().unwrap().dir, in_run);
+        project.sh(in_checkout);
+        assert_has(&project.worktree().clean(&state, false).await.unwrap_err().to_string(), said);
+    }
+}
