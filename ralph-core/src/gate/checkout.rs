@@ -156,7 +156,7 @@ impl Checkout {
         let workspace = Arc::clone(&self.inspection.question().context);
         let context = TreeContext {
             run: Arc::clone(&workspace.run),
-            supervisor: self.made.checked_out.supervisor.clone().as_in_ci(),
+            supervisor: self.made.checked_out.supervisor.clone().with_ci_variable(),
             tree: Box::new(Elsewhere { dir: self.dir().to_owned(), workspace }),
         };
         self.stage.rechecker.run_checks(&self.inspection, Arc::new(context)).await

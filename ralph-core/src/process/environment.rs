@@ -83,8 +83,9 @@ impl Environment {
 
     /// A variable's value, if children get it.
     pub(crate) fn passed(&self, name: &str, sandboxed: bool) -> Option<&OsStr> {
-        let mut passed = self.for_child(sandboxed, &[]);
-        passed.find(|(found, value)| *found == name && !value.is_empty()).map(|(_, value)| value)
+        let (_, value) =
+            self.for_child(sandboxed, &[]).filter(|(found, _)| *found == name).last()?;
+        (!value.is_empty()).then_some(value)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

@@ -194,7 +194,7 @@ impl Supervisor {
 
     /// The same, with `CI=true` unless the user has set `CI`. Test runners then refuse to write
     /// snapshots or to run only focused tests, and installers to change a lock file.
-    pub(crate) fn as_in_ci(self) -> Self {
+    pub(crate) fn with_ci_variable(self) -> Self {
         if self.environment.get("CI").is_some() { self } else { self.with_env("CI", "true") }
     }
 

@@ -40,7 +40,7 @@ pub(super) async fn check_out(
     let mut failure: Option<String> = None;
     if has_setup {
         let redirected = redirect(order, &order.source.top, supervisor.clone()).await?;
-        failure = order.setup.run_command(&redirected.as_in_ci()).await?;
+        failure = order.setup.run_command(&redirected.with_ci_variable()).await?;
     }
     let dependencies = match failure {
         None if has_setup => Dependencies::Installed,

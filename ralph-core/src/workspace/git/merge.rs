@@ -211,7 +211,7 @@ impl Merge {
         let order = fresh::Order { source, start, setup, lender, fresh: true, dir: &dir };
         let supervisor = self.supervisor.clone().with_cache(self.temporary.path().join("cache"));
         let mut made = fresh::check_out(&order, &supervisor).await?;
-        made.supervisor = made.supervisor.as_in_ci();
+        made.supervisor = made.supervisor.with_ci_variable();
         Ok(made)
     }
 
