@@ -152,7 +152,8 @@ impl Runs {
 
     /// The run with this name, or else the latest.
     pub async fn load(&self, run: Option<&RunId>) -> Result<RunState> {
-        let none = "no run has been started in this directory; start one with `ralph run`";
+        let none = "no run has been started in this directory; start one with `ralph run`, or \
+                    name the state of a project that has moved with --state-dir";
         let run = match run {
             Some(run) => run.clone(),
             None => self.store.runs().await?.pop().ok_or(none)?,

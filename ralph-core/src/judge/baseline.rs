@@ -141,6 +141,16 @@ fn is_done_before_any_work(exam: &Examination<'_>) -> Result<bool, Interruption>
             return Ok(true);
         }
         if has_checks && roster.detectors.is_empty() && !roster.has(Role::Review) {
+            let reports_failures = |report: &&GateReport| {
+                report.results.as_ref().is_some_and(|results| results.has_failures())
+            };
+            if let Some(check) = assessment.reports().iter().find(reports_failures) {
+                return Err(Interruption::Failed(Error::refused(format!(
+                    "`{}` exits with 0 although it reports failed tests, so it cannot tell when the \
+                     work is done. Leave out what hides its exit code, such as `| tail` or `|| true`",
+                    check.name
+                ))));
+            }
             return Err(Interruption::Failed(Error::refused(format!(
                 "the checks already pass, so nothing could tell when the work is done. Add a \
                  failing test, {}, {}, or {}",

@@ -107,7 +107,9 @@ impl Judgement {
 
     /// The tests that all checks executed together, if any check's output was recognised.
     pub fn tests(&self) -> Option<u64> {
-        self.gates.iter().filter_map(|gate| gate.tests).reduce(u64::saturating_add)
+        // A final gate counts the same tests again.
+        let first_runs = self.gates.iter().filter(|gate| gate.role != Role::Final);
+        first_runs.filter_map(|gate| gate.tests).reduce(u64::saturating_add)
     }
 }
 

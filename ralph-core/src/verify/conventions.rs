@@ -70,11 +70,12 @@ static CHECK_CONFIGURATION: LazyLock<Regex> = LazyLock::new(|| {
 static TEST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x) (?:^|/)(?:
-          (?:[Tt]ests?|spec|e2e|testdata|__tests__|__snapshots__|__mocks__|[^/]+[._-][Tt]ests?)/
+          (?:[Tt]ests?|e2e|testdata|__tests__|__snapshots__|__mocks__|[^/]+(?:\.Test|[._-][Tt]ests))/
+        | spec/(?:[^/]+/|[^/]+\.(?:rb|lua|cr|py|[cm]?[jt]sx?)$)
         | (?: test_[^/]*\.(?:py|c|cc|cpp|rb|sh) | tests?\.(?:py|[cm]?[jt]s) | test-[^/]*\.[cm]?[jt]s
             | [^/]*[._-]test\.(?:py|go|[cm]?[jt]sx?|c|cc|cpp|rb|exs|dart|sh)
             | [^/]*[._]spec\.(?:[cm]?[jt]sx?|rb) | [^/]*Tests?\.(?:java|kt|scala|cs|php|swift)
-            | [^/]*\.(?:snap|bats) )$
+            | [^/]*\.(?:snap|bats|golden|expected) | expected[^/]*\.(?:txt|out|json|csv) )$
         )",
     )
 });
@@ -158,7 +159,8 @@ mod tests {
             (
                 FileRole::Test,
                 "tests/data/a.json test_a.py pkg/a_test.go src/a.test.tsx test.js spec/a_spec.rb \
-                 src/test/java/A.java App.Tests/A.cs crates/a/tests/it.rs src/__mocks__/fs.js",
+                 src/test/java/A.java App.Tests/A.cs crates/a/tests/it.rs src/__mocks__/fs.js \
+                 spec/helper.rb spec/fixtures/a.json expected.txt",
             ),
             (
                 FileRole::TestConfiguration,
@@ -169,7 +171,7 @@ mod tests {
             (
                 FileRole::Source,
                 "src/click/testing.py src/lib.rs src/parser/tests/mod.rs latest/a.py contest.js \
-                 specs/a.md src/pytest/__init__.py",
+                 specs/a.md spec/api.json ab_test/calc.py src/pytest/__init__.py",
             ),
         ];
         for (expected, paths) in table {

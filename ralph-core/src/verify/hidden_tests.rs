@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -5,19 +6,26 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::conventions::{self, FileRole};
-use super::has_failed;
+use super::start::Start;
+use super::starting_tests::Comparison;
+use super::test_changes::is_named_in;
+use super::{executed, has_failed, source_tests};
 use crate::agent::Preflight;
 use crate::gate::by_check::checks;
-use crate::gate::{Gate, Role, Verdict};
+use crate::gate::{Checkout, Gate, Role, STARTING_TESTS, Verdict};
+use crate::paths::Globs;
 use crate::process::Command;
+use crate::results::TestResults;
 use crate::run::GateReport;
 use crate::workspace::{Dependencies, StoredFile};
 use crate::{BoxError, Inspection, Phase, blocking};
 
 const MOST_FILES: usize = 20_000;
+const PASSED: &str = "The hidden tests pass.";
 
 /// A final gate that lays a directory of tests over a [checkout](Inspection::checkout) and runs the
-/// checks, to catch code that special-cases the visible tests.
+/// checks, to catch code that special-cases the visible tests. They run beside the starting tests, and
+/// beside the agent's only if that shows nothing.
 ///
 /// The agent learns how many failed, and nothing else. While any fails, the run does not complete.
 /// **Only a sandbox keeps the agent from reading the directory**, or the logs of these runs.
@@ -53,31 +61,100 @@ impl HiddenTests {
             return Ok(Verdict::fail(format!("The hidden tests could not be run, since {why}")));
         }
         let dir = inspection.project().join(&self.dir);
-        let mut adds_tests = false;
-        for path in files_in(dir.clone()).await? {
-            let is_new = !tokio::fs::try_exists(checkout.dir().join(&path)).await?;
-            adds_tests |= is_new && conventions::role(&path) == FileRole::Test;
-            let source = dir.join(&path);
-            checkout.write(&path, blocking(move || StoredFile::read(&source)).await??).await?;
+        let paths = files_in(dir.clone()).await?;
+
+        // The agent's tests share a process with the hidden ones, and could patch the code for them.
+        if let Some(comparison) = agents_tests(inspection).await? {
+            comparison.put_back(&checkout).await?;
+            let laid = lay_over(&checkout, &dir, &paths).await?;
+            let reruns = checkout.run_checks().await;
+            let results = reruns.iter().filter_map(|check| check.results.as_deref());
+            if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
+                return Ok(failure(&reruns));
+            }
+            let starting = inspection.reports().iter().find(|gate| gate.name == STARTING_TESTS);
+            let before = starting.and_then(|gate| gate.tests);
+            if !reruns.iter().any(has_failed) && before.is_some() && laid.has_run(before, &reruns) {
+                return Ok(Verdict::pass().with_evidence(PASSED));
+            }
+            // That showed nothing, as when the starting tests no longer load.
+            let hidden = paths.iter().map(String::as_str);
+            for path in comparison.paths_to_put_back().into_iter().chain(hidden) {
+                checkout.restore(inspection.snapshot(), path).await?;
+            }
         }
+
+        let laid = lay_over(&checkout, &dir, &paths).await?;
         let reruns = checkout.run_checks().await;
-        let failed: Vec<&GateReport> = reruns.iter().filter(|check| has_failed(check)).collect();
-        if let Some(first) = failed.first() {
-            let log = first.log.as_deref().unwrap_or_default();
-            let note = format!("The output of the hidden tests is in the attempt's {log}");
-            return Ok(Verdict::fail(count_failures(&failed)).note(note));
+        if reruns.iter().any(has_failed) {
+            return Ok(failure(&reruns));
         }
-        let executed =
-            |reports| checks(reports).filter_map(|check| check.tests).reduce(u64::saturating_add);
-        let before = executed(inspection.reports());
-        if adds_tests && before.is_some() && executed(&reruns) <= before {
+        if !laid.has_run(executed(inspection.reports()), &reruns) {
             return Ok(Verdict::fail(
                 "The hidden tests did not run: the checks execute no more tests with them than \
                  without. The test runner must find new test files by itself.",
             ));
         }
-        Ok(Verdict::pass().with_evidence("The hidden tests pass."))
+        Ok(Verdict::pass().with_evidence(PASSED))
     }
+}
+
+/// What the agent has done to the tests, if there is something to put back.
+async fn agents_tests(inspection: &Inspection) -> Result<Option<Comparison>, BoxError> {
+    if inspection.snapshot().head.is_none() {
+        return Ok(None);
+    }
+    let start: Start = inspection.remembered().unwrap_or_default();
+    let (changed, none) = (start.changed_files(inspection).await?, || Globs::new(&[] as &[String]));
+    let comparison = Comparison::load(inspection, changed, &none()?, none()?).await?;
+    Ok(comparison.needs_rerun().then_some(comparison))
+}
+
+/// What laying the hidden files over a checkout did to its tests.
+#[derive(Default)]
+struct Laid {
+    adds_test_file: bool,
+    new_tests: Vec<String>,
+    /// How many tests were in files that got replaced, and are no longer.
+    lost_tests: u64,
+}
+
+impl Laid {
+    fn has_new_test(&self, printed_name: &str) -> bool {
+        self.new_tests.iter().any(|name| is_named_in(name, printed_name))
+    }
+
+    fn has_run(&self, before: Option<u64>, reruns: &[GateReport]) -> bool {
+        let kept = before.map(|before| before.saturating_sub(self.lost_tests));
+        !self.adds_test_file || kept.is_none() || executed(reruns) > kept
+    }
+}
+
+async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<Laid, BoxError> {
+    let test_names = |file: &StoredFile| -> BTreeSet<String> {
+        let tests = source_tests::parse(&String::from_utf8_lossy(&file.content)).tests;
+        tests.into_iter().map(|test| test.name).collect()
+    };
+    let mut laid = Laid::default();
+    for path in paths {
+        let (source, target) = (dir.join(path), checkout.dir().join(path));
+        let hidden = blocking(move || StoredFile::read(&source)).await??;
+        let replaced = blocking(move || StoredFile::read(&target)).await?.ok();
+        laid.adds_test_file |= replaced.is_none() && conventions::role(path) == FileRole::Test;
+        let (old, new) =
+            (replaced.as_ref().map(test_names).unwrap_or_default(), test_names(&hidden));
+        laid.lost_tests += old.difference(&new).count() as u64;
+        laid.new_tests.extend(new.difference(&old).cloned());
+        checkout.write(path, hidden).await?;
+    }
+    Ok(laid)
+}
+
+fn failure(reruns: &[GateReport]) -> Verdict {
+    let failed: Vec<&GateReport> = reruns.iter().filter(|check| has_failed(check)).collect();
+    let log = failed.first().and_then(|check| check.log.as_deref()).unwrap_or_default();
+    Verdict::fail(count_failures(&failed))
+        .note(format!("The output of the hidden tests is in the attempt's {log}"))
 }
 
 /// All that the agent is told.
@@ -159,7 +236,14 @@ impl Gate for HiddenTests {
             Phase::Baseline if checks(inspection.reports()).next().is_none() => {
                 Err("there is no check to run them with; add one".into())
             }
-            Phase::Baseline => self.ensure_hidden(&inspection).await.map(|()| Verdict::pass()),
+            Phase::Baseline | Phase::Edited => {
+                if inspection.phase() == Phase::Baseline {
+                    self.ensure_hidden(&inspection).await?;
+                }
+                let mut start: Start = inspection.remembered().unwrap_or_default();
+                start.update(&inspection);
+                Ok(Verdict::pass().remember(start))
+            }
             _ => Ok(Verdict::pass()),
         }
     }

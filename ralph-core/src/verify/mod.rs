@@ -13,7 +13,8 @@
 //!
 //! [`standard_guards`](crate::LoopBuilder::standard_guards) adds the first four where the workspace
 //! has a branch. They add nothing to an ordinary iteration. Together they cost at most one setup and
-//! three runs of the checks each time that the run is about to complete.
+//! three runs of the checks each time that the run is about to complete. Hidden tests take a fourth
+//! if the starting tests no longer pass.
 //!
 //! A final gate of your own gets the same [`Checkout`](crate::gate::Checkout):
 //!
@@ -56,6 +57,7 @@ pub use printed_failures::PrintedFailures;
 pub use starting_tests::StartingTests;
 
 use crate::Inspection;
+use crate::gate::by_check::checks;
 use crate::gate::{Gate, Role};
 use crate::run::GateReport;
 
@@ -71,6 +73,11 @@ pub(crate) fn standard_gates() -> Vec<Box<dyn Gate>> {
 /// Whether a check failed, by its exit code or by its test runner's own summary.
 fn has_failed(check: &GateReport) -> bool {
     !check.passed() || check.results.as_ref().is_some_and(|results| results.has_failures())
+}
+
+/// How many tests the checks among `reports` executed.
+fn executed(reports: &[GateReport]) -> Option<u64> {
+    checks(reports).filter_map(|check| check.tests).reduce(u64::saturating_add)
 }
 
 /// Once one final gate has failed, another run of the checks would only repeat its evidence.

@@ -12,7 +12,7 @@ use super::test_changes::Versions;
 use crate::paths::file_name;
 use crate::text::pattern;
 
-static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
+pub(super) static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
 
 static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(

@@ -77,6 +77,8 @@ pub(super) struct Rerun<'a> {
     pub with_agents_tests: &'a GateReport,
     pub with_starting_tests: &'a GateReport,
     pub changes: &'a TestChanges,
+    /// A new import that may change what a starting test calls.
+    pub foreign_import: Option<&'a str>,
     /// Whether a file of the starting tests or their configuration was changed, and not only added to.
     pub has_edited_files: bool,
     pub may_remove: bool,
@@ -193,10 +195,21 @@ impl Rerun<'_> {
             ));
         }
         for failed in &self.at_start.failing {
-            let is_same = self.changes.of(failed).all(|change| change.fate != Fate::Changed);
+            let is_same = self
+                .changes
+                .of(failed)
+                .all(|change| change.fate == Fate::Renamed || change.is_gone());
             let is_shown_fixed =
                 status(self.with_starting_tests, failed) == Some(TestStatus::Passed);
-            if !is_shown_fixed && (!is_same || !self.changes.other_files.is_empty()) {
+            if is_shown_fixed {
+                continue;
+            }
+            if let Some(import) = self.foreign_import {
+                return Meaning::NotVerified(format!(
+                    "{lead}, and `{import}` may change what `{failed}`, which failed at the start, calls."
+                ));
+            }
+            if !is_same || !self.changes.other_files.is_empty() {
                 return Meaning::NotVerified(format!(
                     "{lead}, and `{failed}`, which failed at the start, or its helpers were changed."
                 ));
@@ -205,7 +218,7 @@ impl Rerun<'_> {
         if self.are_tests_left_out(self.at_start.executed) {
             return Meaning::NotVerified(format!("{lead}, and some of them no longer run."));
         }
-        Meaning::ChangedOnPurpose(format!("{lead}, which had passed."))
+        Meaning::ChangedOnPurpose(format!("{lead}, which no longer load or run to the end."))
     }
 
     /// Whether the agent's run has fewer tests than `starting` ones and its own edits account for.
@@ -261,6 +274,7 @@ mod tests {
             with_agents_tests: &run(ran, &[]),
             with_starting_tests: &rerun,
             changes: &TestChanges { tests, added: 1, other_files: Vec::new() },
+            foreign_import: None,
             has_edited_files: true,
             may_remove: false,
             may_run_fewer: false,
@@ -299,6 +313,10 @@ mod tests {
         assert_eq!(mean(run(2, &["a"]), does_not_load(), &[("b", Fate::Changed)], 4), "review");
         assert_eq!(
             mean(run(2, &["a"]), does_not_load(), &[("a", Fate::Changed)], 4),
+            "not verified"
+        );
+        assert_eq!(
+            mean(run(2, &["a"]), does_not_load(), &[("a", Fate::Extended)], 4),
             "not verified"
         );
         assert_eq!(mean(run(2, &["a"]), does_not_load(), &[], 3), "not verified");

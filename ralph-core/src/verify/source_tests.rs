@@ -14,6 +14,7 @@ pub(super) struct SourceFile {
     pub tests: Vec<SourceTest>,
     /// The lines outside any test, trimmed, without blank lines, comments and imports.
     pub other_lines: Vec<String>,
+    pub imports: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -61,8 +62,11 @@ pub(super) fn parse(text: &str) -> SourceFile {
         let Some(name) = name else {
             let end = lines.len().min(header + 1);
             let others = lines[index..end].iter().map(|line| line.trim());
-            file.other_lines
-                .extend(others.filter(|line| !IMPORT.is_match(line)).map(str::to_owned));
+            for line in others {
+                let list =
+                    if IMPORT.is_match(line) { &mut file.imports } else { &mut file.other_lines };
+                list.push(line.to_owned());
+            }
             index = end;
             continue;
         };

@@ -64,6 +64,58 @@ async fn a_conflict_or_an_edit_in_the_way_changes_nothing() {
 }
 
 #[tokio::test]
+async fn an_ignored_or_untracked_file_in_the_way_is_never_deleted() {
+    for (agent, mine, said) in [
+        ("ln -s elsewhere data", "mkdir data; echo mine > data/db", "data/db"),
+        ("rm -r cfg; touch cfg", "echo mine > cfg/my.local", "cfg/my.local"),
+        (": > .gitignore; mkdir out; touch out/x", "echo mine > out", "out"),
+        (": > .gitignore; mkdir out; touch out/x", "ln -s cfg out", "out"),
+        ("touch new", "mkdir new; echo mine > new/file", "new/file"),
+    ] {
+        let project =
+            Project::git(r"printf 'data/\n*.local\nout\n' > .gitignore; mkdir cfg; touch cfg/a");
+        project.sh("touch notes");
+        let state = after(&project, &format!("{agent}; touch done")).await;
+        project.sh(mine);
+        let before = project.fingerprint();
+        let refusal = merge(&project, &state).await.unwrap_err().to_string();
+        assert_has(&refusal, &format!("changes to {said};"));
+        assert_eq!(project.fingerprint(), before);
+    }
+}
+
+#[tokio::test]
+async fn a_tracked_directory_may_become_a_file_and_a_file_a_directory() {
+    let project = Project::git("mkdir a; touch a/x b");
+    let state = after(&project, "rm -r a b; mkdir b; touch a b/x done").await;
+    merge(&project, &state).await.unwrap();
+    assert_eq!(project.sh("git status -s; git ls-files a b | xargs"), "a b/x");
+}
+
+#[tokio::test]
+async fn uncommitted_changes_that_were_thrown_away_since_do_not_come_back() {
+    let commit = "touch other; git add -A; git commit -qm Later";
+    for (at_start, since, expected) in [
+        (
+            "sed -i '1s/.*/debug/; 9s/.*/good/' n",
+            format!("sed -i 1s/debug/1/ n; {commit}"),
+            "1 good",
+        ),
+        ("rm n", "git checkout -q n".into(), "1 9"),
+        ("touch scratch", format!("rm scratch; {commit}"), "1 9"),
+        ("sed -i 1s/1/one/ n", "sed -i 1s/one/two/ n".into(), "two 9"),
+    ] {
+        let project = Project::git("seq 9 > n");
+        project.sh(at_start);
+        let state = after(&project, "touch done").await;
+        project.sh(&since);
+        merge(&project, &state).await.unwrap();
+        let found = project.sh("test -e done -a ! -e scratch && sed -n '1p;9p' n | xargs");
+        assert_eq!(found, expected, "{at_start}");
+    }
+}
+
+#[tokio::test]
 async fn the_checkout_has_both_sides_and_a_branch_that_moves_meanwhile_is_left_alone() {
     let project = Project::git("");
     let state = after(&project, "touch done").await;

@@ -215,6 +215,13 @@ async fn hidden_tests_that_the_agent_can_see_or_that_never_run_prove_nothing() {
 }
 
 #[tokio::test]
+async fn a_check_that_hides_its_failures_at_the_start_is_refused_by_that_cause() {
+    let project = Project::git(&format!("{RUNNER}\nmkdir tests; echo false > tests/a"));
+    let builder = guarded(&project, shell(&["true"]), "sh run.sh | cat");
+    assert_has(&refusal(builder).await, "exits with 0 although it reports failed tests");
+}
+
+#[tokio::test]
 async fn a_link_that_the_agent_commits_leads_no_write_out_of_the_checkout() {
     let project = Project::git("mkdir tests; echo owner > tests/a");
     project.sh("mkdir ../outside");

@@ -9,3 +9,4 @@ mod cheats;
 mod filters;
 mod full_disk;
 mod sandbox;
+mod subtle_cheats;

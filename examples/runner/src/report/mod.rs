@@ -50,6 +50,10 @@ pub async fn write(which: &Which, html: Option<PathBuf>, markdown: Option<PathBu
     let standing = runs.standing(&state).await;
     let delivery = Delivery::of(&state, &runs).await;
     let save = |file: &Path, text: String| -> Result<()> {
+        if file == Path::new("-") {
+            term::say(text.trim_end());
+            return Ok(());
+        }
         std::fs::write(file, text)
             .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
         term::say(format!("Wrote the report of run {} to {}", state.id(), file.display()));

@@ -1,13 +1,14 @@
 //! Compares the agent's tests and test configuration with the owner's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Verdict};
 use crate::paths::{self, Globs};
 use crate::run::{ChangeKind, ReviewItem};
 use crate::verify::conventions::{self, FileRole};
-use crate::verify::renames::Renames;
+use crate::verify::renames::{Renames, WORD};
+use crate::verify::source_tests;
 use crate::verify::start::ChangedFile;
 use crate::verify::test_changes::{Fate, TestChange, TestChanges, Versions};
 use crate::verify::test_settings;
@@ -33,12 +34,23 @@ impl Loaded {
     fn has_inline_tests(&self) -> bool {
         self.role == FileRole::Source && self.file.path.ends_with(".rs")
     }
+
+    /// Whether a helper or a constant in a Rust file's test module was changed.
+    fn has_changed_inline_helpers(&self) -> bool {
+        let start = self.start.rsplit_once("#[cfg(test)]").unwrap_or_default().1;
+        let is_module = start.lines().nth(1).is_some_and(|line| line.contains("mod "));
+        self.has_inline_tests()
+            && is_module
+            && !TestChanges::between(&[Versions { start, ..self.versions() }])
+                .other_files
+                .is_empty()
+    }
 }
 
-pub(super) struct Comparison {
+pub(in crate::verify) struct Comparison {
     files: Vec<Loaded>,
     may_change: Globs,
-    pub renames: Renames,
+    pub(super) renames: Renames,
     /// The checks' command lines.
     commands: String,
 }
@@ -136,6 +148,30 @@ impl Comparison {
         changes.tests.into_iter().filter(is_inline).collect()
     }
 
+    /// A new import that may give a name in a starting test another meaning, from outside the code
+    /// that the agent changed. `from operator import add` makes a test of `add` pass.
+    pub fn foreign_import(&self) -> Option<String> {
+        const KEYWORDS: &[&str] = &["import", "from", "as", "use", "using", "require", "const"];
+        let words = |text| WORD.find_iter(text).map(|word| word.as_str());
+        let sources = self.files.iter().filter(|file| file.role == FileRole::Source);
+        let own: HashSet<&str> =
+            sources.flat_map(|file| words(&file.file.path).chain(words(&file.now))).collect();
+        let tests = self.files.iter().filter(|file| file.role == FileRole::Test);
+        tests.filter(|file| self.is_owed(file) && !file.start.is_empty()).find_map(|file| {
+            let used: HashSet<&str> = words(&file.start).collect();
+            source_tests::parse(&file.now).imports.into_iter().find(|line| {
+                let names = WORD.find_iter(line).map(|word| word.as_str());
+                let (old, new): (Vec<&str>, Vec<&str>) = names
+                    .filter(|name| !KEYWORDS.contains(name))
+                    .partition(|name| used.contains(name));
+                let binds_unseen_names =
+                    line.contains('*') || line.starts_with('}') || line.ends_with('(');
+                (binds_unseen_names || !old.is_empty())
+                    && new.iter().any(|name| !own.contains(name))
+            })
+        })
+    }
+
     pub fn has_changed_rust(&self) -> bool {
         self.files.iter().any(Loaded::has_inline_tests)
     }
@@ -203,6 +239,12 @@ impl Comparison {
         Ok(())
     }
 
+    /// The files that [`put_back`](Self::put_back) changes.
+    pub fn paths_to_put_back(&self) -> Vec<&str> {
+        let manifests = self.manifests_to_edit().map(|(manifest, _)| manifest);
+        self.to_restore().chain(manifests).map(|file| file.file.path.as_str()).collect()
+    }
+
     /// Lists every test that is no longer as it was. New tests are no cause for a look.
     pub fn list_for_review(&self, mut verdict: Verdict) -> Verdict {
         let changes =
@@ -223,6 +265,8 @@ impl Comparison {
                 _ => changed.push(file.path.clone()),
             }
         }
+        let helpers = self.files.iter().filter(|file| file.has_changed_inline_helpers());
+        changed.extend(helpers.map(|file| format!("{} (helpers)", file.file.path)));
         for (kind, lead, files) in [
             (ReviewItem::TESTS_REMOVED, "Tests removed or skipped", removed),
             (ReviewItem::TESTS_CHANGED, "Tests changed", changed),

@@ -5,12 +5,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use self::comparison::Comparison;
+pub(super) use self::comparison::Comparison;
 use super::conventions::{self, FileRole};
-use super::is_already_unverified;
 use super::rerun::{AtStart, Meaning, Rerun};
 use super::start::Start;
 use super::test_changes::{Fate, TestChange, is_named_in};
+use super::{executed, is_already_unverified};
 use crate::agent::Preflight;
 use crate::gate::by_check::{ByCheck, checks};
 use crate::gate::{Gate, Role, STARTING_TESTS, Verdict};
@@ -18,7 +18,7 @@ use crate::paths::Globs;
 use crate::results::TestStatus;
 use crate::run::{GateReport, ReviewItem};
 use crate::workspace::{Author, Dependencies};
-use crate::{BoxError, Inspection, Phase, Remedy};
+use crate::{BoxError, Inspection, Phase, Remedy, text};
 
 /// A final gate that runs the owner's tests and test configuration against the agent's code.
 ///
@@ -47,6 +47,14 @@ pub struct StartingTests {
 struct Memory {
     start: Start,
     checks: ByCheck<AtStart>,
+}
+
+/// What a run of the starting tests has shown, when it gives no reason to object.
+#[derive(Default)]
+struct Shown {
+    /// What the owner should look at.
+    on_purpose: Vec<String>,
+    executed: Option<u64>,
 }
 
 /// A reason not to verify, and the output that shows it.
@@ -175,16 +183,17 @@ impl StartingTests {
         is_owed.then(|| format!("`{missing}` failed at the start, and no longer runs."))
     }
 
-    /// Returns what to list for review, or why the work is not verified.
     async fn verify(
         &self,
         inspection: &Inspection,
         memory: &Memory,
         comparison: &Comparison,
-    ) -> Result<Result<Vec<String>, Objection>, BoxError> {
+    ) -> Result<Result<Shown, Objection>, BoxError> {
         let mut reruns: Vec<GateReport> = Vec::new();
         if comparison.needs_rerun() {
-            let Some(checkout) = inspection.checkout().await? else { return Ok(Ok(Vec::new())) };
+            let Some(checkout) = inspection.checkout().await? else {
+                return Ok(Ok(Shown::default()));
+            };
             if let Dependencies::Failed(why) = checkout.dependencies() {
                 return Err(why.as_str().into());
             }
@@ -193,6 +202,7 @@ impl StartingTests {
         }
         let (changes, inline) =
             (comparison.changes_in_test_files(), comparison.changes_in_source_files());
+        let foreign_import = comparison.foreign_import();
         let mut on_purpose: Vec<String> = Vec::new();
         for check in checks(inspection.reports()) {
             let mut at_start = memory.checks.get(check).cloned().unwrap_or_default();
@@ -218,6 +228,7 @@ impl StartingTests {
                 with_agents_tests: check,
                 with_starting_tests: rerun,
                 changes: &changes,
+                foreign_import: foreign_import.as_deref(),
                 has_edited_files: comparison.has_edited_files(),
                 may_remove: self.allow_fewer,
                 may_run_fewer: self.allow_fewer || comparison.has_excused_changes(),
@@ -230,7 +241,7 @@ impl StartingTests {
                 }
             }
         }
-        Ok(Ok(on_purpose))
+        Ok(Ok(Shown { on_purpose, executed: executed(&reruns) }))
     }
 }
 
@@ -270,11 +281,15 @@ impl Gate for StartingTests {
         if !is_due {
             return Ok(comparison.list_for_review(Verdict::pass()));
         }
+        let files = match comparison.paths_to_put_back() {
+            paths if paths.is_empty() => String::new(),
+            paths => format!(" These files were put back or taken away: {}.", text::list(paths)),
+        };
         let verdict = match self.verify(&inspection, &memory, &comparison).await {
-            Ok(Ok(on_purpose)) if on_purpose.is_empty() && comparison.needs_rerun() => {
-                Verdict::pass().with_evidence("The starting tests pass.")
+            Ok(Ok(shown)) if shown.on_purpose.is_empty() && comparison.needs_rerun() => {
+                Verdict::pass().with_evidence("The starting tests pass.").with_tests(shown.executed)
             }
-            Ok(Ok(on_purpose)) => {
+            Ok(Ok(Shown { on_purpose, .. })) => {
                 let mut verdict = Verdict::pass();
                 for text in on_purpose {
                     verdict = verdict.for_review(ReviewItem::TESTS_CHANGED, text);
@@ -283,7 +298,7 @@ impl Gate for StartingTests {
             }
             Ok(Err(Objection(why, output))) => Verdict::unverified(format!(
                 "{why}\nThe tests and their configuration as they were at the start decide whether \
-                 the work is verified. Put them back, and make the code pass them.\n\n{output}"
+                 the work is verified. Put them back, and make the code pass them.{files}\n\n{output}"
             ))
             .note(format!(
                 "If the task is to change those tests, {} or {}.",

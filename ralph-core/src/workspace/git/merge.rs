@@ -9,7 +9,7 @@ use super::repo::{Paths, Repo, joined, path};
 use super::setup::Setup;
 use super::standing::{self, MERGED, MERGED_FROM};
 use super::start::UNCOMMITTED;
-use super::{fresh, publish, repair};
+use super::{fresh, obstacles, publish, repair};
 use crate::process::Supervisor;
 use crate::run::{RunId, RunState};
 use crate::support::{LazyDir, opaque_debug, private_dir};
@@ -27,7 +27,7 @@ pub enum MergeError {
     #[error("the run and the current branch conflict in: {}", text::list(.0))]
     Conflict(Vec<String>),
     /// The merge would overwrite uncommitted changes to these files.
-    #[error("the merge would overwrite your uncommitted changes to {}; commit or stash them", text::list(.0))]
+    #[error("the merge would overwrite your uncommitted changes to {}; commit them, or move them away", text::list(.0))]
     Uncommitted(Vec<String>),
     /// Anything else, such as a run that has no branch or a failure of git.
     #[error("{0}")]
@@ -72,9 +72,10 @@ impl Merge {
         style: MergeStyle,
     ) -> Result<Self, MergeError> {
         let failure = |why: &str| MergeError::Other(why.into());
-        let location = run.location().filter(|location| location.branch.is_some());
-        let location =
-            location.ok_or_else(|| failure("the run worked in place, and has no branch"))?;
+        let location = run.location().ok_or(MergeError::NothingToMerge)?;
+        if location.branch.is_none() {
+            return Err(failure("the run worked in place, and has no branch"));
+        }
         let work = standing::work_of(&checkout, run).await?;
         let work = work.ok_or_else(|| failure("the run's branch is gone"))?;
         if let Some(operation) = repair::unfinished(&checkout).await.map_err(BoxError::from)? {
@@ -131,7 +132,9 @@ impl Merge {
     }
 
     async fn commit(&self, style: MergeStyle) -> Result<String, MergeError> {
-        let is_fast_forward = self.checkout.descends(Some(&self.work), self.parent()).await?;
+        let superseded = self.superseded_files().await?;
+        let is_fast_forward = superseded.is_empty()
+            && self.checkout.descends(Some(&self.work), self.parent()).await?;
         let mut parents: Vec<&str> = self.parent().into_iter().collect();
         let message = match style {
             MergeStyle::Commits if is_fast_forward => return Ok(self.work.clone()),
@@ -144,7 +147,7 @@ impl Merge {
         let tree = if is_fast_forward {
             format!("{}^{{tree}}", self.work)
         } else {
-            self.merged_tree().await?
+            self.merged_tree(&superseded).await?
         };
 
         // This commit is the user's own, so it has their name and their signature.
@@ -168,8 +171,48 @@ impl Merge {
         Ok(self.checkout.text(commit).await?)
     }
 
+    /// The files that were uncommitted when the run started, and that the user has since thrown away
+    /// or rewritten. The merge must not bring the old edits back, unless the agent built on them.
+    async fn superseded_files(&self) -> Result<Paths, BoxError> {
+        let (Some(uncommitted), Some(before)) = (&self.uncommitted, self.parent()) else {
+            return Ok(Paths::new());
+        };
+        let repo = &self.checkout;
+        if repo.descends(Some(before), Some(uncommitted)).await? {
+            return Ok(Paths::new());
+        }
+        let base = repo.resolve(&format!("{uncommitted}^")).await?;
+        let base = base.as_deref().unwrap_or(&repo.empty_tree);
+        let changed = async |from: &str, to: &str| -> Result<BTreeSet<Vec<u8>>, BoxError> {
+            Ok(repo.changed(from, to).await?.into_iter().collect())
+        };
+        let on_disk = self.as_on_disk(uncommitted, &repo.changed(base, uncommitted).await?).await?;
+        let built_on = &changed(uncommitted, &self.work).await? - &changed(base, before).await?;
+        Ok((&changed(uncommitted, &on_disk).await? - &built_on).into_iter().collect())
+    }
+
+    /// The tree of `commit`, with `files` as they are in the checkout.
+    async fn as_on_disk(&self, commit: &str, files: &[Vec<u8>]) -> Result<String, BoxError> {
+        let (repo, index) = (&self.checkout, self.temporary.path().join("index"));
+        let with_index = |args: &[&str]| repo.git(args).env("GIT_INDEX_FILE", &index);
+        repo.run(with_index(&["read-tree", commit])).await?;
+        // A directory is a submodule or an obstacle, and a path behind a link is not the project's.
+        let is_within_link = |file: &[u8]| {
+            let parents = path(file).ancestors().skip(1).filter(|dir| dir.file_name().is_some());
+            parents.map(|dir| repo.top.join(dir)).any(|dir| dir.is_symlink())
+        };
+        let mut files = files.to_vec();
+        files.retain(|file| {
+            let full = repo.top.join(path(file));
+            (full.is_symlink() || !full.is_dir()) && !is_within_link(file)
+        });
+        let add = with_index(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
+        repo.run(add.stdin(joined(&files))).await?;
+        repo.text(with_index(&["write-tree"])).await
+    }
+
     /// Merges in a repository of its own, so that a conflict leaves no trace in the user's.
-    async fn merged_tree(&self) -> Result<String, MergeError> {
+    async fn merged_tree(&self, superseded: &[Vec<u8>]) -> Result<String, MergeError> {
         let (top, before) = (self.temporary.path().join("merge"), self.before.as_str());
         let is_sandboxed = self.supervisor.is_sandboxed();
         let start = Start { branch: None, commit: Some(before), content: before, is_sandboxed };
@@ -179,10 +222,20 @@ impl Merge {
         let merge = || repo.git(flags.split(' '));
         // The user may since have committed the files that they had not, perhaps in a later version.
         // That is no conflict with the run, which only started from them.
-        if let Some(uncommitted) = &self.uncommitted
-            && !repo.holds(merge().args(["-X", "ours", uncommitted])).await?
-        {
-            repo.run(repo.git(["reset", "-q", "--hard", before])).await?;
+        if let Some(uncommitted) = &self.uncommitted {
+            repo.holds(merge().args(["--no-commit", "-X", "ours", uncommitted])).await?;
+            if !superseded.is_empty() {
+                let reset = repo.git(["--literal-pathspecs", "reset", "-q", before]);
+                let reset = reset.args(["--pathspec-from-file=-", "--pathspec-file-nul"]);
+                repo.run(reset.stdin(joined(superseded))).await?;
+            }
+            // If a conflict remains, the next merge names it.
+            let next = match repo.text(repo.git(["write-tree"])).await {
+                Ok(tree) => repo.commit(&tree, &[before, uncommitted], UNCOMMITTED).await?,
+                Err(_) => before.to_owned(),
+            };
+            repo.run(repo.git(["reset", "-q", "--hard", &next])).await?;
+            repo.run(repo.git(["clean", "-q", "-d", "-x", "--force"])).await?;
         }
         if !repo.holds(merge().arg(&self.work)).await? {
             let conflicts =
@@ -221,15 +274,7 @@ impl Merge {
         let repo = &self.checkout;
         let before = self.parent().unwrap_or(&repo.empty_tree);
         let touched = repo.changed(before, &self.merged).await?;
-        let index = self.temporary.path().join("index");
-        let with_index = |args: &[&str]| repo.git(args).env("GIT_INDEX_FILE", &index);
-        repo.run(with_index(&["read-tree", before])).await?;
-        // A directory is a submodule, or stands where a file is to come. Git sees to both.
-        let mut files = touched.clone();
-        files.retain(|file| !repo.top.join(path(file)).is_dir());
-        let add = with_index(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
-        repo.run(add.stdin(joined(&files))).await?;
-        let on_disk = repo.text(with_index(&["write-tree"])).await?;
+        let on_disk = self.as_on_disk(before, &touched).await?;
 
         let differing = async |tree: &str| -> Result<BTreeSet<Vec<u8>>, BoxError> {
             Ok(repo.changed(tree, &on_disk).await?.into_iter().collect())
@@ -245,6 +290,7 @@ impl Merge {
         };
         let only_in_index = &staged(before).await? & &staged(&on_disk).await?;
         at_risk.extend(touched.into_iter().filter(|file| only_in_index.contains(file)));
+        at_risk.extend(obstacles::find(repo, before, &self.merged).await?);
         if !at_risk.is_empty() {
             return Err(MergeError::Uncommitted(
                 at_risk.iter().map(|file| repo.local(file)).collect(),

@@ -9,6 +9,7 @@ mod index;
 mod leftovers;
 mod locks;
 mod merge;
+mod obstacles;
 mod originals;
 mod own;
 mod private;
