@@ -122,7 +122,7 @@ pub mod prelude {
     pub use crate::plan::Plan;
     pub use crate::policy::{Decision, MaxCost, MaxIterations, MaxTime, MaxTokens, StopPolicy};
     pub use crate::prompt::Prompt;
-    pub use crate::run::{Money, Outcome, Reason, RunState, Status};
+    pub use crate::run::{Message, Money, Outcome, Reason, RunState, Status};
     pub use crate::store::{FileStore, StateStore};
     pub use crate::workspace::Git;
     pub use crate::{BoxError, Handle, Inspection, Loop, Step, async_trait};

@@ -42,6 +42,14 @@ pub enum Remedy {
     AllowTestChanges,
     /// Use [`StartingTests::allow_fewer`](crate::verify::StartingTests::allow_fewer).
     AllowFewerTests,
+    /// Post [`Message::accept`](crate::run::Message::accept).
+    AcceptRejection,
+    /// Post [`Message::answer`](crate::run::Message::answer).
+    Answer,
+    /// Post [`Message::tell`](crate::run::Message::tell).
+    Tell,
+    /// Post [`Message::add`](crate::run::Message::add).
+    AddItem,
 }
 
 const WORDS: &[(Remedy, &str)] = &[
@@ -57,6 +65,10 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::AllowUnverified, "let it complete unverified"),
     (Remedy::AllowTestChanges, "name the tests that may change"),
     (Remedy::AllowFewerTests, "allow fewer tests"),
+    (Remedy::AcceptRejection, "overrule a rejection"),
+    (Remedy::Answer, "send the run your answer"),
+    (Remedy::Tell, "send the run an instruction"),
+    (Remedy::AddItem, "send the run a new item"),
 ];
 
 impl Remedy {

@@ -23,6 +23,27 @@ pub(crate) fn gave_up(message: &str) -> bool {
     promise(message).as_deref() == Some(BLOCKED)
 }
 
+/// The question that a message asks the owner. It may span lines, if its tags stand at their ends.
+pub(crate) fn question(message: &str) -> Option<String> {
+    let mut joined = String::new();
+    let mut rest = message;
+    while let Some((before, after)) = rest.split_once("<ask>") {
+        // An opening tag with no end of its own is only a mention.
+        let Some((text, after)) =
+            after.split_once("</ask>").filter(|(text, _)| !text.contains("<ask>"))
+        else {
+            joined.extend([before, "<ask>"]);
+            rest = after;
+            continue;
+        };
+        joined.extend([before, "<ask>", &squeeze(text), "</ask>"]);
+        rest = after;
+    }
+    joined += rest;
+    let text = last_tag(&joined, "ask", Position::AloneOnLineOrLastSentence)?;
+    (!text.is_empty()).then(|| crate::text::shorten(&text, 4096))
+}
+
 pub(crate) fn verdict(message: &str) -> Option<String> {
     last_tag(message, "verdict", Position::AloneOnLine)
 }
@@ -83,7 +104,7 @@ fn ends_a_sentence(text: &str) -> bool {
 /// Drops what a message merely repeats of the prompt, which may spell the promise: the whole of it,
 /// or six of its lines in a row. Fewer may be a form that the agent was asked to fill in.
 pub(crate) fn without_echo(message: String, prompt: &str) -> String {
-    if !message.contains("<promise>") || !prompt.contains("<promise>") {
+    if !["<promise>", "<ask>"].iter().any(|tag| message.contains(tag) && prompt.contains(tag)) {
         return message;
     }
     let (_, prompt_lines) = lines_with_text(prompt);
@@ -139,6 +160,17 @@ mod tests {
         assert_eq!(promise("Done. <promise>A</promise>\nOr not."), None);
         assert_eq!(promise("I print e.g. <promise>A</promise>"), None);
         assert_eq!(verdict("Fine. <verdict>APPROVE</verdict>"), None);
+    }
+
+    #[test]
+    fn a_question_may_span_lines_and_does_not_count_in_a_sentence_or_a_fence() {
+        assert_eq!(
+            question("I use <ask> now.\n<ask>\nCents or\ndollars?\n</ask>").as_deref(),
+            Some("Cents or dollars?")
+        );
+        assert_eq!(question("Write `<ask>TEXT</ask>` to ask."), None);
+        assert_eq!(question("```\n<ask>Why?</ask>\n```"), None);
+        assert_eq!(question("<ask> </ask>"), None);
     }
 
     #[test]

@@ -17,6 +17,10 @@ fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::AllowUnverified => Some("--require-verified=false"),
         Remedy::AllowTestChanges => Some("--may-change-tests"),
         Remedy::AllowFewerTests => Some("--allow-fewer-tests"),
+        Remedy::AcceptRejection => Some("ralph accept N"),
+        Remedy::Answer => Some("ralph answer TEXT"),
+        Remedy::Tell => Some("ralph tell TEXT"),
+        Remedy::AddItem => Some("ralph add TITLE"),
         _ => None,
     }
 }

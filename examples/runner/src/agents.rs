@@ -1,6 +1,6 @@
 //! From names to agents.
 
-use ralph_core::agent::{Agent, CommandAgent, Fallback};
+use ralph_core::agent::{Agent, CommandAgent, Escalate, Fallback};
 use ralph_harness_claude::Claude;
 use ralph_harness_codex::Codex;
 use ralph_harness_opencode::OpenCode;
@@ -8,8 +8,17 @@ use ralph_harness_opencode::OpenCode;
 use crate::Result;
 use crate::settings::{AgentSettings, Harness, Named};
 
-/// The agent that does the work, with its fallbacks.
+/// The agent that does the work, with its fallbacks and the stronger one that it may turn to.
 pub fn builder(settings: &AgentSettings) -> Result<Box<dyn Agent>> {
+    let usual = with_fallbacks(settings)?;
+    Ok(match (&settings.escalate, &settings.escalate_cmd) {
+        (Some(stronger), _) => Box::new(Escalate::new(usual, named(stronger, settings))),
+        (None, Some(line)) => Box::new(Escalate::new(usual, CommandAgent::shell(line))),
+        (None, None) => usual,
+    })
+}
+
+fn with_fallbacks(settings: &AgentSettings) -> Result<Box<dyn Agent>> {
     if settings.max_turns.is_some() && settings.agent != Some(Harness::Claude) {
         return Err("only Claude Code can cap its turns; use --iteration-timeout instead".into());
     }

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use ralph_core::run::RunId;
+use ralph_core::run::{Message, RunId};
 
+use crate::commands::steer::{self, Addressee};
 use crate::commands::{clean, demo, doctor, init, logs, merge, plan, replay, run, status, stop};
 use crate::runs::{Place, Which};
 use crate::settings::{Layer, Limits, PlanFormat};
@@ -64,6 +65,39 @@ pub enum Command {
         /// Keep printing until the run stops
         #[arg(short, long)]
         follow: bool,
+        /// Print only this iteration; 0 is the start
+        #[arg(long, value_name = "N", conflicts_with = "follow")]
+        iteration: Option<u32>,
+    },
+    /// Give a run an instruction, for every later prompt and for critics
+    Tell {
+        #[command(flatten)]
+        to: Addressee,
+        /// Up to 16 KiB
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Add an item to a run's plan
+    Add {
+        #[command(flatten)]
+        to: Addressee,
+        #[arg(allow_hyphen_values = true)]
+        title: String,
+    },
+    /// Answer a run's open questions
+    Answer {
+        #[command(flatten)]
+        to: Addressee,
+        /// Up to 16 KiB
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Overrule the rejection of an iteration, and bring its work back
+    Accept {
+        #[command(flatten)]
+        to: Addressee,
+        #[arg(value_name = "N")]
+        iteration: u32,
     },
     /// Stop a run once its iteration has been judged
     Stop {
@@ -135,7 +169,14 @@ impl Command {
             Self::Resume { run, flags } => run::resume(run, flags).await,
             Self::Status { which, json } => status::status(&which, json).await,
             Self::List { place, json } => status::list(&place, json).await,
-            Self::Logs { which, follow } => logs::logs(&which, follow).await,
+            Self::Logs { which, iteration: Some(number), .. } => logs::one(&which, number).await,
+            Self::Logs { which, follow, .. } => logs::logs(&which, follow).await,
+            Self::Tell { to, text } => steer::send(&to, |_| Message::tell(&text)).await,
+            Self::Add { to, title } => steer::send(&to, |_| Message::add(&title)).await,
+            Self::Answer { to, text } => steer::send(&to, |run| Message::answer(run, &text)).await,
+            Self::Accept { to, iteration } => {
+                steer::send(&to, |run| Message::accept(run, iteration)).await
+            }
             Self::Stop { which, now } => stop::stop(&which, now).await,
             Self::Clean { run, place, force } => clean::clean(run, &place, force).await,
             Self::Plan { file, format, json } => plan::plan(&file, &format, json),

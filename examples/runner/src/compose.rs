@@ -5,7 +5,7 @@ use std::path::Path;
 use ralph_core::agent::{Agent, CommandAgent};
 use ralph_core::completion::Promise;
 use ralph_core::gate::{
-    self, CommandGate, Committed, Critic, NoPlaceholders, NoRegression, PinnedFiles, Role,
+    self, CommandGate, Committed, Critic, Metric, NoPlaceholders, NoRegression, PinnedFiles, Role,
     TestCount, Verdict,
 };
 use ralph_core::plan::{Plan, PlanIntegrity};
@@ -48,6 +48,7 @@ pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Resul
     run = with_task(run, settings);
     run = with_guards(run, settings);
     run = with_checks(run, settings);
+    run = with_metric(run, settings)?;
     run = with_critics(run, settings);
     run = with_verification(run, settings);
     run = with_limits(run, settings);
@@ -97,7 +98,7 @@ fn with_task(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     if let Some(plan) = plan(settings) {
         run = run.until(plan);
     }
-    run.feedback(!task.no_feedback).ok_if_done(task.ok_if_done)
+    run.feedback(!task.no_feedback).brief(!task.no_feedback).ok_if_done(task.ok_if_done)
 }
 
 fn with_guards(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
@@ -145,6 +146,27 @@ fn with_checks(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
         };
     }
     run
+}
+
+fn with_metric(run: LoopBuilder, settings: &Settings) -> Result<LoopBuilder> {
+    let task = &settings.task;
+    let mut metric = match (&task.minimize, &task.maximize) {
+        (Some(command), _) => Metric::minimize(command),
+        (None, Some(command)) => Metric::maximize(command),
+        (None, None) if task.target.is_some() || task.metric_pattern.is_some() => {
+            return Err(
+                "--target and --metric-pattern need --minimize or --maximize; add one".into()
+            );
+        }
+        (None, None) => return Ok(run),
+    };
+    if let Some(target) = task.target {
+        metric = metric.target(target);
+    }
+    if let Some(pattern) = &task.metric_pattern {
+        metric = metric.pattern(pattern);
+    }
+    Ok(run.metric(metric))
 }
 
 fn with_critics(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {

@@ -172,6 +172,22 @@ impl Runs {
         self.git().standing(state).await.unwrap_or_default()
     }
 
+    /// The stop and the messages that the run has been sent, and has not yet acted on.
+    pub async fn pending(&self, state: &RunState, live: bool) -> Result<Vec<String>> {
+        let messages = self.store.inbox(state.id(), state.messages_taken()).await?;
+        let mut pending: Vec<String> =
+            messages.iter().map(|message| term::brief(&message.to_string(), 160)).collect();
+        if live && self.store.is_stop_requested(state.id()).await? {
+            pending.insert(0, "a stop, after this iteration".into());
+        }
+        Ok(pending)
+    }
+
+    /// A command that sends `run` a message, for the user to paste.
+    pub fn message_command(&self, verb: &str, run: &RunId, text: &str) -> String {
+        format!("ralph {verb} --run {run}{} {text}", self.flag)
+    }
+
     /// A `ralph` command for the user to paste.
     pub fn command(&self, verb: &str, run: &RunId) -> String {
         format!("ralph {verb} {run}{}", self.flag)

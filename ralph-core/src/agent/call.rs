@@ -7,7 +7,7 @@ use tracing::Instrument;
 
 use super::meter::{Call, Meter};
 use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply};
-use crate::run::{Allowance, CallState, Money, Usage};
+use crate::run::{Allowance, CallState, Escalation, Money, Usage};
 use crate::support::{lock, usage_span};
 use crate::tags;
 
@@ -17,6 +17,9 @@ pub(crate) struct EndedCall {
     pub usage: Usage,
     pub state: CallState,
     pub overage_until: Option<SystemTime>,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub escalation: Option<Escalation>,
 }
 
 pub(crate) async fn call(
@@ -61,7 +64,15 @@ pub(crate) async fn call(
     record_usage(&span, usage);
     let is_cut = error_kind.is_some() && (usage.partial || usage == Usage::default());
     let state = if is_cut { CallState::Cut } else { CallState::Done };
-    EndedCall { result, usage, state, overage_until: readings.overage_until }
+    EndedCall {
+        result,
+        usage,
+        state,
+        overage_until: readings.overage_until,
+        agent: readings.agent.take(),
+        model: readings.model.take(),
+        escalation: readings.escalation,
+    }
 }
 
 /// Whether a call that ends with this error, before the model has answered, has cost nothing.

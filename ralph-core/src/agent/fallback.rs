@@ -71,6 +71,7 @@ impl Agent for Fallback {
             request.emit(AgentEvent::Notice(format!("Going back to {}.", agent.name())));
             request.remember(&key, &resting);
         }
+        request.set_agent(agent.name());
         let error = match agent.run(request.clone()).await {
             Err(error) if error.kind.is_refusal() => error,
             result => return result,

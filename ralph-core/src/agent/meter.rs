@@ -35,6 +35,10 @@ pub(super) struct Readings {
     /// The prompts that wrappers have put in the place of the engine's.
     pub changed_prompts: Vec<Arc<str>>,
     pub model_answered: bool,
+    /// The agent that a wrapper has chosen, and the model that it has named.
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub escalation: Option<crate::run::Escalation>,
     pub overage_until: Option<SystemTime>,
     /// Events that arrive after the call, as from a task that it left behind, are ignored.
     pub ended: bool,
@@ -63,6 +67,7 @@ impl Meter {
             AgentEvent::Text(_) | AgentEvent::Reasoning(_) | AgentEvent::Tool(_) => {
                 readings.model_answered = true;
             }
+            AgentEvent::Model(model) => readings.model = Some(format!("{model:.200}")),
             AgentEvent::Overage(until) => readings.overage_until = Some(*until),
             AgentEvent::Context(size) if allowance.context().is_some_and(|most| *size > most) => {
                 let why = format!("stopped at {size} tokens of context");

@@ -3,6 +3,7 @@
 mod accounts;
 mod call;
 mod command;
+mod escalate;
 mod fallback;
 pub mod harness;
 mod meter;
@@ -14,6 +15,7 @@ use std::str::FromStr;
 use async_trait::async_trait;
 pub(crate) use call::{call, record_usage};
 pub use command::CommandAgent;
+pub use escalate::Escalate;
 pub use fallback::Fallback;
 pub(crate) use meter::Call;
 pub use preflight::{AgentInfo, Preflight};

@@ -10,7 +10,7 @@ use super::{AgentError, AgentEvent, ErrorKind};
 use crate::BoxError;
 use crate::context::TreeContext;
 use crate::process::Supervisor;
-use crate::run::{Allowance, Entry, Money, Prices, RunState, Usage};
+use crate::run::{Allowance, Entry, Escalation, Money, Prices, RunState, Usage};
 use crate::support::{lock, opaque_debug};
 
 /// One call of an agent: what to do, within which bounds, and where to report.
@@ -117,6 +117,16 @@ impl AgentRequest {
             Ok(value) => run.outbox.record(Entry::Data { name: name.into(), value }),
             Err(error) => run.observers.notice(format!("`{name}` cannot be journalled: {error}")),
         }
+    }
+
+    /// For a wrapper: says which agent makes this attempt, for [`Attempt::agent`](crate::run::Attempt::agent).
+    pub fn set_agent(&self, name: &str) {
+        lock(&self.meter.readings).agent = Some(name.to_owned());
+    }
+
+    /// For a wrapper that has a stronger agent to turn to: says whether it does so in this attempt.
+    pub fn set_escalation(&self, escalation: Escalation) {
+        lock(&self.meter.readings).escalation = Some(escalation);
     }
 
     /// The same call with another prompt, for a wrapper to pass on.

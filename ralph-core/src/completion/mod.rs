@@ -40,12 +40,32 @@ pub trait CompletionDetector: Send + Sync {
 
     /// Looks at the tree and at the agent's final message.
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
+
+    /// Carries out the owner's change to a plan. `content` is that of the first of its
+    /// [`files`](Self::files), and the result is the new one. Doing it twice must change nothing more.
+    /// The default, `None`, is for a detector that has no plan.
+    fn amend(&self, _content: &str, _amendment: Amendment<'_>) -> Result<Option<String>, BoxError> {
+        Ok(None)
+    }
+}
+
+/// A change that the owner wants in a plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Amendment<'a> {
+    /// A new open item with this title.
+    Add(&'a str),
+    /// The blocked items with these titles are open again.
+    Reopen(&'a [String]),
+    /// Every blocked item is open again.
+    ReopenAll,
 }
 
 crate::forward! { CompletionDetector {
     fn name(&self) -> &str;
     fn files(&self) -> Vec<PathBuf>;
     fn guard(&self) -> Option<Box<dyn Gate>>;
+    fn amend(&self, content: &str, amendment: Amendment<'_>) -> Result<Option<String>, BoxError>;
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
 }}
 
@@ -90,6 +110,7 @@ pub struct Finding {
     pub(crate) problem: Option<String>,
     pub(crate) plan: Option<PlanProgress>,
     pub(crate) advanced: bool,
+    pub(crate) advice: Option<String>,
     pub(crate) data: ToRemember,
 }
 
@@ -141,6 +162,12 @@ impl Finding {
     /// Says whether the agent's edits to the detector's [files](CompletionDetector::files) were progress.
     pub fn advanced(self, advanced: bool) -> Self {
         Self { advanced, ..self }
+    }
+
+    /// Says something for the next prompt's [brief](crate::LoopBuilder::brief), such as why a claim
+    /// did not count.
+    pub fn advise(self, advice: impl Into<String>) -> Self {
+        Self { advice: Some(advice.into()), ..self }
     }
 
     /// Journals `value`, for [`Inspection::remembered`] to return next time.

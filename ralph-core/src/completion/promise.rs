@@ -39,9 +39,21 @@ impl CompletionDetector for Promise {
                 "the promise cannot be empty or BLOCKED; use a word such as COMPLETE".into()
             );
         }
-        if inspection.phase() != Phase::Iteration {
-            return Ok(Finding::abstain());
+        let Some(message) = inspection.message() else {
+            let is_iteration = inspection.phase() == Phase::Iteration;
+            return Ok(if is_iteration { Finding::not_yet() } else { Finding::abstain() });
+        };
+        if self.is_made_in(message) {
+            let advice = "The last iteration made the promise, but a promise ends nothing while other things are open.";
+            return Ok(Finding::done().advise(advice));
         }
-        Ok(Finding::done_if(inspection.message().is_some_and(|message| self.is_made_in(message))))
+        if !message.contains("<promise>") || tags::gave_up(message) {
+            return Ok(Finding::not_yet());
+        }
+        Ok(Finding::not_yet().advise(format!(
+            "The last iteration's promise did not count. It has to be exactly `<promise>{}</promise>`, \
+             on a line of its own, and not in a quotation or a code block.",
+            self.0
+        )))
     }
 }

@@ -9,7 +9,7 @@ use super::parts::{Parts, Setup};
 use super::prompts::Prompts;
 use super::{Hook, Loop};
 use crate::agent::Agent;
-use crate::completion::CompletionDetector;
+use crate::completion::{self, CompletionDetector, Finding};
 use crate::context::Observers;
 use crate::gate::{self, Gate};
 use crate::judge::Roster;
@@ -107,6 +107,31 @@ impl LoopBuilder {
     pub fn feedback(mut self, feedback: bool) -> Self {
         self.parts.prompts.feedback = feedback;
         self
+    }
+
+    /// Whether a short note on the loop's rules follows the prompt: the checks, what is pinned, what
+    /// fails at the start, why a promise did not count, and how to ask the owner. It is off by default.
+    pub fn brief(mut self, brief: bool) -> Self {
+        self.parts.prompts.brief = brief;
+        self
+    }
+
+    /// Adds text to each prompt, worked out from the run so far.
+    pub fn add_to_prompt(
+        mut self,
+        text: impl Fn(&RunState) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.parts.prompts.computed.push(Box::new(text));
+        self
+    }
+
+    /// Adds a [`Metric`](gate::Metric). Add it after the checks, since it looks at how they did.
+    pub fn metric(mut self, metric: gate::Metric) -> Self {
+        // With no target, passing checks must not be taken for the end of the work.
+        if !metric.has_target() {
+            self = self.until(completion::from_fn("metric", |_| async { Ok(Finding::abstain()) }));
+        }
+        self.gate(metric)
     }
 
     /// Whether checks that pass at the start complete the run, and do not have it refused.
@@ -229,7 +254,8 @@ impl LoopBuilder {
     /// Takes up a run of the store again, after a crash or any stop short of completion.
     ///
     /// Spend, time, limits and history carry over. The prompt is read again, and any change to it,
-    /// the gates or the limits is journalled. A completed run only returns its outcome.
+    /// the gates or the limits is journalled. A completed run only returns its outcome, unless a
+    /// [message](StateStore::post) is waiting for it.
     ///
     /// # Errors
     ///

@@ -38,6 +38,7 @@ impl Loop {
             Err(interruption) => return Err(self.halt_for(interruption).await),
         }
         if catch_up.is_resumed_by_user {
+            self.take_messages().await?;
             self.halt_if_still_blocked().await?;
         }
         Ok(())
@@ -71,7 +72,11 @@ impl Loop {
     }
 
     /// Makes the tree as it is now the accepted one, with a new baseline if its content has changed.
-    async fn adopt_tree(&mut self, by: Author, needs_baseline: bool) -> Result<(), Interruption> {
+    pub(super) async fn adopt_tree(
+        &mut self,
+        by: Author,
+        needs_baseline: bool,
+    ) -> Result<(), Interruption> {
         let Some(accepted) = self.state().accepted().cloned() else { return Ok(()) };
         if self.state().holds_rejected_work() {
             return Ok(());
@@ -81,6 +86,7 @@ impl Loop {
             let error = format!("{fault} Put that right, then resume.");
             return Err(Interruption::Failed(Error::Workspace(error.into())));
         }
+        let needs_baseline = needs_baseline || self.state().steering.to_rejudge.is_some();
         // It is a commit that is verified, so another with the same files is judged again too.
         let was_verified = self.state().ending.as_ref().is_some_and(|ending| ending.verified);
         if needs_baseline || now.tree != accepted.tree || (was_verified && now != accepted) {
@@ -111,6 +117,9 @@ impl Loop {
         let Some(accepted) = self.state().accepted().cloned() else { return Ok(()) };
         if self.state().ending.is_some() {
             return Ok(());
+        }
+        if self.state().steering.awaits_owner {
+            return Err(self.halt(Reason::Question, crate::judge::waiting_for_answer()));
         }
         match self.judge.blocked_reason(&self.context, &mut self.writer, accepted).await {
             Ok(None) => Ok(()),

@@ -9,7 +9,7 @@ use crate::agent::{self, Call, record_usage};
 use crate::context::Log;
 use crate::observer::Event;
 use crate::policy::Decision;
-use crate::run::{Entry, Remembered, Wait};
+use crate::run::{Entry, Remembered, Role, Wait};
 use crate::store::Artifact;
 use crate::{support, text};
 
@@ -25,6 +25,7 @@ impl Loop {
         let needs_attempt = self.state().current().is_none();
         if needs_attempt {
             self.catch_up_with_user().await?;
+            self.take_messages().await?;
             self.halt_if_ended()?;
             self.halt_if_asked()?;
         }
@@ -40,12 +41,20 @@ impl Loop {
         self.judge_attempt().instrument(span.clone()).await?;
         self.announce_attempt(&span);
         self.run_iteration_hooks().await?;
+        self.notice_unread_edits().await;
+        // A message that came during the last iteration keeps the run from ending. Otherwise it is
+        // taken before the next.
+        if self.halt_if_ended().is_err() {
+            self.take_messages().await?;
+        }
         self.halt_if_ended()
     }
 
     async fn call_agent(&mut self) -> Result<(), Halt> {
         let run = Arc::clone(&self.context.run);
-        let prompt = self.prompts.for_next_attempt(self.state(), &*run.store).await?;
+        let checks = self.judge.roster.gates_of(Role::Check).map(|check| check.name.as_str());
+        let checks: Vec<&str> = checks.collect();
+        let prompt = self.prompts.for_next_attempt(self.state(), &*run.store, &checks).await?;
         let allowance = self.judge.policies.allowance(self.state());
 
         // This record is on disk before any money is spent.
@@ -81,6 +90,9 @@ impl Loop {
             overage_until: ended.overage_until,
             usage: ended.usage,
             state: ended.state,
+            agent: ended.agent,
+            model: ended.model,
+            escalation: ended.escalation,
         };
         Ok(self.writer.record(entry).await?)
     }

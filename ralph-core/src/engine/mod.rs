@@ -4,11 +4,13 @@ mod builder;
 mod edits;
 mod hook;
 mod iteration;
+mod messages;
 mod opening;
 mod parts;
 mod preflight;
 mod prompts;
 mod stopping;
+mod unread;
 mod verification;
 
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use self::edits::CatchUp;
 use self::hook::Hooks;
 use self::prompts::Prompts;
 use self::stopping::Halt;
+use self::unread::Unread;
 use crate::agent::Agent;
 use crate::context::TreeContext;
 use crate::judge::Judge;
@@ -44,6 +47,8 @@ pub struct Loop {
     context: Arc<TreeContext>,
     /// Set until the loop has caught up with what the user did while no process held the run.
     catch_up: Option<CatchUp>,
+    /// The files of the user's checkout that were not read after the run was opened.
+    unread: Unread,
     /// The wait that observers were last told of, so that each is announced once.
     announced_wait: Option<Wait>,
     /// Set while a step runs, so that one whose future was dropped is noticed.

@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::edits::CatchUp;
 use super::hook::Hooks;
 use super::parts::{Parts, Setup};
+use super::unread::Unread;
 use super::{Loop, preflight};
 use crate::context::{Clock, RunContext, TreeContext};
 use crate::file_kinds::FileKinds;
@@ -39,7 +40,13 @@ pub(super) enum Mode {
 pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Error> {
     let writer = open_journal(&parts, id, mode).await?;
     let (mut run, setup) = loop_without_tree(parts, writer, mode);
-    if run.state().outcome().is_some_and(|outcome| outcome.is_completed() || mode == Mode::Open) {
+    let mut is_over =
+        run.state().outcome().is_some_and(|outcome| outcome.is_completed() || mode == Mode::Open);
+    if is_over && mode == Mode::Resume {
+        is_over =
+            run.context.run.store.inbox(run.id(), run.state().messages_taken()).await?.is_empty();
+    }
+    if is_over {
         run.context.run.observers.emit(Event::Stopped(Box::new(run.state().summary(true))));
         return Ok(run);
     }
@@ -99,6 +106,7 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
         hooks: Hooks::default(),
         context: Arc::new(TreeContext { run: Arc::new(run), tree: Box::new(NoTree), supervisor }),
         catch_up: Some(CatchUp { is_resumed_by_user: mode == Mode::Resume, needs_baseline: false }),
+        unread: Unread::new(),
         announced_wait: None,
         is_stepping: false,
         span: usage_span!("run", id = writer.state.id().as_str()),

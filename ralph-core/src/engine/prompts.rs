@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::io::AsyncWriteExt;
 
 use crate::BoxError;
-use crate::prompt::{self, PromptSource, feedback};
-use crate::run::{Attempt, RunState};
+use crate::prompt::{self, PromptSource, additions, feedback};
+use crate::run::{Attempt, Judgement, Role, RunState};
 use crate::store::{Artifact, StateStore, StoreError};
 use crate::support::{blocking, if_found, private_dir};
 
@@ -16,9 +16,14 @@ pub(super) struct Prompts {
     pub initializer: Option<Box<dyn PromptSource>>,
     /// Whether the last iteration's failures follow the prompt.
     pub feedback: bool,
+    /// Whether the rules of the loop follow the prompt.
+    pub brief: bool,
+    pub computed: Vec<Box<ComputedText>>,
     /// Where the agent can read the whole output of a long failure.
     pub evidence_dir: PathBuf,
 }
+
+pub(super) type ComputedText = dyn Fn(&RunState) -> Option<String> + Send + Sync;
 
 pub(super) struct Loaded {
     pub text: Arc<str>,
@@ -27,7 +32,14 @@ pub(super) struct Loaded {
 
 impl Prompts {
     pub fn new(main: Box<dyn PromptSource>) -> Self {
-        Self { main, initializer: None, feedback: true, evidence_dir: PathBuf::new() }
+        Self {
+            main,
+            initializer: None,
+            feedback: true,
+            brief: false,
+            computed: Vec::new(),
+            evidence_dir: PathBuf::new(),
+        }
     }
 
     pub fn files(&self) -> Vec<&Path> {
@@ -46,30 +58,63 @@ impl Prompts {
         Ok(Loaded { text, initializer })
     }
 
+    /// `checks` are the names of the run's checks.
     pub async fn for_next_attempt(
         &self,
         state: &RunState,
         store: &dyn StateStore,
+        checks: &[&str],
     ) -> Result<Arc<str>, StoreError> {
         let pinned = if state.awaits_initializer() { &state.initializer } else { &state.prompt };
-        let pinned = pinned.clone().unwrap_or_default();
-        let Some(last) = last_judged(state) else { return Ok(pinned) };
-        if !self.feedback || last.judgement.failures().next().is_none() {
-            return Ok(pinned);
+        let mut prompt = pinned.as_deref().unwrap_or_default().to_owned();
+        prompt += &additions::owners_section(state);
+        for source in &self.computed {
+            if let Some(text) = source(state).filter(|text| !text.trim().is_empty()) {
+                prompt += &format!("\n\n{text}\n");
+            }
         }
+        let last = last_judged(state);
+        let judgement = state.steering.rejudged.as_ref().or(last.map(|last| &last.judgement));
+        if self.brief {
+            prompt += &additions::brief(state, checks, judgement);
+        }
+        if !self.feedback {
+            return Ok(prompt.into());
+        }
+        for advice in additions::advice(state, |role| role == Role::Check) {
+            prompt += &format!("\n\n{advice}\n");
+        }
+        if let (Some(last), Some(judgement)) = (last, judgement)
+            && judgement.failures().next().is_some()
+        {
+            let whole_outputs =
+                self.save_whole_outputs(state, store, last.number, judgement).await?;
+            prompt += &feedback::after(last.iteration, judgement, &whole_outputs);
+        }
+        Ok(prompt.into())
+    }
+
+    /// For each failure, the file that holds all of its output, if its evidence does not.
+    async fn save_whole_outputs(
+        &self,
+        state: &RunState,
+        store: &dyn StateStore,
+        attempt: u32,
+        judgement: &Judgement,
+    ) -> Result<Vec<Option<PathBuf>>, StoreError> {
         let mut whole_outputs: Vec<Option<PathBuf>> = Vec::new();
-        for (index, failure) in last.judgement.failures().enumerate() {
+        for (index, failure) in judgement.failures().enumerate() {
             let mut whole_output = None;
             if let Some(log) = &failure.log
                 && failure.shortened
             {
-                let artifact = Artifact::new(state.id(), last.number, log.clone());
+                let artifact = Artifact::new(state.id(), attempt, log.clone());
                 let file = self.evidence_dir.join(format!("failure-{}.log", index + 1));
                 whole_output = copy_to_file(store, &artifact, &file).await?.then_some(file);
             }
             whole_outputs.push(whole_output);
         }
-        Ok(format!("{pinned}{}", feedback::after(last, &whole_outputs)).into())
+        Ok(whole_outputs)
     }
 }
 
@@ -102,7 +147,10 @@ async fn copy_to_file(
         if bytes.is_empty() {
             break;
         }
-        file.write_all(&bytes).await.map_err(StoreError::backend)?;
+        let text = String::from_utf8_lossy(&bytes);
+        file.write_all(crate::text::without_colours(&text).as_bytes())
+            .await
+            .map_err(StoreError::backend)?;
         length += bytes.len() as u64;
     }
     file.flush().await.map_err(StoreError::backend)?;

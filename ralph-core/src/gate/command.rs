@@ -10,12 +10,17 @@ use crate::agent::Preflight;
 use crate::process::{Command, Lines, Output, shell};
 use crate::results::ResultsReader;
 use crate::text::{self, Excerpt};
-use crate::{BoxError, Inspection, Phase, Remedy, paths};
+use crate::{BoxError, Inspection, Phase, Remedy, paths, tags};
+
+const ANSWER: &str = "RALPH_ANSWER";
 
 /// A check that passes when a shell command exits with 0.
 ///
 /// Its stdout and stderr, in order, are the evidence. It reads the tests' results from them with a
 /// [`ResultsReader`]. A script that the command runs for its verdict is an [input](Gate::inputs).
+///
+/// A command that fails with `<ask>QUESTION</ask>` as its last line [asks](Verdict::ask) the owner. It
+/// gets the answer in `RALPH_ANSWER`, for as long as the tree is the same.
 #[derive(Debug, Clone)]
 pub struct CommandGate {
     line: String,
@@ -138,8 +143,11 @@ impl Gate for CommandGate {
             Some(pattern) => Some(JunitFiles::before_run(&inspection, pattern).await?),
             None => None,
         };
-        let mut child =
-            inspection.supervisor().spawn(Command::shell(&self.line).merge_stderr()).await?;
+        let mut command = Command::shell(&self.line).merge_stderr().env_remove(ANSWER);
+        if let Some(answer) = inspection.answer() {
+            command = command.env(ANSWER, answer.replace('\0', ""));
+        }
+        let mut child = inspection.supervisor().spawn(command).await?;
         let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
         let (mut reader, mut counted) = (ResultsReader::new(), None::<u64>);
         let mut read_line = |line: &str| {
@@ -171,6 +179,10 @@ impl Gate for CommandGate {
         let output = excerpt.into_string();
         let mut verdict = if exit.success() {
             Verdict::pass().with_evidence(output)
+        } else if let Some(question) =
+            tags::question(output.trim_end().lines().last().unwrap_or_default())
+        {
+            Verdict::ask(question)
         } else {
             let gap = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
             Verdict::fail(format!("{output}{gap}[{exit}]"))

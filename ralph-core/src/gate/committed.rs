@@ -47,7 +47,10 @@ impl Gate for Committed {
             );
         }
         let nothing_pending = Verdict::pass().remember(Vec::<String>::new());
-        if now.is_committed() || inspection.phase() != Phase::Iteration {
+        if inspection.phase() != Phase::Iteration {
+            return Ok(nothing_pending.advise("Commit your work, or it counts as no progress."));
+        }
+        if now.is_committed() {
             return Ok(nothing_pending);
         }
         let mut work: BTreeSet<String> = inspection.remembered().unwrap_or_default();

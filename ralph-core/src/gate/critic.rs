@@ -63,13 +63,20 @@ impl Critic {
         if let Some(rubric) = &*lock(&self.pinned_rubric) {
             material += &section("The rubric", rubric);
         }
+        let from_owner = crate::prompt::from_owner(inspection.state());
+        if !from_owner.is_empty() {
+            material += &section("What the owner has added to the task", &from_owner);
+        }
         material += &section("The files changed", &shorten(&files, 32 << 10));
         if let Some(patch) = &diff.patch {
             let patch = without_notes(patch, inspection);
             material += &section("The diff", &shorten(&patch, LONGEST_DIFF));
         }
         for check in inspection.reports().iter().filter(|report| report.role == Role::Check) {
-            material += &section(&format!("The output of {}", check.name), &check.evidence);
+            material += &section(
+                &format!("The output of {}", check.name),
+                &crate::text::without_colours(&check.evidence),
+            );
         }
         // Whatever the critic quotes from here must not read as its own verdict.
         Ok(format!("{BRIEF}{}", material.replace("<verdict>", "&lt;verdict>")))

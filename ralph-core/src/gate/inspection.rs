@@ -169,7 +169,17 @@ impl Inspection {
         self.state().last_kept_report(&self.question().name)
     }
 
+    /// The owner's answer to what this gate [asked](crate::gate::Verdict::ask) about this very tree.
+    /// An answer about any other tree does not count, so an approval never covers later changes.
+    pub fn answer(&self) -> Option<&str> {
+        let mut questions = self.state().questions().iter().rev();
+        let own =
+            questions.find(|question| question.gate.as_ref() == Some(&self.question().name))?;
+        if own.tree == self.snapshot().tree { own.answer.as_deref() } else { None }
+    }
+
     /// The agent's final message. `None` if the attempt failed, since it then claims nothing.
+    /// Outside an iteration, there is one only when the owner has that attempt's work judged again.
     pub fn message(&self) -> Option<&str> {
         self.question().subject.message.as_deref()
     }

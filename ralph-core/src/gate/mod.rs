@@ -1,5 +1,6 @@
 //! What verifies the work: checks, guards against cheating, and reviews.
 
+mod approval;
 pub(crate) mod by_check;
 mod checkout;
 mod command;
@@ -7,6 +8,7 @@ mod committed;
 mod critic;
 pub(crate) mod inspection;
 mod junit_files;
+mod metric;
 mod overlay;
 mod pinned;
 mod placeholders;
@@ -16,6 +18,7 @@ mod verdict;
 
 use std::time::Duration;
 
+pub use approval::Approval;
 use async_trait::async_trait;
 pub use checkout::Checkout;
 pub(crate) use checkout::{FinalStage, Rechecker};
@@ -23,6 +26,7 @@ pub use command::CommandGate;
 pub use committed::Committed;
 pub use critic::Critic;
 pub(crate) use inspection::{Inspection, Phase, Question, Subject};
+pub use metric::Metric;
 pub use pinned::PinnedFiles;
 pub use placeholders::NoPlaceholders;
 pub use regression::NoRegression;

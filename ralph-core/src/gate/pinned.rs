@@ -43,6 +43,24 @@ impl PinnedFiles {
     }
 }
 
+async fn advice(inspection: &Inspection, except: &Globs) -> Result<String, BoxError> {
+    let files = inspection.files_at(inspection.snapshot()).await?;
+    let mut pinned: Vec<&String> = Vec::new();
+    for glob in inspection.inputs().iter().filter(|glob| !except.matches(glob)) {
+        let globs = Globs::new([glob])?;
+        if files.as_ref().is_none_or(|files| files.iter().any(|file| globs.matches(file))) {
+            pinned.push(glob);
+        }
+    }
+    if pinned.is_empty() {
+        return Ok(String::new());
+    }
+    Ok(format!(
+        "These are pinned, and an iteration that edits or removes one is undone: {}. You may add files.",
+        text::list(pinned)
+    ))
+}
+
 /// A hook is the owner's, so its edit stays. It may have run the agent's code, so the owner is told.
 fn after_hook(inspection: &Inspection, except: &Globs, own: &BTreeSet<String>) -> Verdict {
     let mut verdict = Verdict::pass();
@@ -80,12 +98,13 @@ impl Gate for PinnedFiles {
                 let pinned = inspection.inputs().iter().filter(|glob| !except.matches(glob));
                 return Ok(Verdict::pass()
                     .note(format!("Pinned: {}", text::list(pinned)))
+                    .advise(advice(&inspection, &except).await?)
                     .remember(BTreeSet::<String>::new()));
             }
             Phase::Edited if inspection.author() == Author::Gates => {
                 return Ok(after_hook(&inspection, &except, &own));
             }
-            _ => return Ok(Verdict::pass()),
+            _ => return Ok(Verdict::pass().advise(advice(&inspection, &except).await?)),
         }
         let (mut paths, mut evidence) = (Vec::new(), String::new());
         for change in &inspection.diff().changes {

@@ -132,7 +132,7 @@ impl Gate for TestCount {
 
         let mut verdict = Verdict::pass();
         let mut faults: Vec<String> = Vec::new();
-        for check in checks(inspection.reports()) {
+        for check in checks(inspection.reports()).filter(|check| check.metric.is_none()) {
             if known.get(check).is_none() {
                 verdict = verdict.note(first_note(check));
             }
@@ -162,6 +162,12 @@ impl Gate for TestCount {
             let rule =
                 "Deleted or skipped tests do not count. Keep every test running, and make it pass.";
             verdict = verdict.with_evidence(format!("{}\n{rule}", faults.join("\n")));
+        }
+        if phase != Phase::Iteration
+            && checks(inspection.reports()).any(|check| check.tests > Some(0))
+        {
+            verdict =
+                verdict.advise("Do not delete, skip or weaken a test that was there at the start.");
         }
         Ok(verdict.remember(known))
     }

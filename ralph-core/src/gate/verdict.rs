@@ -35,6 +35,12 @@ pub struct Verdict {
     pub(crate) results: Option<Arc<TestResults>>,
     pub(crate) may_complete: bool,
     pub(crate) review: Vec<ReviewItem>,
+    pub(crate) question: Option<String>,
+    pub(crate) advice: String,
+    pub(crate) metric: Option<f64>,
+    pub(crate) is_no_progress: bool,
+    /// Files to write once the paths at fault have been restored.
+    pub(crate) rewrites: Vec<(String, String)>,
     pub(crate) notes: Vec<String>,
     pub(crate) data: ToRemember,
     pub(crate) uncommitted: bool,
@@ -51,6 +57,11 @@ impl Verdict {
             results: None,
             may_complete: false,
             review: Vec::new(),
+            question: None,
+            advice: String::new(),
+            metric: None,
+            is_no_progress: false,
+            rewrites: Vec::new(),
             notes: Vec::new(),
             data: None,
             uncommitted: false,
@@ -65,6 +76,9 @@ impl Verdict {
             results: self.results.clone(),
             may_complete: self.may_complete && role == Role::Final && !self.passed(),
             review: self.review.clone(),
+            question: self.question.clone().filter(|_| !self.passed()),
+            advice: self.advice.clone(),
+            metric: self.metric,
             notes: self.notes.clone(),
             ..GateReport::new(gate, role, self.action, self.evidence.clone())
         }
@@ -108,9 +122,41 @@ impl Verdict {
 
     /// No verdict can be had before `time`, as when a reviewer is rate limited. The run waits, and
     /// then judges the same work again. It stops instead, and can be resumed, if the wait is over six
-    /// hours or is the seventh for one attempt.
+    /// hours or is the seventh for one attempt. To wait for a person, [`ask`](Self::ask).
     pub fn retry_at(time: SystemTime, why: impl Into<String>) -> Self {
         Self { retry_at: Some(time), ..Self::fail(why) }
+    }
+
+    /// The work is kept, and the gate cannot decide without the owner. Once nothing else is left to
+    /// do, the run stops, and holds no process. After the answer, the gate is asked again with no agent
+    /// call, and finds it in [`Inspection::answer`](crate::Inspection::answer).
+    pub fn ask(question: impl Into<String>) -> Self {
+        let question: String = crate::text::shorten(&question.into(), 4096);
+        let evidence = format!("This waits for the owner's answer to: {question}");
+        Self { question: Some(question), ..Self::fail(evidence) }
+    }
+
+    /// After a [`restore`](Self::restore), writes `content` to `path`, to keep the good part of an edit.
+    pub fn then_write(mut self, path: impl Into<String>, content: impl Into<String>) -> Self {
+        self.rewrites.push((path.into(), content.into()));
+        self
+    }
+
+    /// Says something that the agent should know before it works, such as this gate's rule. It stands
+    /// until the gate says something else. A check's goes with the feedback, and any other gate's into
+    /// the [brief](crate::LoopBuilder::brief).
+    pub fn advise(self, advice: impl Into<String>) -> Self {
+        Self { advice: advice.into(), ..self }
+    }
+
+    /// Records a number that the gate has measured, for reports to plot.
+    pub fn with_metric(self, value: f64) -> Self {
+        Self { metric: value.is_finite().then_some(value), ..self }
+    }
+
+    /// Says that the iteration made no progress, whatever it changed.
+    pub fn no_progress(self) -> Self {
+        Self { is_no_progress: true, ..self }
     }
 
     /// Names the paths at fault. A rejection undoes them even if they are notes.

@@ -14,13 +14,20 @@ pub(super) struct Assessment {
     answers: Vec<Answer>,
     /// The detectors that did not say done.
     waiting_for: Vec<String>,
-    plan: Option<PlanProgress>,
+    pub plan: Option<PlanProgress>,
     /// Whether a detector takes the edits to its files for progress.
     pub advanced: bool,
     /// Whether a gate says that the agent should have committed its work.
     pub uncommitted: bool,
     /// The paths that gates want restored, and that have not been yet.
     pub to_restore: Vec<String>,
+    /// What gates want written after that.
+    pub to_write: Vec<(String, String)>,
+    /// Whether a gate says that the iteration made no progress.
+    pub is_no_progress: bool,
+    /// What the agent asks the owner.
+    pub question: Option<String>,
+    advice: Vec<String>,
     pub rollback_failed: bool,
     /// Where undone work is kept.
     pub saved: Vec<String>,
@@ -49,6 +56,10 @@ impl Assessment {
             advanced: false,
             uncommitted: false,
             to_restore: Vec::new(),
+            to_write: Vec::new(),
+            is_no_progress: false,
+            question: None,
+            advice: Vec::new(),
             rollback_failed: false,
             saved: Vec::new(),
             commits: Vec::new(),
@@ -88,8 +99,10 @@ impl Assessment {
 
     pub fn add_verdict(&mut self, verdict: Verdict, report: GateReport) {
         self.uncommitted |= verdict.uncommitted;
+        self.is_no_progress |= verdict.is_no_progress;
         if verdict.action == Action::Restore {
             self.to_restore.extend(verdict.paths);
+            self.to_write.extend(verdict.rewrites);
         }
         self.add_report(report);
     }
@@ -102,6 +115,7 @@ impl Assessment {
             self.waiting_for.push(detector.to_owned());
         }
         self.advanced |= finding.advanced;
+        self.advice.extend(finding.advice);
         self.answers.push(finding.answer);
     }
 
@@ -163,6 +177,8 @@ impl Assessment {
             saved: self.saved.clone(),
             waiting_for: self.waiting_for.clone(),
             plan: self.plan.clone(),
+            question: self.question.clone(),
+            advice: self.advice.clone(),
         }
     }
 }

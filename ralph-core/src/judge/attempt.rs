@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use super::ending::{self, Ending};
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling, final_stage, rollback};
+use super::{Interruption, Judge, Ruling, final_stage, notes, reviews, rollback};
 use crate::context::TreeContext;
 use crate::gate::Phase;
-use crate::run::{
-    Action, Data, Entry, ErrorKind, GateReport, OpenAttempt, Role, Snapshot, Snapshots, Stage,
-};
+use crate::run::{Action, Data, Entry, ErrorKind, OpenAttempt, Role, Snapshot, Snapshots, Stage};
 use crate::store::Artifact;
 use crate::workspace::Author;
 use crate::writer::Writer;
-use crate::{Error, text};
+use crate::{Error, tags, text};
 
 pub(super) async fn judge(
     judge: &Judge,
@@ -49,7 +47,7 @@ pub(super) async fn judge(
         exam.run_detectors().await?;
     }
     if ending::is_done(&exam) {
-        run_reviews(&mut exam).await?;
+        reviews::run(&mut exam, &[]).await?;
         restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     }
 
@@ -63,7 +61,8 @@ pub(super) async fn judge(
     if ending::is_done(&exam) {
         final_stage::verify(&mut exam).await?;
     }
-    let (progress, ending) = (made_progress(&exam, &open), ending::after_attempt(&exam));
+    let progress = made_progress(&exam, &open);
+    let ending = ending::after_attempt(&exam, progress);
     Ok(ruling(exam, progress, ending))
 }
 
@@ -102,6 +101,7 @@ async fn find_agents_work(
         exam.writer.record(Entry::ClaimsVoided).await?;
     } else {
         exam.assessment.subject.message.clone_from(&open.message);
+        exam.assessment.question = open.message.as_deref().and_then(tags::question);
     }
     exam.writer.record(Entry::Judging(now.clone())).await?;
     if let Some(patch) = diff.patch.as_ref().filter(|patch| !patch.is_empty())
@@ -159,7 +159,17 @@ async fn restore_requested_paths(
     let subject = &mut exam.assessment.subject;
     subject.work =
         subject.work.iter().filter(|change| !paths.contains(&change.path)).cloned().collect();
-    rollback::undo_paths(exam, accepted.clone(), paths).await
+    let mut rewrites = std::mem::take(&mut exam.assessment.to_write);
+    rewrites.retain(|(path, _)| paths.contains(path));
+    rollback::undo_paths(exam, accepted.clone(), paths).await?;
+    if rewrites.is_empty() || exam.assessment.rollback_failed {
+        return Ok(());
+    }
+    for (path, content) in rewrites {
+        exam.context.tree.write(path.as_ref(), Some(content.as_bytes())).await?;
+    }
+    exam.look_again().await?;
+    Ok(exam.writer.record(Entry::Judging(exam.snapshot().clone())).await?)
 }
 
 /// A pass counts for one tree only. If the checks change it, as a formatter does, the guards and the
@@ -185,36 +195,6 @@ async fn run_checks_until_stable(exam: &mut Examination<'_>) -> Result<(), Inter
         let evidence =
             format!("Running the checks keeps changing other files: {}", text::list(others));
         exam.assessment.add_failure("settled tree", Action::Keep, evidence);
-    }
-    Ok(())
-}
-
-/// Runs the reviews until one objects. The verdict of one that changed the tree is void.
-async fn run_reviews(exam: &mut Examination<'_>) -> Result<(), Interruption> {
-    for review in exam.judge.roster.gates_of(Role::Review) {
-        let reviewed = exam.snapshot().clone();
-        // Its changes are undone even if it was interrupted, or a resume would take them for work.
-        let result = exam.run_gate(review).await;
-        let now = exam.context.snapshot(Author::Agent, &reviewed).await?;
-        if now != reviewed {
-            let files = text::list(exam.context.changed_paths(&reviewed, &now).await?);
-            let evidence =
-                format!("The reviewer changed the tree ({files}), so its verdict is void.");
-            let subject = &mut exam.assessment.subject;
-            subject.reports.retain(|report| report.name != review.name);
-            subject.reports.push(GateReport::new(
-                &review.name,
-                Role::Review,
-                Action::Keep,
-                evidence,
-            ));
-            subject.snapshot = now;
-            rollback::undo_all(exam, reviewed, Vec::new()).await?;
-        }
-        result?;
-        if !exam.assessment.is_passing() {
-            break;
-        }
     }
     Ok(())
 }
@@ -255,7 +235,22 @@ async fn undo_iteration(
     if keeps_commits {
         target.head.clone_from(&exam.snapshot().head);
     }
-    rollback::undo_all(exam, target, kept).await
+    let mut notes = kept.clone();
+    notes.retain(|path| !assessment.users_edits.contains(path));
+    rollback::undo_all(exam, target, kept).await?;
+
+    if exam.assessment.rollback_failed {
+        return Ok(());
+    }
+    let mut has_marked = false;
+    for path in notes {
+        let iteration = exam.writer.state.iterations();
+        has_marked |= notes::mark_as_undone(&*exam.context.tree, &path, iteration).await?;
+    }
+    if has_marked {
+        exam.look_again().await?;
+    }
+    Ok(())
 }
 
 async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), Interruption> {
@@ -272,7 +267,7 @@ async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), In
 
 fn made_progress(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
     let assessment = &exam.assessment;
-    if assessment.is_rejected() || assessment.uncommitted {
+    if assessment.is_rejected() || assessment.uncommitted || assessment.is_no_progress {
         return false;
     }
     if !exam.context.tree.sees_changes() && open.attempt.error.is_none() {

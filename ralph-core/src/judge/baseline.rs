@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use super::assessment::Assessment;
-use super::ending::Ending;
+use super::ending::{self, Ending};
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling, final_stage};
+use super::{Interruption, Judge, Ruling, final_stage, reviews};
 use crate::context::TreeContext;
 use crate::gate::Phase;
-use crate::run::{Action, GateReport, Reason, Role, Snapshot};
+use crate::run::{Action, Attempt, GateReport, Reason, Role, RunState, Snapshot};
 use crate::workspace::{Author, Capture};
 use crate::writer::Writer;
 use crate::{Error, Remedy, text};
@@ -54,22 +54,68 @@ pub(super) async fn after_edits(
     let completion = completion.map(|ending| ending.reason);
     let has_changed_work = diff.changes.iter().any(|change| judge.files.is_work(&change.path));
 
+    let rejudged = attempt_to_rejudge(&writer.state).cloned();
+    let is_same_tree = diff.changes.is_empty();
+
     let mut exam = Examination::new(judge, context, writer, Phase::Edited, edited);
+    exam.assessment.subject.message =
+        rejudged.as_ref().map(|attempt| attempt.message.as_str().into());
     exam.assessment.subject.diff = Arc::new(diff);
     exam.assessment.subject.author = author;
     run_gates(&mut exam).await?;
     exam.accept(Some("edits made between iterations")).await?;
-    final_stage::take_baseline(&mut exam).await?;
+    if rejudged.is_some() {
+        let mut edited = Assessment::new(Phase::Edited, exam.snapshot().clone(), false);
+        edited.subject = exam.assessment.subject.clone();
+        final_stage::take_lasting_baseline(&mut exam, edited).await?;
+    } else {
+        final_stage::take_baseline(&mut exam).await?;
+    }
 
     let mut ending: Option<Ending> = None;
-    if let Some(reason) = completion
+    if let Some(attempt) = rejudged {
+        let is_reviewed = is_same_tree && !attempt.judgement.rejected;
+        let approvals = if is_reviewed { &attempt.judgement.gates[..] } else { &[] };
+        ending = finish_without_agent(&mut exam, approvals).await?;
+    } else if let Some(reason) = completion
         && !is_new_task
         && exam.assessment.checks_pass()
     {
         keep_reviews(&mut exam, has_changed_work);
         ending = complete(&mut exam, reason).await?;
+    } else if exam.assessment.reports().iter().any(|report| report.question.is_some())
+        && ending::needs_answer(&exam, true)
+    {
+        ending = Some(Ending::blocked(Reason::Question, ending::waiting_for_answer()));
     }
     Ok(ruling(exam.assessment, ending))
+}
+
+/// The attempt that the owner has accepted, or has answered a gate about. If an instruction has come
+/// too, an agent has to see that first.
+fn attempt_to_rejudge(state: &RunState) -> Option<&Attempt> {
+    let steering = &state.steering;
+    let number = steering
+        .to_rejudge
+        .filter(|_| steering.instructions_shown == steering.instructions.len())?;
+    state.attempts().iter().find(|attempt| attempt.number == number)
+}
+
+async fn finish_without_agent(
+    exam: &mut Examination<'_>,
+    approvals: &[GateReport],
+) -> Result<Option<Ending>, Interruption> {
+    if ending::is_done(exam) {
+        reviews::run(exam, approvals).await?;
+    }
+    if ending::is_done(exam) {
+        final_stage::verify(exam).await?;
+    }
+    if ending::is_done(exam) {
+        return Ok(Some(Ending::completed(Reason::Done, exam.assessment.reports())));
+    }
+    let needs_answer = ending::needs_answer(exam, true);
+    Ok(needs_answer.then(|| Ending::blocked(Reason::Question, ending::waiting_for_answer())))
 }
 
 /// A review is not bought again. Its approval stands if only commits, notes or plans have changed.

@@ -2,7 +2,7 @@
 
 use super::examination::Examination;
 use crate::run::{GateReport, Outcome, Reason, ReviewItem, Role, RunState, review};
-use crate::{tags, text};
+use crate::{Remedy, tags, text};
 
 /// The part of an [`Outcome`] that the judge decides.
 pub(crate) struct Ending {
@@ -60,12 +60,13 @@ pub(super) fn why_nothing_verifies(reports: &[GateReport]) -> Option<String> {
         .then(|| format!("{} executed no test", names_of_verifiers(reports)))
 }
 
-/// Whether every gate so far has passed, and the work is all there.
+/// Whether every gate so far has passed, the work is all there, and the agent has no open question.
 pub(super) fn is_done(exam: &Examination<'_>) -> bool {
+    exam.assessment.is_passing() && is_all_there(exam) && !has_agents_question(exam)
+}
+
+fn is_all_there(exam: &Examination<'_>) -> bool {
     let (roster, assessment) = (&exam.judge.roster, &exam.assessment);
-    if !assessment.is_passing() {
-        return false;
-    }
     if !roster.detectors.is_empty() {
         return assessment.detectors_say_done();
     }
@@ -73,10 +74,44 @@ pub(super) fn is_done(exam: &Examination<'_>) -> bool {
     (roster.has(Role::Check) || roster.has(Role::Review)) && !assessment.subject.awaits_initializer
 }
 
-pub(super) fn after_attempt(exam: &Examination<'_>) -> Option<Ending> {
+fn has_agents_question(exam: &Examination<'_>) -> bool {
+    let mut earlier = exam.writer.state.open_questions();
+    exam.assessment.question.is_some() || earlier.any(|question| question.gate.is_none())
+}
+
+pub(crate) fn waiting_for_answer() -> String {
+    format!("nothing can go on without you; {}", Remedy::Answer)
+}
+
+/// Whether there is an open question, and nothing that an iteration could do without the answer.
+pub(super) fn needs_answer(exam: &Examination<'_>, progress: bool) -> bool {
+    let assessment = &exam.assessment;
+    let failures = || assessment.reports().iter().filter(|report| !report.passed());
+    let has_gates_question = failures().any(|report| report.question.is_some());
+    let only_questions_are_left =
+        is_all_there(exam) && failures().all(|report| report.question.is_some());
+    if !has_agents_question(exam) {
+        return has_gates_question
+            && (only_questions_are_left || assessment.blocked_reason().is_some());
+    }
+    // A rejected iteration has not been shown to the detectors, and the plan is as it was.
+    let Some(plan) = assessment.plan.as_ref().or(exam.writer.state.plan()) else { return true };
+    // An agent that asks without blocking an item is asking about one of the open ones.
+    let is_new = assessment.question.is_some();
+    let held_up =
+        usize::from(is_new && (assessment.plan.is_none() || plan.newly_blocked.is_empty()));
+    let has_other_items = plan.total.saturating_sub(plan.done + plan.blocked) > held_up;
+    let gave_up = assessment.subject.message.as_deref().is_some_and(tags::gave_up);
+    !has_other_items || assessment.blocked_reason().is_some() || gave_up || !(progress || is_new)
+}
+
+pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<Ending> {
     let assessment = &exam.assessment;
     if is_done(exam) {
         return Some(Ending::completed(Reason::Done, assessment.reports()));
+    }
+    if needs_answer(exam, progress) {
+        return Some(Ending::blocked(Reason::Question, waiting_for_answer()));
     }
     if let Some(why) = assessment.blocked_reason() {
         return Some(Ending::blocked(Reason::PlanBlocked, why));

@@ -139,6 +139,12 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
+    /// Goes on with the tree as it is after the judge's own changes to it.
+    pub async fn look_again(&mut self) -> Result<(), Interruption> {
+        let now = self.context.snapshot(Author::User, self.snapshot()).await?;
+        self.move_to(now).await
+    }
+
     /// Goes on with `snapshot` as the tree that is being judged.
     pub async fn move_to(&mut self, snapshot: Snapshot) -> Result<(), Interruption> {
         if let Some(accepted) = self.writer.state.accepted()

@@ -73,9 +73,18 @@ pub(super) async fn adopt_users_edits(exam: &mut Examination<'_>) -> Result<(), 
     edited.subject.diff = Arc::new(diff);
     edited.subject.reports = exam.assessment.reports().to_vec();
 
-    let iteration = std::mem::replace(&mut exam.assessment, edited);
+    take_lasting_baseline(exam, edited).await
+}
+
+/// Lets the final gates take `edited` as their baseline, and journals what they remember, so that they
+/// find it if they verify the work before the examination is over.
+pub(super) async fn take_lasting_baseline(
+    exam: &mut Examination<'_>,
+    edited: Assessment,
+) -> Result<(), Interruption> {
+    let outer = std::mem::replace(&mut exam.assessment, edited);
     take_baseline(exam).await?;
-    for (name, value) in std::mem::replace(&mut exam.assessment, iteration).data {
+    for (name, value) in std::mem::replace(&mut exam.assessment, outer).data {
         exam.writer.record(Entry::Data { name, value }).await?;
     }
     Ok(())

@@ -10,14 +10,17 @@ mod baseline;
 mod ending;
 mod examination;
 mod final_stage;
+mod notes;
+mod reviews;
 mod rollback;
 mod roster;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use self::ending::Ending;
+pub(crate) use self::ending::{Ending, waiting_for_answer};
 use self::examination::Examination;
+pub(crate) use self::notes::unmark_note;
 pub(crate) use self::roster::Roster;
 use crate::context::TreeContext;
 use crate::file_kinds::FileKinds;

@@ -40,7 +40,11 @@ async fn roll_back(exam: &mut Examination<'_>, rollback: Rollback) -> Result<(),
     }
     let judgement = Box::new(exam.assessment.to_judgement(false));
     let entry = Entry::RollingBack { rollback: Box::new(rollback.clone()), judgement };
-    exam.writer.record(entry).await?;
+    // Without an open attempt, this is a reviewer's edit of work that is judged again for the owner.
+    let is_journalled = exam.writer.state.current().is_some();
+    if is_journalled {
+        exam.writer.record(entry).await?;
+    }
 
     let restored = restore(exam.context, &rollback, exam.writer.state.attempt_number()).await?;
     let Restored { snapshot, saved, left_over } = restored;
@@ -54,7 +58,7 @@ async fn roll_back(exam: &mut Examination<'_>, rollback: Rollback) -> Result<(),
         exam.assessment.add_failure("rollback", Action::Keep, evidence);
     }
     // After a failed rollback the stage stays, so that a crash now is followed by another try.
-    if !exam.assessment.rollback_failed {
+    if is_journalled && !exam.assessment.rollback_failed {
         exam.writer.record(Entry::RolledBack { snapshot: snapshot.clone(), saved }).await?;
     }
     exam.move_to(snapshot).await

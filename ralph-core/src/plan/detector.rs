@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::matching::{self, Known};
 use super::{ItemStatus, Plan, PlanError, PlanIntegrity, TaskList};
-use crate::completion::{CompletionDetector, Finding};
+use crate::completion::{Amendment, CompletionDetector, Finding};
 use crate::gate::Gate;
 use crate::{BoxError, Inspection, Phase, text};
 
@@ -28,6 +28,23 @@ impl CompletionDetector for Plan {
 
     fn guard(&self) -> Option<Box<dyn Gate>> {
         Some(Box::new(PlanIntegrity::new(self.clone())))
+    }
+
+    fn amend(&self, content: &str, amendment: Amendment<'_>) -> Result<Option<String>, BoxError> {
+        if let Amendment::Add(title) = amendment {
+            return Ok(Some(self.with_item(content, title)?));
+        }
+        let mut content = content.to_owned();
+        for (index, item) in self.parse(&content)?.items.iter().enumerate() {
+            let is_meant = match amendment {
+                Amendment::Reopen(titles) => titles.contains(&item.title),
+                _ => true,
+            };
+            if is_meant && item.status == ItemStatus::Blocked {
+                content = self.with_status(&content, index, ItemStatus::Open)?;
+            }
+        }
+        Ok(Some(content))
     }
 
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError> {
@@ -67,6 +84,20 @@ impl CompletionDetector for Plan {
             .filter(|(old, new)| is_done(old.status) && new.is_some_and(|new| !is_done(new)));
         let mut progress = list.progress();
         progress.reopened = reopened.map(|(old, _)| old.title.clone()).collect();
+        progress.blocked_items = list.blocked_items();
+        let mut open = list.items.iter().filter(|item| item.status == ItemStatus::Open);
+        progress.next = open.next().map(|item| format!("{:.200}", item.title));
+        let was_blocked: Vec<usize> = (before.items.iter().zip(&found))
+            .filter_map(|(old, index)| index.filter(|_| old.status == ItemStatus::Blocked))
+            .collect();
+        for (index, item) in list.items.iter().enumerate() {
+            if item.status == ItemStatus::Blocked
+                && phase == Phase::Iteration
+                && !was_blocked.contains(&index)
+            {
+                progress.newly_blocked.push(item.title.clone());
+            }
+        }
 
         let pruned =
             list.done == list.total && (before.pruned || (removed && phase == Phase::Iteration));

@@ -36,6 +36,7 @@ const CRITERIA: &[&str] = &[
     "teststrategy",
     "verification",
 ];
+const NOTES: &[&str] = &["blockedreason", "reason", "blocker", "question", "notes", "note"];
 const DEPENDENCIES: &[&str] = &["dependson", "dependencies", "blockedby"];
 
 type Object = Map<String, Value>;
@@ -264,5 +265,6 @@ fn item(plan: &Plan, value: &Value) -> Item {
         criteria,
         depends_on,
         parent: None,
+        notes: fields(object, NOTES).into_iter().find_map(scalar),
     }
 }

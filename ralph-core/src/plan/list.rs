@@ -49,6 +49,9 @@ pub struct Item {
     /// The index in the list of the checkbox that it is nested under.
     #[serde(skip)]
     pub(super) parent: Option<usize>,
+    /// What a JSON item says in its notes, which may be why it is blocked.
+    #[serde(skip)]
+    pub(super) notes: Option<String>,
 }
 
 /// A plan's content. As JSON: `{"total":N,"done":N,"blocked":N,"items":[...]}`.
@@ -79,6 +82,23 @@ impl TaskList {
     /// The counts alone.
     pub fn progress(&self) -> PlanProgress {
         PlanProgress::new(self.total, self.done, self.blocked)
+    }
+
+    /// The first 20 blocked items, each with its notes or with the last lines under it.
+    pub(super) fn blocked_items(&self) -> Vec<String> {
+        let describe = |item: &Item| {
+            let last_lines = item.criteria[item.criteria.len().saturating_sub(3)..].join(" ");
+            match item.notes.as_ref().unwrap_or(&last_lines).as_str() {
+                "" => format!("{:.200}", item.title),
+                reason => format!("{:.200}: {}", item.title, crate::text::shorten(reason, 600)),
+            }
+        };
+        self.items
+            .iter()
+            .filter(|item| item.status == ItemStatus::Blocked)
+            .take(20)
+            .map(describe)
+            .collect()
     }
 
     /// Whether items remain, and each of them is blocked or waits for one that is.

@@ -139,6 +139,14 @@ fn checklist(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Vec<Item> {
     items
 }
 
+/// Where the mark of the checkbox in `line` is, if it has one.
+pub(super) fn mark_in(line: &str) -> Option<Range<usize>> {
+    let content = line.trim_start_matches('\u{feff}');
+    let (mark, start) =
+        (BOX.captures(content.trim_end())?.name("mark")?, line.len() - content.len());
+    Some(start + mark.start()..start + mark.end())
+}
+
 fn item(plan: &Plan, line: &str) -> Option<Item> {
     let found = BOX.captures(line.trim_end())?;
     let (mark, title) = (found["mark"].trim().trim_end_matches('\u{fe0f}'), &found["title"]);

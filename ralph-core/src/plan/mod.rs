@@ -4,6 +4,7 @@
 //! fences. `docs/plans.md` lists the shapes.
 
 mod detector;
+mod editing;
 mod integrity;
 mod json;
 mod list;

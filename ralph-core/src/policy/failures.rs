@@ -21,13 +21,6 @@ impl Default for MaxFailures {
     }
 }
 
-/// Whether the agent had its turn. One that was rate limited, or cut off by the user, a crash of
-/// ours or the end of the budget, says nothing about how it is getting on.
-pub(super) fn had_its_turn(attempt: &Attempt) -> bool {
-    !attempt.was_refused()
-        && !matches!(attempt.error_kind(), Some(ErrorKind::Interrupted | ErrorKind::Budget))
-}
-
 impl StopPolicy for MaxFailures {
     fn decide(&self, state: &RunState) -> Decision {
         let Some(error) = state.recent().last().and_then(|attempt| attempt.error.as_ref()) else {
@@ -46,7 +39,7 @@ impl StopPolicy for MaxFailures {
                 let since_progress =
                     state.recent().iter().rev().take_while(|attempt| !attempt.judgement.progress);
                 let failed = since_progress
-                    .filter(|attempt| had_its_turn(attempt))
+                    .filter(|attempt| attempt.had_its_turn())
                     .take_while(|attempt| attempt.error.is_some());
                 if failed.take(self.0 as usize).count() < self.0 as usize {
                     return Decision::Continue;

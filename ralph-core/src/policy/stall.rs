@@ -1,9 +1,8 @@
 use serde::{Deserialize, Serialize};
 
-use super::failures::had_its_turn;
 use super::{Decision, StopPolicy};
-use crate::run::{Attempt, Reason, RunState};
-use crate::text;
+use crate::run::{Attempt, Escalation, Reason, RunState};
+use crate::{Remedy, text};
 
 /// Stops after a number of iterations in a row without [progress](crate::run::Judgement::progress).
 /// The default is 3.
@@ -42,6 +41,8 @@ fn why_none(attempt: &Attempt) -> String {
     };
     let what = if judgement.rejected {
         format!("rejected by {}", undone())
+    } else if judgement.gates.iter().any(|gate| gate.metric.is_some()) {
+        "the metric did not improve".into()
     } else if !judgement.changes.is_empty() {
         format!(
             "{} not kept or not committed",
@@ -59,16 +60,19 @@ impl StopPolicy for Stall {
     fn decide(&self, state: &RunState) -> Decision {
         let fruitless =
             state.recent().iter().rev().take_while(|attempt| !attempt.judgement.progress);
-        let stalled: Vec<&Attempt> =
-            fruitless.filter(|attempt| had_its_turn(attempt)).take(self.0 as usize).collect();
+        let counts = |attempt: &&Attempt| {
+            attempt.had_its_turn() && attempt.escalation != Some(Escalation::Available)
+        };
+        let stalled: Vec<&Attempt> = fruitless.filter(counts).take(self.0 as usize).collect();
         if self.0 == 0 || stalled.len() < self.0 as usize {
             return Decision::Continue;
         }
-        let evidence: Vec<String> = stalled.into_iter().take(10).rev().map(why_none).collect();
-        Decision::stop_for(
-            Reason::NoProgress,
-            format!("no progress in {} iterations ({})", self.0, evidence.join("; ")),
-        )
+        let evidence: Vec<String> = stalled.iter().copied().take(10).rev().map(why_none).collect();
+        let mut detail = format!("no progress in {} iterations ({})", self.0, evidence.join("; "));
+        if stalled.iter().any(|attempt| attempt.judgement.rejected) {
+            detail += &format!(". If that work was wanted, {}", Remedy::AcceptRejection);
+        }
+        Decision::stop_for(Reason::NoProgress, detail)
     }
 
     fn settings(&self) -> serde_json::Value {

@@ -1,14 +1,12 @@
 use std::path::PathBuf;
 
-use crate::run::{Action, Attempt};
+use crate::run::{Action, Judgement};
 use crate::text;
 
 /// The part of a prompt that follows the pinned text. `whole` has, for each failure, the file that
 /// holds all of its output.
-pub(crate) fn after(attempt: &Attempt, whole: &[Option<PathBuf>]) -> String {
-    let judgement = &attempt.judgement;
-    let mut feedback =
-        format!("\n\n---\n\n# What the loop found after iteration {}\n", attempt.iteration);
+pub(crate) fn after(iteration: u32, judgement: &Judgement, whole: &[Option<PathBuf>]) -> String {
+    let mut feedback = format!("\n\n---\n\n# What the loop found after iteration {iteration}\n");
     let saved = text::list(&judgement.saved);
     let undoes = judgement.failures().any(|gate| gate.action != Action::Keep);
     feedback += &match (judgement.rejected, judgement.saved.is_empty()) {
@@ -29,7 +27,11 @@ pub(crate) fn after(attempt: &Attempt, whole: &[Option<PathBuf>]) -> String {
             Action::Restore => "Restored by",
             _ => "Failed",
         };
-        feedback += &format!("\n## {verdict}: {}\n\n{}", gate.name, text::fenced(&gate.evidence));
+        feedback += &format!(
+            "\n## {verdict}: {}\n\n{}",
+            gate.name,
+            text::fenced(&text::without_colours(&gate.evidence))
+        );
         if let Some(whole) = whole {
             feedback += &format!("\nThe whole output is in {}\n", whole.display());
         }

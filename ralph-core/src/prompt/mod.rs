@@ -1,10 +1,12 @@
 //! What the agent is told: a pinned prompt, and after it the last iteration's raw failures.
 
+pub(crate) mod additions;
 pub(crate) mod feedback;
 mod pins;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use additions::from_owner;
 use async_trait::async_trait;
 pub(crate) use pins::Pins;
 

@@ -19,6 +19,13 @@ pub struct Attempt {
     pub iteration: u32,
     /// Whether it had the initializer's prompt.
     pub initializer: bool,
+    /// The agent that made it. Of a wrapper such as [`Fallback`](crate::agent::Fallback), the one it chose.
+    pub agent: String,
+    /// The model, if the agent named it.
+    pub model: Option<String>,
+    /// Set if the run has a stronger agent to turn to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub escalation: Option<Escalation>,
     /// When the agent started.
     #[serde(with = "wire::time")]
     pub started: SystemTime,
@@ -38,10 +45,28 @@ pub struct Attempt {
     pub judgement: Judgement,
 }
 
+/// Which of the two agents of an [`Escalate`](crate::agent::Escalate) made an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Escalation {
+    /// The usual one. The stronger one is still to come, so this does not count toward a stall.
+    Available,
+    /// The stronger one.
+    Used,
+}
+
 impl Attempt {
     /// The kind of the agent's failure, if it failed.
     pub fn error_kind(&self) -> Option<ErrorKind> {
         self.error.as_ref().map(|error| error.kind)
+    }
+
+    /// Whether the agent had its turn. One that was rate limited, or cut off by the user, a crash of
+    /// ours or the end of the budget, says nothing about how it is getting on.
+    pub(crate) fn had_its_turn(&self) -> bool {
+        !self.was_refused()
+            && !matches!(self.error_kind(), Some(ErrorKind::Interrupted | ErrorKind::Budget))
     }
 
     /// Whether a rate limit or an outage refused the attempt.
@@ -84,6 +109,12 @@ pub struct Judgement {
     /// How far the plan has come, if there is one.
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Option<PlanProgress>,
+    /// What the agent asked the owner.
+    #[serde(skip_serializing_if = "is_default")]
+    pub question: Option<String>,
+    /// What detectors want the next agent to know, such as why a promise did not count.
+    #[serde(skip_serializing_if = "is_default")]
+    pub advice: Vec<String>,
 }
 
 impl Judgement {
@@ -181,6 +212,15 @@ pub struct GateReport {
     /// What the owner should look at.
     #[serde(default, skip_serializing_if = "is_default")]
     pub review: Vec<ReviewItem>,
+    /// What the gate asks the owner.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub question: Option<String>,
+    /// What the gate wants the agent to know before it works.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub advice: String,
+    /// The number that the gate measured.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metric: Option<f64>,
     /// Remarks for the user that change nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub notes: Vec<String>,
@@ -203,6 +243,9 @@ impl GateReport {
             results: None,
             may_complete: false,
             review: Vec::new(),
+            question: None,
+            advice: String::new(),
+            metric: None,
             notes: Vec::new(),
             took: Duration::ZERO,
         }
@@ -227,11 +270,20 @@ pub struct PlanProgress {
     /// Items that were done before this iteration, and no longer are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reopened: Vec<String>,
+    /// The first item that is open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next: Option<String>,
+    /// The first 20 blocked items, each as its title and the reason that the plan gives.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub blocked_items: Vec<String>,
+    /// The titles of the items that were blocked in this iteration.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub newly_blocked: Vec<String>,
 }
 
 impl PlanProgress {
     /// Counts of items, with none reopened.
     pub fn new(total: usize, done: usize, blocked: usize) -> Self {
-        Self { total, done, blocked, reopened: Vec::new() }
+        Self { total, done, blocked, ..Self::default() }
     }
 }

@@ -11,7 +11,9 @@ use serde_json::Value;
 
 use super::delta::Delta;
 use super::wire::{self, is_default};
-use super::{AgentError, Judgement, Location, Outcome, RunId, Snapshot, Usage, Wait};
+use super::{
+    AgentError, Escalation, Judgement, Location, Message, Outcome, RunId, Snapshot, Usage, Wait,
+};
 
 /// What parts have journalled, each under its own name.
 pub(crate) type Data = BTreeMap<String, Value>;
@@ -57,6 +59,13 @@ pub(crate) enum Entry {
         overage_until: Option<SystemTime>,
         usage: Usage,
         state: CallState,
+        /// Set if a wrapper chose one of several agents.
+        #[serde(default, skip_serializing_if = "is_default")]
+        agent: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        model: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        escalation: Option<Escalation>,
     },
     Judging(Snapshot),
     /// Some of the attempt's work is gone, so what the agent said about it no longer counts.
@@ -84,6 +93,8 @@ pub(crate) enum Entry {
         name: String,
         value: Value,
     },
+    /// The next message of the inbox has taken effect, as this. `None` if it could not.
+    Taken(Option<Message>),
     Waiting(Wait),
     Tick,
     Paused,

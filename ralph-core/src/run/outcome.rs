@@ -86,6 +86,8 @@ pub enum Reason {
     Signal,
     /// The host program asked for the stop.
     Requested,
+    /// Nothing can be done until the owner answers a [question](super::RunState::open_questions).
+    Question,
 }
 
 impl Reason {
@@ -118,6 +120,7 @@ impl Reason {
             Self::Oscillation => (Status::Stalled, "oscillation"),
             Self::AgentBlocked => (Status::Blocked, "agent"),
             Self::PlanBlocked => (Status::Blocked, "plan"),
+            Self::Question => (Status::Blocked, "question"),
             Self::Signal => (Status::Interrupted, "signal"),
             Self::Requested => (Status::Interrupted, "requested"),
         }

@@ -55,6 +55,7 @@ impl Record {
             Entry::AttemptStarted { .. }
                 | Entry::ClaimsVoided
                 | Entry::RollingBack { .. }
+                | Entry::Taken(_)
                 | Entry::Waiting(_)
                 | Entry::Paused
                 | Entry::Stopped(_)

@@ -21,6 +21,10 @@ pub struct Summary {
     pub verified: bool,
     /// What the owner should look at before merging.
     pub review: Vec<ReviewItem>,
+    /// The questions that wait for the owner's answer.
+    pub questions: Vec<String>,
+    /// The plan's blocked items, each with its reason.
+    pub blocked: Vec<String>,
     /// The iterations used.
     pub iterations: u32,
     /// The cost in dollars, if known.
@@ -49,6 +53,8 @@ impl RunState {
             detail: detail.cloned().unwrap_or_default(),
             verified: outcome.is_some_and(|outcome| outcome.verified),
             review: outcome.map_or(&self.review, |outcome| &outcome.review).clone(),
+            questions: self.open_questions().map(|question| question.text.clone()).collect(),
+            blocked: self.plan().map(|plan| plan.blocked_items.clone()).unwrap_or_default(),
             iterations: self.iterations(),
             cost_usd: usage.cost.amount().map(Money::as_usd),
             cost_exact: usage.cost.is_exact(),

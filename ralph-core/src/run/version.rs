@@ -22,7 +22,7 @@ pub(super) fn lowest_for(entry: &Entry) -> u32 {
         }
         Entry::Stopped(outcome) => for_outcome(outcome),
         Entry::RollingBack { judgement, .. } => for_judgement(judgement).max(2),
-        Entry::RolledBack { .. } => 2,
+        Entry::RolledBack { .. } | Entry::Taken(_) => 2,
         Entry::Opened(_)
         | Entry::Located(_)
         | Entry::Prompt { .. }
@@ -43,6 +43,10 @@ fn for_remembered(remembered: &Remembered) -> u32 {
 }
 
 fn for_judgement(judgement: &Judgement) -> u32 {
+    // A reader that passed over a question would let the run complete without the answer.
+    if judgement.question.is_some() || judgement.gates.iter().any(|gate| gate.question.is_some()) {
+        return 2;
+    }
     let gates = judgement.gates.iter();
     gates.map(|gate| for_role(gate.role).max(for_action(gate.action))).max().unwrap_or(1)
 }
@@ -66,6 +70,7 @@ fn for_outcome(outcome: &Outcome) -> u32 {
         Done | AlreadyDone | AgentFailed | GateFailed | WorkspaceFailed | StoreFailed
         | CostUnknown | Iterations | Time | Cost | Tokens | RateLimit | Policy | NoProgress
         | Oscillation | AgentBlocked | PlanBlocked | Signal | Requested => 1,
+        Question => 2,
     }
 }
 

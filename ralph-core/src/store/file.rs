@@ -8,16 +8,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
-use crate::run::{FormatError, Record, RunId};
+use crate::run::{FormatError, Message, Record, RunId};
 use crate::support::{if_found, ignored_dir, lock_file, private_dir};
 use crate::{Handle, blocking, lock};
 
 const JOURNAL: &str = "journal.jsonl";
 const STOP: &str = "stop";
+const INBOX: &str = "inbox.jsonl";
 const ATTEMPTS: &str = "attempts";
 const SCRATCH: &str = "scratch";
 /// All that the store puts into a run's directory.
-const OWN_ENTRIES: [&str; 5] = [ATTEMPTS, SCRATCH, STOP, JOURNAL, ".gitignore"];
+const OWN_ENTRIES: [&str; 6] = [ATTEMPTS, SCRATCH, STOP, INBOX, JOURNAL, ".gitignore"];
 /// [`Git`](crate::workspace::Git) keeps its worktrees under this name, beside the runs.
 const WORKTREES: &str = "worktrees";
 
@@ -25,6 +26,7 @@ const WORKTREES: &str = "worktrees";
 ///
 /// ```text
 /// DIR/RUN/journal.jsonl       one record a line
+/// DIR/RUN/inbox.jsonl         one message a line
 /// DIR/RUN/attempts/0001/      prompt.txt, transcript.log, diff.patch, one log for each gate
 /// DIR/RUN/scratch/            working files
 /// ```
@@ -76,6 +78,11 @@ impl FileStore {
     pub async fn request_stop(&self, run: &RunId, now: bool) -> Result<(), StoreError> {
         let request = if now { "now" } else { "after this iteration" };
         on_disk(self.file(run, STOP), move |path| fs::write(path, request)).await
+    }
+
+    /// Whether a stop has been [requested](Self::request_stop) since the run was last opened.
+    pub async fn is_stop_requested(&self, run: &RunId) -> Result<bool, StoreError> {
+        on_disk(self.file(run, STOP), Path::try_exists).await
     }
 
     /// Passes other processes' requests on to `handle`. It never returns: run it beside the loop.
@@ -183,6 +190,18 @@ impl StateStore for FileStore {
         let file = file.await?.ok_or_else(|| StoreError::Locked(run.clone()))?;
         let tail = Mutex::new(Tail { file, end: None }).into();
         Ok(Box::new(Writer { store: self.clone(), run: run.clone(), tail }))
+    }
+
+    async fn post(&self, run: &RunId, message: &Message) -> Result<(), StoreError> {
+        if !on_disk(self.file(run, JOURNAL), Path::try_exists).await? {
+            return Err(StoreError::NotFound(run.clone()));
+        }
+        let message = message.clone();
+        on_disk(self.file(run, INBOX), move |path| super::inbox_file::append(path, &message)).await
+    }
+
+    async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError> {
+        on_disk(self.file(run, INBOX), move |path| super::inbox_file::read(path, skip)).await
     }
 
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {

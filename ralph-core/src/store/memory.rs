@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tempfile::SpooledTempFile;
 
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
-use crate::run::{Record, RunId};
+use crate::run::{Message, Record, RunId};
 use crate::support::LazyDir;
 use crate::{blocking, lock};
 
@@ -28,6 +28,7 @@ struct Run {
     held: bool,
     scratch: LazyDir,
     records: Vec<Record>,
+    inbox: Vec<Message>,
     artifacts: VecDeque<(Artifact, Content)>,
 }
 
@@ -60,6 +61,18 @@ impl StateStore for MemoryStore {
             return Err(StoreError::Locked(id.clone()));
         }
         Ok(Box::new(Writer { id: id.clone(), run: Arc::clone(run) }))
+    }
+
+    async fn post(&self, id: &RunId, message: &Message) -> Result<(), StoreError> {
+        let run = self.run(id).filter(|run| !lock(run).records.is_empty());
+        let run = run.ok_or_else(|| StoreError::NotFound(id.clone()))?;
+        lock(&run).inbox.push(message.clone());
+        Ok(())
+    }
+
+    async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError> {
+        let Some(run) = self.run(run) else { return Ok(Vec::new()) };
+        Ok(lock(&run).inbox.iter().skip(skip.try_into().unwrap_or(usize::MAX)).cloned().collect())
     }
 
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {

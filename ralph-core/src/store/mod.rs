@@ -1,6 +1,7 @@
 //! Where journals and artifacts are kept.
 
 mod file;
+mod inbox_file;
 mod memory;
 
 use std::borrow::Cow;
@@ -10,7 +11,7 @@ use async_trait::async_trait;
 pub use file::FileStore;
 pub use memory::MemoryStore;
 
-use crate::run::{FormatError, Record, RunId, RunState};
+use crate::run::{FormatError, Message, Record, RunId, RunState};
 
 /// What `read` returns at most, in the built-in stores.
 const CHUNK: u64 = 1 << 20;
@@ -40,6 +41,18 @@ pub trait StateStore: Send + Sync {
     /// or if there is no such artifact.
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError>;
 
+    /// Adds a message to the inbox of `run`, live or stopped, and returns once it is durable. Anyone may
+    /// post. The run takes it before its next iteration, exactly once; a stopped run takes it when it
+    /// is [resumed](crate::LoopBuilder::resume). The default fails with [`StoreError::NoInbox`].
+    async fn post(&self, _run: &RunId, _message: &Message) -> Result<(), StoreError> {
+        Err(StoreError::NoInbox)
+    }
+
+    /// The messages that were posted to `run`, in order, without the first `skip`. None is ever removed.
+    async fn inbox(&self, _run: &RunId, _skip: u64) -> Result<Vec<Message>, StoreError> {
+        Ok(Vec::new())
+    }
+
     /// The run's state, folded from its records.
     async fn state(&self, run: &RunId) -> Result<RunState, StoreError> {
         let records = self.load(run).await?;
@@ -56,6 +69,8 @@ crate::forward! { StateStore {
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
     async fn runs(&self) -> Result<Vec<RunId>, StoreError>;
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError>;
+    async fn post(&self, run: &RunId, message: &Message) -> Result<(), StoreError>;
+    async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError>;
     async fn state(&self, run: &RunId) -> Result<RunState, StoreError>;
 }}
 
@@ -150,6 +165,9 @@ pub enum StoreError {
     /// The disk, database or network failed.
     #[error("the store failed: {0}")]
     Backend(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The store cannot take messages.
+    #[error("this store has no inbox; implement `StateStore::post` and `StateStore::inbox` for it")]
+    NoInbox,
 }
 
 impl StoreError {

@@ -96,6 +96,9 @@ impl History {
             shortened: false,
             whole_message: None,
             overage_until: None,
+            agent: None,
+            model: None,
+            escalation: None,
             usage,
             state,
         };

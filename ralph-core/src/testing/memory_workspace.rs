@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use sha1_smol::Sha1;
 
 use crate::run::{Change, Location, Snapshot};
-use crate::workspace::{Accept, Capture, Diff, Listing, Opening, Restore, Tree, Workspace};
+use crate::workspace::{
+    Accept, Capture, Diff, Listing, Opening, Restore, StoredFile, Tree, Workspace,
+};
 use crate::{BoxError, lock};
 
 /// No such directory exists, so a real command that is run there by mistake fails.
@@ -145,6 +147,16 @@ impl Tree for MemoryWorkspace {
             contents.retain(|id, _| held.contains(id));
         }
         Ok(accept.snapshot.clone())
+    }
+
+    async fn read_at(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+    ) -> Result<Option<StoredFile>, BoxError> {
+        let files = lock(&self.0);
+        let content = files.listing(snapshot)?.get(path).and_then(|id| files.contents.get(id));
+        Ok(content.cloned().map(StoredFile::new))
     }
 
     async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, BoxError> {

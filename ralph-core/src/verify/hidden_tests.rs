@@ -74,7 +74,10 @@ impl HiddenTests {
             }
             let starting = inspection.reports().iter().find(|gate| gate.name == STARTING_TESTS);
             let before = starting.and_then(|gate| gate.tests);
-            if !reruns.iter().any(has_failed) && before.is_some() && laid.has_run(before, &reruns) {
+            if !reruns.iter().any(has_failed_test)
+                && before.is_some()
+                && laid.has_run(before, &reruns)
+            {
                 return Ok(Verdict::pass().with_evidence(PASSED));
             }
             // That showed nothing, as when the starting tests no longer load.
@@ -86,7 +89,7 @@ impl HiddenTests {
 
         let laid = lay_over(&checkout, &dir, &paths).await?;
         let reruns = checkout.run_checks().await;
-        if reruns.iter().any(has_failed) {
+        if reruns.iter().any(has_failed_test) {
             return Ok(failure(&reruns));
         }
         if !laid.has_run(executed(inspection.reports()), &reruns) {
@@ -150,8 +153,13 @@ async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<L
     Ok(laid)
 }
 
+/// A number such as coverage says nothing of the hidden tests.
+fn has_failed_test(check: &GateReport) -> bool {
+    check.metric.is_none() && has_failed(check)
+}
+
 fn failure(reruns: &[GateReport]) -> Verdict {
-    let failed: Vec<&GateReport> = reruns.iter().filter(|check| has_failed(check)).collect();
+    let failed: Vec<&GateReport> = reruns.iter().filter(|check| has_failed_test(check)).collect();
     let log = failed.first().and_then(|check| check.log.as_deref()).unwrap_or_default();
     Verdict::fail(count_failures(&failed))
         .note(format!("The output of the hidden tests is in the attempt's {log}"))

@@ -42,6 +42,9 @@ impl StateStore for Dying<MemoryStore> {
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError> {
         self.0.read(artifact, offset).await
     }
+    async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError> {
+        self.0.inbox(run, skip).await
+    }
 }
 
 #[async_trait]
@@ -143,6 +146,49 @@ proptest! {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
         runtime.block_on(crash_after_each_record(&script, loses_tree));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_after_any_record_neither_loses_nor_doubles_a_message() {
+    for records in 0.. {
+        let store = MemoryStore::new();
+        let files = MemoryWorkspace::new().with_file("PLAN.md", "- [ ] One\n");
+        let agent = busy(|turn| turn);
+        let builder = |most| {
+            let builder = Loop::builder(agent.clone(), Prompt::text("Go."), files.clone());
+            builder
+                .until(Plan::file("PLAN.md"))
+                .standard_guards()
+                .stop_when(MaxIterations::new(most))
+        };
+        let _ = finish(builder(1).store(store.clone()).id(run())).await;
+        for message in [Message::add("Two"), Message::tell("Use tabs.")] {
+            store.post(&run(), &message.unwrap()).await.unwrap();
+        }
+        let crashing =
+            async { builder(2).store(dying(&store, records)).resume(&run()).await?.run().await };
+        let has_survived = crashing.await.is_ok();
+        let _ = builder(3).store(store.clone()).resume(&run()).await.unwrap().run().await.unwrap();
+
+        assert_eq!(files.file("PLAN.md").unwrap(), "- [ ] One\n- [ ] Two\n", "after {records}");
+        assert_eq!(
+            agent.prompts().last().unwrap().matches("Use tabs.").count(),
+            1,
+            "after {records}"
+        );
+        let state = store.state(&run()).await.unwrap();
+        let mut changes = state.attempts().iter().flat_map(|attempt| &attempt.judgement.changes);
+        assert!(changes.all(|change| change.path != "PLAN.md"), "blamed after {records}");
+        if has_survived {
+            return assert!(records > 5);
+        }
+    }
+}
+
+#[tokio::test]
+async fn posting_to_a_store_without_an_inbox_is_a_clear_error() {
+    let posted = dying(&MemoryStore::new(), 0).post(&run(), &Message::tell("Hi").unwrap()).await;
+    assert_has(&posted.unwrap_err().to_string(), "this store has no inbox");
 }
 
 #[tokio::test(start_paused = true)]

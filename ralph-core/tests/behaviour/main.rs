@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod briefing;
 mod budgets;
 mod completion;
 mod counting;
@@ -16,12 +17,16 @@ mod isolation;
 mod journal;
 mod landing;
 mod layers;
+mod metrics;
+mod plan_editing;
 mod plans;
 mod processes;
+mod questions;
 mod released;
 mod resume;
 mod seams;
 mod starting_tests;
+mod steering;
 mod stores;
 mod verification;
 mod workspaces;

@@ -170,7 +170,7 @@ async fn a_breach_restores_the_plan_and_keeps_the_code() {
     let breaches = [
         ["- [x] a\n- [ ] b", "- [x] a"],
         ["- [ ] a", ""],
-        ["- [!] a\n- [ ] b", "- [x] b"],
+        ["- [!] a\n- [ ] b", "- [ ] b"],
         ["- [ ] Task 1\n- [x] Task 10", "- [x] Task 10"],
         ["- [ ] Add login", "- [x] Add a comment"],
         ["- [ ] a\n  - must be fast", "- [x] a"],

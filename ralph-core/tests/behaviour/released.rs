@@ -56,6 +56,11 @@ async fn play_night(workspace: &ralph_core::testing::MemoryWorkspace) -> Vec<Rec
     tokio::time::sleep(mins(1) / 3).await;
     handle.cancel();
     assert_eq!(running.await.unwrap().unwrap().reason, Reason::Requested);
+    // The release put no mark in the notes of a rejected iteration.
+    for code in ["1", "2"] {
+        let files = workspace.clone().with_file("progress.txt", "a lesson").with_file("code", code);
+        let _ = finish(Loop::builder(ScriptedAgent::new([]), Prompt::text("Look."), files)).await;
+    }
     store.load(&run()).await.unwrap()
 }
 

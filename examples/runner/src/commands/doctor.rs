@@ -151,6 +151,16 @@ async fn start(settings: &Settings) -> Result<String> {
     if let Some(outcome) = state.outcome().filter(|outcome| outcome.status() != Status::Completed) {
         return Err(outcome.detail.clone().into());
     }
+    let baseline = state.baseline().map(|baseline| &baseline.gates[..]).unwrap_or_default();
+    let has_metric = settings.task.minimize.is_some() || settings.task.maximize.is_some();
+    if has_metric
+        && baseline.iter().all(|gate| gate.metric.is_none())
+        && settings.task.init_prompt.is_none()
+    {
+        return Err(
+            "the metric's command printed no number; count its lines with `| grep -c`".into()
+        );
+    }
     // A shell exits with 127 if it does not find a program, as `npm test` does without its runner.
     let failures = state.baseline().into_iter().flat_map(|baseline| baseline.failures());
     for gate in failures.filter(|_| settings.task.init_prompt.is_none()) {

@@ -45,6 +45,32 @@ pub async fn logs(which: &Which, follow: bool) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
+pub async fn one(which: &Which, iteration: u32) -> Result {
+    let (runs, state) = which.load().await?;
+    let all = state.attempts().iter().chain(state.current());
+    let attempts: Vec<&Attempt> = all.filter(|attempt| attempt.iteration == iteration).collect();
+    if attempts.is_empty() && iteration > 0 {
+        return Err(format!("run {} has no iteration {iteration}", state.id()).into());
+    }
+    let mut printer = Printer {
+        store: &runs.store,
+        run: state.id(),
+        offset: 0,
+        unfinished: Vec::new(),
+        is_read: true,
+    };
+    if let (0, Some(baseline)) = (iteration, state.baseline()) {
+        printer.gates(0, &baseline.gates).await?;
+    }
+    for attempt in attempts {
+        printer.begin(&format!("Iteration {iteration}"));
+        printer.catch_up(attempt.number, Artifact::TRANSCRIPT).await?;
+        printer.judgement(attempt).await?;
+    }
+    printer.flush();
+    Ok(ExitCode::SUCCESS)
+}
+
 /// Prints one artifact after another, in whole lines, so that no escape sequence is cut in two.
 struct Printer<'a> {
     store: &'a FileStore,

@@ -104,16 +104,27 @@ async fn prepare_and_test(
     }
     let timeout = settings.bounds.gate_timeout.unwrap_or(GATE_TIMEOUT);
     for gate in &settings.task.gate {
-        if !passes(&checkout.supervisor, gate, timeout).await? {
+        // A gate that has asked the owner gets the same answer again, and runs the rest of its checks.
+        let asked = state.questions().iter().rfind(|question| question.gate.as_ref() == Some(gate));
+        let answer = asked.and_then(|question| question.answer.as_deref());
+        if !passes(&checkout.supervisor, gate, answer, timeout).await? {
             return Ok(None);
         }
     }
     Ok(Some(merge))
 }
 
-async fn passes(supervisor: &Supervisor, gate: &str, timeout: Duration) -> Result<bool> {
-    let ran =
-        supervisor.run(Command::shell(gate).merge_stderr(), tokio::time::sleep(timeout)).await?;
+async fn passes(
+    supervisor: &Supervisor,
+    gate: &str,
+    answer: Option<&str>,
+    timeout: Duration,
+) -> Result<bool> {
+    let mut command = Command::shell(gate).merge_stderr();
+    if let Some(answer) = answer {
+        command = command.env("RALPH_ANSWER", answer.replace('\0', ""));
+    }
+    let ran = supervisor.run(command, tokio::time::sleep(timeout)).await?;
     let mut reader = ResultsReader::new();
     ran.stdout.lines().for_each(|line| reader.push_line(line));
     let name = term::brief(gate, 60);

@@ -10,4 +10,5 @@ pub mod plan;
 pub mod replay;
 pub mod run;
 pub mod status;
+pub mod steer;
 pub mod stop;

@@ -1,8 +1,9 @@
 //! `ralph run` and `ralph resume`.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use ralph_core::run::{RunId, RunState, Status};
 use ralph_core::store::StateStore;
@@ -38,6 +39,14 @@ pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     if state.data(SETTINGS_FILE).is_some_and(|then: Layer| then != file) {
         let advice = "The run keeps its own settings; give a flag to change one.";
         term::complain("note", format!("{FILE} has changed since this run started. {advice}"));
+    }
+    let is_completed = state.outcome().is_some_and(|outcome| outcome.is_completed());
+    if is_completed && runs.pending(&state, false).await?.is_empty() {
+        let advice = "To go on, use `ralph add` or `ralph tell`, and then resume.";
+        term::complain(
+            "note",
+            format!("This run has already completed, so there is nothing to resume. {advice}"),
+        );
     }
     let layer = journalled_settings(&state, &runs)?.under(this_call).under(flags);
     let settings = layer.parse()?;
@@ -76,10 +85,12 @@ pub async fn drive(
             None => builder.id(run.clone()).start().await?.run().await,
         }
     };
+    let is_on_terminal = console::user_attended() && !settings.output.json;
     let result = tokio::select! {
         result = work => result,
         never = signals.relay(handle.for_signals(), |text| display.tell(text)) => match never {},
         never = runs.store.relay_stops(&run, &handle) => match never {},
+        never = show_pending(runs, &run, &display), if is_on_terminal => match never {},
     };
     // A failure after the start has a summary too, which says the same as the error.
     let status = match (display.close(), result) {
@@ -89,6 +100,22 @@ pub async fn drive(
         (None, Err(error)) => return Err(error.into()),
     };
     Ok(Ended { run, status })
+}
+
+/// Keeps the panel's list of messages and stops up to date.
+async fn show_pending(runs: &Runs, run: &RunId, display: &Display) -> Infallible {
+    // The journal is read only while there is a message that it has not been seen to take.
+    let mut taken: u64 = 0;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let has_news =
+            runs.store.inbox(run, taken).await.is_ok_and(|messages| !messages.is_empty())
+                || runs.store.is_stop_requested(run).await.unwrap_or(false);
+        if has_news && let Ok(state) = runs.store.state(run).await {
+            taken = state.messages_taken();
+            display.show_pending(runs.pending(&state, true).await.unwrap_or_default());
+        }
+    }
 }
 
 impl Ended {

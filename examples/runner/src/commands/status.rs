@@ -23,11 +23,16 @@ pub async fn status(which: &Which, json: bool) -> Result {
     }
     let mut lines = ending::verdict(&summary);
     lines.extend(now(&state, summary.outcome, &runs.store).map(|now| field("now", now)));
+    lines.extend(runs.pending(&state, live).await?.into_iter().map(|what| field("pending", what)));
     lines.push(field("run", state.id()));
     lines.push(field("agent", term::brief(state.agent(), 160)));
     lines.push(field("started", term::local(state.started())));
     lines.push(field("time", span(state.elapsed())));
     lines.extend(state.plan().map(|plan| field("plan", lines::progress(plan))));
+    let next = state.plan().and_then(|plan| plan.next.as_ref());
+    lines.extend(next.map(|title| field("item", term::brief(title, 160))));
+    let measured = state.gates().iter().filter_map(|gate| state.last_kept_report(gate)?.metric);
+    lines.extend(measured.map(|value| field("metric", value)));
     let steps = ending::next_steps(&state, live, &runs, &standing);
     lines.extend(steps.into_iter().map(|(label, step)| field(label, step)));
     say(lines.join("\n"));

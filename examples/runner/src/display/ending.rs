@@ -1,7 +1,7 @@
 //! The last lines: why the run stopped, whether that was verified, and what to do next.
 
 use console::style;
-use ralph_core::run::{Money, Reason, RunState, Snapshot, Status, Summary};
+use ralph_core::run::{Message, Money, Reason, RunState, Snapshot, Status, Summary};
 use ralph_core::workspace::Standing;
 
 use crate::runs::Runs;
@@ -45,6 +45,8 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
         _ => headline.yellow(),
     };
     let mut lines = vec![headline.to_string()];
+    lines.extend(summary.questions.iter().map(|text| term::field("question", text)));
+    lines.extend(summary.blocked.iter().map(|item| term::field("blocked", item)));
     lines.extend(summary.review.iter().map(|item| term::field("look at", item)));
     lines.extend((!summary.detail.is_empty()).then(|| term::field("why", &summary.detail)));
     lines.extend(caveat(summary).map(|caveat| term::field("beware", caveat)));
@@ -86,11 +88,23 @@ pub fn next_steps(
             (_, None) => {}
         }
     }
+    if state.open_questions().next().is_some() || state.plan().is_some_and(|plan| plan.blocked > 0)
+    {
+        steps.push(("answer", runs.message_command("answer", state.id(), "TEXT")));
+    }
     if live {
         steps.extend([("watch", command("logs") + " --follow"), ("stop", command("stop"))]);
         return steps;
     }
     steps.push(("report", command("report") + " --html report.html"));
+    let rejected = state.recent().iter().rev().take_while(|attempt| !attempt.judgement.progress);
+    let mut rejected = rejected.filter(|attempt| Message::accept(state, attempt.iteration).is_ok());
+    if let (false, Some(last)) = (is_completed, rejected.next()) {
+        steps.push((
+            "accept",
+            runs.message_command("accept", state.id(), &last.iteration.to_string()),
+        ));
+    }
     if !is_completed {
         let raise = match state.outcome().map(|outcome| outcome.reason) {
             Some(Reason::Iterations) => {

@@ -105,9 +105,17 @@ pub fn verdict(report: &GateReport) -> String {
         (Action::Reject, _) => "rejected the iteration",
         (Action::Restore, _) => "restored files",
         (_, Role::Review) => "did not approve",
+        _ if report.question.is_some() => "asks you",
         _ if report.may_complete => "could not verify the work",
         _ => "failed",
     };
+    if let Some(value) = report.metric {
+        return if report.action == Action::Reject {
+            format!("{value}, which is worse")
+        } else {
+            value.to_string()
+        };
+    }
     report.tests.map_or(verdict.into(), |tests| format!("{verdict}, {} run", count(tests, "test")))
 }
 
@@ -158,6 +166,10 @@ fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
     }
     lines.extend(found.commits.iter().map(|commit| format!("  · commit {}", brief(commit, WIDTH))));
     lines.extend(found.saved.iter().map(|place| format!("  · undone work: {}", clean(place))));
+
+    lines.extend(
+        found.question.iter().map(|text| format!("  {} {}", style("?").cyan(), brief(text, 1000))),
+    );
 
     let mut facts = vec![fate(attempt).to_owned()];
     facts.extend(found.plan.as_ref().map(progress));

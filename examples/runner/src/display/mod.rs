@@ -25,6 +25,8 @@ const BACKLOG: usize = 1000;
 enum Message {
     Event(Event),
     Remark(String),
+    /// What the run has been sent, and has not yet acted on.
+    Pending(Vec<String>),
     Close,
 }
 
@@ -63,6 +65,10 @@ impl Display {
         let _ = self.sender.send(Message::Remark(text.to_owned()));
     }
 
+    pub fn show_pending(&self, pending: Vec<String>) {
+        let _ = self.sender.send(Message::Pending(pending));
+    }
+
     /// Writes what is left, and returns the run's summary if there was one.
     pub fn close(self) -> Option<Summary> {
         let _ = self.sender.send(Message::Close);
@@ -96,6 +102,11 @@ fn show(
                 Some((_, panel)) => panel.print(&[lines::notice(&text)]),
                 None => term::complain("note", text),
             },
+            Ok(Message::Pending(pending)) => {
+                if let Some((_, panel)) = &mut human {
+                    panel.pending = pending;
+                }
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => return summary,
         }

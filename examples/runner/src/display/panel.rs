@@ -42,6 +42,7 @@ pub struct Panel {
     doing: String,
     since: Instant,
     wait: Option<Wait>,
+    pub pending: Vec<String>,
 }
 
 impl Panel {
@@ -50,19 +51,19 @@ impl Panel {
         if let Ok(style) = ProgressStyle::with_template("\n{prefix}\n{spinner:.cyan} {msg}") {
             bar.set_style(style);
         }
-        let (elapsed_before, iteration, plan, spent, spending, wait) = Default::default();
         Self {
             bar: bar.with_finish(ProgressFinish::AndClear),
             limits: limits.clone(),
             opened: Instant::now(),
-            elapsed_before,
-            iteration,
-            plan,
-            spent,
-            spending,
+            elapsed_before: Duration::ZERO,
+            iteration: 0,
+            plan: None,
+            spent: Spend::default(),
+            spending: Spend::default(),
             doing: "getting ready".into(),
             since: Instant::now(),
-            wait,
+            wait: None,
+            pending: Vec::new(),
         }
     }
 
@@ -125,7 +126,15 @@ impl Panel {
             None => (&self.doing, span(self.since.elapsed())),
         };
         let doing = brief(doing, width.saturating_sub(time.len() + 6).max(1));
-        self.bar.set_prefix(self.gauges().join("  ·  "));
+        let mut lines = vec![self.gauges().join("  ·  ")];
+        let room = width.saturating_sub(10).max(1);
+        let item = self.plan.as_ref().and_then(|plan| plan.next.as_ref());
+        lines.extend(item.map(|title| format!("{} {}", style("item").dim(), brief(title, room))));
+        let pending = self.pending.iter().take(3);
+        lines.extend(
+            pending.map(|what| format!("{} {}", style("pending").yellow(), brief(what, room))),
+        );
+        self.bar.set_prefix(lines.join("\n"));
         self.bar.set_message(format!("{doing} {}", style(format!("({time})")).dim()));
         self.bar.tick();
     }

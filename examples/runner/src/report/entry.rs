@@ -1,6 +1,6 @@
 //! One iteration in the report.
 
-use ralph_core::run::{Attempt, GateReport, Judgement, Role, RunId};
+use ralph_core::run::{Attempt, Escalation, GateReport, Judgement, Role, RunId};
 use ralph_core::store::{Artifact, FileStore, StateStore};
 use ralph_core::text::Excerpt;
 
@@ -68,6 +68,10 @@ impl Reader<'_> {
         let mut figures = Vec::from_iter(found.tests().map(|tests| term::count(tests, "test")));
         figures.extend(attempt.usage.cost.amount().map(|_| attempt.usage.cost.to_string()));
         figures.push(term::span(took));
+        figures.extend(attempt.model.as_ref().map(|model| brief(model, 40)));
+        if attempt.escalation == Some(Escalation::Used) {
+            figures.push(format!("escalated to {}", brief(&attempt.agent, 40)));
+        }
         let diff = self.artifact(attempt.number, Artifact::DIFF, self.share / 2).await?;
         let error = attempt.error.as_ref().map(ToString::to_string).unwrap_or_default();
         Ok(Entry {

@@ -13,6 +13,16 @@ pub fn description(summary: &Summary, delivery: &Delivery) -> String {
     lines.extend(summary.commit.iter().map(|commit| format!("- Commit {commit}")));
     lines.push(format!("- Run {}: {}", summary.run, escape(&ending::used(summary))));
 
+    if !summary.questions.is_empty() || !summary.blocked.is_empty() {
+        lines.push("\n## Waiting for an answer\n".into());
+        lines.extend(
+            summary
+                .questions
+                .iter()
+                .chain(&summary.blocked)
+                .map(|text| format!("- {}", escape(text))),
+        );
+    }
     if !summary.review.is_empty() {
         lines.push("\n## Look at this before you merge\n".into());
         lines.extend(summary.review.iter().map(|item| format!("- {}", escape(&item.text))));

@@ -36,6 +36,8 @@ struct Report {
     detail: String,
     caveat: Option<&'static str>,
     review: Vec<String>,
+    /// Open questions, and blocked items with their reasons.
+    needs_owner: Vec<String>,
     figures: Vec<(&'static str, String)>,
     facts: Vec<(&'static str, String)>,
     plots: Vec<Plot>,
@@ -121,6 +123,12 @@ impl Report {
             detail: clean(&summary.detail),
             caveat: ending::caveat(&summary),
             review: summary.review.iter().map(|item| clean(&item.text)).collect(),
+            needs_owner: summary
+                .questions
+                .iter()
+                .chain(&summary.blocked)
+                .map(|text| clean(text))
+                .collect(),
             figures,
             facts,
             plots: plot::all(state),

@@ -9,6 +9,7 @@ pub struct Plot {
     /// The last value, and the one at the top of the box.
     pub last: String,
     pub top: String,
+    pub bottom: String,
     pub iterations: u32,
     /// SVG paths. Both are empty if there is nothing to draw.
     pub line: String,
@@ -39,7 +40,8 @@ pub fn all(state: &RunState) -> Vec<Plot> {
     let tests = found(|judgement| Some(judgement.tests()? as f64));
     let done = found(|judgement| Some(judgement.plan.as_ref()?.done as f64));
     let items = state.plan().map_or(0.0, |plan| plan.total as f64);
-    vec![
+    let metric = found(|judgement| judgement.gates.iter().find_map(|gate| gate.metric));
+    let mut plots = vec![
         if cost.is_empty() && !tokens.is_empty() {
             Plot::new("Tokens used", &tokens, 0.0, iterations, compact)
         } else {
@@ -47,7 +49,11 @@ pub fn all(state: &RunState) -> Vec<Plot> {
         },
         Plot::new("Tests run", &tests, 0.0, iterations, compact),
         Plot::new("Plan items done", &done, items, iterations, compact),
-    ]
+    ];
+    if !metric.is_empty() {
+        plots.insert(0, Plot::new("Metric", &metric, 0.0, iterations, |value| value.to_string()));
+    }
+    plots
 }
 
 impl Plot {
@@ -61,15 +67,17 @@ impl Plot {
         let top = series.values().copied().fold(least_top, f64::max);
         // Each iteration has a step of its own, and so has the start.
         let x = |iteration: u32| 100.0 * f64::from(iteration) / (f64::from(iterations) + 1.0);
-        let y = |value: f64| if top > 0.0 { 100.0 - 100.0 * value / top } else { 100.0 };
-        let (mut line, mut area) = Default::default();
+        let bottom = series.values().copied().fold(0.0, f64::min);
+        let y =
+            |value: f64| if top > bottom { 100.0 * (top - value) / (top - bottom) } else { 100.0 };
+        let (mut line, mut area) = (String::new(), String::new());
         if let Some((first, value)) = series.first_key_value() {
             let steps = series.iter().map(|(at, value)| format!("H{:.2}V{:.2}", x(*at), y(*value)));
             line = format!("M{:.2} {:.2}{}H100", x(*first), y(*value), String::from_iter(steps));
             area = format!("{line}V100H{:.2}Z", x(*first));
         }
         let last = series.values().last().copied().map(label).unwrap_or_default();
-        Self { title, last, top: label(top), iterations, line, area }
+        Self { title, last, top: label(top), bottom: bottom.to_string(), iterations, line, area }
     }
 }
 

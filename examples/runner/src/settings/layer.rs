@@ -11,8 +11,13 @@ use super::Settings;
 use crate::Result;
 
 /// Ways to say the same thing, of which the later layer's replaces the earlier one's.
-const RIVALS: [[&str; 2]; 3] =
-    [["agent", "agent-cmd"], ["critic", "critic-cmd"], ["sandbox", "sandbox-cmd"]];
+const RIVALS: [[&str; 2]; 5] = [
+    ["agent", "agent-cmd"],
+    ["critic", "critic-cmd"],
+    ["sandbox", "sandbox-cmd"],
+    ["escalate", "escalate-cmd"],
+    ["minimize", "maximize"],
+];
 
 /// These are in one CLI's spelling, and would be wrong for another.
 const OF_ONE_AGENT: [&str; 4] = ["model", "effort", "max-turns", "agent-arg"];

@@ -76,6 +76,12 @@ pub struct AgentSettings {
     /// The agent to use during a rate limit or an outage; may repeat
     #[arg(long, value_name = "AGENT[:MODEL]")]
     pub fallback: Vec<Named>,
+    /// A stronger agent, which takes over after two iterations without progress
+    #[arg(long, value_name = "AGENT[:MODEL]", conflicts_with = "escalate_cmd")]
+    pub escalate: Option<Named>,
+    /// Any command as that stronger agent
+    #[arg(long, value_name = "CMD")]
+    pub escalate_cmd: Option<String>,
     /// Dollars per million tokens, for an agent that reports no cost
     #[arg(long, value_name = "IN,OUT[,CACHED]")]
     pub price: Option<Prices>,
@@ -90,7 +96,7 @@ pub struct Task {
     /// Another prompt for the first iteration, which sets the project up
     #[arg(long, value_name = "FILE")]
     pub init_prompt: Option<PathBuf>,
-    /// Do not append the last iteration's failures to the prompt
+    /// Append neither the loop's rules nor the last failures to the prompt
     #[arg(long)]
     pub no_feedback: bool,
     /// A command that must pass; may repeat
@@ -104,6 +110,18 @@ pub struct Task {
     pub plan: Option<PathBuf>,
     #[command(flatten)]
     pub plan_format: PlanFormat,
+    /// Drive down the last number that this command prints. A worse iteration is undone
+    #[arg(long, value_name = "CMD", conflicts_with = "maximize")]
+    pub minimize: Option<String>,
+    /// Drive it up instead
+    #[arg(long, value_name = "CMD")]
+    pub maximize: Option<String>,
+    /// Done only when the number has reached this
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    pub target: Option<f64>,
+    /// Take the number from what this regular expression captures
+    #[arg(long, value_name = "REGEX")]
+    pub metric_pattern: Option<String>,
     /// Complete at once if the gates already pass
     #[arg(long)]
     pub ok_if_done: bool,

@@ -57,7 +57,8 @@ impl Settings {
         if task.rubric.is_some() && !has_critic {
             warnings.push("There is no --critic to use the --rubric.");
         }
-        if task.gate.is_empty() && !has_critic {
+        if task.gate.is_empty() && !has_critic && task.minimize.is_none() && task.maximize.is_none()
+        {
             warnings.push(if task.plan.is_some() || task.promise.is_some() {
                 "There is no --gate, so nothing checks what the agent claims."
             } else {

@@ -2,8 +2,8 @@
 
 use super::{RunState, Snapshots, Unverified};
 use crate::run::{
-    Attempt, CallState, Entry, FormatError, Judgement, OpenAttempt, Record, Remembered, Role,
-    Session, Snapshot, Stage, Status, Usage, review,
+    Attempt, CallState, Entry, FormatError, Judgement, Message, OpenAttempt, Reason, Record,
+    Remembered, Role, Rollback, Session, Snapshot, Stage, Status, Usage, review,
 };
 
 impl RunState {
@@ -50,6 +50,11 @@ impl RunState {
                 self.ending = None;
             }
             Entry::Baseline { snapshot, judgement, remembered, parts, ending } => {
+                self.steering.add_judgement(&judgement, &snapshot);
+                self.steering.awaits_owner = false;
+                if self.steering.to_rejudge.take().is_some() {
+                    self.steering.rejudged = Some(Judgement::clone(&judgement));
+                }
                 self.accept_snapshot(snapshot);
                 self.keep_findings(&judgement, remembered)?;
                 self.baseline.get_or_insert(*judgement);
@@ -70,6 +75,9 @@ impl RunState {
                 overage_until,
                 usage,
                 state,
+                agent,
+                model,
+                escalation,
             } => {
                 self.add_usage(0, usage, state);
                 let open = self.open_attempt()?;
@@ -79,6 +87,11 @@ impl RunState {
                     (None, true) => whole_message,
                     (None, false) => Some(message.as_str().into()),
                 };
+                if let Some(agent) = agent {
+                    open.attempt.agent = agent;
+                }
+                open.attempt.model = model;
+                open.attempt.escalation = escalation;
                 open.attempt.error = error;
                 open.attempt.message = message;
                 open.attempt.ended = record.at;
@@ -94,8 +107,12 @@ impl RunState {
             }
             Entry::RollingBack { rollback, judgement } => {
                 let open = self.open_attempt()?;
+                let (number, is_rejection) = (open.attempt.number, judgement.rejected);
                 open.attempt.judgement = *judgement;
-                open.stage = Stage::RollingBack(*rollback);
+                open.stage = Stage::RollingBack(Rollback::clone(&rollback));
+                if is_rejection {
+                    self.steering.rejections.entry(number).or_insert(*rollback);
+                }
             }
             Entry::RolledBack { snapshot, saved } => {
                 let open = self.open_attempt()?;
@@ -105,6 +122,11 @@ impl RunState {
             Entry::Judged { judgement, snapshot, accepted, remembered, ending } => {
                 self.end_running_calls();
                 let open = self.open.take().ok_or_else(|| out_of_order(self.records))?;
+                self.steering.add_judgement(&judgement, &snapshot);
+                if open.attempt.had_its_turn() {
+                    self.steering.instructions_shown = self.steering.instructions.len();
+                    self.steering.rejudged = None;
+                }
                 match &mut self.snapshots {
                     Some(snapshots) if !accepted => snapshots.latest = snapshot,
                     _ => self.accept_snapshot(snapshot),
@@ -116,6 +138,7 @@ impl RunState {
             Entry::Data { name, value } => {
                 self.data.insert(name, value);
             }
+            Entry::Taken(message) => self.take_message(message),
             Entry::Waiting(wait) => {
                 self.wait = Some(wait);
                 if let Some(open) = &mut self.open {
@@ -126,6 +149,7 @@ impl RunState {
             Entry::Tick | Entry::Paused => {}
             Entry::Stopped(outcome) => {
                 self.end_running_calls();
+                self.steering.awaits_owner = outcome.reason == Reason::Question;
                 self.outcome = Some(*outcome);
                 self.ending = None;
                 if let Some(open) = &mut self.open {
@@ -135,6 +159,17 @@ impl RunState {
             }
         }
         Ok(())
+    }
+
+    /// The owner has changed the task or has helped, so what the run had concluded no longer holds.
+    fn take_message(&mut self, message: Option<Message>) {
+        self.steering.taken += 1;
+        let Some(message) = message else { return };
+        let last_attempt = self.attempt_number();
+        self.steering.take(message, self.plan.as_ref(), last_attempt);
+        self.ending = None;
+        self.unverified = None;
+        self.recent_from = self.attempts.len();
     }
 
     fn open_attempt(&mut self) -> Result<&mut OpenAttempt, FormatError> {
@@ -175,12 +210,16 @@ impl RunState {
             return Err(out_of_order(self.records));
         }
         self.iterations += 1;
+        self.steering.to_rejudge = None;
         self.wait = None;
         self.ledger.update(0, Usage::default(), CallState::Running);
         self.open = Some(OpenAttempt::new(Attempt {
             number: self.attempts.len() as u32 + 1,
             iteration: self.iterations,
             initializer,
+            agent: self.session.agent.clone(),
+            model: None,
+            escalation: None,
             started: self.now,
             ended: self.now,
             error: None,

@@ -1,6 +1,7 @@
 //! What is known about a run. `fold` says how each record changes it.
 
 mod fold;
+mod steering;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 
+pub use self::steering::Question;
+use self::steering::Steering;
 use super::ledger::Ledger;
 use super::{
     Attempt, Data, FormatError, GateReport, Judgement, Location, Money, OpenAttempt, Outcome,
@@ -49,6 +52,7 @@ pub struct RunState {
     pub(crate) unverified: Option<Unverified>,
     /// What gates have listed for review along the way. Final gates list theirs at the end.
     pub(crate) review: Vec<ReviewItem>,
+    pub(crate) steering: Steering,
     outcome: Option<Outcome>,
 }
 
@@ -97,6 +101,7 @@ impl RunState {
             ending: None,
             unverified: None,
             review: Vec::new(),
+            steering: Steering::default(),
             outcome: None,
         }
     }
@@ -233,6 +238,26 @@ impl RunState {
             None if self.paused => Status::Paused,
             None => Status::Running,
         }
+    }
+
+    /// The owner's [instructions](super::Message::tell), oldest first.
+    pub fn instructions(&self) -> &[String] {
+        &self.steering.instructions
+    }
+
+    /// The questions that the agent and the gates have asked, answered or not, oldest first.
+    pub fn questions(&self) -> &[Question] {
+        &self.steering.questions
+    }
+
+    /// The questions that have no answer yet. The run does not complete while there is one.
+    pub fn open_questions(&self) -> impl Iterator<Item = &Question> {
+        self.questions().iter().filter(|question| question.answer.is_none())
+    }
+
+    /// How many messages the run has taken. Its [inbox](crate::store::StateStore::inbox) may hold more.
+    pub fn messages_taken(&self) -> u64 {
+        self.steering.taken
     }
 
     /// The names of the gates that the run was last opened with.

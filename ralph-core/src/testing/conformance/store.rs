@@ -1,5 +1,5 @@
 use crate::prompt::Prompt;
-use crate::run::{Record, RunId};
+use crate::run::{Message, Record, RunId};
 use crate::store::{Artifact, StateStore, StoreError};
 use crate::testing::{History, MemoryWorkspace, MockGate, ScriptedAgent, Turn};
 use crate::{Loop, Step};
@@ -22,6 +22,7 @@ pub async fn store<S: StateStore + 'static>(connect: impl Fn() -> S) {
     has_one_writer(&one, &other).await;
     keeps_artifacts(&one, &other).await;
     discards_a_run(&one).await;
+    keeps_messages_in_order_or_has_no_inbox(&one, &other).await;
     carries_a_run_from_process_to_process(connect).await;
 }
 
@@ -87,6 +88,25 @@ async fn has_one_writer(one: &dyn StateStore, other: &dyn StateStore) {
         one.load(&run).await.expect("loading") == records[..2],
         "a refused record leaves no trace"
     );
+}
+
+async fn keeps_messages_in_order_or_has_no_inbox(one: &dyn StateStore, other: &dyn StateStore) {
+    let run = id("inbox");
+    let mut journal = one.open(&run).await.expect("opening a new run");
+    journal.append(&records()[0]).await.expect("appending");
+    let texts = ["quotes \" ' lines \r\n nul \0 日本語", "again", "again"];
+    let messages = texts.map(|text| Message::tell(text).expect("a valid message"));
+    for message in &messages {
+        match other.post(&run, message).await {
+            Err(StoreError::NoInbox) => return,
+            posted => posted.expect("posting beside a writer"),
+        }
+    }
+    assert_eq!(one.inbox(&run, 0).await.expect("reading"), messages, "an inbox keeps each message");
+    assert_eq!(one.inbox(&run, 2).await.expect("reading"), messages[2..], "a reader can skip some");
+    assert!(one.inbox(&run, 9).await.expect("reading").is_empty(), "there is nothing past the end");
+    let unknown = other.post(&id("unknown"), &messages[0]).await;
+    assert!(matches!(unknown, Err(StoreError::NotFound(_))), "an unknown run takes no message");
 }
 
 async fn whole(store: &dyn StateStore, artifact: &Artifact) -> Vec<u8> {

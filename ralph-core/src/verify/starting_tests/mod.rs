@@ -220,7 +220,10 @@ impl StartingTests {
             at_start.failing.extend(old_names);
             let Some(rerun) = rerun else { continue };
             let is_unrecognised = check.tests.is_none() && rerun.results.is_none();
-            if is_unrecognised && conventions::runs_no_tests(&check.name) {
+            // A number such as coverage may well depend on the new tests.
+            if check.metric.is_some()
+                || (is_unrecognised && conventions::runs_no_tests(&check.name))
+            {
                 continue;
             }
             let facts = Rerun {

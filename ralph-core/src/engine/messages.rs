@@ -1,0 +1,144 @@
+//! Takes the owner's messages from the inbox, between attempts.
+//!
+//! A message first changes the files, in a way that can be repeated, and is then journalled. A crash
+//! in between has it carried out again, so it is neither lost nor doubled. The changed files then get
+//! a baseline like any edit of the owner's, and the agent is never blamed for them.
+
+use super::{Halt, Loop};
+use crate::completion::Amendment;
+use crate::run::message::Kind;
+use crate::run::{Entry, Message, Snapshot};
+use crate::workspace::{Author, Restore};
+use crate::{BoxError, Error, paths, text};
+
+impl Loop {
+    pub(super) async fn take_messages(&mut self) -> Result<(), Halt> {
+        let state = self.state();
+        // Edits cannot be told from rejected work that is still in the tree, so they have to wait.
+        if state.accepted().is_none() || state.holds_rejected_work() {
+            return Ok(());
+        }
+        let messages = self.context.run.store.inbox(state.id(), state.messages_taken()).await?;
+        if messages.is_empty() {
+            return Ok(());
+        }
+        for message in messages {
+            let shown = text::shorten(&message.to_string(), 400);
+            let taken = self.carry_out(message).await.map_err(Error::from_workspace)?;
+            if taken.is_some() {
+                self.context.run.observers.notice(format!("Took your {shown}"));
+            }
+            self.writer.record(Entry::Taken(taken)).await?;
+        }
+        match self.adopt_tree(Author::User, false).await {
+            Ok(()) => Ok(()),
+            Err(interruption) => Err(self.halt_for(interruption).await),
+        }
+    }
+
+    /// Returns the message as it has taken effect, or `None` if it has not.
+    async fn carry_out(&self, message: Message) -> Result<Option<Message>, BoxError> {
+        let notice = |text: String| self.context.run.observers.notice(text);
+        match &message.0 {
+            Kind::Tell(_) => {}
+            Kind::Add(title) => {
+                if let Err(why) = self.amend_plan(Amendment::Add(title)).await? {
+                    notice(format!("The new item becomes an instruction, since {why}."));
+                    return Ok(Some(Message(Kind::Tell(format!("Also do this: {title}")))));
+                }
+            }
+            Kind::Answer { asked, .. } => {
+                let questions: Vec<_> = self.state().steering.answered_by(*asked).collect();
+                let is_withdrawn = *asked > 0
+                    && self
+                        .state()
+                        .questions()
+                        .iter()
+                        .all(|question| question.number + 1 != *asked);
+                if questions.is_empty() && is_withdrawn {
+                    notice(
+                        "Your answer was not used, since the work has changed after the question."
+                            .into(),
+                    );
+                    return Ok(None);
+                }
+                let titles: Vec<String> =
+                    questions.iter().flat_map(|question| question.blocked.clone()).collect();
+                let amendment = if questions.is_empty() {
+                    Amendment::ReopenAll
+                } else {
+                    Amendment::Reopen(&titles)
+                };
+                let has_blocked = self.state().plan().is_some_and(|plan| plan.blocked > 0);
+                if has_blocked && let Err(why) = self.amend_plan(amendment).await? {
+                    notice(format!("The blocked items could not be opened again, since {why}."));
+                }
+            }
+            Kind::Accept { attempt, iteration } => {
+                if let Err(why) = self.bring_back(*attempt).await? {
+                    notice(format!("Iteration {iteration} cannot be accepted, since {why}."));
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(message))
+    }
+
+    /// The inner error says why the plan is not changed.
+    async fn amend_plan(&self, amendment: Amendment<'_>) -> Result<Result<(), String>, BoxError> {
+        for detector in &self.judge.roster.detectors {
+            let Some(file) = detector.part.files().into_iter().next() else { continue };
+            let file = paths::within(&self.judge.files.project, &file);
+            let bytes = self.context.tree.read(&file).await?.unwrap_or_default();
+            let Some(content) =
+                String::from_utf8(bytes.clone()).ok().or_else(|| text::decode(&bytes))
+            else {
+                continue;
+            };
+            match detector.part.amend(&content, amendment) {
+                Ok(None) => {}
+                Ok(Some(new)) if new == content => return Ok(Ok(())),
+                Ok(Some(new)) => {
+                    return self.context.tree.write(&file, Some(new.as_bytes())).await.map(Ok);
+                }
+                Err(error) => return Ok(Err(format!("in {} {error}", file.display()))),
+            }
+        }
+        Ok(Err("the run has no plan".into()))
+    }
+
+    /// Makes the files that a rejection undid what the agent had made them. The inner error says why not.
+    async fn bring_back(&self, attempt: u32) -> Result<Result<(), String>, BoxError> {
+        let (state, context) = (self.state(), &self.context);
+        let (Some(rollback), Some(accepted)) =
+            (state.steering.rejections.get(&attempt), state.accepted())
+        else {
+            return Ok(Err("it has been accepted already".into()));
+        };
+        let now = context.snapshot(Author::User, accepted).await?;
+        let Ok(mut paths) = context.changed_paths(&rollback.to, &rollback.from).await else {
+            return Ok(Err("its work is no longer kept".into()));
+        };
+        let still_missing = context.changed_paths(&now, &rollback.from).await?;
+        paths.retain(|path| still_missing.contains(path) && !rollback.paths.contains(path));
+
+        let changed_since = context.changed_paths(&rollback.to, &now).await?;
+        let (clashing, paths): (Vec<String>, Vec<String>) =
+            paths.into_iter().partition(|path| changed_since.contains(path));
+        // A plan that has moved on is kept as it is now.
+        let clashing: Vec<&String> =
+            clashing.iter().filter(|path| self.judge.files.is_work(path)).collect();
+        if !clashing.is_empty() {
+            return Ok(Err(format!("later work has changed {}", text::list(clashing))));
+        }
+        let to = Snapshot { tree: rollback.from.tree.clone(), ..now.clone() };
+        let request = Restore { from: &now, to: &to, whole: false, paths: &paths, attempt };
+        if !paths.is_empty() && context.tree.restore(request).await?.is_none() {
+            return Ok(Err("the workspace cannot restore files".into()));
+        }
+        for note in rollback.paths.iter().filter(|path| self.judge.files.is_note(path)) {
+            crate::judge::unmark_note(&*context.tree, note, state.attempts(), attempt).await?;
+        }
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,247 @@
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use async_trait::async_trait;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::by_check::checks;
+use super::{Action, CommandGate, Gate, Verdict};
+use crate::agent::Preflight;
+use crate::process::{Command, Lines, Output, shell};
+use crate::text::{self, Excerpt};
+use crate::{BoxError, Inspection, Phase, Remedy};
+
+/// A number may have commas between its thousands. A dash after a word is no minus sign.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    text::pattern(
+        r"(?:(?:^|[^\w-])(-))?([0-9]{1,3}(?:,[0-9]{3})+\b(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)",
+    )
+});
+
+/// A check that drives a number, such as type errors or coverage. Add it with
+/// [`LoopBuilder::metric`](crate::LoopBuilder::metric).
+///
+/// | An iteration's number is | What follows |
+/// |---|---|
+/// | better than the best so far | progress, and the new best |
+/// | the same | kept, and no progress |
+/// | worse | rejected |
+/// | better, while a check fails that passed with the best | kept, no progress and no new best: a syntax error lowers many counts |
+/// | missing | a failed check, and never zero |
+///
+/// The number is the last one on the command's stdout. Its exit code is ignored, since linters exit
+/// with 1. Most tools print no number when all is well, so count their lines: `mypy . | grep -c error:`.
+#[derive(Debug, Clone)]
+pub struct Metric {
+    line: String,
+    name: String,
+    is_lower_better: bool,
+    target: Option<f64>,
+    pattern: Option<Result<Regex, regex::Error>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Best {
+    value: f64,
+    /// The other checks that were failing then. They were not broken by any later iteration.
+    failing: Vec<String>,
+}
+
+impl Metric {
+    /// Drives down the number that a shell command prints.
+    pub fn minimize(line: impl Into<String>) -> Self {
+        let line: String = line.into();
+        Self {
+            name: format!("minimize {line}"),
+            line,
+            is_lower_better: true,
+            target: None,
+            pattern: None,
+        }
+    }
+
+    /// Drives up the number that a shell command prints.
+    pub fn maximize(line: impl Into<String>) -> Self {
+        let line: String = line.into();
+        Self { name: format!("maximize {line}"), is_lower_better: false, ..Self::minimize(line) }
+    }
+
+    /// The check fails until the number reaches `target`. Without one, the run goes on until it stalls,
+    /// meets a limit, or a detector says done.
+    #[must_use]
+    pub fn target(self, target: f64) -> Self {
+        Self { target: Some(target), ..self }
+    }
+
+    /// Takes the number from the last match of a regular expression, on stdout or stderr: from its first
+    /// group, if it has one.
+    #[must_use]
+    pub fn pattern(self, pattern: &str) -> Self {
+        Self { pattern: Some(Regex::new(pattern)), ..self }
+    }
+
+    pub(crate) fn has_target(&self) -> bool {
+        self.target.is_some()
+    }
+
+    fn is_better(&self, one: f64, other: f64) -> bool {
+        if self.is_lower_better { one < other } else { one > other }
+    }
+
+    fn number_in(&self, line: &str) -> Option<f64> {
+        let line = text::without_colours(line);
+        let mut text: &str = &line;
+        if let Some(Ok(pattern)) = &self.pattern {
+            let found = pattern.captures_iter(text).last()?;
+            text = found.get(1).or(found.get(0))?.as_str();
+        }
+        let found = NUMBER.captures_iter(text).last()?;
+        let number: f64 =
+            found[2].replace(',', "").parse().ok().filter(|number: &f64| number.is_finite())?;
+        Some(if found.get(1).is_some() && number != 0.0 { -number } else { number })
+    }
+
+    /// The number, if the command printed one, and its output.
+    async fn measure(&self, inspection: &Inspection) -> Result<(Option<f64>, String), BoxError> {
+        // An error message has numbers too, so without a pattern only stdout is read.
+        let mut command = Command::shell(&self.line);
+        if self.pattern.is_some() {
+            command = command.merge_stderr();
+        }
+        let mut child = inspection.supervisor().spawn(command).await?;
+        let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
+        let mut last: Option<f64> = None;
+        let mut read_line = |line: &str| last = self.number_in(line).or(last);
+        let exit = loop {
+            let bytes = match child.read(inspection.cancelled()).await? {
+                Output::Stdout(bytes) => {
+                    lines.push(bytes, &mut read_line);
+                    bytes
+                }
+                Output::Stderr(bytes) => bytes,
+                Output::Exited(exit) => break exit,
+            };
+            excerpt.push(bytes);
+            inspection.log(bytes).await;
+        };
+        lines.finish(&mut read_line);
+        // What a command printed before it was killed is not its result.
+        let has_finished = exit.code().is_some() && inspection.cutoff().why().is_none();
+        Ok((last.filter(|_| has_finished), excerpt.into_string()))
+    }
+
+    fn against_target(&self, value: f64, output: &str) -> Verdict {
+        let verdict = match self.target {
+            Some(target) if self.is_better(target, value) => Verdict::fail(format!(
+                "{output}\nThe number is {value}, and the target is {target}."
+            )),
+            _ => Verdict::pass().with_evidence(output),
+        };
+        verdict.with_metric(value)
+    }
+
+    fn advice(&self, best: f64) -> String {
+        let way = if self.is_lower_better { "Lower" } else { "Raise" };
+        let target =
+            self.target.map(|target| format!(" The target is {target}.")).unwrap_or_default();
+        format!(
+            "{way} the number that `{}` prints. The best so far is {best}.{target} An iteration that \
+             makes it worse is undone.",
+            self.line
+        )
+    }
+}
+
+#[async_trait]
+impl Gate for Metric {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The script that prints the number is pinned, also where its output is piped into a count.
+    fn inputs(&self) -> Vec<String> {
+        let parts: Vec<PathBuf> = self.line.split('|').flat_map(shell::scripts).collect();
+        let mut inputs = CommandGate::shell(&self.line).inputs();
+        let own = parts.iter().filter(|script| !crate::paths::is_installed(script));
+        inputs.extend(own.map(|script| crate::paths::literal(script)));
+        inputs
+    }
+
+    async fn preflight(&self, _: &Preflight) -> Result<Vec<String>, BoxError> {
+        if let Some(Err(error)) = &self.pattern {
+            return Err(format!("its pattern is not valid: {error}").into());
+        }
+        if self.target.is_some_and(|target| !target.is_finite()) {
+            return Err("its target is not a number".into());
+        }
+        Ok(Vec::new())
+    }
+
+    async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
+        let phase = inspection.phase();
+        // `missing-linter | grep -c error` prints 0.
+        if let Some(program) = shell::missing(inspection.supervisor(), &self.line, false).await? {
+            if phase == Phase::Baseline && !inspection.awaits_initializer() {
+                return Err(format!(
+                    "`{program}` was not found; install it, or {}",
+                    Remedy::CopyOrSetUp
+                )
+                .into());
+            }
+            return Ok(Verdict::fail(format!("`{program}` was not found.")).no_progress());
+        }
+        let (value, output) = self.measure(&inspection).await?;
+        let Some(value) = value else {
+            return Ok(
+                Verdict::fail(format!("{output}\nThe command printed no number.")).no_progress()
+            );
+        };
+        let verdict = self.against_target(value, output.trim_end());
+        let failing =
+            checks(inspection.reports()).filter(|check| !check.passed() && check.name != self.name);
+        let failing: Vec<String> = failing.map(|check| check.name.clone()).collect();
+        let best: Option<Best> =
+            if phase == Phase::Iteration { inspection.remembered() } else { None };
+
+        if let Some(best) = &best {
+            if self.is_better(best.value, value) {
+                let evidence = format!("{output}\nThe number went from {} to {value}.", best.value);
+                return Ok(verdict.with_action(Action::Reject).with_evidence(evidence));
+            }
+            let has_broken_check = failing.iter().any(|name| !best.failing.contains(name));
+            if has_broken_check {
+                let advice = format!(
+                    "{} While a check is broken, {value} does not count.",
+                    self.advice(best.value)
+                );
+                return Ok(verdict.no_progress().advise(advice));
+            }
+        }
+        let is_improved = best.is_none_or(|best| self.is_better(value, best.value));
+        let verdict = verdict.advise(self.advice(value)).remember(Best { value, failing });
+        Ok(if is_improved { verdict } else { verdict.no_progress() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_number_of_a_line_is_read_as_people_write_it() {
+        let read = |line| Metric::minimize("").number_in(line);
+        assert_eq!(read("TOTAL 120 9 92.5%"), Some(92.5));
+        assert_eq!(read("\x1b[31m1,234\x1b[0m problems."), Some(1234.0));
+        assert_eq!(
+            (read("score: -3"), read("utf-8"), read("1,2")),
+            (Some(-3.0), Some(8.0), Some(2.0))
+        );
+        assert_eq!(
+            (read("loss 1.5e-3"), read("Success"), read("1e999")),
+            (Some(0.0015), None, None)
+        );
+        let found = Metric::minimize("").pattern(r"Found (\d+) error");
+        assert_eq!(found.number_in("Found 7 errors in 2 files"), Some(7.0));
+    }
+}

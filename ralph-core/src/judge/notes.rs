@@ -1,0 +1,53 @@
+//! Marks the notes of a rejected iteration. They are kept, and would otherwise claim work that is gone.
+
+use std::path::Path;
+
+use crate::BoxError;
+use crate::run::Attempt;
+use crate::workspace::Tree;
+
+fn mark(iteration: u32) -> String {
+    format!(
+        "\n(Iteration {iteration} was rejected. The work that it describes above was undone.)\n"
+    )
+}
+
+/// Returns whether it changed the file. One with a syntax of its own, such as JSON, is left alone.
+pub(super) async fn mark_as_undone(
+    tree: &dyn Tree,
+    path: &str,
+    iteration: u32,
+) -> Result<bool, BoxError> {
+    let extension = Path::new(path).extension().unwrap_or_default().to_ascii_lowercase();
+    let is_prose = ["", "md", "txt", "log", "rst"].iter().any(|known| extension == *known);
+    let content = tree.read(path.as_ref()).await.ok().flatten();
+    let Some(text) = content.and_then(|bytes| String::from_utf8(bytes).ok()) else {
+        return Ok(false);
+    };
+    // The agent may have made the file a link, which must not lead this write elsewhere.
+    let is_link = tree.location().dir.join(path).is_symlink();
+    if !is_prose || is_link || text.ends_with(&mark(iteration)) {
+        return Ok(false);
+    }
+    tree.write(path.as_ref(), Some((text + &mark(iteration)).as_bytes())).await?;
+    Ok(true)
+}
+
+/// Takes the mark away again, since the owner has accepted the work.
+pub(crate) async fn unmark_note(
+    tree: &dyn Tree,
+    path: &str,
+    attempts: &[Attempt],
+    number: u32,
+) -> Result<(), BoxError> {
+    let Some(attempt) = attempts.iter().find(|attempt| attempt.number == number) else {
+        return Ok(());
+    };
+    let content = tree.read(path.as_ref()).await.ok().flatten();
+    let text = content.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+    if text.contains(&mark(attempt.iteration)) {
+        tree.write(path.as_ref(), Some(text.replace(&mark(attempt.iteration), "").as_bytes()))
+            .await?;
+    }
+    Ok(())
+}
