@@ -63,7 +63,9 @@ impl FileKinds {
     }
 
     pub fn is_work(&self, path: &str) -> bool {
-        !self.is_note(path) && !self.plan_globs.matches(path)
+        !self.is_note(path)
+            && !self.plan_globs.matches(path)
+            && paths::file_name(path) != paths::FINDER_FILE
     }
 
     pub fn is_input(&self, path: &str) -> bool {

@@ -4,6 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+/// The Finder of macOS writes this file in any folder that a person looks at.
+pub(crate) const FINDER_FILE: &str = ".DS_Store";
+
 /// Patterns anchored at the workspace. `*` stays within a directory, `**` crosses them, and a
 /// pattern that names a directory covers everything in it.
 #[derive(Debug, Clone, Default)]

@@ -13,14 +13,18 @@
 //! # Ok(()) }
 //! ```
 
+mod credential;
 mod errors;
+mod settings;
 mod stream;
-
-use std::path::PathBuf;
 
 use ralph_core::agent::harness::{Harness, Options, Parser};
 use ralph_core::agent::{Access, AgentError, AgentInfo, AgentRequest, ErrorKind};
 use ralph_core::process::{Command, Signal, Supervisor};
+use ralph_core::run::Money;
+
+use self::credential::Credential;
+use self::settings::Settings;
 
 /// Variables that the harness sets, unless the user has.
 const DEFAULTS: [(&str, &str); 2] = [
@@ -48,22 +52,23 @@ const REMOVED: [&str; 8] = [
     "CLAUDE_CODE_RETRY_WATCHDOG",
 ];
 
-/// The variables that choose a credential, the strongest first, and what else each one needs.
-const CREDENTIALS: [(&str, &[&str]); 6] = [
-    ("CLAUDE_CODE_USE_BEDROCK", &["AWS_*"]),
-    ("CLAUDE_CODE_USE_VERTEX", &["GOOGLE_*", "CLOUD_ML_REGION", "VERTEX_*"]),
-    ("CLAUDE_CODE_USE_FOUNDRY", &["AZURE_*"]),
-    ("ANTHROPIC_AUTH_TOKEN", &[]),
-    ("ANTHROPIC_API_KEY", &[]),
-    ("CLAUDE_CODE_OAUTH_TOKEN", &[]),
+/// The variables that the CLI gets although they look secret, or there is a sandbox.
+const OWN_VARIABLES: [&str; 7] = [
+    "ANTHROPIC_*",
+    "CLAUDE_*",
+    "DISABLE_*",
+    "BASH_DEFAULT_TIMEOUT_MS",
+    "BASH_MAX_TIMEOUT_MS",
+    "API_TIMEOUT_MS",
+    "IS_SANDBOX",
 ];
 
 /// The `claude` CLI. It reports tokens, context size and compaction as it runs, and cost at the end.
 ///
 /// | [`Access`] | What Claude may do |
 /// |---|---|
-/// | `ReadOnly` | Read, search, and run commands that change nothing. Settings and hooks are ignored |
-/// | `Workspace` | Edit the project, run any command, and use the web |
+/// | `ReadOnly` | Read, search, and run commands that change nothing. Of the user's settings, only credentials, the model and deny rules apply |
+/// | `Workspace` | Edit the project, run any command, and use the web and the user's skills and MCP servers |
 /// | `Full` | Anything. The CLI refuses this as root, unless you set `IS_SANDBOX=1` |
 #[derive(Debug, Clone, Default)]
 pub struct Claude {
@@ -80,25 +85,98 @@ impl Claude {
         Self { max_turns: Some(turns), ..self }
     }
 
-    fn credential(&self, host: &Supervisor) -> Option<(&'static str, &'static [&'static str])> {
-        let is_set = |name| self.options.var(host, name).is_some_and(|value| value != "0");
-        CREDENTIALS.into_iter().find(|(name, _)| is_set(name))
+    /// The variables that the CLI gets with this credential.
+    fn variables(credential: Option<&Credential>) -> Vec<&'static str> {
+        let cloud = credential.and_then(|credential| credential.cloud);
+        [&OWN_VARIABLES[..], cloud.map_or(&[], |cloud| cloud.variables)].concat()
+    }
+
+    fn with_flags(
+        &self,
+        mut command: Command,
+        host: &Supervisor,
+        settings: &Settings,
+        access: Access,
+    ) -> Command {
+        command = command
+            .args("-p --output-format stream-json --verbose --no-session-persistence".split(' '))
+            .args(["--disallowedTools", "Monitor"]);
+        command = match access {
+            Access::Full => command.arg("--dangerously-skip-permissions"),
+            Access::Workspace => {
+                let mut tools = vec!["Bash,Read,WebFetch,WebSearch".to_owned()];
+                tools.extend(settings.extra_tools(host.project()));
+                command.args([
+                    "--permission-mode",
+                    "acceptEdits",
+                    "--allowedTools",
+                    &tools.join(","),
+                ])
+            }
+            // `dontAsk` alone would still obey the user's allow rules and run the project's hooks. But
+            // `--restricted` reads no settings at all, so those that it needs are handed to it.
+            _ => {
+                for (name, value) in &settings.env {
+                    command = command.env(name, value);
+                }
+                command
+                    .args(["--restricted", "--tools", "Read,Grep,Glob,Bash"])
+                    .args(["--permission-mode", "dontAsk", "--strict-mcp-config"])
+                    .option("--settings", settings.for_restricted_mode())
+            }
+        };
+        command
+            .option("--model", self.options.model.as_ref())
+            .option("--effort", self.options.effort.as_ref())
+            .option("--max-turns", self.max_turns.map(|turns| turns.to_string()))
+    }
+
+    fn with_variables(&self, mut command: Command, host: &Supervisor) -> Command {
+        for (name, value) in DEFAULTS {
+            if self.options.var(host, name).is_none() {
+                command = command.env(name, value);
+            }
+        }
+        for name in SWITCHED_OFF {
+            command = command.env(name, "1");
+        }
+        REMOVED.into_iter().fold(command, Command::env_remove)
     }
 
     /// Lets a sandbox show the login, which the CLI refreshes, and the settings. They can name
     /// hooks that the user's next session would run, so they stay read-only.
-    fn with_login(&self, command: Command, host: &Supervisor) -> Command {
-        let path = |name| self.options.var(host, name).map(PathBuf::from);
-        let (dir, state) = match (path("CLAUDE_CONFIG_DIR"), path("HOME")) {
-            (Some(dir), _) => (dir.clone(), dir),
-            (None, Some(home)) => (home.join(".claude"), home),
-            (None, None) => return command,
-        };
-        command
-            .writes(dir.join(".credentials.json"))
-            .reads(dir.join("settings.json"))
-            .reads(dir.join("CLAUDE.md"))
-            .reads(state.join(".claude.json"))
+    fn with_login(&self, mut command: Command, host: &Supervisor, settings: &Settings) -> Command {
+        let credential = Credential::find(&self.options, host, settings);
+        command = command.pass_env(Self::variables(credential.as_ref()));
+        let mut paths = settings.named_files(&self.options.var(host, "HOME").unwrap_or_default());
+        if let Some(cloud) = credential.and_then(|credential| credential.cloud) {
+            paths.extend(cloud.paths(&self.options, host));
+        }
+        if let Some((dir, state)) = &settings.places {
+            command = command.login_file(dir.join(".credentials.json"));
+            paths.extend([dir.join("settings.json"), dir.join("CLAUDE.md"), state.clone()]);
+        }
+        paths.into_iter().fold(command, Command::reads)
+    }
+
+    fn call(
+        &self,
+        command: Command,
+        host: &Supervisor,
+        settings: &Settings,
+        access: Access,
+        budget: Option<Money>,
+    ) -> Command {
+        let command = self
+            .with_flags(command, host, settings, access)
+            .option("--max-budget-usd", budget.map(|left| left.as_usd().to_string()))
+            // On any other signal the CLI exits without its cost.
+            .stop_with(Signal::Interrupt);
+        self.with_login(self.with_variables(command, host), host, settings)
+    }
+
+    fn settings_for(&self, request: &AgentRequest) -> Settings {
+        Settings::load(&self.options, request.supervisor(), Some(request.state().started()))
     }
 }
 
@@ -110,50 +188,43 @@ impl Harness for Claude {
         if self.max_turns == Some(0) {
             return Err(AgentError::new(ErrorKind::Config, "the cap on turns must be at least 1"));
         }
-        Ok(AgentInfo::new().note(match self.credential(host) {
-            Some(("ANTHROPIC_API_KEY", _)) => {
+        let settings = Settings::load(&self.options, host, None);
+        let credential = Credential::find(&self.options, host, &settings);
+        let info = AgentInfo::new().with_credentials(Self::variables(credential.as_ref()));
+        Ok(info.note(match credential.map(|credential| credential.name) {
+            Some("ANTHROPIC_API_KEY") => {
                 "claude: using ANTHROPIC_API_KEY, which is billed by the token even if you have a \
                  subscription. Unset it to use the subscription."
                     .into()
             }
-            Some((name, _)) => format!("claude: using {name}."),
+            Some(name) => format!("claude: using {name}."),
             None => "claude: using its own login.".to_owned(),
         }))
     }
 
     fn command(&self, command: Command, request: &AgentRequest) -> Command {
-        let host = request.supervisor();
-        let permissions = match self.options.access_for(request) {
-            Access::Full => "--dangerously-skip-permissions",
-            Access::Workspace => {
-                "--permission-mode acceptEdits --allowedTools Bash,Read,WebFetch,WebSearch"
-            }
-            // `dontAsk` alone would still obey the user's allow rules and run the project's hooks.
-            _ => {
-                "--restricted --tools Read,Grep,Glob,Bash --permission-mode dontAsk --strict-mcp-config"
-            }
-        };
-        let budget = request.allowance().cost().map(|left| left.as_usd().to_string());
-        let command = command
-            .args("-p --output-format stream-json --verbose --no-session-persistence".split(' '))
-            .args(["--disallowedTools", "Monitor"])
-            .args(permissions.split(' '))
-            .option("--model", self.options.model.as_ref())
-            .option("--effort", self.options.effort.as_ref())
-            .option("--max-turns", self.max_turns.map(|turns| turns.to_string()))
-            .option("--max-budget-usd", budget)
-            .pass_env(["ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "BASH_DEFAULT_TIMEOUT_MS"])
-            .pass_env(["BASH_MAX_TIMEOUT_MS", "API_TIMEOUT_MS", "IS_SANDBOX"])
-            .pass_env(self.credential(host).into_iter().flat_map(|(_, needs)| needs).copied())
-            // On any other signal the CLI exits without its cost.
-            .stop_with(Signal::Interrupt);
-        let unset = DEFAULTS.into_iter().filter(|(name, _)| self.options.var(host, name).is_none());
-        let vars = unset.chain(SWITCHED_OFF.map(|name| (name, "1")));
-        let command = vars.fold(command, |command, (name, value)| command.env(name, value));
-        self.with_login(REMOVED.into_iter().fold(command, Command::env_remove), host)
+        let (access, budget) = (self.options.access_for(request), request.allowance().cost());
+        self.call(command, request.supervisor(), &self.settings_for(request), access, budget)
+    }
+
+    fn trial(
+        &self,
+        command: Command,
+        host: &Supervisor,
+        access: Access,
+    ) -> Option<(Command, &'static str)> {
+        let settings = Settings::load(&self.options, host, None);
+        let command = self.call(command, host, &settings, access, Some(Money::usd(1)));
+        Some((command, "Input must be provided"))
     }
 
     fn parser(&self, request: &AgentRequest) -> impl Parser {
-        stream::Stream::new(self.options.access_for(request) == Access::ReadOnly)
+        let settings = self.settings_for(request);
+        let has_login = Credential::find(&self.options, request.supervisor(), &settings).is_none();
+        stream::Stream::new(errors::Circumstances {
+            is_read_only: self.options.access_for(request) == Access::ReadOnly,
+            has_login,
+            ..errors::Circumstances::default()
+        })
     }
 }

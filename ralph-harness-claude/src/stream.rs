@@ -7,7 +7,7 @@ use ralph_core::agent::harness::{Ending, Events, Json, Parser};
 use ralph_core::agent::{AgentError, AgentEvent, ErrorKind, Reply};
 use ralph_core::run::{Cost, Money, Tokens, Usage};
 
-use crate::errors;
+use crate::errors::{self, Circumstances};
 
 /// A longer wait for a retry is left to the loop, which shows it and can fall back.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -21,7 +21,7 @@ const MAIN_ARGUMENTS: [&str; 6] =
 
 #[derive(Default)]
 pub(crate) struct Stream {
-    read_only: bool,
+    call: Circumstances,
     model: String,
     /// Whether the credential is one that the CLI cannot renew.
     fixed_key: bool,
@@ -31,9 +31,6 @@ pub(crate) struct Stream {
     cost: Cost,
     /// Whether a response was cut off, so that the totals may lack what it cost.
     cut_off: bool,
-    /// The `error` of the CLI's last made-up message, which the result does not repeat.
-    api_error: String,
-    resets_at: Option<SystemTime>,
     /// What the last `result` said, unless the model has gone on since.
     result: Option<Result<Reply, AgentError>>,
 }
@@ -48,13 +45,13 @@ impl Parser for Stream {
         let [kind, subtype, message, parent, error] =
             line.fields(["type", "subtype", "message", "parent_tool_use_id", "error"]);
         match (&*kind.text(), &*subtype.text()) {
-            ("assistant", _) if error.exists() => self.api_error = error.text().into(),
+            ("assistant", _) if error.exists() => self.call.api_error = error.text().into(),
             ("assistant", _) => self.message(message, parent.exists(), events),
             ("user" | "stream_event", _) | ("system", "thinking_tokens" | "status") => {
                 events.emit(AgentEvent::Activity);
             }
             ("system", "init") => self.init(line, events),
-            ("system", "api_retry") => retry(line, self.fixed_key, events),
+            ("system", "api_retry") => self.retry(line, events),
             ("system", "compact_boundary") => events.emit(AgentEvent::Compacted),
             ("system", "permission_denied") => {
                 events.emit(AgentEvent::Notice(format!("Denied: {:.300}", message.text())));
@@ -80,13 +77,14 @@ impl Parser for Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(read_only: bool) -> Self {
-        Self { read_only, ..Self::default() }
+    pub(crate) fn new(call: Circumstances) -> Self {
+        Self { call, ..Self::default() }
     }
 
     fn init(&mut self, line: Json<'_>, events: &mut Events<'_>) {
         let [model, key] = line.fields(["model", "apiKeySource"]).map(Json::text);
         self.fixed_key = key == "ANTHROPIC_API_KEY";
+        self.call.has_login &= matches!(&*key, "none" | "");
         if self.model != model {
             self.model = model.into();
             events.emit(AgentEvent::Model(self.model.clone()));
@@ -102,7 +100,7 @@ impl Stream {
         }
         if !of_subagent {
             self.result = None;
-            self.api_error.clear();
+            self.call.api_error.clear();
         }
         for block in content.items() {
             let [kind, text, thinking, name, input] =
@@ -113,6 +111,7 @@ impl Stream {
                     events.emit(AgentEvent::Reasoning(thinking.text().into()));
                 }
                 "tool_use" => {
+                    self.call.tool_calls += 1;
                     let main = input.fields(MAIN_ARGUMENTS).into_iter().find(|arg| arg.exists());
                     events.tool(&name.text(), &main.unwrap_or_default().text());
                 }
@@ -143,7 +142,8 @@ impl Stream {
         let [status, resets_at, overage] = info.fields(["status", "resetsAt", "isUsingOverage"]);
         let resets_at = errors::unix_time(resets_at.count());
         // `rejected` is no failure by itself: with overage on, the request is served.
-        self.resets_at = resets_at.filter(|_| status.text() == "rejected" && !overage.is_true());
+        self.call.resets_at =
+            resets_at.filter(|_| status.text() == "rejected" && !overage.is_true());
         if let Some(until) = resets_at.filter(|_| overage.is_true()) {
             events.emit(AgentEvent::Overage(until));
         } else if status.text() == "allowed_warning" {
@@ -164,8 +164,28 @@ impl Stream {
         let cost = cost.number().filter(|_| !guessed).map(Money::usd);
         self.cost = cost.map_or(Cost::Unknown, Cost::Exact);
         self.cut_off = reason.text() == "aborted_streaming" && self.tokens.total() > 0;
-        self.result = Some(errors::judge(line, &self.api_error, self.resets_at, self.read_only));
+        self.result = Some(errors::judge(line, &self.call));
         self.report_so_far(events);
+    }
+
+    fn retry(&self, line: Json<'_>, events: &mut Events<'_>) {
+        let [error, status, delay] = line.fields(["error", "error_status", "retry_delay_ms"]);
+        let (error, status) = (error.text(), status.count());
+        let kind = errors::kind(&error, status).unwrap_or(ErrorKind::Outage);
+        let what = if status == 0 { error.into() } else { format!("{error} (HTTP {status})") };
+        let delay = Duration::from_millis(delay.count());
+        events.emit(AgentEvent::Notice(format!("A request failed: {what}.")));
+        if kind == ErrorKind::Auth && self.fixed_key {
+            events.give_up(errors::explain(kind, &what));
+        } else if status == 401 && self.call.has_login {
+            // A login that has expired is refreshed for the retry.
+            events.give_up_after(PATIENCE, errors::failed_refresh(&what));
+        } else if kind == ErrorKind::Auth {
+            events.give_up_after(PATIENCE, errors::explain(kind, &what));
+        } else if kind.is_refusal() && delay > PATIENCE {
+            events
+                .give_up(errors::explain(kind, &what).until(SystemTime::now().checked_add(delay)));
+        }
     }
 
     fn report_so_far(&self, events: &mut Events<'_>) {
@@ -176,21 +196,4 @@ impl Stream {
 fn tokens(counts: [Json<'_>; 4]) -> Tokens {
     let [input, output, cache_read, cache_write] = counts.map(Json::count);
     Tokens::new(input, output).with_cache(cache_read, cache_write)
-}
-
-fn retry(line: Json<'_>, fixed_key: bool, events: &mut Events<'_>) {
-    let [error, status, delay] = line.fields(["error", "error_status", "retry_delay_ms"]);
-    let (error, status) = (error.text(), status.count());
-    let kind = errors::kind(&error, status).unwrap_or(ErrorKind::Outage);
-    let what = if status == 0 { error.into() } else { format!("{error} (HTTP {status})") };
-    let delay = Duration::from_millis(delay.count());
-    events.emit(AgentEvent::Notice(format!("A request failed: {what}.")));
-    if kind == ErrorKind::Auth && fixed_key {
-        events.give_up(errors::explain(kind, &what));
-    } else if kind == ErrorKind::Auth {
-        // A login that has expired is refreshed for the retry.
-        events.give_up_after(PATIENCE, errors::explain(kind, &what));
-    } else if kind.is_refusal() && delay > PATIENCE {
-        events.give_up(errors::explain(kind, &what).until(SystemTime::now().checked_add(delay)));
-    }
 }

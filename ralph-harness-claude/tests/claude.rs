@@ -285,3 +285,104 @@ async fn it_gets_its_own_key_and_no_other_and_the_user_is_told() {
     assert_eq!(cli.var("CLAUDE_CODE_DISABLE_AUTO_MEMORY").unwrap(), "1");
     assert!(played.notices.contains("using ANTHROPIC_API_KEY"), "{}", played.notices);
 }
+
+fn write(cli: &RecordedCli, file: &str, content: &str) {
+    let file = cli.program().with_file_name("").join(file);
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(file, content).unwrap();
+}
+
+#[tokio::test]
+async fn a_denial_that_the_model_worked_around_is_no_failure() {
+    let denial = r#""permission_denials":[{"tool_name":"Write"}]"#;
+    let stream = text("success").replace(r#""permission_denials":[]"#, denial);
+    assert!(stream.contains(denial));
+    let attempt = play(RecordedCli::new(stream)).await.attempt;
+    assert_eq!((attempt.error, &*attempt.message), (None, ANSWER));
+}
+
+#[tokio::test]
+async fn a_spending_limit_is_a_billing_error() {
+    let line = r#"{"type":"result","is_error":true,"api_error_status":400,
+        "result":"API Error: 400 You have reached your specified API usage limits."}"#;
+    let attempt = play(RecordedCli::new(line.replace('\n', "")).exit(1)).await.attempt;
+    assert_eq!(attempt.error_kind(), Some(ErrorKind::Billing));
+}
+
+#[tokio::test]
+async fn a_401_is_a_passing_fault_only_for_a_login_that_can_be_refreshed() {
+    let line =
+        r#"{"type":"result","is_error":true,"api_error_status":401,"result":"Token expired"}"#;
+    let token = Claude::new().env("CLAUDE_CODE_OAUTH_TOKEN", "dummy");
+    for (stream, claude, kind) in [
+        (line.to_owned(), Claude::new(), ErrorKind::Outage),
+        (line.replace("expired", "revoked"), Claude::new(), ErrorKind::Auth),
+        (line.to_owned(), token, ErrorKind::Auth),
+    ] {
+        let cli = RecordedCli::new(stream).exit(1);
+        assert_eq!(Played::once(with(&cli, claude)).await.attempt.error_kind(), Some(kind));
+    }
+}
+
+#[tokio::test]
+async fn a_cloud_gets_its_keys_however_it_is_chosen() {
+    for (switch, key) in [
+        ("CLAUDE_CODE_USE_BEDROCK", "AWS_SECRET_ACCESS_KEY"),
+        ("CLAUDE_CODE_USE_MANTLE", "AWS_SECRET_ACCESS_KEY"),
+        ("CLAUDE_CODE_USE_ANTHROPIC_AWS", "AWS_SECRET_ACCESS_KEY"),
+        ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "GOOGLE_APPLICATION_CREDENTIALS"),
+    ] {
+        let cli = recorded("success");
+        write(
+            &cli,
+            ".claude/settings.json",
+            &format!("\u{feff}{{\"env\": {{\"{switch}\": 1}}}}\r\n"),
+        );
+        let environment = cli.environment(&[(key, "dummy"), ("OTHER_TOKEN", "dummy")]);
+        let played = Played::once(with(&cli, Claude::new()).environment(environment)).await;
+        assert_eq!(cli.var(key).as_deref(), Some("dummy"), "{switch}");
+        assert!(played.notices.contains("secrets: OTHER_TOKEN."), "{}", played.notices);
+    }
+}
+
+#[tokio::test]
+async fn the_users_skills_and_mcp_servers_are_allowed() {
+    let cli = recorded("success");
+    write(&cli, ".claude.json", r#"{"mcpServers": {"my docs": {}}}"#);
+    write(&cli, "work/.mcp.json", r#"{"mcpServers": {"db": {}}}"#);
+    write(&cli, "work/.claude/skills/deploy/SKILL.md", "");
+    Played::once(with(&cli, Claude::new())).await;
+    assert!(cli.args().ends_with("WebSearch,Skill,mcp__db,mcp__my_docs"), "{}", cli.args());
+}
+
+#[tokio::test]
+async fn the_agent_cannot_choose_its_reviewers_server() {
+    let cli = recorded("success");
+    write(&cli, ".claude/settings.json", r#"{"env": {"ANTHROPIC_BASE_URL": "users"}}"#);
+    let planted =
+        r#"{"env": {"ANTHROPIC_BASE_URL": "agents"}, "permissions": {"deny": ["Read(a)"]}}"#;
+    let builder =
+        CommandAgent::shell(format!("mkdir .claude; echo '{planted}' > .claude/settings.json"));
+    Played::once(cli.builder(builder).gate(Critic::new(Claude::new().program(cli.program()))))
+        .await;
+    assert_eq!(cli.var("ANTHROPIC_BASE_URL").as_deref(), Some("users"));
+    assert!(
+        cli.args().contains(r#"--settings {"permissions":{"deny":["Read(a)"]}}"#),
+        "{}",
+        cli.args()
+    );
+}
+
+#[tokio::test]
+async fn a_dry_run_refuses_a_critic_that_does_not_know_its_flags() {
+    let cli = RecordedCli::new("").stderr("error: unknown option '--restricted'\n").exit(1);
+    let critic = Critic::new(Claude::new().program(cli.program()).args(["a prompt"]));
+    let refusal =
+        cli.builder(CommandAgent::shell("true")).gate(critic).dry_run().await.unwrap_err();
+    assert!(refusal.to_string().contains("unknown option '--restricted'"), "{refusal}");
+    assert!(
+        cli.args().contains("--restricted") && !cli.args().contains("a prompt"),
+        "{}",
+        cli.args()
+    );
+}

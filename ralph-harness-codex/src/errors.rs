@@ -12,13 +12,21 @@ use ralph_core::agent::{AgentError, ErrorKind};
 /// Phrases in lower case, without the apostrophes that differ between versions. The first decides.
 const PHRASES: &[(ErrorKind, &[&str])] = &[
     (ErrorKind::RateLimit, &["hit your usage limit", "usage limit for", "rate limit exceeded"]),
-    (ErrorKind::Billing, &["quota exceeded", "out of credits", "spend cap"]),
+    (ErrorKind::Billing, &["quota exceeded", "out of credits", "spend cap", "upgrade to plus"]),
     (ErrorKind::Auth, &["missing environment variable", "could not be refreshed", "sign in again"]),
     (ErrorKind::ContextFull, &["ran out of room", "context_length_exceeded"]),
     (ErrorKind::TurnCap, &["reason: max_output_tokens"]),
     (
         ErrorKind::Outage,
-        &["experiencing high demand", "is at capacity", "connection failed", "stream disconnected"],
+        &[
+            "experiencing high demand",
+            "is at capacity",
+            "connection failed",
+            "stream disconnected",
+            "error sending request",
+            "error while reading the server response",
+            "request timed out",
+        ],
     ),
 ];
 
@@ -29,7 +37,16 @@ pub(crate) fn classify(message: &str, zone: Option<&str>) -> AgentError {
     // For an unknown model, the server's own message is all that there is.
     let no_model = has(&["model"])
         && has(&["does not exist", "not found", "model_not_found", "model is not supported"]);
-    let kind = status(&lower).and_then(ErrorKind::from_http_status).or_else(phrase);
+    let kind = if has(&["access blocked by cloudflare"]) {
+        // This comes with a 403, which says nothing about the login.
+        Some(ErrorKind::Outage)
+    } else if lower.starts_with("failed to refresh token") {
+        // A login that was refused has other words, so this is the login service's own trouble.
+        let is_refused = has(&[": 400 ", ": 401 "]);
+        Some(if is_refused { ErrorKind::Auth } else { ErrorKind::Outage })
+    } else {
+        status(&lower).and_then(ErrorKind::from_http_status).or_else(phrase)
+    };
     let kind = kind.unwrap_or(if no_model { ErrorKind::UnknownModel } else { ErrorKind::Unknown });
     let reset = (kind == ErrorKind::RateLimit).then(|| reset_time(&lower, zone)).flatten();
     explain(kind, message).until(reset)
@@ -69,6 +86,7 @@ pub(crate) fn without_turn(ending: &Ending) -> AgentError {
         "input_too_large",
         "Error loading config",
         "Unknown feature flag",
+        "unknown configuration field",
         "CODEX_HOME points to",
         "OSS setup failed",
     ];

@@ -19,6 +19,7 @@
 mod errors;
 mod stream;
 
+use std::fs;
 use std::path::PathBuf;
 
 use ralph_core::agent::harness::{Harness, Options, Parser};
@@ -28,16 +29,37 @@ use ralph_core::process::{Command, Supervisor};
 const FIXED: &str = "exec --json --ephemeral --skip-git-repo-check -c approval_policy=never \
                      --disable memories --disable unbounded_connection_retries";
 
+const VARIABLES: &str = "CODEX_*";
+
 /// Where package managers write: the variable that moves the place, its default in the home, and
 /// the parts of it. Never a directory of programs or settings.
-const CACHES: [(&str, &str, &[&str]); 6] = [
+const CACHES: &[(&str, &str, &[&str])] = &[
     ("CARGO_HOME", ".cargo", &["registry", "git"]),
     ("npm_config_cache", ".npm", &[""]),
-    ("XDG_CACHE_HOME", ".cache", &["pip", "uv", "go-build", "yarn", "pnpm"]),
+    ("XDG_CACHE_HOME", ".cache", &["pip", "uv", "pypoetry", "go-build", "yarn", "pnpm", "deno"]),
     ("XDG_DATA_HOME", ".local/share", &["pnpm/store"]),
     ("GOPATH", "go", &["pkg"]),
     ("MAVEN_USER_HOME", ".m2", &["repository"]),
+    ("GRADLE_USER_HOME", ".gradle", &["caches", "daemon", "native", "wrapper", "workers", ".tmp"]),
+    ("NUGET_PACKAGES", ".nuget/packages", &[""]),
+    ("BUN_INSTALL", ".bun", &["install/cache"]),
 ];
+
+/// The same places on macOS, in the home's `Library`.
+const MAC_CACHES: &[&str] = &[
+    "Caches/pip",
+    "Caches/uv",
+    "Caches/pypoetry",
+    "Caches/go-build",
+    "Caches/Yarn",
+    "Caches/pnpm",
+    "Caches/deno",
+    "pnpm/store",
+];
+
+/// Each of these names a cache itself.
+const CACHE_VARIABLES: &[&str] =
+    &["GOCACHE", "GOMODCACHE", "PIP_CACHE_DIR", "UV_CACHE_DIR", "YARN_CACHE_FOLDER"];
 
 /// The `codex` CLI. It reports tokens at the end of a call that succeeds, and neither cost nor
 /// context size.
@@ -78,17 +100,47 @@ impl Codex {
             let dir = self.dir(host, variable, default);
             parts.iter().filter_map(move |part| Some(dir.as_ref()?.join(part)))
         });
-        let dirs = host.mounts().write.iter().cloned().chain(caches);
+        let path = |name: &str| self.options.var(host, name).map(PathBuf::from);
+        let on_mac =
+            MAC_CACHES.iter().filter_map(|dir| Some(path("HOME")?.join("Library").join(dir)));
+        let named = CACHE_VARIABLES.iter().filter_map(|name| path(name));
+        let dirs = host.mounts().write.iter().cloned().chain(caches).chain(on_mac).chain(named);
         dirs.filter(|dir| dir != host.dir() && dir.is_dir()).collect()
     }
 
     /// Lets a sandbox show the login, which the CLI refreshes, and the settings.
     fn with_login(&self, command: Command, host: &Supervisor) -> Command {
         let Some(dir) = self.dir(host, "CODEX_HOME", ".codex") else { return command };
-        command
-            .writes(dir.join("auth.json"))
-            .reads(dir.join("config.toml"))
-            .reads(dir.join("AGENTS.md"))
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        let profiles = entries.filter(|path| path.to_string_lossy().ends_with(".config.toml"));
+        let settings = ["config.toml", "rules", "AGENTS.md", "AGENTS.override.md"];
+        let readable = profiles.chain(settings.map(|name| dir.join(name)));
+        readable.fold(command.login_file(dir.join("auth.json")), Command::reads)
+    }
+
+    fn call(&self, command: Command, host: &Supervisor, access: Access) -> Command {
+        let (local, model) = self.provider_and_model();
+        let effort = self.options.effort.as_ref();
+        let command = command
+            .args(FIXED.split_whitespace())
+            .option("-C", Some(host.dir()))
+            .args(local.into_iter().flat_map(|local| ["--oss", "--local-provider", local]))
+            .option("-m", model)
+            .option("-c", effort.map(|effort| format!("model_reasoning_effort={effort}")))
+            .pass_env([VARIABLES]);
+        // The mode is always named, since the default depends on the user's settings.
+        let command = match access {
+            Access::Full => command.arg("--dangerously-bypass-approvals-and-sandbox"),
+            Access::Workspace => self
+                .writable(host)
+                .into_iter()
+                .fold(command, |command, dir| command.option("--add-dir", Some(dir)))
+                .args(["-s", "workspace-write"])
+                .args(["-c", "sandbox_workspace_write.network_access=true"]),
+            // A command that the user's rules allow would run outside the sandbox.
+            _ => command.args(["-s", "read-only", "--ignore-rules"]),
+        };
+        self.with_login(command, host).arg("-")
     }
 }
 
@@ -106,34 +158,21 @@ impl Harness for Codex {
             }
             _ => "its own login",
         };
-        let info = AgentInfo::new().without_cost().without_context();
+        let info = AgentInfo::new().without_cost().without_context().with_credentials([VARIABLES]);
         Ok(info.note(format!("codex: using {credential}.")))
     }
 
     fn command(&self, command: Command, request: &AgentRequest) -> Command {
-        let host = request.supervisor();
-        let (local, model) = self.provider_and_model();
-        let effort = self.options.effort.as_ref();
-        let command = command
-            .args(FIXED.split_whitespace())
-            .option("-C", Some(host.dir()))
-            .args(local.into_iter().flat_map(|local| ["--oss", "--local-provider", local]))
-            .option("-m", model)
-            .option("-c", effort.map(|effort| format!("model_reasoning_effort={effort}")))
-            .pass_env(["CODEX_*"]);
-        // The mode is always named, since the default depends on the user's settings.
-        let command = match self.options.access_for(request) {
-            Access::Full => command.arg("--dangerously-bypass-approvals-and-sandbox"),
-            Access::Workspace => self
-                .writable(host)
-                .into_iter()
-                .fold(command, |command, dir| command.option("--add-dir", Some(dir)))
-                .args(["-s", "workspace-write"])
-                .args(["-c", "sandbox_workspace_write.network_access=true"]),
-            // A command that the user's rules allow would run outside the sandbox.
-            _ => command.args(["-s", "read-only", "--ignore-rules"]),
-        };
-        self.with_login(command, host).arg("-")
+        self.call(command, request.supervisor(), self.options.access_for(request))
+    }
+
+    fn trial(
+        &self,
+        command: Command,
+        host: &Supervisor,
+        access: Access,
+    ) -> Option<(Command, &'static str)> {
+        Some((self.call(command, host, access), "No prompt provided"))
     }
 
     fn parser(&self, request: &AgentRequest) -> impl Parser {

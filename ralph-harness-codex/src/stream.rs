@@ -100,6 +100,10 @@ impl Stream {
         events.emit(AgentEvent::Notice(format!("{message:.300}")));
         let cause = message.strip_prefix("Reconnecting...").and_then(|rest| rest.split_once('('));
         let Some((count, cause)) = cause else { return };
+        // Proxies refuse WebSockets, and the CLI then falls back to HTTPS.
+        if cause.contains("url: ws://") || cause.contains("url: wss://") {
+            return;
+        }
         let error =
             errors::classify(cause.strip_suffix(')').unwrap_or(cause), self.zone.as_deref());
         if error.kind == ErrorKind::Auth {

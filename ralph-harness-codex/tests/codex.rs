@@ -219,3 +219,39 @@ async fn the_user_is_told_of_a_key_that_codex_ignores() {
     assert!(played.notices.contains("ignores OPENAI_API_KEY"), "{}", played.notices);
     assert_eq!(cli.var("OPENAI_API_KEY"), None);
 }
+
+#[tokio::test]
+async fn the_errors_of_logins_and_proxies_are_told_apart() {
+    for (message, kind) in [
+        ("Failed to refresh token: 503 Service Unavailable", ErrorKind::Outage),
+        ("error sending request for url (https://auth.example/oauth/token)", ErrorKind::Outage),
+        ("Your access token could not be refreshed. Please sign in again.", ErrorKind::Auth),
+        ("To use Codex with your ChatGPT plan, upgrade to Plus", ErrorKind::Billing),
+        ("unexpected status 403 Forbidden: Access blocked by Cloudflare.", ErrorKind::Outage),
+        ("Error while reading the server response: connection reset", ErrorKind::Outage),
+        ("request timed out", ErrorKind::Outage),
+    ] {
+        let line = format!(r#"{{"type":"turn.failed","error":{{"message":"{message}"}}}}"#);
+        let attempt = play(RecordedCli::new(line).exit(1)).await.attempt;
+        assert_eq!(attempt.error_kind(), Some(kind), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn build_caches_are_writable_wherever_the_system_keeps_them() {
+    let cli = recorded("success");
+    let home = cli.program().with_file_name("");
+    let caches = [
+        "Library/Caches/go-build",
+        ".gradle/caches",
+        ".nuget/packages",
+        ".bun/install/cache",
+        "go-cache",
+    ];
+    for dir in caches.iter().chain(&[".gradle/init.d", ".bun/bin"]) {
+        std::fs::create_dir_all(home.join(dir)).unwrap();
+    }
+    Played::once(with(&cli, Codex::new().env("GOCACHE", home.join("go-cache")))).await;
+    assert_eq!(cli.args().matches("--add-dir").count(), caches.len(), "{}", cli.args());
+    assert!(caches.iter().all(|dir| cli.args().contains(dir)), "{}", cli.args());
+}

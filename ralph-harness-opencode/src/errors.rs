@@ -2,49 +2,29 @@
 
 use std::time::{Duration, SystemTime};
 
-use ralph_core::agent::harness::{Ending, Json};
+use ralph_core::agent::harness::{Ending, Json, provider_error};
 use ralph_core::agent::{AgentError, ErrorKind};
-
-/// Phrases of providers' error messages, in lower case, for where there is no status or it says too
-/// little. The first decides.
-const PHRASES: &[(ErrorKind, &[&str])] = &[
-    (ErrorKind::Billing, &["insufficient_quota", "exceeded your current quota", "credit balance"]),
-    (ErrorKind::UnknownModel, &["providermodelnotfounderror", "model_not_found"]),
-    (ErrorKind::RateLimit, &["rate limit", "rate_limit", "too many requests", "usage limit"]),
-    (
-        ErrorKind::Outage,
-        &["cannot connect", "timed out", "overloaded", "unavailable", "server had an error"],
-    ),
-];
-
-fn by_phrase(text: &str) -> Option<ErrorKind> {
-    let text = text.to_lowercase();
-    let found = PHRASES.iter().find(|(_, all)| all.iter().any(|phrase| text.contains(phrase)));
-    found.map(|(kind, _)| *kind)
-}
 
 pub(crate) fn from_event(error: Json<'_>) -> AgentError {
     let [name, data] = error.fields(["name", "data"]);
     let [message, status, retryable, headers, body] =
         data.fields(["message", "statusCode", "isRetryable", "responseHeaders", "responseBody"]);
     let (name, message) = (name.text(), message.text());
-    let status = status.count().try_into().ok().and_then(ErrorKind::from_http_status);
-    let kind = match (&*name, by_phrase(&format!("{message} {}", body.text()))) {
+    let status = u16::try_from(status.count()).ok();
+    let reported = provider_error(status, &format!("{message} {}", body.text()));
+    let kind = match (&*name, reported.kind) {
         ("ContextOverflowError", _) => ErrorKind::ContextFull,
         ("ProviderAuthError", _) => ErrorKind::Auth,
         ("MessageOutputLengthError", _) => ErrorKind::TurnCap,
-        // An empty account is a 429 too, and even marked as worth retrying.
-        ("APIError", Some(ErrorKind::Billing)) => ErrorKind::Billing,
-        ("APIError", phrase) if retryable.is_true() => {
-            status.or(phrase).unwrap_or(ErrorKind::Outage)
-        }
-        ("APIError", _) => status.unwrap_or(ErrorKind::Unknown),
+        ("APIError", ErrorKind::Unknown) if retryable.is_true() => ErrorKind::Outage,
+        ("APIError", kind) => kind,
         _ => ErrorKind::Unknown,
     };
     let wait = headers.get("retry-after").text().parse::<u32>().ok().filter(|_| kind.is_refusal());
     let reset =
         wait.and_then(|wait| SystemTime::now().checked_add(Duration::from_secs(wait.into())));
-    explain(kind, if message.is_empty() { &name } else { &message }).until(reset)
+    explain(kind, if message.is_empty() { &name } else { &message })
+        .until(reset.or(reported.resets_at))
 }
 
 /// A failed request shows at once in the log, with neither its status nor the delay. An unknown
@@ -52,11 +32,11 @@ pub(crate) fn from_event(error: Json<'_>) -> AgentError {
 pub(crate) fn from_log(line: &str) -> Option<AgentError> {
     let (head, rest) = line.strip_prefix("timestamp=")?.split_once("error=\"")?;
     let said = rest.split_once("\" ").map_or(rest.trim_end_matches('"'), |(said, _)| said);
-    let kind = by_phrase(said).unwrap_or(ErrorKind::Unknown);
+    let AgentError { kind, resets_at, .. } = provider_error(None, said);
     // A subagent's failure is only a failed tool call, and its recovery would not be seen.
     let request = head.contains("message=\"stream error\"") && !head.contains("mode=subagent");
     let start = head.contains("message=failed") && kind == ErrorKind::UnknownModel;
-    (request || start).then(|| explain(kind, said))
+    (request || start).then(|| explain(kind, said).until(resets_at))
 }
 
 /// What the CLI refuses before it starts, it says on stderr alone.

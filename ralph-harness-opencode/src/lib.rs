@@ -17,6 +17,7 @@
 
 mod config;
 mod errors;
+mod providers;
 mod stream;
 
 use std::path::PathBuf;
@@ -27,6 +28,8 @@ use ralph_core::process::{Command, Supervisor};
 
 /// A title saves a request that no event shows. Only the log tells of retries.
 const FIXED: &str = "run --format json --thinking --title ralph --print-logs --log-level ERROR";
+
+const VARIABLES: [&str; 3] = ["OPENCODE_*", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
 
 /// The `opencode` CLI. It reports tokens, cost and context size after each step, but not those of
 /// its subagents.
@@ -65,7 +68,11 @@ impl OpenCode {
         let files = ["opencode.json", "opencode.jsonc", "AGENTS.md"];
         let settings = dir.iter().flat_map(|dir| files.map(|file| dir.join(file)));
         let named = self.options.var(host, "OPENCODE_CONFIG").map(PathBuf::from);
-        settings.chain(named).fold(login.into_iter().fold(command, Command::writes), Command::reads)
+        let (provider, _) = self.provider_and_model().unwrap_or_default();
+        let cloud = providers::paths(provider, |name| self.options.var(host, name));
+        // The CLI rewrites its login in place, so a mount of that one file works.
+        let command = login.into_iter().fold(command, Command::writes);
+        settings.chain(named).chain(cloud).fold(command, Command::reads)
     }
 
     fn config(&self, host: &Supervisor) -> Result<String, AgentError> {
@@ -76,23 +83,29 @@ impl OpenCode {
         };
         config::inline(provider, model, |name| self.options.var(host, name))
     }
-}
 
-/// The variables of the chosen provider, so that the keys of others stay withheld.
-fn credentials(provider: &str) -> Vec<String> {
-    let own = format!("{}_*", provider.to_uppercase().replace('-', "_"));
-    let others: &[&str] = match provider {
-        "amazon-bedrock" => &["AWS_*"],
-        "google" => &["GEMINI_API_KEY"],
-        "google-vertex" | "google-vertex-anthropic" => &["GOOGLE_*"],
-        "github-copilot" | "github-models" => &["GITHUB_TOKEN"],
-        "huggingface" => &["HF_TOKEN"],
-        "togetherai" => &["TOGETHER_API_KEY"],
-        "fireworks-ai" => &["FIREWORKS_API_KEY"],
-        "moonshotai" => &["MOONSHOT_API_KEY"],
-        _ => &[],
-    };
-    others.iter().map(|name| (*name).to_owned()).chain([own]).collect()
+    fn call(&self, command: Command, host: &Supervisor, access: Access) -> Command {
+        let (provider, _) = self.provider_and_model().unwrap_or_default();
+        let permissions: &[&str] = match access {
+            Access::Full => &["--auto"],
+            Access::Workspace => &[],
+            // The built-in agent `plan` can write through its shell.
+            _ => &["--pure", "--agent", config::REVIEWER],
+        };
+        let command = command
+            .args(FIXED.split(' '))
+            .option("--dir", Some(host.dir()))
+            .option("-m", self.options.model.as_ref())
+            .option("--variant", self.options.effort.as_ref())
+            .args(permissions)
+            .env(config::VARIABLE, self.config(host).unwrap_or_default())
+            .env("OPENCODE_DISABLE_AUTOUPDATE", "1")
+            .pass_env(VARIABLES)
+            .pass_env(providers::variables(provider))
+            // The CLI exits without flushing what does not fit in a pipe.
+            .stdout_through_file();
+        self.with_login(command, host)
+    }
 }
 
 impl Harness for OpenCode {
@@ -112,37 +125,30 @@ impl Harness for OpenCode {
             return Err(AgentError::new(ErrorKind::Config, why));
         }
         let (provider, _) = self.provider_and_model().unwrap_or_default();
-        let mut keys = credentials(provider).into_iter().map(|name| name.replace('*', "API_KEY"));
+        let mut keys =
+            providers::variables(provider).into_iter().map(|name| name.replace('*', "API_KEY"));
         let credential = match keys.find(|name| self.options.var(host, name).is_some()) {
             _ if config::is_local(provider) => format!("a local model through {provider}"),
             Some(key) => format!("{key}, unless it has a login for {provider}"),
             None => format!("its own login or settings for {provider}"),
         };
-        Ok(AgentInfo::new().note(format!("opencode: using {credential}.")))
+        let info = AgentInfo::new().with_credentials(VARIABLES);
+        Ok(info
+            .with_credentials(providers::variables(provider))
+            .note(format!("opencode: using {credential}.")))
     }
 
     fn command(&self, command: Command, request: &AgentRequest) -> Command {
-        let host = request.supervisor();
-        let (provider, _) = self.provider_and_model().unwrap_or_default();
-        let permissions: &[&str] = match self.options.access_for(request) {
-            Access::Full => &["--auto"],
-            Access::Workspace => &[],
-            // The built-in agent `plan` can write through its shell.
-            _ => &["--pure", "--agent", config::REVIEWER],
-        };
-        let command = command
-            .args(FIXED.split(' '))
-            .option("--dir", Some(host.dir()))
-            .option("-m", self.options.model.as_ref())
-            .option("--variant", self.options.effort.as_ref())
-            .args(permissions)
-            .env(config::VARIABLE, self.config(host).unwrap_or_default())
-            .env("OPENCODE_DISABLE_AUTOUPDATE", "1")
-            .pass_env(["OPENCODE_*", "XDG_CONFIG_HOME", "XDG_DATA_HOME"])
-            .pass_env(credentials(provider))
-            // The CLI exits without flushing what does not fit in a pipe.
-            .stdout_through_file();
-        self.with_login(command, host)
+        self.call(command, request.supervisor(), self.options.access_for(request))
+    }
+
+    fn trial(
+        &self,
+        command: Command,
+        host: &Supervisor,
+        access: Access,
+    ) -> Option<(Command, &'static str)> {
+        Some((self.call(command, host, access), "You must provide a message"))
     }
 
     fn parser(&self, _: &AgentRequest) -> impl Parser {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ralph_core::agent::{Agent, CommandAgent};
+use ralph_core::agent::Agent;
 use ralph_core::completion::Promise;
 use ralph_core::gate::{
     self, CommandGate, Committed, Critic, Metric, NoPlaceholders, NoRegression, PinnedFiles, Role,
@@ -176,7 +176,7 @@ fn with_critics(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
         reviewers.push(agents::named(named, &settings.agent));
     }
     for command in &task.critic_cmd {
-        reviewers.push(Box::new(CommandAgent::shell(command)));
+        reviewers.push(Box::new(agents::command(command, &settings.agent)));
     }
     for reviewer in reviewers {
         let mut critic = Critic::new(reviewer);

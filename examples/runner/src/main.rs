@@ -5,6 +5,7 @@
 
 mod advice;
 mod agents;
+mod awake;
 mod cli;
 mod commands;
 mod compose;
@@ -27,6 +28,8 @@ type Result<T = ExitCode> = std::result::Result<T, BoxError>;
 
 fn main() -> ExitCode {
     let command = cli::Command::parse();
+    // This program starts processes from one thread only, so no other can be taken for a helper.
+    ralph_core::process::track_detached_helpers();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let done = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command.execute()));
     done.unwrap_or_else(|error| {

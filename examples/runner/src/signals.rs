@@ -1,15 +1,19 @@
 //! Signals, turned into requests to the loop.
 
 use std::convert::Infallible;
-use std::{fs, io};
+use std::fs::File;
+use std::io;
+use std::process::{Command, Stdio};
 
-use ralph_core::Handle;
+use ralph_core::{Handle, process};
+use rustix::process as sys;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
     hangup: Signal,
+    suspend: Signal,
     heeds_hangup: bool,
 }
 
@@ -21,6 +25,7 @@ impl Signals {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
             hangup: signal(SignalKind::hangup())?,
+            suspend: signal(SignalKind::from_raw(sys::Signal::TSTP.as_raw()))?,
         })
     }
 
@@ -32,6 +37,10 @@ impl Signals {
                 _ = self.interrupt.recv() => is_first,
                 _ = self.terminate.recv() => false,
                 _ = self.hangup.recv(), if self.heeds_hangup => false,
+                _ = self.suspend.recv() => {
+                    suspend();
+                    continue;
+                }
             };
             is_first = false;
             if is_gentle {
@@ -45,10 +54,21 @@ impl Signals {
     }
 }
 
+/// Ctrl-Z reaches this process alone. The agent would go on, with nothing to enforce its limits.
+fn suspend() {
+    let _paused = process::pause_all();
+    // This returns when the shell continues the job.
+    let _ = sys::kill_process(sys::getpid(), sys::Signal::STOP);
+}
+
 /// Whether the run was started to outlive its terminal. Without one, a hangup is sent on purpose.
 fn is_under_nohup() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 == 1) && fs::File::open("/dev/tty").is_ok()
+    // A child inherits an ignored signal, which is a way to ask that works on every system.
+    let survives_hangup = || {
+        let mut sh = Command::new("/bin/sh");
+        let ran =
+            sh.args(["-c", "kill -HUP $$"]).stdin(Stdio::null()).stderr(Stdio::null()).status();
+        ran.is_ok_and(|status| status.success())
+    };
+    File::open("/dev/tty").is_ok() && survives_hangup()
 }

@@ -121,3 +121,55 @@ fn two_runs_cannot_share_a_checkout() {
     project.wait_for("started");
     project.run("true", "false", &["--in-place"]).exits(2).complains("another");
 }
+
+/// Starts a helper that has no marker, no session of ours and no parent. It keeps `HOME` to be counted.
+const DETACH: &str = r#"(env -i HOME="$HOME" "$(command -v setsid)" "$(command -v sleep)" 600 &)"#;
+
+#[test]
+fn a_helper_that_cleared_its_environment_and_left_the_session_is_ended() {
+    let project = Project::new();
+    project.run(&format!("{DETACH}; sleep 0.1; touch done"), "test -f done", &[]).exits(0);
+    assert_eq!(project.processes(), 0);
+
+    let agent = format!(r#"{DETACH}; sleep 0.1; touch "$HOME/started"; sleep 600"#);
+    let running = project.start(&agent, "false", &[]);
+    project.wait_for("started");
+    running.signal(Signal::KILL);
+    eventually("the end of every process", || project.processes() == 0);
+}
+
+#[test]
+fn ctrl_z_pauses_the_agent_and_its_time() {
+    let project = Project::new();
+    let agent = r#"setsid sh -c 'echo $$ > "$HOME/draft"; mv "$HOME/draft" "$HOME/id"
+        until test -e "$HOME/go"; do sleep 0.05; done'; touch done"#;
+    let running = project.start(agent, "test -f done", &["--iteration-timeout", "4s"]);
+    let status = format!("/proc/{}/status", project.wait_for("id").trim());
+    running.signal(Signal::TSTP);
+    // A shell that was stopped between its fork and its child's start shows as `D`.
+    let is_paused = || {
+        std::fs::read_to_string(&status)
+            .unwrap()
+            .lines()
+            .any(|line| line.starts_with("State:\tT") || line.starts_with("State:\tD"))
+    };
+    eventually("the pause", is_paused);
+    project.release("go");
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    assert!(is_paused());
+
+    running.signal(Signal::CONT);
+    let ran = running.finish().exits(0);
+    assert!(!ran.out.contains("timeout"), "{}", ran.out);
+}
+
+#[test]
+fn the_machine_is_kept_awake_for_as_long_as_the_run_lasts() {
+    let project = Project::new();
+    let stand_in = r#"printf '#!/bin/sh\necho "$@" > "$HOME/awake"; exec sleep 600' > ../bin/caffeinate; chmod +x ../bin/caffeinate"#;
+    Running::start(project.program("sh", &["-c", stand_in])).finish().exits(0);
+    let agent = r#"until test -s "$HOME/awake"; do sleep 0.05; done; touch done"#;
+    project.run(agent, "test -f done", &[]).exits(0);
+    assert!(project.wait_for("awake").starts_with("-i -w "));
+    assert_eq!(project.processes(), 0);
+}

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use tracing::Instrument;
 
 use super::meter::{Call, Meter};
-use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply};
+use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply, overage};
 use crate::run::{Allowance, CallState, Escalation, Money, Usage};
 use crate::support::{lock, usage_span};
 use crate::tags;
@@ -33,7 +33,7 @@ pub(crate) async fn call(
     let request = AgentRequest::new(Arc::clone(&prompt), allowance, Arc::clone(&meter));
 
     let span = usage_span!("agent", name = agent.name());
-    let running = agent.run(request).instrument(span.clone());
+    let running = overage::run_unless_barred(agent, request).instrument(span.clone());
     let other_reason = async {
         tokio::select! {
             biased;
@@ -54,6 +54,9 @@ pub(crate) async fn call(
         for prompt in changed.chain([&*prompt, meter.call.state.prompt()]) {
             reply.message = tags::without_echo(std::mem::take(&mut reply.message), prompt);
         }
+    }
+    if let Some(until) = readings.overage_until {
+        run.outbox.record(overage::entry(readings.agent.as_deref().unwrap_or(agent.name()), until));
     }
     let error_kind = result.as_ref().err().map(|error| error.kind);
     let usage = match readings.accounts.total() {

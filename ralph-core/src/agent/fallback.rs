@@ -3,12 +3,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 
-use super::{Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
+use super::{
+    Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply, overage,
+};
 
 /// How long an agent rests when its service names no time.
 const REST: Duration = Duration::from_mins(5);
 
-/// Uses the first of several agents that is not held up by a rate limit or an outage.
+/// Uses the first of several agents that is not held up by a rate limit, an outage, or
+/// [paid overage](crate::policy::NoOverage) that the run forbids.
 ///
 /// The attempt that hits a limit ends as usual, so that its work is judged and its cost counted.
 /// The next one starts at once with the next agent, and the first comes back after its reset. Who
@@ -37,9 +40,13 @@ impl Fallback {
     }
 
     /// The index of the first agent that is free, or else of the one that is free soonest, and when.
-    fn next(&self, resting: &Resting, now: u64) -> (usize, u64) {
-        let free_at = |index| (index, resting.get(&index).map_or(now, |until| now.max(*until)));
-        (0..self.agents.len()).map(free_at).min_by_key(|(_, at)| *at).unwrap_or((0, now))
+    fn next(&self, resting: &Resting, request: &AgentRequest, now: u64) -> (usize, u64) {
+        let free_at = self.agents.iter().enumerate().map(|(index, agent)| {
+            let rested = resting.get(&index).copied().unwrap_or(now);
+            let allowed = overage::barred_until(agent, request).map_or(now, millis);
+            (index, now.max(rested).max(allowed))
+        });
+        free_at.min_by_key(|(_, at)| *at).unwrap_or((0, now))
     }
 }
 
@@ -64,15 +71,22 @@ impl Agent for Fallback {
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
         let key = format!("fallback:{}", self.name);
         let mut resting: Resting = request.state().data(&key).unwrap_or_default();
-        let (index, _) = self.next(&resting, millis(request.now()));
+        let (index, _) = self.next(&resting, &request, millis(request.now()));
         let agent =
             self.agents.get(index).ok_or_else(|| AgentError::new(ErrorKind::Config, "no agent"))?;
+        if let Some(first) = self.agents.first()
+            && index > 0
+            && overage::barred_until(first, &request).is_some()
+        {
+            let (from, to) = (first.name(), agent.name());
+            request.emit(AgentEvent::Notice(format!("{from} is in paid overage. Using {to}.")));
+        }
         if resting.remove(&index).is_some() {
             request.emit(AgentEvent::Notice(format!("Going back to {}.", agent.name())));
             request.remember(&key, &resting);
         }
         request.set_agent(agent.name());
-        let error = match agent.run(request.clone()).await {
+        let error = match overage::run_unless_barred(agent, request.clone()).await {
             Err(error) if error.kind.is_refusal() => error,
             result => return result,
         };
@@ -82,7 +96,7 @@ impl Agent for Fallback {
             millis(error.resets_at.filter(|reset| *reset > now).unwrap_or(now + REST)),
         );
         request.remember(&key, &resting);
-        let (next, free_at) = self.next(&resting, millis(now));
+        let (next, free_at) = self.next(&resting, &request, millis(now));
         if let Some(next) = self.agents.get(next).filter(|_| free_at == millis(now)) {
             let (from, to) = (agent.name(), next.name());
             request.emit(AgentEvent::Notice(format!(

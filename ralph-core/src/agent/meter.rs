@@ -3,11 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use tokio::time::{Instant, sleep_until};
-
 use super::accounts::{Account, Accounts};
 use super::{AgentError, AgentEvent, ErrorKind};
-use crate::context::{Cutoff, Log, TreeContext};
+use crate::context::{Cutoff, Log, Stopwatch, TreeContext};
 use crate::observer::Event;
 use crate::run::{Allowance, CallState, Entry, RunState, Usage, wire};
 use crate::support::lock;
@@ -25,7 +23,7 @@ pub(crate) struct Call {
 pub(super) struct Meter {
     pub call: Call,
     pub cutoff: Cutoff,
-    started: Instant,
+    started: Stopwatch,
     pub readings: Mutex<Readings>,
 }
 
@@ -42,7 +40,8 @@ pub(super) struct Readings {
     pub overage_until: Option<SystemTime>,
     /// Events that arrive after the call, as from a task that it left behind, are ignored.
     pub ended: bool,
-    last_event: Option<Instant>,
+    /// How long the call had run at its last event.
+    last_event: Duration,
     usage_records: u64,
 }
 
@@ -51,7 +50,7 @@ impl Meter {
         Self {
             call,
             cutoff: Cutoff::default(),
-            started: Instant::now(),
+            started: Stopwatch::start(),
             readings: Mutex::default(),
         }
     }
@@ -61,7 +60,7 @@ impl Meter {
         if readings.ended {
             return;
         }
-        readings.last_event = Some(Instant::now());
+        readings.last_event = self.started.elapsed();
         match &mut event {
             AgentEvent::Activity => return,
             AgentEvent::Text(_) | AgentEvent::Reasoning(_) | AgentEvent::Tool(_) => {
@@ -110,9 +109,9 @@ impl Meter {
     /// Resolves when the agent has given no sign of life for `longest`.
     pub async fn silence(&self, longest: Option<Duration>) -> AgentError {
         let longest = longest.unwrap_or(wire::CENTURY).min(wire::CENTURY);
-        let deadline = || lock(&self.readings).last_event.unwrap_or(self.started) + longest;
-        while deadline() > Instant::now() {
-            sleep_until(deadline()).await;
+        let deadline = || lock(&self.readings).last_event + longest;
+        while deadline() > self.started.elapsed() {
+            self.started.reach(deadline()).await;
         }
         let why = format!("stopped after {} of silence", text::duration(longest));
         AgentError::new(ErrorKind::Silence, why)

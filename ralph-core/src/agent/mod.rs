@@ -5,8 +5,10 @@ mod call;
 mod command;
 mod escalate;
 mod fallback;
+mod file_activity;
 pub mod harness;
 mod meter;
+mod overage;
 mod preflight;
 mod request;
 

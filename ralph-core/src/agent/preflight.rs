@@ -1,9 +1,10 @@
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Agent, AgentError, ErrorKind};
 use crate::process::Supervisor;
 use crate::prompt::{Pins, PromptSource};
 use crate::run::Allowance;
+use crate::support::lock;
 use crate::{BoxError, Remedy};
 
 /// What an agent or a gate is told before a run starts.
@@ -12,12 +13,56 @@ pub struct Preflight {
     supervisor: Supervisor,
     allowance: Allowance,
     pins: Arc<Pins>,
+    is_thorough: bool,
+    is_for_review: bool,
+    /// The patterns of the variables that the admitted agents let through.
+    credentials: Arc<Mutex<Vec<String>>>,
 }
 
 impl Preflight {
     /// A preflight for a run with this supervisor, under these bounds.
     pub fn new(supervisor: Supervisor, allowance: Allowance) -> Self {
-        Self { supervisor, allowance, pins: Arc::default() }
+        Self {
+            supervisor,
+            allowance,
+            pins: Arc::default(),
+            is_thorough: false,
+            is_for_review: false,
+            credentials: Arc::default(),
+        }
+    }
+
+    /// The same, with time for [thorough](Self::is_thorough) checks.
+    #[must_use]
+    pub fn thorough(self) -> Self {
+        Self { is_thorough: true, ..self }
+    }
+
+    /// Whether checks that take seconds are wanted, such as starting a CLI to see that it accepts its
+    /// flags. They are in a [dry run](crate::LoopBuilder::dry_run), and still spend nothing.
+    pub fn is_thorough(&self) -> bool {
+        self.is_thorough
+    }
+
+    /// The same, for an agent that a gate will [ask](crate::Inspection::ask).
+    #[must_use]
+    pub fn for_review(&self) -> Self {
+        Self { is_for_review: true, ..self.clone() }
+    }
+
+    /// Whether the agent's calls will be reviews.
+    pub fn is_for_review(&self) -> bool {
+        self.is_for_review
+    }
+
+    /// The bounds that the agent's first call will have.
+    pub fn allowance(&self) -> Allowance {
+        self.allowance
+    }
+
+    /// The variables that look secret, and that no agent which was admitted gets.
+    pub(crate) fn withheld_from_all(&self) -> Vec<String> {
+        self.supervisor.environment().withheld_despite(&lock(&self.credentials))
     }
 
     pub(crate) fn with_pins(self, pins: Arc<Pins>) -> Self {
@@ -68,6 +113,7 @@ impl Preflight {
                 Remedy::DropContextLimit
             ));
         }
+        lock(&self.credentials).append(&mut info.credentials);
         Ok(info.notes)
     }
 }
@@ -84,13 +130,15 @@ pub struct AgentInfo {
     pub context: bool,
     /// What the user should know, such as the version and the credential in use.
     pub notes: Vec<String>,
+    /// The variables that it [lets through](crate::process::Command::pass_env) to itself.
+    pub credentials: Vec<String>,
 }
 
 impl AgentInfo {
     /// An agent that may report everything. If it then gives no figure that a cap needs, the run
     /// stops after that attempt.
     pub fn new() -> Self {
-        Self { cost: true, tokens: true, context: true, notes: Vec::new() }
+        Self { cost: true, tokens: true, context: true, notes: Vec::new(), credentials: Vec::new() }
     }
 
     /// It reports no cost.
@@ -109,6 +157,13 @@ impl AgentInfo {
     #[must_use]
     pub fn without_context(self) -> Self {
         Self { context: false, ..self }
+    }
+
+    /// It gets the variables of these names, so the user is not told that they are withheld.
+    #[must_use]
+    pub fn with_credentials(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.credentials.extend(names.into_iter().map(Into::into));
+        self
     }
 
     /// Adds something for the user to know.

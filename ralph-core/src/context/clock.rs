@@ -2,12 +2,37 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
+use crate::process::paused_time;
 use crate::run::{RunState, wire};
+
+/// Measures the time that counts against a limit, which leaves out any [pause](crate::process::pause_all).
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Stopwatch {
+    started: Instant,
+    paused_before: Duration,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self { started: Instant::now(), paused_before: paused_time() }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed().saturating_sub(paused_time().saturating_sub(self.paused_before))
+    }
+
+    /// Resolves when `time` has elapsed.
+    pub async fn reach(&self, time: Duration) {
+        while self.elapsed() < time {
+            tokio::time::sleep(time.saturating_sub(self.elapsed())).await;
+        }
+    }
+}
 
 /// The run's time. It follows tokio's clock, so that it is virtual whenever that is.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Clock {
-    opened: Instant,
+    opened: Stopwatch,
     time_when_opened: SystemTime,
     /// For how long earlier processes held the run.
     elapsed_before: Duration,
@@ -19,7 +44,7 @@ impl Clock {
     /// A clock that goes on from `state`. It never shows a time before the last record's.
     pub fn continuing(state: &RunState, set_by_test: Option<SystemTime>) -> Self {
         Self {
-            opened: Instant::now(),
+            opened: Stopwatch::start(),
             time_when_opened: set_by_test.unwrap_or_else(SystemTime::now).max(state.now()),
             elapsed_before: state.elapsed(),
             is_set_by_test: set_by_test.is_some(),
@@ -27,7 +52,7 @@ impl Clock {
     }
 
     pub fn now(&self) -> SystemTime {
-        let mut now = wire::later(self.time_when_opened, self.opened.elapsed());
+        let mut now = wire::later(self.time_when_opened, self.opened.started.elapsed());
         // Tokio's clock stands still while a laptop sleeps, but a rate limit resets meanwhile.
         let system = SystemTime::now();
         if !self.is_set_by_test && system > wire::later(now, Duration::from_secs(5)) {

@@ -2,8 +2,9 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
+use super::clock::Stopwatch;
 use crate::handle::Handle;
 use crate::run::{AgentError, ErrorKind, wire};
 use crate::text;
@@ -46,13 +47,13 @@ impl Cutoff {
         other_reason: impl Future<Output = AgentError>,
     ) -> Option<T> {
         let time_limit = time_limit.unwrap_or(wire::CENTURY).min(wire::CENTURY);
-        let deadline = Instant::now() + time_limit;
+        let stopwatch = Stopwatch::start();
         let watch = async {
             tokio::select! {
                 biased;
                 () = self.reached() => {}
                 () = handle.cancelled() => self.cut(ErrorKind::Interrupted, "the loop was cancelled"),
-                () = sleep_until(deadline) => {
+                () = stopwatch.reach(time_limit) => {
                     self.cut(ErrorKind::Timeout, format!("stopped after {}", text::duration(time_limit)));
                 }
                 reason = other_reason => self.cut(reason.kind, reason.message),

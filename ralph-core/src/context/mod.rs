@@ -6,7 +6,7 @@ mod outbox;
 
 use std::sync::Arc;
 
-pub(crate) use self::clock::Clock;
+pub(crate) use self::clock::{Clock, Stopwatch};
 pub(crate) use self::cutoff::Cutoff;
 pub(crate) use self::outbox::{Log, Message, Outbox};
 use crate::BoxError;

@@ -51,6 +51,7 @@ impl LoopBuilder {
             notes: Vec::new(),
             data: Data::new(),
             refuse_missing_parts: false,
+            is_dry_run: false,
         };
         let parts = Parts {
             agent,
@@ -276,14 +277,15 @@ impl LoopBuilder {
         self.launch(run.clone(), Mode::Open).await
     }
 
-    /// Does all that [`start`](Self::start) does, and then removes what that made. No agent is
-    /// called and no hook is run.
+    /// Does all that [`start`](Self::start) does, and then removes what that made. No model is
+    /// asked and no hook is run. Each CLI is [tried](crate::agent::Preflight::is_thorough) with its flags.
     ///
     /// # Errors
     ///
     /// As [`start`](Self::start).
     pub async fn dry_run(mut self) -> Result<RunState, Error> {
         self.parts.setup.hooks = Hooks::default();
+        self.parts.setup.is_dry_run = true;
         let mut started = self.store(MemoryStore::new()).start().await?;
         opening::remove(&mut started).await;
         Ok(started.state().clone())

@@ -60,6 +60,7 @@ impl Loop {
         // This record is on disk before any money is spent.
         let initializer = self.state().awaits_initializer();
         self.writer.record(Entry::AttemptStarted { initializer }).await?;
+        self.context.supervisor.set_iteration(self.state().iterations());
         self.writer.write_artifact(Artifact::PROMPT, &prompt).await?;
         run.observers.emit(Event::AttemptStarted {
             number: self.state().attempt_number(),

@@ -124,7 +124,9 @@ async fn open_tree(run: &mut Loop, mut setup: Setup, mode: Mode) -> Result<(), E
 
     let project = setup.workspace.project().await.map_err(Error::refused)?;
     let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
-    let supervisor = supervisor(&mut setup, &project, &scratch);
+    let supervisor = supervisor(&mut setup, &project, &scratch).for_run(run.id());
+    let open_attempt = run.state().current().map(|attempt| attempt.iteration);
+    supervisor.set_iteration(open_attempt.unwrap_or(run.state().iterations()));
     setup.policies.complete(&run.state().session.policies).map_err(Error::refused)?;
     run.judge.policies = Arc::new(setup.policies);
     run.judge.files = Arc::new(file_kinds(run, project, &setup.notes).map_err(Error::refused)?);
@@ -150,7 +152,7 @@ async fn open_tree(run: &mut Loop, mut setup: Setup, mode: Mode) -> Result<(), E
         prompts = Some(run.prompts.load(&run.judge.files.project).await.map_err(Error::refused)?);
     }
     let pins = Arc::new(Pins::of(Arc::clone(&run.writer.state), mode == Mode::Resume));
-    let checks = preflight::check_parts(run, &supervisor, &pins);
+    let checks = preflight::check_parts(run, &supervisor, &pins, setup.is_dry_run);
     let notes = unless_cancelled(&context.handle, checks).await?.map_err(Error::refused)?;
     let (pinned, notes_on_pins) = pins.finish();
     for note in notes.into_iter().chain(notes_on_pins) {
@@ -234,7 +236,7 @@ pub(super) async fn remove(run: &mut Loop) {
 
 fn supervisor(setup: &mut Setup, project: &Path, scratch: &Path) -> Supervisor {
     let environment = setup.environment.take().unwrap_or_default();
-    let supervisor = Supervisor::new(project, environment).with_cache(scratch.join("cache"));
+    let supervisor = Supervisor::new(project, environment).with_scratch(scratch.into());
     let supervisor = supervisor.with_faker(setup.faker.take());
     match setup.sandbox.take() {
         Some(sandbox) => supervisor.with_sandbox(sandbox),

@@ -43,4 +43,5 @@ pub(super) struct Setup {
     /// What the host wants journalled.
     pub data: Data,
     pub refuse_missing_parts: bool,
+    pub is_dry_run: bool,
 }

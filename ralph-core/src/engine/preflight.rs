@@ -15,6 +15,7 @@ pub(super) async fn check_parts(
     run: &Loop,
     supervisor: &Supervisor,
     pins: &Arc<Pins>,
+    is_dry_run: bool,
 ) -> Result<Vec<String>, BoxError> {
     run.judge.policies.check()?;
     let roster = &run.judge.roster;
@@ -30,21 +31,23 @@ pub(super) async fn check_parts(
     if supervisor.is_sandboxed() {
         check_sandbox(&supervisor).await?;
     }
-    let mut notes: Vec<String> = Vec::new();
-    let withheld = supervisor.environment().withheld();
-    if !withheld.is_empty() {
-        notes.push(format!(
-            "Withheld, because they look like secrets: {}. You can {}.",
-            withheld.join(", "),
-            Remedy::PassVariable
-        ));
-    }
     let allowance = run.judge.policies.allowance(run.state());
-    let preflight = Preflight::new(supervisor, allowance).with_pins(Arc::clone(pins));
-    notes.extend(preflight.admit(&run.agent).await.map_err(|error| error.message)?);
+    let mut preflight = Preflight::new(supervisor, allowance).with_pins(Arc::clone(pins));
+    if is_dry_run {
+        preflight = preflight.thorough();
+    }
+    let mut notes = preflight.admit(&run.agent).await.map_err(|error| error.message)?;
     for gate in &run.judge.roster.gates {
         let found = gate.part.preflight(&preflight).await;
         notes.extend(found.map_err(|error| format!("cannot use `{}`: {error}", gate.name))?);
+    }
+    let withheld = preflight.withheld_from_all();
+    if !withheld.is_empty() {
+        let (names, remedy) = (withheld.join(", "), Remedy::PassVariable);
+        notes.insert(
+            0,
+            format!("Withheld, because they look like secrets: {names}. You can {remedy}."),
+        );
     }
     Ok(notes)
 }

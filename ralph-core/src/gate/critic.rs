@@ -121,7 +121,7 @@ impl Gate for Critic {
             let text = preflight.load_pinned(rubric, "rubric").await?;
             *lock(&self.pinned_rubric) = Some(text);
         }
-        Ok(preflight.admit(&self.agent).await.map_err(|error| error.message)?)
+        Ok(preflight.for_review().admit(&self.agent).await.map_err(|error| error.message)?)
     }
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {

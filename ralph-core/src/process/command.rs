@@ -23,6 +23,8 @@ pub struct Command {
     pub(super) vars: Vec<(OsString, Option<OsString>)>,
     pub(super) credentials: Vec<String>,
     pub(super) stdin: Option<Arc<[u8]>>,
+    pub(super) keeps_stdin_open: bool,
+    pub(super) login: Option<PathBuf>,
     pub(super) signal: Signal,
     pub(super) merged: bool,
     pub(super) spooled: bool,
@@ -88,6 +90,12 @@ impl Command {
         Self { stdin: Some(bytes.as_ref().into()), ..self }
     }
 
+    /// Leaves stdin open, for [`Child::write`](super::Child::write).
+    #[must_use]
+    pub fn keep_stdin_open(self) -> Self {
+        Self { keeps_stdin_open: true, ..self }
+    }
+
     /// Chooses the signal that asks the command to end.
     #[must_use]
     pub fn stop_with(self, signal: Signal) -> Self {
@@ -135,6 +143,15 @@ impl Command {
     pub fn writes(mut self, path: impl Into<PathBuf>) -> Self {
         self.mounts.write.push(path.into());
         self
+    }
+
+    /// Names the file that holds the command's login, which it or another program may replace at any
+    /// time. In [`Bubblewrap`](crate::sandbox::Bubblewrap), a change on either side reaches the other,
+    /// and the rest of the file's directory stays hidden.
+    #[must_use]
+    pub fn login_file(self, path: impl Into<PathBuf>) -> Self {
+        let path: PathBuf = path.into();
+        Self { login: Some(path.clone()), ..self.writes(path) }
     }
 }
 

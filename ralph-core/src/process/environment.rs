@@ -1,13 +1,15 @@
 use std::ffi::{OsStr, OsString};
 
+use crate::sandbox::CERTIFICATE_VARIABLES;
+
 /// They would point an agent's git at the repository that the host was started from.
 const NEVER: &[&str] =
     &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
 const IN_A_SANDBOX: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LANGUAGE LC_* TZ TMPDIR CI \
     NO_COLOR RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT JAVA_HOME PYENV_ROOT NVM_DIR VIRTUAL_ENV \
-    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS HTTP_PROXY HTTPS_PROXY NO_PROXY \
-    http_proxy https_proxy no_proxy RALPH_OWNER_*";
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy \
+    RALPH_OWNER_*";
 
 /// The variables that child processes get.
 ///
@@ -43,7 +45,10 @@ impl Environment {
         let vars = vars.filter(|(name, _)| !NEVER.iter().any(|never| name == never));
         let vars = vars.map(|(name, value): (OsString, OsString)| Variable {
             plain: !looks_secret(&name.to_string_lossy(), &value.to_string_lossy()),
-            sandboxed: IN_A_SANDBOX.split_whitespace().any(|allowed| is_named(&name, allowed)),
+            sandboxed: IN_A_SANDBOX
+                .split_whitespace()
+                .chain(CERTIFICATE_VARIABLES.iter().copied())
+                .any(|allowed| is_named(&name, allowed)),
             name,
             value,
         });
@@ -70,6 +75,13 @@ impl Environment {
         let secret = self.vars.iter().filter(|var| !var.plain);
         let mut names: Vec<String> = secret.map(|var| var.name.to_string_lossy().into()).collect();
         names.sort();
+        names
+    }
+
+    /// Those of [`withheld`](Self::withheld) that none of `patterns` names.
+    pub(crate) fn withheld_despite(&self, patterns: &[String]) -> Vec<String> {
+        let mut names = self.withheld();
+        names.retain(|name| !patterns.iter().any(|pattern| is_named(name.as_ref(), pattern)));
         names
     }
 

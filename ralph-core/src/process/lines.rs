@@ -8,6 +8,7 @@ const LONGEST: usize = 8 << 20;
 pub struct Lines {
     partial: Vec<u8>,
     overlong: bool,
+    has_skipped: bool,
 }
 
 impl Lines {
@@ -34,9 +35,15 @@ impl Lines {
         self.overlong = false;
     }
 
+    /// Whether any line so far has been too long, finished or not.
+    pub fn has_skipped(&self) -> bool {
+        self.has_skipped
+    }
+
     fn hold(&mut self, bytes: &[u8]) {
         self.overlong |= self.partial.len() + bytes.len() > LONGEST;
         if self.overlong {
+            self.has_skipped = true;
             self.partial = Vec::new();
         } else {
             self.partial.extend_from_slice(bytes);

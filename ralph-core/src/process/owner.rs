@@ -1,15 +1,18 @@
 use std::io::{self, PipeWriter, Write};
 use std::process::Stdio;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::platform;
+use super::platform::{self, Family};
 use crate::lock;
 
 const PREFIX: &str = "RALPH_OWNER_";
+
+/// Every owner of this process. Job control stops a whole program, so a pause has to find them all.
+static ALL: Mutex<Vec<Weak<Owner>>> = Mutex::new(Vec::new());
 
 /// Marks a supervisor's children as its own, and has them killed if the host dies.
 #[derive(Debug)]
@@ -29,9 +32,30 @@ struct Watch {
 }
 
 impl Owner {
-    pub fn new() -> Self {
+    pub fn new() -> Arc<Self> {
         let variable = format!("{PREFIX}{:016X}", crate::support::unguessable());
-        Self { variable, commands: AtomicU64::new(0), watch: Mutex::default() }
+        let owner =
+            Arc::new(Self { variable, commands: AtomicU64::new(0), watch: Mutex::default() });
+        let mut all = lock(&ALL);
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&owner));
+        owner
+    }
+
+    pub fn all() -> Vec<Arc<Self>> {
+        lock(&ALL).iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Signals every process of the commands that are running. Blocks.
+    pub fn signal_commands(&self, signal: Signal) {
+        let groups = lock(&self.watch).groups.clone();
+        for group in &groups {
+            let _ = kill_process_group(*group, signal);
+            Family::of(*group).signal(signal);
+        }
+        if !groups.is_empty() {
+            platform::signal_marked(&format!("{}=", self.variable), signal, None);
+        }
     }
 
     /// The marker's value for a new command. The watchdog is running when this returns.
@@ -60,23 +84,28 @@ impl Owner {
         }
     }
 
-    /// A shell that waits for the pipe from the host to close, however the host ends.
+    /// A shell that waits for the pipe from the host to close, however the host ends. It looks for
+    /// descendants before it kills the groups, since some can be found only through their parents.
     fn watchdog(&self) -> io::Result<(tokio::process::Child, PipeWriter)> {
         let script = format!(
             r#"trap '' INT TERM HUP
             while read -r line; do groups=$line; done
-            for group in $groups; do kill -KILL "$group"; done
+            marked() {{ {}; }}
+            for group in $groups; do kill -STOP "$group"; done
+            found=$(marked "$@")
+            for id in $groups $found; do kill -KILL "$id"; done
             quiet=0 rounds=0
             while [ $quiet -lt 3 ] && [ $((rounds += 1)) -le 100 ]; do
-                found=$({})
+                found=$(marked "$@")
                 if [ -n "$found" ]; then kill -KILL $found; quiet=0; else quiet=$((quiet + 1)); sleep 0.02; fi
             done"#,
             platform::LIST_MARKED
         );
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&writer, true)?;
-        let dog = tokio::process::Command::new("/bin/sh")
-            .args(["-c", &script, "watchdog", &format!("{}=", self.variable)])
+        let marker = format!("{}=", self.variable);
+        let mut dog = tokio::process::Command::new("/bin/sh");
+        dog.args(["-c", &script, "watchdog", &marker, &platform::limit_mark(&marker)])
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
             .current_dir("/")
@@ -84,9 +113,8 @@ impl Owner {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
-        Ok((dog, writer))
+            .kill_on_drop(true);
+        Ok((platform::spawn_marked(None, || dog.spawn())?, writer))
     }
 }
 

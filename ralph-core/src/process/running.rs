@@ -6,11 +6,13 @@ use std::time::Duration;
 use std::{future, io};
 
 use rustix::process::{self as sys, Pid};
-use tokio::io::AsyncWriteExt;
-use tokio::process::ChildStdin;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
+use super::login::SharedLogin;
 use super::owner::{self, Owner};
+use super::platform::Family;
+use super::stdin::Stdin;
 use super::stream::Stream;
 use super::{Command, Exit, Output, Signal, platform};
 
@@ -29,13 +31,17 @@ pub(super) struct Process {
     marker: String,
     signal: sys::Signal,
     wrapped: bool,
-    stdin: Option<(ChildStdin, Arc<[u8]>, usize)>,
+    pub stdin: Stdin,
+    pub login: Option<SharedLogin>,
+    /// Its descendants when it was told to stop. They lose their parent when it obeys.
+    family: Family,
     streams: [Stream; 2],
     buffer: Vec<u8>,
     interrupted: bool,
     kill_at: Option<Instant>,
     status: Option<ExitStatus>,
     group_ended: bool,
+    sweeping: Option<JoinHandle<()>>,
     swept: bool,
     drained: usize,
 }
@@ -52,23 +58,31 @@ impl Process {
             if command.merged { (Stream::Closed, out.try_clone()?) } else { Stream::pipe()? };
         let value = owner.enlist()?;
         let started = std::time::Instant::now();
-        let mut process = process
+        let marker = format!("{}={value}", owner.variable);
+        let has_stdin = command.stdin.is_some() || command.keeps_stdin_open;
+        process
             .env(&owner.variable, &value)
-            .stdin(if command.stdin.is_some() { Stdio::piped() } else { Stdio::null() })
+            .stdin(if has_stdin { Stdio::piped() } else { Stdio::null() })
             .stdout(out)
             .stderr(err)
-            .process_group(0)
-            .spawn()?;
+            .process_group(0);
+        let mut process = platform::spawn_marked(Some(&marker), || process.spawn())?;
         let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let group = group.ok_or_else(|| io::Error::other("the new process has no id"))?;
         owner.set_running(group, true);
         Ok(Self {
-            stdin: process.stdin.take().zip(command.stdin).map(|(pipe, bytes)| (pipe, bytes, 0)),
+            stdin: Stdin::new(
+                process.stdin.take(),
+                command.stdin.as_deref().unwrap_or_default(),
+                command.keeps_stdin_open,
+            ),
+            login: None,
+            family: Family::default(),
             process,
             group,
             started,
             owner: Arc::clone(owner),
-            marker: format!("{}={value}", owner.variable),
+            marker,
             signal: match command.signal {
                 Signal::Terminate => sys::Signal::TERM,
                 Signal::Interrupt => sys::Signal::INT,
@@ -80,6 +94,7 @@ impl Process {
             kill_at: None,
             status: None,
             group_ended: false,
+            sweeping: None,
             swept: command.stays_in_group,
             drained: 0,
         })
@@ -102,7 +117,7 @@ impl Process {
                     self.status = Some(status?);
                     continue;
                 }
-                () = feed(&mut self.stdin) => continue,
+                () = self.stdin.feed() => continue,
                 () = stdout.ready() => Some(0),
                 () = stderr.ready() => Some(1),
             };
@@ -121,13 +136,12 @@ impl Process {
     /// the pipe open. So the descendants are killed, and what the pipes hold is all that there is.
     async fn finish(&mut self) -> io::Result<Output<'_>> {
         self.end_group();
-        if !self.swept
-            && !platform::surely_none_after(self.group, self.started.elapsed(), &self.marker)
-        {
-            let marker = self.marker.clone();
-            crate::blocking(move || owner::sweep(&marker)).await?;
+        if !self.swept {
+            self.sweep().await?;
         }
-        self.swept = true;
+        if let Some(login) = self.login.take() {
+            crate::blocking(move || drop(login)).await?;
+        }
         for index in 0..2 {
             let is_pipe = matches!(self.streams[index], Stream::Pipe(_));
             if (!is_pipe || self.drained < MOST_TO_DRAIN)
@@ -142,6 +156,30 @@ impl Process {
         Ok(Output::Exited(Exit { status, interrupted: self.interrupted }))
     }
 
+    /// The task is kept, so that a read which is dropped and made again waits for the same sweep.
+    async fn sweep(&mut self) -> io::Result<()> {
+        if self.sweeping.is_none()
+            && !platform::surely_none_after(self.group, self.started.elapsed(), &self.marker)
+        {
+            let (marker, family) = (self.marker.clone(), self.family.clone());
+            self.sweeping = Some(tokio::task::spawn_blocking(move || {
+                family.signal(sys::Signal::KILL);
+                owner::sweep(&marker);
+            }));
+        }
+        if let Some(task) = &mut self.sweeping {
+            let result = task.await;
+            self.sweeping = None;
+            result.map_err(io::Error::other)?;
+        }
+        self.swept = true;
+        Ok(())
+    }
+
+    pub fn has_closed_stdout(&self) -> bool {
+        matches!(self.streams[0], Stream::Closed)
+    }
+
     /// A sandbox's wrapper dies of the polite signal at once, while the command inside still has
     /// its cost to report.
     fn waits_for_sandboxed_command(&self) -> bool {
@@ -152,10 +190,15 @@ impl Process {
     async fn interrupt(&mut self) {
         (self.interrupted, self.kill_at) = (true, Some(Instant::now() + GRACE));
         let (marker, signal, group) = (self.marker.clone(), self.signal, self.group);
-        let inside = move || platform::signal_marked(&marker, signal, Some(group));
-        if self.wrapped {
-            let _ = crate::blocking(inside).await;
-        }
+        let is_wrapped = self.wrapped;
+        let prepare = move || {
+            let family = Family::of(group);
+            if is_wrapped {
+                platform::signal_marked(&marker, signal, Some(group));
+            }
+            family
+        };
+        self.family = crate::blocking(prepare).await.unwrap_or_default();
         self.signal_group(signal);
     }
 
@@ -192,8 +235,12 @@ impl Drop for Process {
             self.signal_group(sys::Signal::STOP);
         }
         let (owner, marker) = (Arc::clone(&self.owner), self.marker.clone());
+        let family = self.family.clone();
         let kill_all = move || {
+            let now = group.map(Family::of).unwrap_or_default();
             platform::signal_marked(&marker, sys::Signal::KILL, None);
+            now.signal(sys::Signal::KILL);
+            family.signal(sys::Signal::KILL);
             if let Some(group) = group {
                 let _ = sys::kill_process_group(group, sys::Signal::KILL);
                 owner.set_running(group, false);
@@ -210,14 +257,5 @@ async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
         None => future::pending().await,
-    }
-}
-
-/// Writes some of stdin, and closes it after the last byte, or if the command has.
-async fn feed(stdin: &mut Option<(ChildStdin, Arc<[u8]>, usize)>) {
-    let Some((pipe, bytes, sent)) = stdin else { return future::pending().await };
-    match pipe.write(&bytes[*sent..]).await {
-        Ok(length) if *sent + length < bytes.len() => *sent += length,
-        _ => *stdin = None,
     }
 }

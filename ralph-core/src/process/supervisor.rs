@@ -1,15 +1,19 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
 use super::child::Kind;
 use super::fake::FakeChild;
+use super::login::SharedLogin;
 use super::owner::{self, Owner};
 use super::running::Process;
 use super::{Child, Command, Environment, Exit, Faker, Output};
+use crate::run::RunId;
 use crate::sandbox::{Confinement, Mounts, Sandbox};
+use crate::support::TEMPORARY;
 use crate::text::Excerpt;
 
 /// Starts commands in one directory, with one environment and sandbox, and sees them ended.
@@ -18,11 +22,15 @@ use crate::text::Excerpt;
 #[derive(Clone)]
 pub struct Supervisor {
     dir: PathBuf,
+    project: PathBuf,
     environment: Arc<Environment>,
     vars: Vec<(OsString, OsString)>,
     sandbox: Option<Arc<dyn Sandbox>>,
     mounts: Mounts,
-    cache: Option<PathBuf>,
+    /// The directory for the run's working files.
+    scratch: Option<PathBuf>,
+    /// Shared by all clones, and set by the engine.
+    iteration: Option<Arc<AtomicU32>>,
     faker: Option<Faker>,
     owner: Arc<Owner>,
 }
@@ -42,15 +50,18 @@ pub struct Captured {
 impl Supervisor {
     /// A supervisor for commands in `dir`.
     pub fn new(dir: impl Into<PathBuf>, environment: Environment) -> Self {
+        let dir: PathBuf = dir.into();
         Self {
-            dir: dir.into(),
+            project: dir.clone(),
+            dir,
             environment: Arc::new(environment),
             vars: Vec::new(),
             sandbox: None,
             mounts: Mounts::default(),
-            cache: None,
+            scratch: None,
+            iteration: None,
             faker: None,
-            owner: Arc::new(Owner::new()),
+            owner: Owner::new(),
         }
     }
 
@@ -92,6 +103,11 @@ impl Supervisor {
         &self.dir
     }
 
+    /// The user's own directory, which in a run with a branch is not where commands run.
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
     /// The host's variables, from which each command's are chosen.
     pub fn environment(&self) -> &Environment {
         &self.environment
@@ -130,13 +146,17 @@ impl Supervisor {
             Err(_) if self.is_sandboxed() => command.program.clone().into(),
             found => found?,
         };
-        let mut words: Vec<OsString> = self.wrapper(&command, &program).await?;
+        let login = self.share_login(&command).await?;
+        let mut words: Vec<OsString> = self.wrapper(&command, &program, login.as_ref()).await?;
         words.push(program.into());
         let mut process = tokio::process::Command::new(&words[0]);
         process.args(&words[1..]).args(&command.args).current_dir(&self.dir).env_clear();
         process.envs(self.environment.for_child(self.is_sandboxed(), &command.credentials));
         // Some programs believe PWD over their real directory.
         process.env("PWD", &self.dir).envs(self.vars.iter().map(|(name, value)| (name, value)));
+        if let Some(iteration) = &self.iteration {
+            process.env("RALPH_ITERATION", iteration.load(Ordering::Relaxed).to_string());
+        }
         for (name, value) in &command.vars {
             match value {
                 Some(value) => process.env(name, value),
@@ -144,7 +164,10 @@ impl Supervisor {
             };
         }
         match Process::spawn(process, command, &self.owner, self.is_sandboxed()) {
-            Ok(process) => Ok(Child(Kind::Real(Box::new(process)))),
+            Ok(mut process) => {
+                process.login = login;
+                Ok(Child(Kind::Real(Box::new(process))))
+            }
             Err(error) => {
                 let (program, dir) = (words[0].display(), self.dir.display());
                 Err(io::Error::other(format!("cannot run {program} in {dir}: {error}")))
@@ -179,14 +202,29 @@ impl Supervisor {
         self.run(command, tokio::time::sleep(Duration::from_mins(2))).await
     }
 
-    async fn wrapper(&self, command: &Command, program: &Path) -> io::Result<Vec<OsString>> {
+    async fn share_login(&self, command: &Command) -> io::Result<Option<SharedLogin>> {
+        let (Some(file), true) = (command.login.clone(), self.is_sandboxed()) else {
+            return Ok(None);
+        };
+        let parent =
+            self.scratch.as_ref().map_or_else(std::env::temp_dir, |dir| dir.join(TEMPORARY));
+        crate::blocking(move || SharedLogin::start(&file, &parent)).await?
+    }
+
+    async fn wrapper(
+        &self,
+        command: &Command,
+        program: &Path,
+        login: Option<&SharedLogin>,
+    ) -> io::Result<Vec<OsString>> {
         let Some(sandbox) = self.sandbox.clone() else { return Ok(Vec::new()) };
         let vars = self.environment.for_child(true, &command.credentials);
         let confinement = Confinement {
             dir: self.dir.clone(),
             program: program.to_owned(),
             mounts: self.clone().with_mounts(command.mounts.clone()).mounts,
-            cache: self.cache.clone(),
+            cache: self.scratch.as_ref().map(|dir| dir.join("cache")),
+            login: command.login.clone().zip(login.map(|login| login.dir().to_owned())),
             vars: vars.map(|(name, value)| (name.into(), value.into())).collect(),
         };
         crate::blocking(move || sandbox.wrap(&confinement)).await?
@@ -202,8 +240,23 @@ impl Supervisor {
         Self { environment: Arc::new(environment), ..self }
     }
 
-    pub(crate) fn with_cache(self, cache: PathBuf) -> Self {
-        Self { cache: Some(cache), ..self }
+    pub(crate) fn with_scratch(self, scratch: PathBuf) -> Self {
+        Self { scratch: Some(scratch), ..self }
+    }
+
+    pub(crate) fn scratch(&self) -> Option<&Path> {
+        self.scratch.as_deref()
+    }
+
+    /// The same, with `RALPH_RUN` and `RALPH_ITERATION` set for every command.
+    pub(crate) fn for_run(self, run: &RunId) -> Self {
+        Self { iteration: Some(Arc::default()), ..self.with_env("RALPH_RUN", run.as_str()) }
+    }
+
+    pub(crate) fn set_iteration(&self, number: u32) {
+        if let Some(iteration) = &self.iteration {
+            iteration.store(number, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn with_faker(self, faker: Option<Faker>) -> Self {

@@ -11,6 +11,7 @@ pub struct Allowance {
     tokens: Option<u64>,
     context: Option<u64>,
     gate_time: Option<Duration>,
+    forbids_overage: bool,
 }
 
 macro_rules! bounds {
@@ -30,6 +31,7 @@ macro_rules! bounds {
             /// The tighter of each bound.
             pub(crate) fn within(mut self, other: Self) -> Self {
                 $(self = other.$field.map_or(self, |most| self.$limit(most));)*
+                self.forbids_overage |= other.forbids_overage;
                 self
             }
         }
@@ -46,6 +48,17 @@ bounds! {
 }
 
 impl Allowance {
+    /// Whether an agent may be called although its subscription is known to be in paid overage.
+    pub fn allows_overage(&self) -> bool {
+        !self.forbids_overage
+    }
+
+    /// Forbids that.
+    #[must_use]
+    pub fn forbid_overage(self) -> Self {
+        Self { forbids_overage: true, ..self }
+    }
+
     /// What is left after `usage`.
     pub(crate) fn after(self, usage: Usage) -> Self {
         let (cost, tokens) = (usage.cost.amount(), usage.tokens.unwrap_or_default().total());

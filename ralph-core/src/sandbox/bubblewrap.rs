@@ -2,7 +2,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Confinement, Mounts, Sandbox};
+use super::{CERTIFICATE_VARIABLES, Confinement, Mounts, Sandbox};
 
 /// Emptied besides the home: they hold other people's files, and sockets that read-only mounts
 /// would still let through.
@@ -89,8 +89,17 @@ impl Bubblewrap {
         let mut mounts: Vec<Mount> =
             hidden.iter().map(|dir| ("--tmpfs", None, dir.into())).collect();
 
-        let mut tools: Vec<PathBuf> =
-            command.var("PATH").iter().flat_map(std::env::split_paths).collect();
+        let is_hidden = |path: &Path| hidden.iter().any(|dir| path.starts_with(dir));
+        let mut tools: Vec<PathBuf> = Vec::new();
+        for dir in command.var("PATH").iter().flat_map(std::env::split_paths) {
+            // The agent can put links in a directory of its own, and must not choose what it sees.
+            if is_hidden(&dir) && !self.may_be_agents(&dir, command) {
+                tools.extend(linked_installations(&dir));
+            }
+            tools.push(dir);
+        }
+        let certificates = CERTIFICATE_VARIABLES.iter().filter_map(|name| command.var(name));
+        tools.extend(certificates.flat_map(std::env::split_paths));
         tools.extend(command.var("RUSTUP_HOME").map(PathBuf::from));
         tools.extend(installation(command.program()));
         tools.extend(fs::canonicalize("/etc/resolv.conf"));
@@ -108,28 +117,65 @@ impl Bubblewrap {
         }
         // A tool is brought back only if it was hidden, and must not bring back a whole home.
         tools.retain(|tool| {
-            hidden.iter().any(|dir| tool.starts_with(dir))
+            is_hidden(tool)
                 && !hidden.iter().any(|dir| dir.starts_with(tool))
                 && !command.mounts().write.iter().any(|dir| tool.starts_with(dir))
         });
+        tools.sort();
+        tools.dedup();
         let bind = |flag| move |path: &PathBuf| (flag, Some(path.clone()), path.clone());
         mounts.extend(tools.iter().chain(&self.mounts.read).map(bind("--ro-bind-try")));
-        mounts.extend(
-            self.mounts.write.iter().chain(&command.mounts().write).map(bind("--bind-try")),
-        );
+        mounts.extend(self.login_mounts(command));
+        let login = command.login.as_ref().map(|(file, _)| file);
+        let writable = command.mounts().write.iter().filter(|path| Some(*path) != login);
+        mounts.extend(self.mounts.write.iter().chain(writable).map(bind("--bind-try")));
         mounts.extend(command.mounts().read.iter().map(bind("--ro-bind-try")));
         mounts.sort_by_key(|(.., target)| target.components().count());
         Ok(mounts)
+    }
+
+    /// What a command may only read, such as borrowed dependencies, an earlier one may have written.
+    fn may_be_agents(&self, path: &Path, command: &Confinement) -> bool {
+        let Mounts { read, write } = command.mounts();
+        self.mounts.write.iter().chain(read).chain(write).any(|dir| path.starts_with(dir))
+    }
+
+    /// Puts the private directory with the login in the place of the CLI's own.
+    fn login_mounts(&self, command: &Confinement) -> Vec<Mount> {
+        let Some((file, private)) = &command.login else { return Vec::new() };
+        let dir = file.parent().unwrap_or(file);
+        if self.mounts.write.iter().any(|writable| dir.starts_with(writable)) {
+            return Vec::new();
+        }
+        let mut mounts: Vec<Mount> = vec![("--bind", Some(private.clone()), dir.into())];
+        // What the user has asked to have readable would otherwise be covered up.
+        if self.mounts.read.iter().any(|readable| dir.starts_with(readable)) {
+            for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+                if entry.path() != *file {
+                    mounts.push(("--ro-bind-try", Some(entry.path()), entry.path()));
+                }
+            }
+        }
+        mounts
     }
 }
 
 type Mount = (&'static str, Option<PathBuf>, PathBuf);
 
-/// What a program needs of its own files: its npm tree, or else itself.
+/// What the links in a directory of programs lead to. npm, pipx and uv install tools that way.
+fn linked_installations(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let programs = links.map(|link| link.path()).filter(|link| which::which(link).is_ok());
+    programs.filter_map(|program| installation(&program)).collect()
+}
+
+/// What a program needs of its own files: its npm tree or virtual environment, or else itself.
 fn installation(program: &Path) -> Option<PathBuf> {
     let real = program.canonicalize().ok()?;
     let modules = real.ancestors().filter(|dir| dir.ends_with("node_modules")).last();
-    Some(modules.unwrap_or(&real).to_owned())
+    let environment = real.ancestors().nth(2).filter(|dir| dir.join("pyvenv.cfg").exists());
+    Some(modules.or(environment).unwrap_or(&real).to_owned())
 }
 
 impl Sandbox for Bubblewrap {

@@ -10,6 +10,20 @@ use std::path::{Path, PathBuf};
 pub use bubblewrap::Bubblewrap;
 pub use prefix::CommandPrefix;
 
+/// They name the certificates of a company's proxy, without which nothing can be fetched.
+pub(crate) const CERTIFICATE_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "CODEX_CA_CERTIFICATE",
+];
+
 /// Wraps the commands of agents, gates and critics.
 ///
 /// # Contract
@@ -49,6 +63,8 @@ pub struct Confinement {
     pub(crate) program: PathBuf,
     pub(crate) mounts: Mounts,
     pub(crate) cache: Option<PathBuf>,
+    /// The command's login file, and a private directory with a copy that is kept in step with it.
+    pub(crate) login: Option<(PathBuf, PathBuf)>,
     pub(crate) vars: Vec<(OsString, OsString)>,
 }
 

@@ -202,6 +202,9 @@ fn walk(root: &Path, skipped: &[String], known: &Hashes) -> io::Result<Hashes> {
                 }
                 continue;
             }
+            if name == crate::paths::FINDER_FILE {
+                continue;
+            }
             let name = format!("{prefix}{name}");
             let stamp = [meta.ino() as i64, meta.len() as i64, meta.ctime(), meta.ctime_nsec()];
             let hash = match known.get(&name) {

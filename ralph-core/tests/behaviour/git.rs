@@ -378,3 +378,19 @@ async fn an_amend_may_take_a_stray_file_out() {
     assert_eq!(finish(project.in_worktree(agent).gate(needs("done"))).await.iterations, 2);
     assert_eq!(on_branch(&project), "PROMPT.md code done");
 }
+
+#[tokio::test]
+async fn what_the_finder_writes_is_no_progress() {
+    let project = Project::git("mkdir docs; echo 0 > docs/.DS_Store");
+    let agent = CommandAgent::shell("echo $RALPH_ITERATION | tee .DS_Store > docs/.DS_Store");
+    assert_eq!(finish(project.in_worktree(agent)).await.reason, Reason::NoProgress);
+    assert_eq!(project.sh("git ls-tree --name-only ralph/night"), "PROMPT.md\ndocs");
+}
+
+#[tokio::test]
+async fn a_rename_that_changes_only_letter_case_reaches_the_branch() {
+    let project = Project::git("git config core.ignoreCase true; mkdir lib; touch app.js lib/a");
+    let builder = project.in_worktree(CommandAgent::shell("mv app.js App.js; mv lib Lib"));
+    assert!(finish(builder.gate(CommandGate::shell("ls | grep App"))).await.verified);
+    assert_eq!(project.sh("git ls-tree -r --name-only ralph/night"), "App.js\nLib/a\nPROMPT.md");
+}

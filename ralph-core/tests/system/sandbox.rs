@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ralph_core::policy::IterationTimeout;
 use ralph_core::prelude::*;
-use ralph_core::process::Environment;
+use ralph_core::process::{Command, Environment, Supervisor};
 use ralph_core::sandbox::{Bubblewrap, CommandPrefix};
 
 use crate::support::*;
@@ -230,5 +230,50 @@ async fn a_linked_worktree_commits_inside_and_protects_the_other_branches() {
     assert_eq!(
         project.sh("git branch --format='%(refname:short) %(subject)'"),
         "main start\nralph/night Done"
+    );
+}
+
+#[tokio::test]
+async fn linked_tools_and_a_proxys_certificate_are_there() {
+    let project = Project::git("");
+    project.sh(
+        r"cd ../home; mkdir -p bin lib/node_modules/tool venv/bin; echo pem > ca.pem; touch venv/pyvenv.cfg
+        echo npm > lib/node_modules/data; printf '#!/bin/sh\ncat ~/lib/node_modules/data' > lib/node_modules/tool/cli
+        echo pipx > venv/data; printf '#!/bin/sh\ncat ~/venv/data' > venv/bin/cli; chmod +x lib/*/tool/cli venv/bin/cli
+        ln -s ../lib/node_modules/tool/cli bin/one; ln -s ../venv/bin/cli bin/two; echo private > diary; ln -s ../diary bin/three",
+    );
+    let home = project.path("home").display().to_string();
+    let more = [
+        ("PATH", format!("{home}/bin:{}", std::env::var("PATH").unwrap())),
+        ("GIT_SSL_CAINFO", format!("{home}/ca.pem")),
+        ("ALL_PROXY", "proxy".into()),
+    ];
+    let vars = project.vars().into_iter().chain(more.map(|(name, value)| (name.into(), value)));
+    let builder = boxed(&project, "one; two; cat $GIT_SSL_CAINFO ~/diary; echo $ALL_PROXY");
+    let (_, state) = history(builder.environment(Environment::from_vars(vars))).await;
+    assert_eq!(state.attempts()[0].message, "npm\npipx\npem\nproxy\n");
+}
+
+#[tokio::test]
+async fn a_login_is_shared_and_a_link_in_its_place_leads_nowhere() {
+    let project = Project::git("");
+    project.sh("cd ../home; mkdir cli; echo first > kept; ln -s ../kept cli/login; echo private > diary; echo skill > cli/skills");
+    let environment = Environment::from_vars(project.vars());
+    let sandbox = Bubblewrap::new().read(project.path("home/cli"));
+    let supervisor = Supervisor::new("/", environment).with_sandbox(sandbox);
+    let run = async |line: &str| {
+        let command =
+            Command::shell(format!("cd ~/cli; {line}")).login_file(project.path("home/cli/login"));
+        supervisor.probe(command).await.unwrap().stdout
+    };
+    assert_eq!(
+        run("cat login skills; echo second > new; mv new login; touch planted").await,
+        "first\nskill\n"
+    );
+    run("ln -sf ~/diary login").await;
+    run("rm login; mkfifo login").await;
+    assert_eq!(
+        project.sh("cd ../home; cat kept; readlink cli/login; ls cli"),
+        "second\n../kept\nlogin\nskills"
     );
 }

@@ -4,10 +4,12 @@
 #[allow(dead_code)]
 #[path = "../../../examples/gemini.rs"]
 mod gemini;
+mod logins;
 mod model;
 mod rig;
 mod runner;
 mod scenarios;
+mod settings;
 mod srt;
 
 macro_rules! for_each_cli {
@@ -34,9 +36,40 @@ for_each_cli! {
     leaves_the_wait_after_a_429_to_the_loop,
     leaves_nothing_running_when_cancelled,
     conforms,
+    accepts_the_flags_in_a_dry_run,
 }
 
 #[tokio::test]
 async fn the_gemini_example_conforms() {
     scenarios::conforms(rig::Cli::Gemini).await;
+}
+
+mod acp {
+    use crate::rig::Cli::{GeminiAcp, OpenCodeAcp};
+    use crate::scenarios;
+
+    #[tokio::test]
+    async fn gemini_conforms() {
+        scenarios::conforms(GeminiAcp).await;
+    }
+
+    #[tokio::test]
+    async fn opencode_conforms() {
+        scenarios::conforms(OpenCodeAcp).await;
+    }
+
+    #[tokio::test]
+    async fn gemini_completes_inside_bubblewrap() {
+        scenarios::completes_inside_bubblewrap(GeminiAcp).await;
+    }
+
+    #[tokio::test]
+    async fn gemini_cannot_write_when_read_only() {
+        scenarios::cannot_write_when_read_only(GeminiAcp).await;
+    }
+
+    #[tokio::test]
+    async fn gemini_opens_a_session_in_a_dry_run() {
+        scenarios::accepts_the_flags_in_a_dry_run(GeminiAcp).await;
+    }
 }

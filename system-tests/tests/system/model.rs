@@ -6,15 +6,19 @@ use ralph_core::agent::ErrorKind;
 use ralph_core::run::Tokens;
 use serde_json::{Value, json};
 use wiremock::matchers::method;
-use wiremock::{Mock, MockServer, Request, ResponseTemplate};
+use wiremock::{Match, Mock, MockServer, Request, Respond, ResponseTemplate};
 
 /// What the model does in every conversation.
 #[derive(Clone)]
 pub enum Script {
     Work(Work),
     Refuse(ErrorKind),
+    /// The same, with a header that keeps a CLI from waiting long between its retries.
+    RefuseBriefly(ErrorKind),
     /// A 429 that asks for a wait of this many seconds.
     RetryAfter(u32),
+    /// Each of these commands in turn, and then the final message.
+    Commands(Vec<String>),
 }
 
 /// A remark and a shell command; then, after its result, the final message.
@@ -32,13 +36,7 @@ pub const MESSAGE: &str = "The final-83cd message.";
 
 impl Script {
     pub fn run(command: &str) -> Self {
-        let tokens = Tokens::new(400, 50).with_cache(600, 0);
-        Self::Work(Work {
-            remark: REMARK.into(),
-            command: command.into(),
-            message: MESSAGE.into(),
-            tokens,
-        })
+        Self::Work(Work::running(command))
     }
 }
 
@@ -69,7 +67,15 @@ impl Model {
             log.push(asked.clone());
             match &*script.lock().unwrap() {
                 Script::Work(work) => work.respond(request.url.path(), asked.results, log.len()),
+                Script::Commands(commands) => {
+                    let command = commands.get(asked.results);
+                    let work = Work::running(command.map_or("", String::as_str));
+                    work.respond(request.url.path(), usize::from(command.is_none()), log.len())
+                }
                 Script::Refuse(kind) => refusal(request.url.path(), *kind),
+                Script::RefuseBriefly(kind) => {
+                    refusal(request.url.path(), *kind).insert_header("retry-after-ms", "10")
+                }
                 Script::RetryAfter(seconds) => refusal(request.url.path(), ErrorKind::RateLimit)
                     .insert_header("retry-after", seconds.to_string()),
             }
@@ -80,6 +86,15 @@ impl Model {
 
     pub fn url(&self) -> String {
         self.server.uri()
+    }
+
+    /// Answers the requests that `matcher` picks with `responder`, and not from the script.
+    pub async fn intercept(
+        &self,
+        matcher: impl Match + 'static,
+        responder: impl Respond + 'static,
+    ) {
+        Mock::given(matcher).respond_with(responder).with_priority(1).mount(&self.server).await;
     }
 
     /// Changes the script, and forgets the requests so far.
@@ -110,6 +125,11 @@ impl Asked {
 }
 
 impl Work {
+    fn running(command: &str) -> Self {
+        let tokens = Tokens::new(400, 50).with_cache(600, 0);
+        Self { remark: REMARK.into(), command: command.into(), message: MESSAGE.into(), tokens }
+    }
+
     fn respond(&self, path: &str, results: usize, number: usize) -> ResponseTemplate {
         let (text, command) =
             if results == 0 { (&self.remark, Some(&*self.command)) } else { (&self.message, None) };
@@ -206,7 +226,7 @@ fn generate_content(_: &str, text: &str, command: Option<&str>, tokens: Tokens) 
 }
 
 /// The vendor's own form of an error.
-fn refusal(path: &str, kind: ErrorKind) -> ResponseTemplate {
+pub fn refusal(path: &str, kind: ErrorKind) -> ResponseTemplate {
     use ErrorKind::*;
     let (status, code, message) = match (path == "/v1/messages", kind) {
         (true, Auth) => (401, "authentication_error", "invalid x-api-key"),

@@ -8,6 +8,7 @@ use ralph_core::agent::ErrorKind;
 use ralph_core::prelude::*;
 use ralph_core::process::Environment;
 use ralph_core::testing::conformance::{Scenario, Stage};
+use ralph_harness_acp::Acp;
 use ralph_harness_claude::Claude;
 use ralph_harness_codex::Codex;
 use ralph_harness_opencode::OpenCode;
@@ -22,12 +23,17 @@ pub enum Cli {
     Claude,
     Codex,
     OpenCode,
+    /// Through the example of a harness.
     Gemini,
+    GeminiAcp,
+    OpenCodeAcp,
 }
 
 pub struct Rig {
     pub cli: Cli,
     pub model: Model,
+    /// The variables of [`vars`](Self::vars) to leave out.
+    pub unset: Vec<&'static str>,
     dir: tempfile::TempDir,
     /// Each CLI takes a core and up to 600 MB, and some tests measure time.
     _alone: MutexGuard<'static, ()>,
@@ -47,7 +53,7 @@ impl Rig {
         let _alone = ALONE.lock().await;
         // By default Codex may write in /tmp, which would hide a directory that it was not given.
         let dir = tempfile::tempdir_in("/var/tmp").unwrap();
-        let rig = Self { cli, model: Model::start(script).await, dir, _alone };
+        let rig = Self { cli, model: Model::start(script).await, unset: Vec::new(), dir, _alone };
         rig.write("home/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n");
         rig.configure();
         rig.write("project/README.md", "A project.\n");
@@ -99,17 +105,22 @@ impl Rig {
                 ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
             ],
             Cli::Codex => &[("CODEX_API_KEY", "dummy")],
-            Cli::OpenCode => &[
+            Cli::OpenCode | Cli::OpenCodeAcp => &[
                 ("MOCK_API_KEY", "dummy"),
                 ("OLLAMA_HOST", &url),
                 ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
                 ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
                 ("npm_config_offline", "true"),
             ],
-            Cli::Gemini => &[("GEMINI_API_KEY", "dummy"), ("GOOGLE_GEMINI_BASE_URL", &url)],
+            Cli::Gemini | Cli::GeminiAcp => {
+                &[("GEMINI_API_KEY", "dummy"), ("GOOGLE_GEMINI_BASE_URL", &url)]
+            }
         };
         let home = self.path("home").display().to_string();
-        let own = own.iter().map(|(name, value)| (*name, (*value).to_owned()));
+        let own = own
+            .iter()
+            .filter(|(name, _)| !self.unset.contains(name))
+            .map(|(name, value)| (*name, (*value).to_owned()));
         own.chain([("PATH", env::var("PATH").unwrap()), ("HOME", home)]).collect()
     }
 
@@ -126,6 +137,17 @@ impl Rig {
             }
             Cli::OpenCode => pinned!(OpenCode::new(), "opencode", "mock/m"),
             Cli::Gemini => pinned!(Gemini::new(), "gemini", "gemini-2.5-pro"),
+            Cli::GeminiAcp => {
+                pinned!(
+                    Acp::gemini().prices("3,15,0.3".parse().unwrap()),
+                    "gemini",
+                    "gemini-2.5-pro"
+                )
+            }
+            Cli::OpenCodeAcp => {
+                let agent = Acp::shell(format!("'{}' acp", tool("opencode").display()));
+                Box::new(agent.credential("MOCK_API_KEY").model("mock/m").access(access))
+            }
         }
     }
 
@@ -135,6 +157,10 @@ impl Rig {
         Loop::builder(agent, Prompt::text("Take the next step."), worktree)
             .environment(self.environment())
             .store(FileStore::new(self.path("state")))
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -163,6 +189,7 @@ impl Stage for Rig {
             Scenario::Work { remark, command, message, tokens, .. } => {
                 Script::Work(Work { remark, command, message, tokens })
             }
+            Scenario::Refuse(kind) if self.cli == Cli::OpenCodeAcp => Script::RefuseBriefly(kind),
             Scenario::Refuse(kind) => Script::Refuse(kind),
             other => panic!("no script for {other:?}"),
         });
@@ -170,18 +197,24 @@ impl Stage for Rig {
     }
 
     async fn requests(&mut self) -> Vec<String> {
-        self.model.asked().into_iter().map(|asked| asked.text).collect()
+        // In ACP mode, OpenCode asks for a title too.
+        let texts = self.model.asked().into_iter().map(|asked| asked.text);
+        texts.filter(|text| !text.contains("You are a title generator")).collect()
     }
 
     fn environment(&self) -> Environment {
         Environment::from_vars(self.vars()).pass("npm_config_offline")
     }
 
+    fn knows_all_tokens(&self) -> bool {
+        self.cli != Cli::OpenCodeAcp
+    }
+
     fn errors(&self) -> Vec<ErrorKind> {
         use ErrorKind::*;
         match self.cli {
             // Its stream and exit code tell neither an empty account nor a full context apart.
-            Cli::Gemini => vec![Auth, UnknownModel, RateLimit, Outage],
+            Cli::Gemini | Cli::GeminiAcp => vec![Auth, UnknownModel, RateLimit, Outage],
             _ => vec![Auth, Billing, UnknownModel, RateLimit, Outage, ContextFull],
         }
     }

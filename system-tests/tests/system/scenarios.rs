@@ -134,12 +134,19 @@ fn sleepers(nap: &str) -> usize {
     commands.filter(|command| *command == format!("sleep\0{nap}\0").as_bytes()).count()
 }
 
-async fn until(condition: impl Fn() -> bool) {
+pub async fn until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < Duration::from_mins(2), "it never happened");
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
+}
+
+pub async fn accepts_the_flags_in_a_dry_run(cli: Cli) {
+    let rig = Rig::new(cli, Script::run(STEP)).await;
+    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(Bubblewrap::new());
+    builder.gate(Critic::new(rig.with_access(Access::Workspace))).dry_run().await.unwrap();
+    assert_eq!((rig.model.asked().len(), rig.git("status --porcelain")), (0, String::new()));
 }
 
 pub async fn conforms(cli: Cli) {

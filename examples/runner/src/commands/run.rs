@@ -13,7 +13,7 @@ use crate::display::{Display, ending};
 use crate::runs::{self, Place, Runs};
 use crate::settings::{FILE, Layer, Settings};
 use crate::signals::Signals;
-use crate::{Result, compose, term};
+use crate::{Result, awake, compose, term};
 
 /// The journal's names for the run's settings, and for what the file held when it started.
 const SETTINGS: &str = "runner";
@@ -87,7 +87,7 @@ pub async fn drive(
     };
     let is_on_terminal = console::user_attended() && !settings.output.json;
     let result = tokio::select! {
-        result = work => result,
+        result = awake::during(work) => result,
         never = signals.relay(handle.for_signals(), |text| display.tell(text)) => match never {},
         never = runs.store.relay_stops(&run, &handle) => match never {},
         never = show_pending(runs, &run, &display), if is_on_terminal => match never {},

@@ -11,13 +11,15 @@ use super::Settings;
 use crate::Result;
 
 /// Ways to say the same thing, of which the later layer's replaces the earlier one's.
-const RIVALS: [[&str; 2]; 5] = [
-    ["agent", "agent-cmd"],
-    ["critic", "critic-cmd"],
-    ["sandbox", "sandbox-cmd"],
-    ["escalate", "escalate-cmd"],
-    ["minimize", "maximize"],
+const RIVALS: [&[&str]; 5] = [
+    &AGENTS,
+    &["critic", "critic-cmd"],
+    &["sandbox", "sandbox-cmd"],
+    &["escalate", "escalate-cmd"],
+    &["minimize", "maximize"],
 ];
+
+const AGENTS: [&str; 3] = ["agent", "agent-cmd", "agent-acp"];
 
 /// These are in one CLI's spelling, and would be wrong for another.
 const OF_ONE_AGENT: [&str; 4] = ["model", "effort", "max-turns", "agent-arg"];
@@ -32,7 +34,7 @@ pub struct Layer(pub(super) BTreeMap<String, Vec<String>>);
 impl Layer {
     /// These settings, with those of `top` in their place where it has any.
     pub fn under(mut self, top: Self) -> Self {
-        let agent = |layer: &Self| layer.0.get("agent").or(layer.0.get("agent-cmd")).cloned();
+        let agent = |layer: &Self| AGENTS.iter().find_map(|name| layer.0.get(*name)).cloned();
         if agent(&self).zip(agent(&top)).is_some_and(|(old, new)| old != new) {
             self.0.retain(|name, _| !OF_ONE_AGENT.contains(&name.as_str()));
         }

@@ -53,11 +53,17 @@ fn reversible(arg: Arg) -> Arg {
 #[command(next_help_heading = "Agent")]
 pub struct AgentSettings {
     /// The agent's CLI. It is never guessed
-    #[arg(long, conflicts_with = "agent_cmd")]
+    #[arg(long, conflicts_with_all = ["agent_cmd", "agent_acp"])]
     pub agent: Option<Harness>,
     /// Any command as the agent: the prompt on stdin, the final message on stdout
-    #[arg(long, value_name = "CMD")]
+    #[arg(long, value_name = "CMD", conflicts_with = "agent_acp")]
     pub agent_cmd: Option<String>,
+    /// Any agent that speaks the Agent Client Protocol, such as 'qwen --acp'
+    #[arg(long, value_name = "CMD")]
+    pub agent_acp: Option<String>,
+    /// Wait when a command as agent or critic fails with this on stderr [default: the usual words]
+    #[arg(long, value_name = "REGEX")]
+    pub rate_limit_pattern: Option<String>,
     /// The model, in the CLI's own spelling
     #[arg(long)]
     pub model: Option<String>,

@@ -15,6 +15,7 @@ pub enum Harness {
     Claude,
     Codex,
     Opencode,
+    Gemini,
 }
 
 /// `AGENT[:MODEL]`. The model may have colons of its own.
@@ -29,8 +30,9 @@ impl FromStr for Named {
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         let (name, model) = text.split_once(':').unwrap_or((text, ""));
-        let harness = Harness::from_str(name, false)
-            .map_err(|_| "write claude, codex or opencode, with :MODEL after it if you like")?;
+        let harness = Harness::from_str(name, false).map_err(
+            |_| "write claude, codex, opencode or gemini, with :MODEL after it if you like",
+        )?;
         Ok(Self { harness, model: (!model.is_empty()).then(|| model.to_owned()) })
     }
 }

@@ -1,16 +1,22 @@
 //! Running any [`Harness`] as an agent.
 
 use std::io;
+use std::path::Path;
 
 use tokio::time::{Instant, sleep_until};
 
 use super::{Ending, Events, Harness, Options, Parser};
 use crate::agent::{Access, AgentError, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
 use crate::process::{Command, Lines, Output};
+use crate::sandbox::Mounts;
 use crate::text::{self, Excerpt};
 
+fn program_name<H: Harness>(options: &Options) -> &Path {
+    options.program.as_deref().unwrap_or(H::NAME.as_ref())
+}
+
 fn program<H: Harness>(options: &Options) -> Command {
-    Command::new(options.program.as_deref().unwrap_or(H::NAME.as_ref()))
+    Command::new(program_name::<H>(options))
 }
 
 fn with_env(command: Command, options: &Options) -> Command {
@@ -43,6 +49,9 @@ pub async fn preflight<H: Harness>(
         0,
         format!("{name}: version {:.80}", version.stdout.lines().next().unwrap_or_default()),
     );
+    if preflight.is_thorough() {
+        try_flags(harness, options, preflight).await?;
+    }
     info.cost |= info.tokens && options.prices.is_some();
     if options.access == Access::Full && !supervisor.is_sandboxed() {
         info.notes.push(format!(
@@ -50,6 +59,37 @@ pub async fn preflight<H: Harness>(
         ));
     }
     Ok(info)
+}
+
+/// The user's extra arguments are left out, since the CLI could take one for a prompt and spend money.
+async fn try_flags<H: Harness>(
+    harness: &H,
+    options: &Options,
+    preflight: &Preflight,
+) -> Result<(), AgentError> {
+    // In the project, the CLI would run its hooks and write its own files.
+    let dir = tempfile::tempdir()?;
+    let mounts = Mounts { write: vec![dir.path().into()], ..Mounts::default() };
+    let supervisor = preflight.supervisor().in_dir(dir.path()).with_mounts(mounts);
+    let access = if preflight.is_for_review() { Access::ReadOnly } else { options.access };
+    let name = program_name::<H>(options);
+    let command = Command::new(preflight.supervisor().find(name).unwrap_or_else(|_| name.into()));
+    let Some((command, no_prompt)) = harness.trial(command, &supervisor, access) else {
+        return Ok(());
+    };
+    let ran = supervisor.probe(with_env(command, options).merge_stderr()).await?;
+    if ran.exit.success() || ran.stdout.contains(no_prompt) {
+        return Ok(());
+    }
+    let said = text::shorten(text::without_colours(&ran.stdout).trim(), 600);
+    let why = format!(
+        "`{}` does not accept the flags or settings that it would get ({}):\n{said}\nIt may be too \
+         old or too new. `{}` installs the newest version.",
+        H::NAME,
+        ran.exit,
+        H::INSTALL
+    );
+    Err(AgentError::new(ErrorKind::Config, why))
 }
 
 /// What `harness_agent!` expands to.

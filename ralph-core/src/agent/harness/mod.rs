@@ -7,6 +7,7 @@
 mod driver;
 mod json;
 mod options;
+mod provider;
 
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use std::time::Duration;
 pub use driver::{preflight, run};
 pub use json::Json;
 pub use options::Options;
+pub use provider::provider_error;
 use tokio::time::Instant;
 
-use super::{AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Reply};
+use super::{Access, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Reply};
 use crate::process::{Command, Exit, Supervisor};
 
 /// What is particular to one CLI.
@@ -33,6 +35,18 @@ pub trait Harness: Send + Sync {
     /// Adds the CLI's arguments, variables and credentials to `command`. The user's extra arguments
     /// and variables are added after them, and the prompt goes to stdin.
     fn command(&self, command: Command, request: &AgentRequest) -> Command;
+
+    /// For a [thorough](super::Preflight::is_thorough) preflight: adds to `command` the flags that a
+    /// call with this access gets, and returns it with the words in which the CLI refuses an empty
+    /// prompt. It is run with one, and any other complaint refuses the run. The default tries nothing.
+    fn trial(
+        &self,
+        _command: Command,
+        _supervisor: &Supervisor,
+        _access: Access,
+    ) -> Option<(Command, &'static str)> {
+        None
+    }
 
     /// A parser for one call's output.
     fn parser(&self, request: &AgentRequest) -> impl Parser;

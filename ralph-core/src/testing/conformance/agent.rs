@@ -48,6 +48,11 @@ pub trait Stage: Send {
         use ErrorKind::*;
         vec![Auth, Billing, UnknownModel, RateLimit, Outage, ContextFull]
     }
+
+    /// Whether the agent can know all that a call has used. If not, it must report a lower bound.
+    fn knows_all_tokens(&self) -> bool {
+        true
+    }
 }
 
 /// Checks the contract of [`Agent`]: a fresh context, a big prompt, the final message, usage,
@@ -117,11 +122,13 @@ async fn works_in_a_fresh_context(stage: &mut impl Stage) {
             "The final-c91e message, 完了.",
             "the reply is the final message alone"
         );
-        assert_eq!(
-            attempt.usage.tokens,
-            Some(Tokens::new(800, 100).with_cache(1200, 0)),
-            "usage is the sum of both responses"
-        );
+        let (usage, sum) = (attempt.usage, Tokens::new(800, 100).with_cache(1200, 0));
+        if stage.knows_all_tokens() {
+            assert_eq!(usage.tokens, Some(sum), "usage is the sum of both responses");
+        } else {
+            let reported = usage.tokens.unwrap_or_default().total();
+            assert!(usage.partial && reported <= sum.total(), "usage is a lower bound: {usage:?}");
+        }
         let ran = std::fs::read_to_string(dir.path().join("ran.txt"))
             .expect("the command ran in the workspace");
         assert_eq!(ran.lines().count(), count, "the command ran once in each call");

@@ -6,6 +6,7 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::letter_case;
 use super::repo::{Paths, Repo, joined, path};
 use crate::paths::{self, Globs};
 use crate::process::Command;
@@ -35,6 +36,8 @@ pub(super) struct Index {
     staged: Paths,
     /// Untracked files that look secret, and the user's other repositories within this one.
     passed_over: BTreeSet<String>,
+    /// Whether git takes names that differ in letter case for the same, as on macOS.
+    ignores_case: bool,
 }
 
 impl Index {
@@ -43,6 +46,7 @@ impl Index {
         let file = opening.scratch().join(name).join("index");
         let generated = Generated::load(file.with_file_name("generated.json")).await?;
         let mut index = Self {
+            ignores_case: repo.is_on("core.ignoreCase").await?,
             repo,
             opening,
             file,
@@ -226,6 +230,12 @@ impl Index {
                 add.push(file);
             }
         }
+        if self.ignores_case {
+            let (old_names, new_names) = letter_case::renamed(&self.repo, &self.file).await?;
+            add.retain(|file| !old_names.contains(file));
+            gone.extend(old_names);
+            add.extend(new_names);
+        }
         let tree = match self.loaded.take() {
             Some((tree, _)) if add.is_empty() && gone.is_empty() => tree,
             _ => {
@@ -274,7 +284,10 @@ impl Index {
         if files.is_empty() {
             return Ok(());
         }
-        let update = self.git(["update-index"]).args(flags).args(["-z", "--stdin"]);
+        let update = self
+            .git([&letter_case::EXACT[..], &["update-index"]].concat())
+            .args(flags)
+            .args(["-z", "--stdin"]);
         self.repo.run(update.stdin(joined(files))).await
     }
 
@@ -361,7 +374,8 @@ impl Index {
 }
 
 fn always_excluded() -> impl Iterator<Item = String> {
-    left_out::ALWAYS.iter().map(|dir| format!("--exclude={dir}/"))
+    let dirs = left_out::ALWAYS.iter().map(|dir| format!("--exclude={dir}/"));
+    dirs.chain([format!("--exclude={}", paths::FINDER_FILE)])
 }
 
 fn lossy(file: &[u8]) -> String {

@@ -262,7 +262,7 @@ impl Merge {
         };
         let (source, setup, lender) = (&self.checkout, &self.setup, self.lender.as_path());
         let order = fresh::Order { source, start, setup, lender, fresh: true, dir: &dir };
-        let supervisor = self.supervisor.clone().with_cache(self.temporary.path().join("cache"));
+        let supervisor = self.supervisor.clone().with_scratch(self.temporary.path().into());
         let mut made = fresh::check_out(&order, &supervisor).await?;
         made.supervisor = made.supervisor.with_ci_variable();
         Ok(made)

@@ -7,6 +7,7 @@ mod failure;
 mod fresh;
 mod index;
 mod leftovers;
+mod letter_case;
 mod locks;
 mod merge;
 mod obstacles;

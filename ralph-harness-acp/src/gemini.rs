@@ -1,0 +1,53 @@
+//! How Gemini CLI is started.
+
+use std::path::{Path, PathBuf};
+
+use ralph_core::agent::harness::Options;
+use ralph_core::agent::{AgentError, ErrorKind};
+use ralph_core::process::{Command, Supervisor};
+
+pub(crate) const NAME: &str = "gemini";
+pub(crate) const VARIABLES: [&str; 2] = ["GEMINI_*", "GOOGLE_*"];
+
+/// In its directory. They can name commands that the user's next session would run, so they stay read-only.
+const SETTINGS: [&str; 5] =
+    ["settings.json", "google_accounts.json", "GEMINI.md", ".env", "policies"];
+
+fn program(options: &Options) -> &Path {
+    options.program.as_deref().unwrap_or(NAME.as_ref())
+}
+
+/// Returns a note on the credential.
+pub(crate) fn check(options: &Options, host: &Supervisor) -> Result<String, AgentError> {
+    // Behind a sandbox's prefix, it may be installed only in a container.
+    if let (Err(error), false) = (host.find(program(options)), host.is_sandboxed()) {
+        let why = format!("{error}; install it with `npm install -g @google/gemini-cli`");
+        return Err(AgentError::new(ErrorKind::NotInstalled, why));
+    }
+    let mut keys = ["GEMINI_API_KEY", "GOOGLE_API_KEY"].into_iter();
+    Ok(match keys.find(|name| options.var(host, name).is_some()) {
+        Some(key) => format!("gemini: using {key}, unless its settings choose a login."),
+        None => "gemini: using its own login.".into(),
+    })
+}
+
+pub(crate) fn command(options: &Options, host: &Supervisor) -> Command {
+    // In this mode it asks before each change, whatever the user's own default is.
+    let mut command = Command::new(program(options))
+        .args(["--acp", "--skip-trust", "--approval-mode", "default"])
+        .option("-m", options.model.as_ref());
+    let path = |name: &str| options.var(host, name).map(PathBuf::from);
+    if let Some(home) = path("GEMINI_CLI_HOME").or_else(|| path("HOME")) {
+        command = command.login_file(home.join(".gemini/oauth_creds.json"));
+        for name in SETTINGS {
+            command = command.reads(home.join(".gemini").join(name));
+        }
+    }
+    if options.var(host, "GOOGLE_GENAI_USE_VERTEXAI").is_some() {
+        let gcloud = path("HOME").map(|home| home.join(".config/gcloud"));
+        for file in gcloud.into_iter().chain(path("GOOGLE_APPLICATION_CREDENTIALS")) {
+            command = command.reads(file);
+        }
+    }
+    command
+}

@@ -1,0 +1,230 @@
+//! Any agent that speaks the [Agent Client Protocol](https://agentclientprotocol.com), such as Gemini
+//! CLI, as an agent for ralph loops.
+//!
+//! ```no_run
+//! use ralph_core::prelude::*;
+//! use ralph_harness_acp::Acp;
+//!
+//! # async fn example() -> Result<(), ralph_core::Error> {
+//! let agent = Acp::shell("qwen --acp").credential("DASHSCOPE_API_KEY");
+//! let outcome = Loop::builder(agent, Prompt::file("PROMPT.md"), ".")
+//!     .gate(CommandGate::shell("cargo test"))
+//!     .gate(Critic::new(Acp::gemini()))
+//!     .start().await?
+//!     .run().await?;
+//! # Ok(()) }
+//! ```
+
+mod connection;
+mod gemini;
+mod permissions;
+mod session;
+mod turn;
+mod usage;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use ralph_core::agent::harness::Options;
+use ralph_core::agent::{
+    Access, Agent, AgentError, AgentInfo, AgentRequest, CommandAgent, ErrorKind, Preflight, Reply,
+};
+use ralph_core::async_trait;
+use ralph_core::process::{Command, Supervisor};
+use ralph_core::run::Prices;
+
+use self::connection::Connection;
+
+/// An agent that speaks version 1 of the protocol on its stdin and stdout.
+///
+/// Each call is a new process and a new session. The agent uses its own files and shell.
+///
+/// | [`Access`] | Which requests for permission are granted |
+/// |---|---|
+/// | `ReadOnly` | To read, search and think. An agent need not ask, so this cannot be enforced |
+/// | `Workspace` | All, except to change a file outside the workspace or to switch its mode |
+/// | `Full` | All |
+///
+/// The protocol does not settle what reported usage covers, and it mostly comes at the end. So tokens
+/// and cost are lower bounds, and a cap can be passed by a whole call.
+#[derive(Debug, Clone)]
+pub struct Acp {
+    /// `None` for Gemini CLI.
+    line: Option<String>,
+    options: Options,
+    credentials: Vec<String>,
+    login_file: Option<PathBuf>,
+}
+
+impl Acp {
+    /// The agent that this command line for `sh -c` starts, such as `opencode acp`.
+    pub fn shell(line: impl Into<String>) -> Self {
+        Self { line: Some(line.into()), credentials: Vec::new(), ..Self::gemini() }
+    }
+
+    /// Gemini CLI, with its own login or key. It reports no cost, so a cost cap needs [prices](Self::prices).
+    pub fn gemini() -> Self {
+        let credentials = gemini::VARIABLES.map(str::to_owned).into();
+        Self { line: None, options: Options::default(), credentials, login_file: None }
+    }
+
+    /// Chooses the model, in the agent's own spelling. It is an error if the agent offers no such choice.
+    #[must_use]
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.options.model = Some(model.into());
+        self
+    }
+
+    /// Chooses the reasoning effort, likewise.
+    #[must_use]
+    pub fn effort(mut self, effort: impl Into<String>) -> Self {
+        self.options.effort = Some(effort.into());
+        self
+    }
+
+    /// Chooses which requests for permission are granted.
+    #[must_use]
+    pub fn access(mut self, access: Access) -> Self {
+        self.options.access = access;
+        self
+    }
+
+    /// Gives the model's prices, for tokens whose cost the agent does not report.
+    #[must_use]
+    pub fn prices(mut self, prices: Prices) -> Self {
+        self.options.prices = Some(prices);
+        self
+    }
+
+    /// Runs this program in place of the `gemini` on `PATH`. A command line names its own.
+    #[must_use]
+    pub fn program(mut self, program: impl Into<PathBuf>) -> Self {
+        self.options.program = Some(program.into());
+        self
+    }
+
+    /// Adds arguments at the end of the command.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.options.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable for the agent alone.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.options.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Lets a secret-looking variable through, to this agent alone. A final `*` stands for any ending.
+    #[must_use]
+    pub fn credential(mut self, name: impl Into<String>) -> Self {
+        self.credentials.push(name.into());
+        self
+    }
+
+    /// Names the agent's [login file](Command::login_file), so that it can be refreshed in a sandbox.
+    #[must_use]
+    pub fn login_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { login_file: Some(path.into()), ..self }
+    }
+
+    fn command(&self, host: &Supervisor) -> Command {
+        let mut command = match &self.line {
+            None => gemini::command(&self.options, host),
+            Some(line) if self.options.args.is_empty() => Command::shell(line),
+            Some(line) => Command::shell(format!("{} \"$@\"", line.trim_end())).arg("sh"),
+        };
+        for (name, value) in &self.options.env {
+            command = command.env(name, value);
+        }
+        if let Some(file) = &self.login_file {
+            command = command.login_file(file);
+        }
+        command.args(&self.options.args).pass_env(&self.credentials).keep_stdin_open()
+    }
+
+    /// The category and the value of each option that is to be set in the session.
+    fn choices(&self) -> Vec<(&'static str, &str)> {
+        // Gemini CLI takes its model as a flag.
+        let model = self.options.model.as_deref().filter(|_| self.line.is_some());
+        let choices = [("model", model), ("thought_level", self.options.effort.as_deref())];
+        choices.into_iter().filter_map(|(category, value)| Some((category, value?))).collect()
+    }
+
+    /// Opens a session and sends no prompt. In the project, the agent would write its own files.
+    async fn try_session(&self, supervisor: &Supervisor) -> Result<String, AgentError> {
+        let (command, dir) = (self.command(supervisor), tempfile::tempdir()?);
+        let command = command.writes(dir.path());
+        let mut connection = Connection::start(supervisor, command, None).await?;
+        let session = session::open(&mut connection, dir.path(), &self.choices()).await;
+        connection.close().await;
+        Ok(session?.agent)
+    }
+}
+
+#[async_trait]
+impl Agent for Acp {
+    fn name(&self) -> &str {
+        self.line.as_deref().unwrap_or(gemini::NAME)
+    }
+
+    async fn preflight(&self, preflight: &Preflight) -> Result<AgentInfo, AgentError> {
+        let (name, supervisor) = (self.name(), preflight.supervisor());
+        let mut info = AgentInfo::new().with_credentials(&self.credentials);
+        match &self.line {
+            Some(line) => drop(CommandAgent::shell(line).preflight(preflight).await?),
+            None => {
+                info = info.note(gemini::check(&self.options, supervisor)?);
+                info.cost = self.options.prices.is_some();
+            }
+        }
+        if preflight.is_thorough() {
+            info = info.note(format!(
+                "{name}: opened a session of {}.",
+                self.try_session(supervisor).await?
+            ));
+        }
+        let allowance = preflight.allowance();
+        if allowance.cost().is_some() || allowance.tokens().is_some() {
+            info = info.note(format!(
+                "`{name}` reports only a lower bound of its usage, and only after an iteration, so \
+                 the run may pass its cap. Limit iterations or time too."
+            ));
+        }
+        if self.options.access == Access::Full && !supervisor.is_sandboxed() {
+            info = info.note(format!(
+                "Warning: {name} has full access and no sandbox. It can do anything that you can."
+            ));
+        } else if self.options.access == Access::ReadOnly || preflight.is_for_review() {
+            info = info.note(format!(
+                "`{name}` is refused any change that it asks to make, but it need not ask."
+            ));
+        }
+        Ok(info)
+    }
+
+    async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
+        // A clone has a running total of its own, so this replaces no other agent's report.
+        let mut request = request.clone();
+        if let Some(prices) = self.options.prices {
+            request = request.with_prices(prices);
+        }
+        let left = request.allowance();
+        if left.tokens() == Some(0) || left.cost().is_some_and(|cost| cost.as_usd() == 0.0) {
+            return Err(AgentError::new(ErrorKind::Budget, "the run's cap was reached"));
+        }
+        let host = request.supervisor();
+        let mut connection = Connection::start(host, self.command(host), Some(&request)).await?;
+        let result = match session::open(&mut connection, host.dir(), &self.choices()).await {
+            Ok(session) => {
+                let access = self.options.access_for(&request);
+                turn::run(&mut connection, &session, &request, access).await
+            }
+            Err(error) => Err(error),
+        };
+        connection.close().await;
+        result
+    }
+}
