@@ -43,7 +43,7 @@ impl Harness for Gemini {
             .option("-m", self.options.model.as_ref())
             .pass_env(["GEMINI_*", "GOOGLE_*"])
             .reads(format!("{home}/.gemini/settings.json"))
-            .writes(format!("{home}/.gemini/oauth_creds.json"))
+            .login_file(format!("{home}/.gemini/oauth_creds.json"))
     }
 
     fn parser(&self, _: &AgentRequest) -> impl Parser {
