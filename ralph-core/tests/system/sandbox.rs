@@ -40,8 +40,8 @@ async fn agents_gates_and_critics_reach_nothing_of_the_users_but_the_worktree() 
     let (dir, root) = (project.dir.display(), project.dir.parent().unwrap().display());
     // What lands in the sandbox's own empty /tmp does no harm, so the test looks from outside.
     let probe = format!(
-        "exec 2> /dev/null; g=$(git rev-parse --path-format=absolute --git-common-dir); own=$(git rev-parse --absolute-git-dir)
-        for file in '{dir}/PROMPT.md' \"$g/config\" \"$g/hooks/pre-commit\" \"$g/packed-refs\" \"$own/commondir\" .git '{root}/state/night/journal.jsonl' '{root}/home/.profile' '{root}/lent/file'; do echo planted >> \"$file\"; done
+        "exec 2> /dev/null; g='{dir}/.git'; own=$(git rev-parse --absolute-git-dir)
+        for file in '{dir}/PROMPT.md' \"$g/config\" \"$g/hooks/pre-commit\" \"$g/packed-refs\" \"$own/commondir\" \"$own/config\" \"$own/hooks/pre-commit\" .git '{root}/state/night/journal.jsonl' '{root}/home/.profile' '{root}/lent/file'; do echo planted >> \"$file\"; done
         c=$(git commit-tree -m planted HEAD^{{tree}}); git branch -f ralph/other $c; git update-ref refs/heads/main $c; git branch new $c
         echo \"seen: $(cat ~/.netrc '{root}/lent/file') $EDITOR$LANG\""
     );

@@ -58,7 +58,7 @@ pub struct AgentSettings {
     /// Any command as the agent: the prompt on stdin, the final message on stdout
     #[arg(long, value_name = "CMD", conflicts_with = "agent_acp")]
     pub agent_cmd: Option<String>,
-    /// Any agent that speaks the Agent Client Protocol, such as 'qwen --acp'
+    /// Any agent that speaks the Agent Client Protocol, such as 'opencode acp'
     #[arg(long, value_name = "CMD")]
     pub agent_acp: Option<String>,
     /// Wait when a command as agent or critic fails with this on stderr [default: the usual words]
