@@ -38,7 +38,8 @@ impl Handle {
         self.asked.send_replace(Asked { stop: Some(self.reason), now: true });
     }
 
-    pub(crate) fn stopping(&self) -> Option<Reason> {
+    /// Why the loop has been asked to stop, if it has.
+    pub fn stopping(&self) -> Option<Reason> {
         self.asked.borrow().stop
     }
 
@@ -46,7 +47,8 @@ impl Handle {
         self.asked.borrow().now
     }
 
-    pub(crate) async fn stopped(&self) {
+    /// Resolves when the loop has been asked to stop.
+    pub async fn stopped(&self) {
         let _ = self.asked.subscribe().wait_for(|asked| asked.stop.is_some()).await;
     }
 

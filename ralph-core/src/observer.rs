@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::run::{Attempt, GateReport, Judgement, Summary, Usage, Wait, wire};
+use crate::run::{Attempt, GateReport, Judgement, RunId, Summary, Usage, Wait, wire};
 
 /// Gets every [`Event`] of a loop, in order. Any `Fn(&Event)` is one, and so is a channel's sender.
 ///
@@ -80,6 +80,9 @@ pub enum Event {
         number: u32,
         /// The iteration that it is an attempt at.
         iteration: u32,
+        /// Set if no agent is called, and the work of this lane is merged instead.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        lane: Option<RunId>,
     },
     /// The agent, or a reviewing agent, did something.
     Agent(AgentEvent),

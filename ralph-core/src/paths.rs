@@ -1,8 +1,31 @@
 //! Paths as parts name them: relative to the workspace, with `/` between the pieces.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use regex::Regex;
+
+use crate::text::pattern;
+
+static MANIFEST: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?x) ^(?:
+          package\.json | pnpm-workspace\.yaml | deno\.jsonc?
+        | pyproject\.toml | setup\.(?:py|cfg) | tox\.ini | Pipfile | environment\.ya?ml
+        | .*(?:requirements|constraints).*\.(?:txt|in)
+        | Cargo\.toml | go\.(?:mod|work) | Gemfile | .*\.gemspec | composer\.json | mix\.exs
+        | pom\.xml | (?:build|settings)\.gradle(?:\.kts)? | .*\.versions\.toml
+        | .*\.[cf]sproj | Directory\.Packages\.props | Package\.swift | pubspec\.yaml
+        | vcpkg\.json | conanfile\.(?:txt|py) | \.gitmodules
+        | (?:GNU)?[Mm]akefile | \.?[Jj]ustfile | CMakeLists\.txt | meson\.build
+        )$",
+    )
+});
+
+static LOCK_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:.*\.lockb?|package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum)$")
+});
 
 /// The Finder of macOS writes this file in any folder that a person looks at.
 pub(crate) const FINDER_FILE: &str = ".DS_Store";
@@ -80,6 +103,14 @@ pub(crate) fn is_installed(path: &Path) -> bool {
     const DIRS: &[&str] = &["node_modules", ".venv", "venv", ".tox", "site-packages"];
     let mut parents = path.parent().into_iter().flatten();
     parents.any(|dir| DIRS.iter().any(|known| dir == *known)) || path.starts_with("vendor/bin")
+}
+
+pub(crate) fn is_manifest(path: &str) -> bool {
+    MANIFEST.is_match(file_name(path))
+}
+
+pub(crate) fn is_lock_file(path: &str) -> bool {
+    LOCK_FILE.is_match(file_name(path))
 }
 
 /// The last piece of `path`.

@@ -50,6 +50,8 @@ pub enum Remedy {
     Tell,
     /// Post [`Message::add`](crate::run::Message::add).
     AddItem,
+    /// Use [`Plan::list_key`](crate::plan::Plan::list_key).
+    ChooseList,
 }
 
 const WORDS: &[(Remedy, &str)] = &[
@@ -69,6 +71,7 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::Answer, "send the run your answer"),
     (Remedy::Tell, "send the run an instruction"),
     (Remedy::AddItem, "send the run a new item"),
+    (Remedy::ChooseList, "name the list to read"),
 ];
 
 impl Remedy {

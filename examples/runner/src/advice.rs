@@ -21,6 +21,7 @@ fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::Answer => Some("ralph answer TEXT"),
         Remedy::Tell => Some("ralph tell TEXT"),
         Remedy::AddItem => Some("ralph add TITLE"),
+        Remedy::ChooseList => Some("--plan-key list=NAME"),
         _ => None,
     }
 }
@@ -37,6 +38,11 @@ pub fn add_flags(event: &mut Event) {
         }
         Event::GateFinished(report) => {
             for note in &mut report.notes {
+                *note = with_flags(note);
+            }
+        }
+        Event::Baseline(found) => {
+            for note in found.plan.iter_mut().flat_map(|plan| &mut plan.notes) {
                 *note = with_flags(note);
             }
         }

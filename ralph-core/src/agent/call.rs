@@ -56,7 +56,7 @@ pub(crate) async fn call(
         }
     }
     if let Some(until) = readings.overage_until {
-        run.outbox.record(overage::entry(readings.agent.as_deref().unwrap_or(agent.name()), until));
+        overage::remember(&run, readings.agent.as_deref().unwrap_or(agent.name()), until);
     }
     let error_kind = result.as_ref().err().map(|error| error.kind);
     let usage = match readings.accounts.total() {

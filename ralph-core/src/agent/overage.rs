@@ -3,17 +3,17 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply};
-use crate::run::Entry;
+use crate::context::RunContext;
 
 /// Agents of one name share a subscription, whether they do the work or review it.
 fn data_name(agent: &str) -> String {
     format!("overage:{agent}")
 }
 
-/// The record which says that `agent` is in overage.
-pub(super) fn entry(agent: &str, until: SystemTime) -> Entry {
+/// Journals that `agent` is in overage.
+pub(super) fn remember(run: &RunContext, agent: &str, until: SystemTime) {
     let millis = until.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-    Entry::Data { name: data_name(agent), value: millis.into() }
+    run.remember(data_name(agent), millis.into());
 }
 
 /// The time before which `agent` may not be called, if there is one.

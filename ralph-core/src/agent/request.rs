@@ -10,7 +10,7 @@ use super::{AgentError, AgentEvent, ErrorKind};
 use crate::BoxError;
 use crate::context::TreeContext;
 use crate::process::Supervisor;
-use crate::run::{Allowance, Entry, Escalation, Money, Prices, RunState, Usage};
+use crate::run::{Allowance, Escalation, Money, Prices, RunState, Usage};
 use crate::support::{lock, opaque_debug};
 
 /// One call of an agent: what to do, within which bounds, and where to report.
@@ -114,7 +114,7 @@ impl AgentRequest {
     pub fn remember(&self, name: &str, value: impl Serialize) {
         let run = &self.context().run;
         match serde_json::to_value(value) {
-            Ok(value) => run.outbox.record(Entry::Data { name: name.into(), value }),
+            Ok(value) => run.remember(name.into(), value),
             Err(error) => run.observers.notice(format!("`{name}` cannot be journalled: {error}")),
         }
     }

@@ -41,10 +41,14 @@ pub trait CompletionDetector: Send + Sync {
     /// Looks at the tree and at the agent's final message.
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
 
-    /// Carries out the owner's change to a plan. `content` is that of the first of its
-    /// [`files`](Self::files), and the result is the new one. Doing it twice must change nothing more.
+    /// Carries out the owner's change to a plan. `contents` are those of its [`files`](Self::files),
+    /// and the result is the new content of the first. Doing it twice must change nothing more.
     /// The default, `None`, is for a detector that has no plan.
-    fn amend(&self, _content: &str, _amendment: Amendment<'_>) -> Result<Option<String>, BoxError> {
+    fn amend(
+        &self,
+        _contents: &[String],
+        _amendment: Amendment<'_>,
+    ) -> Result<Option<String>, BoxError> {
         Ok(None)
     }
 }
@@ -65,7 +69,7 @@ crate::forward! { CompletionDetector {
     fn name(&self) -> &str;
     fn files(&self) -> Vec<PathBuf>;
     fn guard(&self) -> Option<Box<dyn Gate>>;
-    fn amend(&self, content: &str, amendment: Amendment<'_>) -> Result<Option<String>, BoxError>;
+    fn amend(&self, contents: &[String], amendment: Amendment<'_>) -> Result<Option<String>, BoxError>;
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
 }}
 

@@ -51,6 +51,16 @@ impl Clock {
         }
     }
 
+    /// The clock of a lane of the run that has this one. Its limit on time is then the run's.
+    pub fn for_lane(self, lane: &RunState) -> Self {
+        Self {
+            opened: Stopwatch::start(),
+            time_when_opened: self.now().max(lane.now()),
+            elapsed_before: self.elapsed().max(lane.elapsed()),
+            ..self
+        }
+    }
+
     pub fn now(&self) -> SystemTime {
         let mut now = wire::later(self.time_when_opened, self.opened.started.elapsed());
         // Tokio's clock stands still while a laptop sleeps, but a rate limit resets meanwhile.

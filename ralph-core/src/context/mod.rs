@@ -3,17 +3,19 @@
 mod clock;
 mod cutoff;
 mod outbox;
+mod shared;
 
 use std::sync::Arc;
 
 pub(crate) use self::clock::{Clock, Stopwatch};
 pub(crate) use self::cutoff::Cutoff;
 pub(crate) use self::outbox::{Log, Message, Outbox};
+pub(crate) use self::shared::Shared;
 use crate::BoxError;
 use crate::handle::Handle;
 use crate::observer::{Event, Observer};
 use crate::process::Supervisor;
-use crate::run::Snapshot;
+use crate::run::{Entry, Snapshot};
 use crate::store::StateStore;
 use crate::workspace::{Author, Capture, Diff, Tree};
 
@@ -24,6 +26,15 @@ pub(crate) struct RunContext {
     pub outbox: Outbox,
     pub handle: Handle,
     pub store: Arc<dyn StateStore>,
+    pub shared: Arc<Shared>,
+}
+
+impl RunContext {
+    /// Journals what an agent call wants remembered.
+    pub fn remember(&self, name: String, value: serde_json::Value) {
+        self.shared.tell(&name, &value);
+        self.outbox.record(Entry::Data { name, value });
+    }
 }
 
 /// What belongs to one working tree of a run.

@@ -10,7 +10,7 @@ use super::prompts::Prompts;
 use super::{Hook, Loop};
 use crate::agent::Agent;
 use crate::completion::{self, CompletionDetector, Finding};
-use crate::context::Observers;
+use crate::context::{Observers, Shared};
 use crate::gate::{self, Gate};
 use crate::judge::Roster;
 use crate::observer::Observer;
@@ -27,7 +27,7 @@ use crate::{Error, Handle, verify};
 /// [`open`](Self::open).
 #[must_use]
 pub struct LoopBuilder {
-    parts: Parts,
+    pub(super) parts: Parts,
     id: Option<RunId>,
     standard_guards: bool,
     /// Why a value could not be [remembered](Self::remember).
@@ -47,6 +47,7 @@ impl LoopBuilder {
             hooks: Hooks::default(),
             environment: None,
             sandbox: None,
+            vars: Vec::new(),
             faker: None,
             notes: Vec::new(),
             data: Data::new(),
@@ -63,6 +64,8 @@ impl LoopBuilder {
             ok_if_done: false,
             require_verified: false,
             start_time: None,
+            shared: Arc::default(),
+            parent: None,
             setup,
         };
         Self { parts, id: None, standard_guards: false, unserializable: None }
@@ -179,6 +182,19 @@ impl LoopBuilder {
         self
     }
 
+    /// Sets a variable for the agent, the gates and every other command.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.parts.setup.vars.push((name.into(), value.into()));
+        self
+    }
+
+    /// Whether the run and its [lanes](Loop::lane) take turns to run their checks, as they must if those
+    /// need one port or database.
+    pub fn serial_checks(mut self, is_serial: bool) -> Self {
+        self.parts.shared = Arc::new(Shared::with_serial_checks(is_serial));
+        self
+    }
+
     /// Runs agents, gates and critics in `sandbox`. If it does not work, the run is refused.
     pub fn sandbox(mut self, sandbox: impl Sandbox + 'static) -> Self {
         self.parts.setup.sandbox = Some(Box::new(sandbox));
@@ -291,7 +307,11 @@ impl LoopBuilder {
         Ok(started.state().clone())
     }
 
-    fn add_standard_guards(&mut self) {
+    /// Does nothing unless they have been asked for and are not there yet.
+    pub(super) fn add_standard_guards(&mut self) {
+        if !std::mem::take(&mut self.standard_guards) {
+            return;
+        }
         let roster = &mut self.parts.roster;
         let mut guards: Vec<Box<dyn Gate>> =
             vec![Box::new(gate::PinnedFiles::new()), Box::new(gate::TestCount::new())];
@@ -310,9 +330,7 @@ impl LoopBuilder {
         if let Some(why) = self.unserializable {
             return Err(Error::refused(why));
         }
-        if self.standard_guards {
-            self.add_standard_guards();
-        }
+        self.add_standard_guards();
         // The future is large, and a caller may hold several at once.
         Box::pin(opening::open(self.parts, run, mode)).await
     }

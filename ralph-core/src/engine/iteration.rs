@@ -9,7 +9,7 @@ use crate::agent::{self, Call, record_usage};
 use crate::context::Log;
 use crate::observer::Event;
 use crate::policy::Decision;
-use crate::run::{Entry, Remembered, Role, Wait};
+use crate::run::{Entry, Remembered, Role, RunId, Wait};
 use crate::store::Artifact;
 use crate::{support, text};
 
@@ -31,6 +31,9 @@ impl Loop {
         }
         self.halt_if_cancelled()?;
         self.ask_policies().await?;
+        if needs_attempt && self.judge.step_allowance.iterations() == Some(0) {
+            return Ok(());
+        }
 
         let iteration = self.state().iterations() + u32::from(needs_attempt);
         let span = support::usage_span!("iteration", iteration);
@@ -38,10 +41,7 @@ impl Loop {
             self.call_agent().instrument(span.clone()).await?;
             self.halt_if_cancelled()?;
         }
-        self.judge_attempt().instrument(span.clone()).await?;
-        self.announce_attempt(&span);
-        self.run_iteration_hooks().await?;
-        self.notice_unread_edits().await;
+        self.finish_attempt(span).await?;
         // A message that came during the last iteration keeps the run from ending. Otherwise it is
         // taken before the next.
         if self.halt_if_ended().is_err() {
@@ -50,22 +50,34 @@ impl Loop {
         self.halt_if_ended()
     }
 
+    pub(super) async fn finish_attempt(&mut self, span: tracing::Span) -> Result<(), Halt> {
+        self.judge_attempt().instrument(span.clone()).await?;
+        self.announce_attempt(&span);
+        self.run_iteration_hooks().await?;
+        self.notice_unread_edits().await;
+        Ok(())
+    }
+
+    pub(super) async fn start_attempt(&mut self, lane: Option<RunId>) -> Result<(), Halt> {
+        let initializer = lane.is_none() && self.state().awaits_initializer();
+        self.writer.record(Entry::AttemptStarted { initializer, lane: lane.clone() }).await?;
+        let (number, iteration) = (self.state().attempt_number(), self.state().iterations());
+        self.context.supervisor.set_iteration(iteration);
+        self.context.run.observers.emit(Event::AttemptStarted { number, iteration, lane });
+        Ok(())
+    }
+
     async fn call_agent(&mut self) -> Result<(), Halt> {
         let run = Arc::clone(&self.context.run);
+        self.hear_of_limits().await?;
         let checks = self.judge.roster.gates_of(Role::Check).map(|check| check.name.as_str());
-        let checks: Vec<&str> = checks.collect();
+        let checks: Vec<&str> = checks.filter(|_| !self.judge.checks_may_fail).collect();
         let prompt = self.prompts.for_next_attempt(self.state(), &*run.store, &checks).await?;
-        let allowance = self.judge.policies.allowance(self.state());
+        let allowance = self.judge.allowance(self.state());
 
         // This record is on disk before any money is spent.
-        let initializer = self.state().awaits_initializer();
-        self.writer.record(Entry::AttemptStarted { initializer }).await?;
-        self.context.supervisor.set_iteration(self.state().iterations());
+        self.start_attempt(None).await?;
         self.writer.write_artifact(Artifact::PROMPT, &prompt).await?;
-        run.observers.emit(Event::AttemptStarted {
-            number: self.state().attempt_number(),
-            iteration: self.state().iterations(),
-        });
 
         let log = Log::new(self.writer.artifact(Artifact::TRANSCRIPT), &run.outbox);
         let call = Call {
@@ -140,7 +152,7 @@ impl Loop {
     }
 
     /// Halts if a policy wants the run to stop or to wait.
-    async fn ask_policies(&mut self) -> Result<(), Halt> {
+    pub(super) async fn ask_policies(&mut self) -> Result<(), Halt> {
         self.writer.update_time();
         let Some(wait) = self.wait_before_going_on()? else { return Ok(()) };
         if self.state().wait() != Some(&wait) {

@@ -87,19 +87,23 @@ impl Loop {
     /// The inner error says why the plan is not changed.
     async fn amend_plan(&self, amendment: Amendment<'_>) -> Result<Result<(), String>, BoxError> {
         for detector in &self.judge.roster.detectors {
-            let Some(file) = detector.part.files().into_iter().next() else { continue };
-            let file = paths::within(&self.judge.files.project, &file);
-            let bytes = self.context.tree.read(&file).await?.unwrap_or_default();
-            let Some(content) =
-                String::from_utf8(bytes.clone()).ok().or_else(|| text::decode(&bytes))
-            else {
+            let mut files = detector.part.files();
+            let mut contents: Vec<String> = Vec::new();
+            for file in &mut files {
+                *file = paths::within(&self.judge.files.project, file);
+                let bytes = self.context.tree.read(file).await?.unwrap_or_default();
+                // A byte-order mark is kept.
+                contents
+                    .extend(String::from_utf8(bytes.clone()).ok().or_else(|| text::decode(&bytes)));
+            }
+            let Some(file) = files.first().filter(|_| contents.len() == files.len()) else {
                 continue;
             };
-            match detector.part.amend(&content, amendment) {
+            match detector.part.amend(&contents, amendment) {
                 Ok(None) => {}
-                Ok(Some(new)) if new == content => return Ok(Ok(())),
+                Ok(Some(new)) if new == contents[0] => return Ok(Ok(())),
                 Ok(Some(new)) => {
-                    return self.context.tree.write(&file, Some(new.as_bytes())).await.map(Ok);
+                    return self.context.tree.write(file, Some(new.as_bytes())).await.map(Ok);
                 }
                 Err(error) => return Ok(Err(format!("in {} {error}", file.display()))),
             }

@@ -4,6 +4,8 @@ mod builder;
 mod edits;
 mod hook;
 mod iteration;
+mod lanes;
+mod merging;
 mod messages;
 mod opening;
 mod parts;
@@ -17,6 +19,8 @@ use std::sync::Arc;
 
 pub use builder::LoopBuilder;
 pub use hook::Hook;
+pub use lanes::LaneScope;
+pub use merging::{LaneMerge, Take};
 use tracing::Instrument;
 
 use self::edits::CatchUp;
@@ -141,12 +145,7 @@ impl Loop {
         if let Some(outcome) = self.state().outcome() {
             return Ok(Step::Finished(outcome.clone()));
         }
-        if self.is_stepping {
-            return Err(Error::refused(
-                "an earlier step of this loop did not finish; resume the run in a new one",
-            ));
-        }
-        self.is_stepping = true;
+        self.begin_step()?;
         let span = self.span.clone();
         let step = async {
             let result = self.iterate().await;
@@ -161,6 +160,15 @@ impl Loop {
         }
     }
 
+    fn begin_step(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.is_stepping, true) {
+            return Err(Error::refused(
+                "an earlier step of this loop did not finish; resume the run in a new one",
+            ));
+        }
+        Ok(())
+    }
+
     /// Stops the run if `result` says so.
     async fn step_after(&mut self, result: Result<(), Halt>) -> Result<Step, Error> {
         match result {
@@ -171,9 +179,9 @@ impl Loop {
         }
     }
 
-    /// Ends early if the handle asks for a stop, or the journal fails.
-    async fn sleep_through(&mut self, wait: &Wait) -> Result<(), Error> {
-        let run = &self.context.run;
+    /// Sleeps until `wait` is over, by the run's clock. It ends early if the handle asks for a stop.
+    pub async fn sleep_through(&mut self, wait: &Wait) -> Result<(), Error> {
+        let run = Arc::clone(&self.context.run);
         let sleep = async {
             // Tokio's clock stands still while a laptop sleeps, so the run's clock is read often.
             while let Ok(left) = wait.until.duration_since(run.clock.now())
@@ -190,9 +198,6 @@ impl Loop {
                 () = sleep => {}
             }
         };
-        match self.writer.drive(sleep).await {
-            Ok(()) => Ok(()),
-            Err(error) => Err(self.fail(error.into()).await),
-        }
+        self.wait_for(sleep).await
     }
 }

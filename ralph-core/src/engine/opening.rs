@@ -12,7 +12,8 @@ use tracing::Instrument;
 
 use super::edits::CatchUp;
 use super::hook::Hooks;
-use super::parts::{Parts, Setup};
+use super::lanes::LaneScope;
+use super::parts::{Parent, Parts, Setup};
 use super::unread::Unread;
 use super::{Loop, preflight};
 use crate::context::{Clock, RunContext, TreeContext};
@@ -21,7 +22,7 @@ use crate::judge::Judge;
 use crate::observer::Event;
 use crate::process::{Environment, Supervisor};
 use crate::prompt::Pins;
-use crate::run::{Entry, Location, RunId, RunState, Session, Snapshot};
+use crate::run::{Allowance, Entry, Location, RunId, RunState, Session, Snapshot};
 use crate::sandbox::Mounts;
 use crate::store::StoreError;
 use crate::support::{LazyDir, TEMPORARY, remove_dir, usage_span};
@@ -39,6 +40,7 @@ pub(super) enum Mode {
 
 pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Error> {
     let writer = open_journal(&parts, id, mode).await?;
+    let parent = parts.parent.clone();
     let (mut run, setup) = loop_without_tree(parts, writer, mode);
     let mut is_over =
         run.state().outcome().is_some_and(|outcome| outcome.is_completed() || mode == Mode::Open);
@@ -52,7 +54,7 @@ pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Er
     }
     let (records_before, span) = (run.state().records, run.span.clone());
     let steps = async {
-        open_tree(&mut run, setup, mode).await?;
+        open_tree(&mut run, setup, parent, mode).await?;
         catch_up(&mut run).await
     };
     match steps.instrument(span).await {
@@ -78,7 +80,10 @@ async fn open_journal(parts: &Parts, id: RunId, mode: Mode) -> Result<Writer, Er
         }
         state => state?,
     };
-    let clock = Clock::continuing(&state, parts.start_time);
+    let clock = match &parts.parent {
+        Some(parent) => parent.clock.for_lane(&state),
+        None => Clock::continuing(&state, parts.start_time),
+    };
     Ok(Writer::new(journal, state, clock))
 }
 
@@ -89,6 +94,7 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
         outbox: writer.outbox.clone(),
         handle: parts.handle,
         store: parts.store,
+        shared: parts.shared,
     };
     let supervisor = Supervisor::new("", Environment::default());
     let run = Loop {
@@ -100,6 +106,8 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
             policies: Arc::default(),
             ok_if_done: parts.ok_if_done,
             require_verified: parts.require_verified,
+            checks_may_fail: parts.parent.is_some_and(|parent| parent.scope == LaneScope::Part),
+            step_allowance: Allowance::default(),
             temporary_dir: PathBuf::new(),
         },
         // Hooks run in the tree, so the loop gets them when it gets a tree.
@@ -117,14 +125,23 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
 }
 
 /// Checks all that can be checked for free, and then opens the workspace.
-async fn open_tree(run: &mut Loop, mut setup: Setup, mode: Mode) -> Result<(), Error> {
+async fn open_tree(
+    run: &mut Loop,
+    mut setup: Setup,
+    parent: Option<Parent>,
+    mode: Mode,
+) -> Result<(), Error> {
     let context = Arc::clone(&run.context.run);
     let is_new = run.state().records == 0;
     Supervisor::sweep(&run.state().session.marker).await;
 
     let project = setup.workspace.project().await.map_err(Error::refused)?;
     let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
-    let supervisor = supervisor(&mut setup, &project, &scratch).for_run(run.id());
+    let mut supervisor = supervisor(run.id(), &mut setup, &project, &scratch);
+    if let Some(parent) = &parent {
+        supervisor = supervisor.with_cache_of(&parent.supervisor);
+        setup.policies.complete(&parent.policies).map_err(Error::refused)?;
+    }
     let open_attempt = run.state().current().map(|attempt| attempt.iteration);
     supervisor.set_iteration(open_attempt.unwrap_or(run.state().iterations()));
     setup.policies.complete(&run.state().session.policies).map_err(Error::refused)?;
@@ -234,10 +251,13 @@ pub(super) async fn remove(run: &mut Loop) {
     }
 }
 
-fn supervisor(setup: &mut Setup, project: &Path, scratch: &Path) -> Supervisor {
+fn supervisor(run: &RunId, setup: &mut Setup, project: &Path, scratch: &Path) -> Supervisor {
     let environment = setup.environment.take().unwrap_or_default();
     let supervisor = Supervisor::new(project, environment).with_scratch(scratch.into());
-    let supervisor = supervisor.with_faker(setup.faker.take());
+    let mut supervisor = supervisor.with_faker(setup.faker.take()).for_run(run);
+    for (name, value) in &setup.vars {
+        supervisor = supervisor.with_env(name, value.replace('\0', ""));
+    }
     match setup.sandbox.take() {
         Some(sandbox) => supervisor.with_sandbox(sandbox),
         None => supervisor,

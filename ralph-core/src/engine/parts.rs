@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::hook::Hooks;
+use super::lanes::LaneScope;
 use super::prompts::Prompts;
 use crate::Handle;
 use crate::agent::Agent;
-use crate::context::Observers;
+use crate::context::{Clock, Observers, Shared};
 use crate::judge::Roster;
 use crate::policy::Policies;
-use crate::process::{Environment, Faker};
+use crate::process::{Environment, Faker, Supervisor};
 use crate::run::Data;
 use crate::sandbox::Sandbox;
 use crate::store::StateStore;
@@ -27,7 +28,20 @@ pub(super) struct Parts {
     pub require_verified: bool,
     /// The time at which a test wants the run's clock to start.
     pub start_time: Option<SystemTime>,
+    pub shared: Arc<Shared>,
+    /// Set for a lane.
+    pub parent: Option<Parent>,
     pub setup: Setup,
+}
+
+/// What a lane takes over from its run.
+#[derive(Clone)]
+pub(super) struct Parent {
+    pub scope: LaneScope,
+    pub clock: Clock,
+    pub supervisor: Supervisor,
+    /// The settings of the run's policies.
+    pub policies: Data,
 }
 
 /// The parts that are used while a run is being opened.
@@ -37,6 +51,8 @@ pub(super) struct Setup {
     pub hooks: Hooks,
     pub environment: Option<Environment>,
     pub sandbox: Option<Box<dyn Sandbox>>,
+    /// Variables that every command gets.
+    pub vars: Vec<(String, String)>,
     pub faker: Option<Faker>,
     /// Globs for more notes files.
     pub notes: Vec<String>,

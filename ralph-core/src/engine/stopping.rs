@@ -143,7 +143,7 @@ impl Loop {
     }
 
     /// A gate may have left the commit to the agent. The run's branch gets that work all the same.
-    async fn commit_accepted_work(&mut self) -> Result<(), Error> {
+    pub(super) async fn commit_accepted_work(&mut self) -> Result<(), Error> {
         let state = self.state();
         let Some(snapshots) = &state.snapshots else { return Ok(()) };
         let has_branch = state.location().is_some_and(|location| location.branch.is_some());

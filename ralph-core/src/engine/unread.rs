@@ -22,7 +22,8 @@ impl Unread {
 impl Loop {
     pub(super) async fn notice_unread_edits(&mut self) {
         let (project, workspace) = (&self.judge.files.project, self.context.supervisor.dir());
-        if self.state().location().is_none_or(|location| location.branch.is_none()) {
+        let is_lane = self.id().as_lane().is_some();
+        if is_lane || self.state().location().is_none_or(|location| location.branch.is_none()) {
             return;
         }
         // The prompt is read again on each resume, and the plan is copied only at the start.

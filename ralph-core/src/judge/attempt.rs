@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ending::{self, Ending};
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling, final_stage, notes, reviews, rollback};
+use super::{Interruption, Judge, Ruling, final_stage, merges, notes, reviews, rollback};
 use crate::context::TreeContext;
 use crate::gate::Phase;
 use crate::run::{Action, Data, Entry, ErrorKind, OpenAttempt, Role, Snapshot, Snapshots, Stage};
@@ -37,11 +37,14 @@ pub(super) async fn judge(
     }
     let has_users_commits = may_have_users_commits(&exam, &open);
     find_agents_work(&mut exam, &open, &snapshots).await?;
+    merges::reject_if_incomplete(&mut exam, &open);
 
     // Guards come first, so that a check which the agent has edited never runs.
     exam.run_gates(Role::Guard).await?;
+    merges::reject_if_guard_objects(&mut exam);
     restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     run_checks_until_stable(&mut exam).await?;
+    merges::reject_if_guard_objects(&mut exam);
     restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     if !exam.assessment.is_rejected() {
         exam.run_detectors().await?;
@@ -216,7 +219,7 @@ fn may_have_users_commits(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
     }
 }
 
-/// The user's edits and commits stay, and so do notes, unless a gate has blamed them.
+/// The user's edits and commits stay. So do notes, unless a gate has blamed them or their lane has them.
 async fn undo_iteration(
     exam: &mut Examination<'_>,
     accepted: &Snapshot,
@@ -227,7 +230,8 @@ async fn undo_iteration(
     for change in &assessment.subject.diff.changes {
         let is_blamed =
             assessment.reports().iter().any(|report| report.paths.contains(&change.path));
-        if change.after.is_some() && exam.judge.files.is_note(&change.path) && !is_blamed {
+        let is_note = change.after.is_some() && exam.judge.files.is_note(&change.path);
+        if is_note && !is_blamed && !exam.writer.state.is_merging() {
             kept.push(change.path.clone());
         }
     }

@@ -27,7 +27,7 @@ pub(super) async fn first(
     final_stage::take_baseline(&mut exam).await?;
     if !is_done {
         let blocked = exam.assessment.blocked_reason();
-        let ending = blocked.map(|why| Ending::blocked(Reason::PlanBlocked, why));
+        let ending = blocked.map(|why| Ending::unverified(Reason::PlanBlocked, why));
         return Ok(ruling(exam.assessment, ending));
     }
     let mut ending = complete(&mut exam, Reason::AlreadyDone).await?;
@@ -86,7 +86,7 @@ pub(super) async fn after_edits(
     } else if exam.assessment.reports().iter().any(|report| report.question.is_some())
         && ending::needs_answer(&exam, true)
     {
-        ending = Some(Ending::blocked(Reason::Question, ending::waiting_for_answer()));
+        ending = Some(Ending::unverified(Reason::Question, ending::waiting_for_answer()));
     }
     Ok(ruling(exam.assessment, ending))
 }
@@ -115,7 +115,7 @@ async fn finish_without_agent(
         return Ok(Some(Ending::completed(Reason::Done, exam.assessment.reports())));
     }
     let needs_answer = ending::needs_answer(exam, true);
-    Ok(needs_answer.then(|| Ending::blocked(Reason::Question, ending::waiting_for_answer())))
+    Ok(needs_answer.then(|| Ending::unverified(Reason::Question, ending::waiting_for_answer())))
 }
 
 /// A review is not bought again. Its approval stands if only commits, notes or plans have changed.

@@ -13,7 +13,7 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
-    pub(super) fn blocked(reason: Reason, detail: impl Into<String>) -> Self {
+    pub(super) fn unverified(reason: Reason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into(), verified: false, review: Vec::new() }
     }
 
@@ -62,7 +62,17 @@ pub(super) fn why_nothing_verifies(reports: &[GateReport]) -> Option<String> {
 
 /// Whether every gate so far has passed, the work is all there, and the agent has no open question.
 pub(super) fn is_done(exam: &Examination<'_>) -> bool {
-    exam.assessment.is_passing() && is_all_there(exam) && !has_agents_question(exam)
+    let is_tolerated =
+        |report: &GateReport| exam.judge.checks_may_fail && report.role == Role::Check;
+    let mut reports = exam.assessment.reports().iter();
+    // No agent takes part in a merge, so an instruction that came too late for its lane is still to do.
+    let state = &exam.writer.state;
+    let has_new_instruction =
+        state.is_merging() && state.steering.instructions_shown < state.instructions().len();
+    reports.all(|report| report.passed() || is_tolerated(report))
+        && is_all_there(exam)
+        && !has_agents_question(exam)
+        && !has_new_instruction
 }
 
 fn is_all_there(exam: &Examination<'_>) -> bool {
@@ -107,18 +117,24 @@ pub(super) fn needs_answer(exam: &Examination<'_>, progress: bool) -> bool {
 
 pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<Ending> {
     let assessment = &exam.assessment;
+    if is_done(exam) && exam.judge.checks_may_fail {
+        return Some(Ending::unverified(
+            Reason::Done,
+            "its part is done, and is for its run to verify",
+        ));
+    }
     if is_done(exam) {
         return Some(Ending::completed(Reason::Done, assessment.reports()));
     }
     if needs_answer(exam, progress) {
-        return Some(Ending::blocked(Reason::Question, waiting_for_answer()));
+        return Some(Ending::unverified(Reason::Question, waiting_for_answer()));
     }
     if let Some(why) = assessment.blocked_reason() {
-        return Some(Ending::blocked(Reason::PlanBlocked, why));
+        return Some(Ending::unverified(Reason::PlanBlocked, why));
     }
     let message = assessment.subject.message.as_deref()?;
     tags::gave_up(message).then(|| {
         let said = text::shorten(message.trim(), 2048);
-        Ending::blocked(Reason::AgentBlocked, format!("the agent gave up: {said}"))
+        Ending::unverified(Reason::AgentBlocked, format!("the agent gave up: {said}"))
     })
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::MutexGuard;
+
 use super::ask::{self, LONGEST_EVIDENCE};
 use super::assessment::Assessment;
 use super::roster::Named;
@@ -98,10 +100,27 @@ impl<'a> Examination<'a> {
         Ok(verdict)
     }
 
+    /// Where checks have to run one tree at a time, waits until no other lane runs its own. The wait
+    /// counts against no gate's time.
+    pub async fn wait_for_turn(&mut self) -> Result<Option<MutexGuard<'a, ()>>, Interruption> {
+        let run = &self.context.run;
+        let Some(turn) = &run.shared.turn_for_checks else { return Ok(None) };
+        let wait = async {
+            tokio::select! {
+                biased;
+                () = run.handle.cancelled() => Err(Interruption::Cancelled),
+                turn = turn.lock() => Ok(Some(turn)),
+            }
+        };
+        self.writer.drive(wait).await?
+    }
+
     /// Runs the checks and then the audits. Returns the project's files that they changed.
     pub async fn run_checks(&mut self) -> Result<Vec<String>, Interruption> {
         let gates_run_before = self.gates_run;
+        let turn = self.wait_for_turn().await?;
         let mut result = self.run_gates(Role::Check).await;
+        drop(turn);
         if result.is_ok() {
             result = self.run_gates(Role::Audit).await;
         }
@@ -184,7 +203,7 @@ impl<'a> Examination<'a> {
             name: part.name.clone(),
             data_key: part.data_key.clone(),
             log: Log::new(self.writer.artifact(log_name), &self.writer.outbox),
-            allowance: self.judge.policies.allowance(state),
+            allowance: self.judge.allowance(state),
             time_limit: self.judge.policies.gate_time(state, own_limit),
             final_stage: self.final_stage.clone(),
         })

@@ -28,6 +28,7 @@ pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Interruptio
     if !exam.judge.roster.has(Role::Final) {
         return Ok(());
     }
+    let _turn = exam.wait_for_turn().await?;
     let checks = Checks { judge: exam.judge.clone(), runs: AtomicU32::new(0) };
     let stage = Arc::new(FinalStage::new(exam.judge.temporary_dir.clone(), checks));
     let phase = std::mem::replace(&mut exam.assessment.subject.phase, Phase::Completing);

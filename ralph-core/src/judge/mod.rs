@@ -10,6 +10,7 @@ mod baseline;
 mod ending;
 mod examination;
 mod final_stage;
+mod merges;
 mod notes;
 mod reviews;
 mod rollback;
@@ -26,7 +27,7 @@ use crate::context::TreeContext;
 use crate::file_kinds::FileKinds;
 use crate::gate::Phase;
 use crate::policy::Policies;
-use crate::run::{Data, Judgement, ReviewItem, Snapshot, Wait};
+use crate::run::{Allowance, Data, Judgement, ReviewItem, RunState, Snapshot, Wait};
 use crate::store::StoreError;
 use crate::workspace::Author;
 use crate::writer::Writer;
@@ -43,6 +44,10 @@ pub(crate) struct Judge {
     pub ok_if_done: bool,
     /// Whether the run may complete only if it is verified.
     pub require_verified: bool,
+    /// Set in a lane that has one part of the work. The checks of other parts may still fail.
+    pub checks_may_fail: bool,
+    /// What the present step may use, besides what the policies say.
+    pub step_allowance: Allowance,
     /// Where final gates get their checkout.
     pub temporary_dir: PathBuf,
 }
@@ -90,6 +95,11 @@ impl From<BoxError> for Interruption {
 }
 
 impl Judge {
+    /// What an agent or a review may use now.
+    pub fn allowance(&self, state: &RunState) -> Allowance {
+        self.policies.allowance(state).within(self.step_allowance)
+    }
+
     /// Judges the work of the open attempt.
     pub async fn judge_attempt(
         &self,

@@ -39,6 +39,12 @@ impl Roster {
         self.detectors.push(Named { part: detector, data_key: format!("detector:{name}"), name });
     }
 
+    /// Leaves only what judges a part of the work.
+    pub fn keep_guards_and_checks(&mut self) {
+        self.gates.retain(|gate| !matches!(gate.part.role(), Role::Review | Role::Final));
+        self.detectors.clear();
+    }
+
     pub fn gates_of(&self, role: Role) -> impl Iterator<Item = &Named<dyn Gate>> {
         self.gates.iter().filter(move |gate| gate.part.role() == role)
     }

@@ -23,25 +23,31 @@ impl CompletionDetector for Plan {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        vec![self.path.clone()]
+        [self.path.clone()].into_iter().chain(self.state_file()).collect()
     }
 
     fn guard(&self) -> Option<Box<dyn Gate>> {
         Some(Box::new(PlanIntegrity::new(self.clone())))
     }
 
-    fn amend(&self, content: &str, amendment: Amendment<'_>) -> Result<Option<String>, BoxError> {
+    fn amend(
+        &self,
+        contents: &[String],
+        amendment: Amendment<'_>,
+    ) -> Result<Option<String>, BoxError> {
+        let Some(content) = contents.first() else { return Ok(None) };
+        let plan = self.with_state(contents.get(1).map(String::as_str));
         if let Amendment::Add(title) = amendment {
-            return Ok(Some(self.with_item(content, title)?));
+            return Ok(Some(plan.with_item(content, title)?));
         }
         let mut content = content.to_owned();
-        for (index, item) in self.parse(&content)?.items.iter().enumerate() {
+        for (index, item) in plan.parse(&content)?.items.iter().enumerate() {
             let is_meant = match amendment {
                 Amendment::Reopen(titles) => titles.contains(&item.title),
                 _ => true,
             };
             if is_meant && item.status == ItemStatus::Blocked {
-                content = self.with_status(&content, index, ItemStatus::Open)?;
+                content = plan.with_status(&content, index, ItemStatus::Open)?;
             }
         }
         Ok(Some(content))
@@ -74,19 +80,22 @@ impl CompletionDetector for Plan {
             before.items.iter().zip(found.iter().map(now)).collect();
         let is_done = |status| status == ItemStatus::Done;
 
-        let removed = moves.iter().any(|(old, new)| !is_done(old.status) && new.is_none());
-        let added = list.total > found.iter().flatten().count();
+        let is_gone = |new: &Option<ItemStatus>| new.is_none_or(|new| new == ItemStatus::Skipped);
+        let removed = moves.iter().any(|(old, new)| old.status.needs_work() && is_gone(new));
+        let added = list.items.len() > found.iter().flatten().count();
         let moved = moves
             .iter()
             .any(|(old, new)| new.is_some_and(|new| new != old.status && new != ItemStatus::Open));
         let reopened = moves
             .iter()
-            .filter(|(old, new)| is_done(old.status) && new.is_some_and(|new| !is_done(new)));
+            .filter(|(old, new)| is_done(old.status) && new.is_some_and(ItemStatus::needs_work));
         let mut progress = list.progress();
         progress.reopened = reopened.map(|(old, _)| old.title.clone()).collect();
         progress.blocked_items = list.blocked_items();
         let mut open = list.items.iter().filter(|item| item.status == ItemStatus::Open);
         progress.next = open.next().map(|item| format!("{:.200}", item.title));
+        progress.notes.clone_from(&list.notes);
+        progress.notes.retain(|_| phase == Phase::Baseline);
         let was_blocked: Vec<usize> = (before.items.iter().zip(&found))
             .filter_map(|(old, index)| index.filter(|_| old.status == ItemStatus::Blocked))
             .collect();
@@ -101,7 +110,7 @@ impl CompletionDetector for Plan {
 
         let pruned =
             list.done == list.total && (before.pruned || (removed && phase == Phase::Iteration));
-        let finding = if pruned || (self.living && list.total == 0) {
+        let finding = if pruned || (self.living && list.items.is_empty()) {
             Finding::abstain()
         } else if list.is_blocked() {
             let blocked = list.items.iter().filter(|item| item.status == ItemStatus::Blocked);

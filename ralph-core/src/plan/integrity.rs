@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use super::matching::{self, Known, words};
 use super::{ItemStatus, Plan, PlanError, TaskList};
+use crate::completion::CompletionDetector;
 use crate::gate::{Gate, Role, Verdict};
 use crate::{BoxError, Inspection, Phase, text};
 
@@ -12,7 +13,7 @@ const RULE: &str = "You may tick, block, annotate or add items. Keep the words o
 /// A guard against finishing a plan by editing it.
 ///
 /// An open item may be ticked, blocked or annotated. Items may be added, and cleared away once an
-/// earlier iteration has ticked them. An open item may not vanish, turn into another or lose
+/// earlier iteration has ticked them. An open item may not vanish, be cancelled, turn into another or lose
 /// acceptance criteria. A breach restores the plan, and keeps the code and honest ticks. In a
 /// [living](Plan::living) plan it is only noted.
 #[derive(Debug, Clone)]
@@ -27,35 +28,53 @@ impl PlanIntegrity {
         Self { name: format!("integrity of {}", plan.path.display()), plan }
     }
 
-    /// The accepted plan with the marks that the agent gave to items which it left whole, and what to
-    /// know of it. Their code is kept, so opening them again would have it written twice.
-    async fn with_honest_marks(
+    /// The plan as it was last accepted.
+    async fn accepted(&self, inspection: &Inspection) -> Result<Option<Accepted>, BoxError> {
+        let Some(snapshot) = inspection.state().accepted() else { return Ok(None) };
+        let mut contents: Vec<Option<String>> = Vec::new();
+        for file in self.plan.files() {
+            contents.push(inspection.read_at(snapshot, &inspection.locate(file)).await?);
+        }
+        let plan = self.plan.with_state(contents.get(1).and_then(Option::as_deref));
+        let Some(content) = contents.swap_remove(0) else { return Ok(None) };
+        Ok(plan.parse(&content).ok().map(|list| Accepted { plan, content, list }))
+    }
+}
+
+struct Accepted {
+    plan: Plan,
+    content: String,
+    list: TaskList,
+}
+
+impl Accepted {
+    /// An earlier release may have counted items that are now skipped, or that are in a second list.
+    /// The agent is not to blame for that.
+    fn correct(&self, known: &[Known]) -> Vec<Known> {
+        matching::update(known, &matching::find(known, &self.list.items), &self.list.items)
+    }
+
+    /// This plan with the marks that the agent gave to items which it left whole, and what to know of
+    /// it. Their code is kept, so opening them again would have it written twice. `known` has one
+    /// entry for each item of this plan, and `found` says where each is in `edited`.
+    fn with_honest_marks(
         &self,
-        inspection: &Inspection,
-        path: &str,
-        known: Vec<Known>,
+        mut known: Vec<Known>,
         found: &[Option<usize>],
         edited: &TaskList,
-    ) -> Result<Option<(String, Vec<Known>)>, BoxError> {
-        let Some(accepted) = inspection.state().accepted() else { return Ok(None) };
-        let Some(original) = inspection.read_at(accepted, path).await? else { return Ok(None) };
-        let Ok(list) = self.plan.parse(&original) else { return Ok(None) };
-        let (in_original, mut content) = (matching::find(&known, &list.items), original.clone());
-        for ((old, now), then) in known.iter().zip(found).zip(&in_original) {
-            let (Some(item), Some(then)) = (now.and_then(|index| edited.items.get(index)), then)
-            else {
-                continue;
-            };
+    ) -> Option<(String, Vec<Known>)> {
+        let mut content = self.content.clone();
+        for (index, (old, now)) in known.iter_mut().zip(found).enumerate() {
+            let Some(item) = now.and_then(|now| edited.items.get(now)) else { continue };
             let is_marked = old.status == ItemStatus::Open && item.status != ItemStatus::Open;
-            if is_marked && breaches(std::slice::from_ref(old), &[*now], edited).is_empty() {
-                content = self.plan.with_status(&content, *then, item.status).unwrap_or(content);
+            if is_marked
+                && breaches(std::slice::from_ref(old), &[*now], edited).is_empty()
+                && let Ok(marked) = self.plan.with_status(&content, index, item.status)
+            {
+                (content, old.status) = (marked, item.status);
             }
         }
-        if content == original {
-            return Ok(None);
-        }
-        let known = matching::update(&known, &in_original, &self.plan.parse(&content)?.items);
-        Ok(Some((content, known)))
+        (content != self.content).then_some((content, known))
     }
 }
 
@@ -75,11 +94,14 @@ fn without_reasons(mut known: Vec<Known>, list: &TaskList) -> Vec<Known> {
 
 fn breaches(known: &[Known], found: &[Option<usize>], list: &TaskList) -> Vec<String> {
     let mut breaches = Vec::new();
-    for (old, index) in known.iter().zip(found).filter(|(old, _)| old.status != ItemStatus::Done) {
+    for (old, index) in known.iter().zip(found).filter(|(old, _)| old.status.needs_work()) {
         let Some(index) = *index else {
             breaches.push(format!("The open item {:?} was removed or reworded.", old.title));
             continue;
         };
+        if list.items[index].status == ItemStatus::Skipped {
+            breaches.push(format!("The open item {:?} was cancelled or made optional.", old.title));
+        }
         if old.criteria.is_empty() {
             continue;
         }
@@ -137,14 +159,22 @@ impl Gate for PlanIntegrity {
                 ));
             }
         };
-        let known = match known {
+        let mut known = match known {
             Some(known) => known,
             None if inspection.phase() == Phase::Edited => {
                 without_reasons(inspection.remembered().unwrap_or_default(), &list)
             }
             None => Vec::new(),
         };
-        let found = matching::find(&known, &list.items);
+        let mut found = matching::find(&known, &list.items);
+        let mut accepted: Option<Accepted> = None;
+        if !breaches(&known, &found, &list).is_empty() {
+            accepted = self.accepted(&inspection).await?;
+        }
+        if let Some(accepted) = &accepted {
+            known = accepted.correct(&known);
+            found = matching::find(&known, &list.items);
+        }
         let breaches = breaches(&known, &found, &list);
         if breaches.is_empty() {
             let mut verdict = Verdict::pass();
@@ -158,12 +188,10 @@ impl Gate for PlanIntegrity {
             return Ok(verdict.remember(matching::update(&[], &[], &list.items)));
         }
         let evidence = format!("{}\n{RULE}", breaches.join("\n"));
-        let Some((content, known)) =
-            self.with_honest_marks(&inspection, &path, known, &found, &list).await?
-        else {
-            return Ok(Verdict::restore([path], evidence));
-        };
+        let files = self.plan.files().into_iter().map(|file| inspection.locate(file));
+        let marked = accepted.and_then(|accepted| accepted.with_honest_marks(known, &found, &list));
+        let Some((content, known)) = marked else { return Ok(Verdict::restore(files, evidence)) };
         let evidence = format!("{evidence}\nThe items that you ticked or blocked have stayed so.");
-        Ok(Verdict::restore([&path], evidence).then_write(path, content).remember(known))
+        Ok(Verdict::restore(files, evidence).then_write(path, content).remember(known))
     }
 }

@@ -47,11 +47,19 @@ fn title_words(title: &str) -> String {
 /// For each known item, its index in `items`. An item is the same if its title is, or holds the
 /// old one with an annotation. An id settles which of several it is, but may be renumbered.
 pub(super) fn find(known: &[Known], items: &[Item]) -> Vec<Option<usize>> {
+    // Mostly an edit has changed nothing but marks.
+    let is_same = |(old, new): (&Known, &Item)| old.title == new.title && old.id == new.id;
+    if known.len() == items.len() && known.iter().zip(items).all(is_same) {
+        return (0..known.len()).map(Some).collect();
+    }
     let entry = |title: &str, id, status: ItemStatus| Entry {
         title: title_words(title),
         id,
-        is_done: status == ItemStatus::Done,
+        is_done: !status.needs_work(),
     };
+    if known.is_empty() {
+        return Vec::new();
+    }
     let mut pairing = Pairing {
         old: known.iter().map(|old| entry(&old.title, old.id.as_deref(), old.status)).collect(),
         new: items.iter().map(|new| entry(&new.title, new.id.as_deref(), new.status)).collect(),
@@ -163,7 +171,7 @@ pub(super) fn update(known: &[Known], found: &[Option<usize>], items: &[Item]) -
         }
     }
     for item in &mut updated {
-        if item.status == ItemStatus::Done {
+        if !item.status.needs_work() {
             item.criteria.clear();
         }
     }

@@ -1,22 +1,21 @@
 //! Task lists as people and agents write them: reading one, and guarding it.
 //!
-//! One reader takes Markdown checklists, JSON such as `prd.json`, JSON Lines, and JSON in Markdown
-//! fences. `docs/plans.md` lists the shapes.
+//! One reader takes Markdown checklists, JSON such as `prd.json`, JSON Lines, JSON in Markdown fences,
+//! and with the feature `yaml` YAML. `docs/plans.md` lists the shapes.
 
 mod detector;
 mod editing;
+mod formats;
 mod integrity;
-mod json;
 mod list;
-mod markdown;
 mod matching;
+mod order;
+mod source;
 
 use std::path::{Path, PathBuf};
 
 pub use integrity::PlanIntegrity;
 pub use list::{Item, ItemStatus, TaskList};
-
-use crate::text;
 
 const LARGEST: usize = 4 << 20;
 const MOST_ITEMS: usize = 5_000;
@@ -35,6 +34,8 @@ pub struct Plan {
     title_key: Option<String>,
     done_key: Option<String>,
     marks: Vec<(String, ItemStatus)>,
+    /// What Taskmaster's state file names.
+    current_tag: Option<String>,
     living: bool,
 }
 
@@ -60,7 +61,8 @@ impl Plan {
         Self { name: format!("plan {}", path.display()), path, ..Self::default() }
     }
 
-    /// Names the JSON key that holds the list, or under which it lies.
+    /// Names the JSON key that holds the list, or under which it lies. For a Markdown file that has a
+    /// checklist and JSON tasks, it is `checklist`, `json` or `both`.
     #[must_use]
     pub fn list_key(self, key: impl Into<String>) -> Self {
         Self { list_key: Some(key.into()), ..self }
@@ -97,51 +99,30 @@ impl Plan {
         &self.path
     }
 
-    /// Reads the file, from `dir` if its path is relative. This blocks.
-    pub fn load(&self, dir: impl AsRef<Path>) -> Result<TaskList, PlanError> {
-        let bytes = crate::support::read_file(&dir.as_ref().join(&self.path));
-        let text = text::decode(&bytes.map_err(|error| PlanError::Unreadable(error.to_string()))?);
-        self.parse(
-            &text.ok_or(PlanError::Unreadable("it is not UTF-8 text; save it as that".into()))?,
-        )
-    }
-
     /// Reads `text` as this plan's content.
     pub fn parse(&self, text: &str) -> Result<TaskList, PlanError> {
         if text.len() > LARGEST {
             return Err(PlanError::Unreadable("it is over 4 MiB; split it".into()));
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let ending = self.path.extension().unwrap_or_default().to_ascii_lowercase();
-        let named_json = ending.as_encoded_bytes().starts_with(b"json") || ending == "ndjson";
-        let items = match json::documents(&text) {
-            _ if text.trim().is_empty() => Vec::new(),
-            Ok(documents) => json::items(self, &documents)?,
-            Err(error) => match markdown::items(self, &text) {
-                Err(PlanError::Empty) if named_json || text.trim_start().starts_with('{') => {
-                    return Err(error);
-                }
-                items => items?,
-            },
-        };
-        match items.len() {
+        let draft = formats::read(self, &text)?;
+        match draft.items.len() {
             0 => Err(PlanError::Empty),
-            1..=MOST_ITEMS => Ok(TaskList::new(items)),
+            1..=MOST_ITEMS => Ok(TaskList::new(draft)),
             _ => Err(PlanError::Unreadable("it has over 5,000 items; split it".into())),
         }
+    }
+
+    fn ending(&self) -> String {
+        self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    }
+
+    fn is_yaml(&self) -> bool {
+        matches!(self.ending().as_str(), "yaml" | "yml")
     }
 
     fn marked(&self, mark: &str) -> Option<ItemStatus> {
         let mark = mark.trim().to_lowercase();
         self.marks.iter().rev().find(|(known, _)| *known == mark).map(|(_, status)| *status)
-    }
-
-    /// The plan in the tree under judgement.
-    async fn read(&self, inspection: &crate::Inspection) -> Result<TaskList, PlanError> {
-        match inspection.read(&self.path).await {
-            Ok(Some(text)) => self.parse(&text),
-            Ok(None) => Err(PlanError::Unreadable("there is no such file".into())),
-            Err(error) => Err(PlanError::Unreadable(error.to_string())),
-        }
     }
 }

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
-use crate::run::{Attempt, Reason, RunState};
+use crate::run::{Allowance, Attempt, Reason, RunState};
 
 /// Stops after a number of iterations. The default is 20.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,13 @@ impl StopPolicy for MaxIterations {
             );
         }
         Decision::Continue
+    }
+
+    fn allow(&self, state: &RunState, allowance: Allowance) -> Allowance {
+        match self.0 {
+            Some(most) => allowance.limit_iterations(most.saturating_sub(state.iterations())),
+            None => allowance,
+        }
     }
 
     fn settings(&self) -> serde_json::Value {

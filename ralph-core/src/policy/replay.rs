@@ -31,7 +31,7 @@ pub fn replay(
         if is_between_attempts
             && matches!(
                 record.entry,
-                Entry::AttemptStarted { .. } | Entry::Tick | Entry::Waiting(_)
+                Entry::AttemptStarted { lane: None, .. } | Entry::Tick | Entry::Waiting(_)
             )
         {
             state.set_time(record.at, record.elapsed);

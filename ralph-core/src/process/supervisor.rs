@@ -29,6 +29,8 @@ pub struct Supervisor {
     mounts: Mounts,
     /// The directory for the run's working files.
     scratch: Option<PathBuf>,
+    /// Where a sandbox keeps package caches.
+    cache: Option<PathBuf>,
     /// Shared by all clones, and set by the engine.
     iteration: Option<Arc<AtomicU32>>,
     faker: Option<Faker>,
@@ -59,6 +61,7 @@ impl Supervisor {
             sandbox: None,
             mounts: Mounts::default(),
             scratch: None,
+            cache: None,
             iteration: None,
             faker: None,
             owner: Owner::new(),
@@ -223,7 +226,7 @@ impl Supervisor {
             dir: self.dir.clone(),
             program: program.to_owned(),
             mounts: self.clone().with_mounts(command.mounts.clone()).mounts,
-            cache: self.scratch.as_ref().map(|dir| dir.join("cache")),
+            cache: self.cache.clone(),
             login: command.login.clone().zip(login.map(|login| login.dir().to_owned())),
             vars: vars.map(|(name, value)| (name.into(), value.into())).collect(),
         };
@@ -241,7 +244,12 @@ impl Supervisor {
     }
 
     pub(crate) fn with_scratch(self, scratch: PathBuf) -> Self {
-        Self { scratch: Some(scratch), ..self }
+        Self { cache: Some(scratch.join("cache")), scratch: Some(scratch), ..self }
+    }
+
+    /// The same, with the package caches of `run`, so that each of its lanes need not fill its own.
+    pub(crate) fn with_cache_of(self, run: &Self) -> Self {
+        Self { cache: run.cache.clone(), ..self }
     }
 
     pub(crate) fn scratch(&self) -> Option<&Path> {

@@ -9,6 +9,11 @@ pub(crate) fn from_owner(state: &RunState) -> String {
     for instruction in state.instructions() {
         words += &format!("\n## Instruction\n\n{instruction}\n");
     }
+    words + &answers(state)
+}
+
+pub(crate) fn answers(state: &RunState) -> String {
+    let mut words = String::new();
     for question in state.questions() {
         // An approval that was given is about work that is past.
         if let (None, Some(answer)) = (&question.gate, &question.answer) {

@@ -81,6 +81,23 @@ impl PromptSource for Prompt {
     }
 }
 
+/// The text that a run has pinned, for its lanes. They still protect the file that it came from.
+pub(crate) struct Pinned {
+    pub text: String,
+    pub path: Option<PathBuf>,
+}
+
+#[async_trait]
+impl PromptSource for Pinned {
+    fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    async fn load(&self, _: &Path) -> Result<String, BoxError> {
+        Ok(self.text.clone())
+    }
+}
+
 /// Loads `source`, and refuses a blank text. `what` names it in the message.
 pub(crate) async fn load(
     source: &dyn PromptSource,

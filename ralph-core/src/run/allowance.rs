@@ -11,6 +11,7 @@ pub struct Allowance {
     tokens: Option<u64>,
     context: Option<u64>,
     gate_time: Option<Duration>,
+    iterations: Option<u32>,
     forbids_overage: bool,
 }
 
@@ -45,6 +46,7 @@ bounds! {
     tokens, limit_tokens, u64, "the tokens, cached ones included";
     context, limit_context, u64, "the tokens in the agent's context window";
     gate_time, limit_gate_time, Duration, "each gate's time";
+    iterations, limit_iterations, u32, "the iterations from now on, which several lanes may have to share";
 }
 
 impl Allowance {

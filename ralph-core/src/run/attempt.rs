@@ -4,12 +4,12 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, is_default};
-use super::{AgentError, Change, ErrorKind, ReviewItem, Usage};
+use super::{AgentError, Change, ErrorKind, ReviewItem, RunId, Usage};
 use crate::results::TestResults;
 
 /// One call of the agent, and what the loop made of it.
 ///
-/// Each attempt is an iteration, except one that a rate limit or an outage refused.
+/// Each attempt is an iteration, except one that a rate limit or an outage refused, and the merge of a lane.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Attempt {
@@ -19,6 +19,9 @@ pub struct Attempt {
     pub iteration: u32,
     /// Whether it had the initializer's prompt.
     pub initializer: bool,
+    /// Set if no agent was called, and the work of this lane was [merged](crate::Loop::merge) instead.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lane: Option<RunId>,
     /// The agent that made it. Of a wrapper such as [`Fallback`](crate::agent::Fallback), the one it chose.
     pub agent: String,
     /// The model, if the agent named it.
@@ -66,6 +69,7 @@ impl Attempt {
     /// ours or the end of the budget, says nothing about how it is getting on.
     pub(crate) fn had_its_turn(&self) -> bool {
         !self.was_refused()
+            && self.lane.is_none()
             && !matches!(self.error_kind(), Some(ErrorKind::Interrupted | ErrorKind::Budget))
     }
 
@@ -279,6 +283,9 @@ pub struct PlanProgress {
     /// The titles of the items that were blocked in this iteration.
     #[serde(default, skip_serializing_if = "is_default")]
     pub newly_blocked: Vec<String>,
+    /// At the start, what the user should know about how the plan was read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
 }
 
 impl PlanProgress {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::delta::Delta;
+use super::lanes::LaneTotals;
 use super::wire::{self, is_default};
 use super::{
     AgentError, Escalation, Judgement, Location, Message, Outcome, RunId, Snapshot, Usage, Wait,
@@ -41,7 +42,12 @@ pub(crate) enum Entry {
     Moved(Snapshot),
     AttemptStarted {
         initializer: bool,
+        /// Set for the merge of a lane.
+        #[serde(default, skip_serializing_if = "is_default")]
+        lane: Option<RunId>,
     },
+    /// What a lane has used so far. It replaces that lane's record before it.
+    Lane(Box<LaneTotals>),
     Usage {
         call: u32,
         usage: Usage,

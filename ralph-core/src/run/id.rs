@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{ParseError, wire};
 
+const LANE: &str = "--lane-";
+
 /// The name of a run: up to 64 ASCII letters, digits, `-` and `_`, starting with a letter or digit,
 /// so that it is safe as a file name and in a branch name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -20,6 +22,18 @@ impl RunId {
         Self(format!("{}-{suffix}", wire::timestamp(time).strftime("%Y%m%d-%H%M%S")).into())
     }
 
+    /// The name of this run's [lane](crate::Loop::lane) with this number, such as `night--lane-3`.
+    #[must_use]
+    pub fn lane(&self, number: u32) -> Self {
+        Self(format!("{self}{LANE}{number}").into())
+    }
+
+    /// For the name of a lane, the name of its run and its number.
+    pub fn as_lane(&self) -> Option<(Self, u32)> {
+        let (run, number) = self.0.rsplit_once(LANE)?;
+        Some((Self(run.into()), number.parse().ok()?))
+    }
+
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -30,13 +44,14 @@ impl FromStr for RunId {
     type Err = ParseError;
 
     fn from_str(name: &str) -> Result<Self, ParseError> {
-        let valid = name.len() <= 64
+        let id = Self(name.into());
+        let valid = id.as_lane().map_or(name.len(), |(run, _)| run.0.len()) <= 64
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
         if !valid {
             return Err(ParseError::new(name, "a run's name: up to 64 letters, digits, - and _"));
         }
-        Ok(Self(name.into()))
+        Ok(id)
     }
 }
 

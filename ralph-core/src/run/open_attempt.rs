@@ -72,7 +72,9 @@ impl OpenAttempt {
 
     /// Another process has opened the run.
     pub fn reopen(&mut self) {
-        if self.stage == Stage::Running {
+        // A merge costs nothing to repeat, and its message may hold a question that must not be lost.
+        let is_unproven_merge = self.attempt.lane.is_some() && self.claimed_snapshot.is_none();
+        if self.stage == Stage::Running || is_unproven_merge {
             let why = "the loop's process ended during this attempt";
             self.attempt.error = Some(AgentError::new(ErrorKind::Interrupted, why));
             self.stage = Stage::Ended;

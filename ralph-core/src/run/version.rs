@@ -22,12 +22,15 @@ pub(super) fn lowest_for(entry: &Entry) -> u32 {
         }
         Entry::Stopped(outcome) => for_outcome(outcome),
         Entry::RollingBack { judgement, .. } => for_judgement(judgement).max(2),
-        Entry::RolledBack { .. } | Entry::Taken(_) => 2,
+        Entry::RolledBack { .. }
+        | Entry::Taken(_)
+        | Entry::Lane(_)
+        | Entry::AttemptStarted { lane: Some(_), .. } => 2,
         Entry::Opened(_)
         | Entry::Located(_)
         | Entry::Prompt { .. }
         | Entry::Moved(_)
-        | Entry::AttemptStarted { .. }
+        | Entry::AttemptStarted { lane: None, .. }
         | Entry::Usage { .. }
         | Entry::Judging(_)
         | Entry::ClaimsVoided

@@ -229,6 +229,9 @@ impl StateStore for FileStore {
                 let (Ok(id), Ok(file)) = (id, File::open(entry.path().join(JOURNAL))) else {
                     continue;
                 };
+                if id.as_lane().is_some() {
+                    continue;
+                }
                 let mut first = Vec::new();
                 BufReader::new(&file).read_until(b'\n', &mut first)?;
                 if first.ends_with(b"\n") {

@@ -81,8 +81,10 @@ impl StateStore for MemoryStore {
 
     async fn runs(&self) -> Result<Vec<RunId>, StoreError> {
         let runs = lock(&self.runs);
-        let mut begun: Vec<_> =
-            runs.iter().filter(|(_, run)| !lock(run).records.is_empty()).collect();
+        let mut begun: Vec<_> = runs
+            .iter()
+            .filter(|(id, run)| id.as_lane().is_none() && !lock(run).records.is_empty())
+            .collect();
         begun.sort_by_cached_key(|(_, run)| lock(run).order);
         Ok(begun.into_iter().map(|(id, _)| id.clone()).collect())
     }

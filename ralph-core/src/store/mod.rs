@@ -34,7 +34,7 @@ pub trait StateStore: Send + Sync {
     /// All of the run's records. A run that does not exist has none.
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
 
-    /// The runs that have records, oldest first.
+    /// The runs that have records, oldest first. The built-in stores leave out [lanes](RunId::as_lane).
     async fn runs(&self) -> Result<Vec<RunId>, StoreError>;
 
     /// Some of an artifact's bytes from `offset` on, as many as suits the store. None at its end,

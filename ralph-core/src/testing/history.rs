@@ -57,7 +57,7 @@ impl History {
     /// Adds an attempt in which the agent did as `turn` says. Its edits are progress as they would be
     /// in a run. Shell commands and events are passed over.
     pub fn turn(mut self, turn: Turn) -> Self {
-        self.entries.push((self.elapsed, Entry::AttemptStarted { initializer: false }));
+        self.entries.push((self.elapsed, Entry::AttemptStarted { initializer: false, lane: None }));
         let mut usage = Usage::default();
         let mut message = String::new();
         let mut error: Option<AgentError> = None;

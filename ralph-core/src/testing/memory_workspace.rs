@@ -5,37 +5,63 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use sha1_smol::Sha1;
 
-use crate::run::{Change, Location, Snapshot};
+use crate::run::{Change, Location, RunId, Snapshot};
 use crate::workspace::{
-    Accept, Capture, Diff, Listing, Opening, Restore, StoredFile, Tree, Workspace,
+    Accept, Capture, Combine, Diff, Listing, Opening, Restore, StoredFile, Tree, Workspace,
 };
 use crate::{BoxError, lock};
 
 /// No such directory exists, so a real command that is run there by mistake fails.
 const DIR: &str = "/in memory";
 
-/// A workspace in memory, which can snapshot, diff and restore. No command can run in it.
+/// A workspace in memory, which can snapshot, diff, restore and have lanes. No command can run in it.
 ///
 /// Clones share their files, so a test can keep one to look at.
 #[derive(Debug, Clone, Default)]
-pub struct MemoryWorkspace(Arc<Mutex<Files>>);
+pub struct MemoryWorkspace {
+    /// Shared with the workspaces of lanes.
+    stored: Arc<Mutex<Stored>>,
+    /// `None` for the run's own files.
+    lane: Option<RunId>,
+    /// What a lane starts from.
+    start: Arc<Listing>,
+}
 
 #[derive(Debug, Default)]
 struct Files {
     now: Arc<Listing>,
     /// The name of `now`, if it has been given one since it last changed.
     name: Option<Arc<str>>,
+}
+
+#[derive(Debug, Default)]
+struct Stored {
+    trees: HashMap<Option<RunId>, Files>,
     contents: HashMap<String, Vec<u8>>,
     snapshots: HashMap<Arc<str>, Arc<Listing>>,
 }
 
-impl Files {
-    fn set(&mut self, path: &str, content: Option<&[u8]>) {
-        self.name = None;
-        let Some(content) = content else { return drop(Arc::make_mut(&mut self.now).remove(path)) };
-        let id = Sha1::from(content).hexdigest();
-        self.contents.entry(id.clone()).or_insert_with(|| content.into());
-        Arc::make_mut(&mut self.now).insert(path.into(), id);
+impl Stored {
+    fn files(&mut self, of: &MemoryWorkspace) -> &mut Files {
+        let new = || Files { now: Arc::clone(&of.start), name: None };
+        self.trees.entry(of.lane.clone()).or_insert_with(new)
+    }
+
+    fn set(&mut self, of: &MemoryWorkspace, path: &str, content: Option<&[u8]>) {
+        let id = content.map(|content| Sha1::from(content).hexdigest());
+        if let (Some(id), Some(content)) = (&id, content) {
+            self.contents.entry(id.clone()).or_insert_with(|| content.into());
+        }
+        self.point(of, path, id);
+    }
+
+    fn point(&mut self, of: &MemoryWorkspace, path: &str, id: Option<String>) {
+        let files = self.files(of);
+        files.name = None;
+        match id {
+            Some(id) => Arc::make_mut(&mut files.now).insert(path.into(), id),
+            None => Arc::make_mut(&mut files.now).remove(path),
+        };
     }
 
     fn listing(&self, snapshot: &Snapshot) -> Result<&Arc<Listing>, BoxError> {
@@ -68,24 +94,25 @@ impl MemoryWorkspace {
     /// Adds or replaces a file.
     #[must_use]
     pub fn with_file(self, path: &str, content: impl AsRef<[u8]>) -> Self {
-        lock(&self.0).set(path, Some(content.as_ref()));
+        lock(&self.stored).set(&self, path, Some(content.as_ref()));
         self
     }
 
     /// A file's content now.
     pub fn file(&self, path: &str) -> Option<String> {
-        let files = lock(&self.0);
-        files.text(files.now.get(path))
+        let now = self.now();
+        lock(&self.stored).text(now.get(path))
     }
 
     /// Every file now.
     pub fn files(&self) -> BTreeMap<String, String> {
-        let files = lock(&self.0);
-        files
-            .now
-            .iter()
-            .map(|(path, id)| (path.clone(), files.text(Some(id)).unwrap_or_default()))
-            .collect()
+        let (now, stored) = (self.now(), lock(&self.stored));
+        let text = |id: &String| stored.text(Some(id)).unwrap_or_default();
+        now.iter().map(|(path, id)| (path.clone(), text(id))).collect()
+    }
+
+    fn now(&self) -> Arc<Listing> {
+        Arc::clone(&lock(&self.stored).files(self).now)
     }
 }
 
@@ -95,8 +122,9 @@ impl Workspace for MemoryWorkspace {
         Ok(DIR.into())
     }
 
-    async fn open(&self, _: Opening) -> Result<Box<dyn Tree>, BoxError> {
-        Ok(Box::new(self.clone()))
+    async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
+        let lane = opening.run().as_lane().map(|_| opening.run().clone());
+        Ok(Box::new(Self { lane, ..self.clone() }))
     }
 }
 
@@ -107,43 +135,45 @@ impl Tree for MemoryWorkspace {
     }
 
     async fn snapshot(&self, _: Capture<'_>) -> Result<Snapshot, BoxError> {
-        let Files { now, name, snapshots, .. } = &mut *lock(&self.0);
+        let stored = &mut *lock(&self.stored);
+        let Files { now, name } = stored.files(self);
         let name = name.get_or_insert_with(|| {
             let mut hash = Sha1::new();
             now.iter().for_each(|(path, id)| {
                 [path, "\0", id].iter().for_each(|part| hash.update(part.as_bytes()))
             });
-            let name: Arc<str> = hash.hexdigest().into();
-            snapshots.insert(Arc::clone(&name), Arc::clone(now));
-            name
+            hash.hexdigest().into()
         });
-        Ok(Snapshot::new(Arc::clone(name)))
+        let (name, now) = (Arc::clone(name), Arc::clone(now));
+        stored.snapshots.insert(Arc::clone(&name), now);
+        Ok(Snapshot::new(name))
     }
 
     async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
-        let files = lock(&self.0);
+        let files = lock(&self.stored);
         let mut diff = Diff::between(files.listing(from)?, files.listing(to)?);
         diff.patch = Some(diff.changes.iter().map(|change| files.patch(change)).collect());
         Ok(diff)
     }
 
     async fn restore(&self, restore: Restore<'_>) -> Result<Option<String>, BoxError> {
-        let files = &mut *lock(&self.0);
+        let files = &mut *lock(&self.stored);
         let diff = Diff::between(files.listing(restore.from)?, files.listing(restore.to)?);
         for change in diff.changes.iter().filter(|change| restore.covers(&change.path)) {
-            let content = change.after.as_ref().and_then(|id| files.contents.get(id)).cloned();
-            files.set(&change.path, content.as_deref());
+            files.point(self, &change.path, change.after.clone());
         }
         Ok(Some(format!("snapshot {:.8}", restore.from.tree)))
     }
 
     async fn accept(&self, accept: Accept<'_>) -> Result<Snapshot, BoxError> {
-        let Files { now, contents, snapshots, .. } = &mut *lock(&self.0);
-        if snapshots.len() > 64 {
+        let now = self.now();
+        let Stored { trees, contents, snapshots } = &mut *lock(&self.stored);
+        // Nothing says which snapshots a lane still needs.
+        if snapshots.len() > 64 && trees.len() == 1 {
             let needed = || accept.keep.iter().chain([&accept.snapshot]);
             snapshots.retain(|name, _| needed().any(|snapshot| snapshot.tree == *name));
             let held: HashSet<&String> =
-                snapshots.values().chain([&*now]).flat_map(|listing| listing.values()).collect();
+                snapshots.values().chain([&now]).flat_map(|listing| listing.values()).collect();
             contents.retain(|id, _| held.contains(id));
         }
         Ok(accept.snapshot.clone())
@@ -154,18 +184,48 @@ impl Tree for MemoryWorkspace {
         snapshot: &Snapshot,
         path: &str,
     ) -> Result<Option<StoredFile>, BoxError> {
-        let files = lock(&self.0);
+        let files = lock(&self.stored);
         let content = files.listing(snapshot)?.get(path).and_then(|id| files.contents.get(id));
         Ok(content.cloned().map(StoredFile::new))
     }
 
     async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, BoxError> {
-        let files = lock(&self.0);
-        Ok(files.now.get(&*path.to_string_lossy()).and_then(|id| files.contents.get(id)).cloned())
+        let (now, files) = (self.now(), lock(&self.stored));
+        Ok(now.get(&*path.to_string_lossy()).and_then(|id| files.contents.get(id)).cloned())
+    }
+
+    fn fork(&self, at: &Snapshot) -> Option<Box<dyn Workspace>> {
+        let start = Arc::clone(lock(&self.stored).listing(at).ok()?);
+        Some(Box::new(Self { start, ..self.clone() }))
+    }
+
+    /// A file conflicts if both sides have changed it, wherever in it they have.
+    async fn combine(&self, request: Combine<'_>) -> Result<Vec<String>, BoxError> {
+        let (ours, stored) = (self.now(), &mut *lock(&self.stored));
+        let mut changes: Vec<Change> = match request.work {
+            Some((base, work)) => {
+                Diff::between(stored.listing(base)?, stored.listing(work)?).changes
+            }
+            None => Vec::new(),
+        };
+        changes.retain(|change| !request.files.contains_key(&change.path));
+        let (fitting, conflicts): (Vec<Change>, Vec<Change>) =
+            changes.into_iter().partition(|change| {
+                [change.before.as_ref(), change.after.as_ref()].contains(&ours.get(&change.path))
+            });
+        if conflicts.is_empty() || request.despite_conflicts {
+            for change in fitting {
+                stored.point(self, &change.path, change.after);
+            }
+            for (path, content) in request.files {
+                stored.set(self, path, content.as_deref());
+            }
+        }
+        Ok(conflicts.into_iter().map(|change| change.path).collect())
     }
 
     async fn write(&self, path: &Path, content: Option<&[u8]>) -> Result<(), BoxError> {
-        lock(&self.0).set(&path.to_string_lossy(), content);
+        lock(&self.stored).set(self, &path.to_string_lossy(), content);
         Ok(())
     }
 }

@@ -100,7 +100,7 @@ async fn changes_configuration(
 
 /// A first build writes a lock file, so only a change to an existing one is of interest.
 fn changes_dependencies(file: &ChangedFile) -> bool {
-    if conventions::is_lock_file(&file.path) {
+    if crate::paths::is_lock_file(&file.path) {
         return file.kind != ChangeKind::Added;
     }
     conventions::role(&file.path) == FileRole::Manifest

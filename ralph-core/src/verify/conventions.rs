@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::paths::file_name;
+use crate::paths::{file_name, is_lock_file, is_manifest};
 use crate::text::pattern;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,25 +19,6 @@ pub(super) enum FileRole {
     CheckConfiguration,
     Source,
 }
-
-static MANIFEST: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?x) ^(?:
-          package\.json | pnpm-workspace\.yaml | deno\.jsonc?
-        | pyproject\.toml | setup\.(?:py|cfg) | tox\.ini | Pipfile | environment\.ya?ml
-        | .*(?:requirements|constraints).*\.(?:txt|in)
-        | Cargo\.toml | go\.(?:mod|work) | Gemfile | .*\.gemspec | composer\.json | mix\.exs
-        | pom\.xml | (?:build|settings)\.gradle(?:\.kts)? | .*\.versions\.toml
-        | .*\.[cf]sproj | Directory\.Packages\.props | Package\.swift | pubspec\.yaml
-        | vcpkg\.json | conanfile\.(?:txt|py) | \.gitmodules
-        | (?:GNU)?[Mm]akefile | \.?[Jj]ustfile | CMakeLists\.txt | meson\.build
-        )$",
-    )
-});
-
-static LOCK_FILE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^(?:.*\.lockb?|package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum)$")
-});
 
 /// Matched against the whole path. A module named like a runner takes the runner's place.
 static TEST_CONFIGURATION: LazyLock<Regex> = LazyLock::new(|| {
@@ -82,7 +63,7 @@ static TEST: LazyLock<Regex> = LazyLock::new(|| {
 
 pub(super) fn role(path: &str) -> FileRole {
     let name = file_name(path);
-    if MANIFEST.is_match(name) || holds_test_settings_only_in_part(path) {
+    if is_manifest(name) || holds_test_settings_only_in_part(path) {
         FileRole::Manifest
     } else if TEST_CONFIGURATION.is_match(path) {
         FileRole::TestConfiguration
@@ -104,10 +85,6 @@ fn holds_test_settings_only_in_part(path: &str) -> bool {
 fn is_part_of_rust_crate(path: &str) -> bool {
     let after_src = path.strip_prefix("src/").or_else(|| Some(path.split_once("/src/")?.1));
     path.ends_with(".rs") && after_src.is_some_and(|_| !path.starts_with("tests/"))
-}
-
-pub(super) fn is_lock_file(path: &str) -> bool {
-    LOCK_FILE.is_match(file_name(path))
 }
 
 /// Whether a manifest declares dependencies, and does not only say how to build.

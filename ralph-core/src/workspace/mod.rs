@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub use check_out::{CheckOut, CheckedOut, Dependencies, StoredFile};
 pub use directory::Directory;
 pub use git::{FileStat, Git, Merge, MergeError, MergeStyle, Standing};
-pub use tree::{Accept, Author, Capture, Diff, Listing, Restore, Tree};
+pub use tree::{Accept, Author, Capture, Combine, Diff, Listing, Restore, Tree};
 
 use crate::BoxError;
 use crate::process::Supervisor;

@@ -1,11 +1,12 @@
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use async_trait::async_trait;
 
-use super::{CheckOut, CheckedOut, StoredFile};
+use super::{CheckOut, CheckedOut, StoredFile, Workspace};
 use crate::BoxError;
 use crate::process::Supervisor;
-use crate::run::{Change, Location, Snapshot};
+use crate::run::{Change, Location, RunId, Snapshot};
 use crate::sandbox::Mounts;
 use crate::support::{if_found, read_file};
 
@@ -90,6 +91,23 @@ pub trait Tree: Send + Sync {
         Ok(None)
     }
 
+    /// A workspace in which a [lane](crate::Loop::lane) starts from the accepted snapshot `at`. This tree
+    /// must be able to read the lane's accepted snapshots. `None`, the default, if it cannot have lanes.
+    fn fork(&self, _at: &Snapshot) -> Option<Box<dyn Workspace>> {
+        None
+    }
+
+    /// Merges the work of a lane into this tree, and commits that. Returns the paths that conflict. No
+    /// conflict marker may be left in a file.
+    async fn combine(&self, _request: Combine<'_>) -> Result<Vec<String>, BoxError> {
+        Err("this workspace cannot merge".into())
+    }
+
+    /// Removes the tree of a lane that is over, and keeps any accepted work of it that was not merged.
+    async fn remove_fork(&self, _lane: &RunId) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     /// The run was refused before its first attempt: removes whatever `open` made.
     async fn abandon(&self) -> Result<(), BoxError> {
         Ok(())
@@ -169,6 +187,20 @@ pub struct Accept<'a> {
     pub commit: Option<&'a str>,
 }
 
+/// The request of [`Tree::combine`].
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Combine<'a> {
+    /// The snapshot that the lane started from, and its work. `None` if only `files` are to change.
+    pub work: Option<(&'a Snapshot, &'a Snapshot)>,
+    /// Files that get this content, or with `None` are removed, whatever the work does to them.
+    pub files: &'a BTreeMap<String, Option<Vec<u8>>>,
+    /// The subject of the commit.
+    pub subject: &'a str,
+    /// Whether the rest is merged if some files conflict. Otherwise nothing is changed then.
+    pub despite_conflicts: bool,
+}
+
 /// What differs between two snapshots.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -198,4 +230,4 @@ impl Diff {
 }
 
 /// Each file's path, with a name for its content.
-pub type Listing = std::collections::BTreeMap<String, String>;
+pub type Listing = BTreeMap<String, String>;

@@ -120,7 +120,10 @@ fn plan(settings: &Settings) -> Result<String> {
     let Some(plan) = compose::plan(settings) else { return Ok("none".into()) };
     let path = plan.path().display();
     match plan.load(".") {
-        Ok(list) => Ok(format!("{path}: {}", lines::progress(&list.progress()))),
+        Ok(list) => {
+            let notes = advice::with_flags(&list.notes.join("\n"));
+            Ok(format!("{path}: {}\n{notes}", lines::progress(&list.progress())))
+        }
         Err(_) if settings.task.init_prompt.is_some() => {
             Ok(format!("{path} is left to the first iteration to write"))
         }

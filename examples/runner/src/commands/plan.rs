@@ -9,7 +9,7 @@ use ralph_core::plan::ItemStatus;
 use crate::display::lines;
 use crate::settings::PlanFormat;
 use crate::term::{self, say};
-use crate::{Result, compose};
+use crate::{Result, advice, compose};
 
 pub fn plan(file: &Path, format: &PlanFormat, json: bool) -> Result {
     let list = compose::plan_in(file, format).load(".");
@@ -19,14 +19,29 @@ pub fn plan(file: &Path, format: &PlanFormat, json: bool) -> Result {
         term::say_json(&list);
         return Ok(ExitCode::SUCCESS);
     }
+    let mut group: Option<&str> = None;
     for item in &list.items {
+        if item.group.as_deref() != group {
+            group = item.group.as_deref();
+            say(style(format!("# {}", term::brief(group.unwrap_or("no group"), 200))).dim());
+        }
         let status = match item.status {
             ItemStatus::Done => style("done   ").green(),
             ItemStatus::Blocked => style("blocked").red(),
+            ItemStatus::Skipped => style("skipped").dim(),
             _ => style("open   "),
         };
         let id = item.id.as_deref().filter(|id| !item.title.contains(id)).unwrap_or_default();
-        say(format!("{status}  {}", term::brief(&format!("{id} {}", item.title), 200)));
+        let ready = if item.ready { "  (ready)" } else { "" };
+        let title = term::brief(&format!("{id} {}", item.title), 200);
+        say(format!("{status}  {title}{}", style(ready).cyan()));
+    }
+    for note in &list.notes {
+        say(lines::notice(&advice::with_flags(note)));
+    }
+    let cycle: Vec<String> = list.cycle().iter().map(|item| term::brief(&item.key, 60)).collect();
+    if !cycle.is_empty() {
+        say(lines::notice(&format!("These wait for each other: {}", cycle.join(", "))));
     }
     say(style(lines::progress(&list.progress())).bold());
     Ok(ExitCode::SUCCESS)

@@ -38,7 +38,9 @@ impl Lines {
             }
             Event::Notice { text, .. } => vec![notice(text)],
             Event::Baseline(found) => {
-                found.plan.iter().map(|plan| format!("  · plan: {}", progress(plan))).collect()
+                let Some(plan) = &found.plan else { return Vec::new() };
+                let notes = plan.notes.iter().map(|note| notice(note));
+                [format!("  · plan: {}", progress(plan))].into_iter().chain(notes).collect()
             }
             Event::AttemptStarted { iteration, .. } => {
                 vec![String::new(), style(format!("Iteration {iteration}")).bold().to_string()]

@@ -1,5 +1,7 @@
 //! What a run delivers: the items of its plan, and the files that it changed.
 
+use std::path::Path;
+
 use ralph_core::plan::{ItemStatus, TaskList};
 use ralph_core::run::RunState;
 use ralph_core::workspace::FileStat;
@@ -36,7 +38,8 @@ pub struct FileRow {
 impl Delivery {
     /// Whatever cannot be read any more, as outside git, is left out.
     pub async fn of(state: &RunState, runs: &Runs) -> Self {
-        let items = plan(state, runs).await.map(|list| list.items).unwrap_or_default();
+        let mut items = plan(state, runs).await.map(|list| list.items).unwrap_or_default();
+        items.retain(|item| item.status != ItemStatus::Skipped);
         let files = runs.git().diffstat(state).await.unwrap_or_default();
         let lines = files.iter().filter_map(|file| file.lines);
         let (added, removed): (Vec<u64>, Vec<u64>) = lines.unzip();
@@ -66,8 +69,13 @@ fn changed_lines((added, removed): (u64, u64)) -> String {
 
 async fn plan(state: &RunState, runs: &Runs) -> Option<TaskList> {
     let plan = compose::plan(&journalled_settings(state, runs).ok()?.parse().ok()?)?;
-    match runs.git().read(state, &plan.path().to_string_lossy()).await {
-        Ok(Some(text)) => plan.parse(&text).ok(),
-        _ => plan.load(&state.location()?.dir).ok(),
+    let read = async |path: &Path| runs.git().read(state, &path.to_string_lossy()).await.ok()?;
+    let plan = match plan.state_file() {
+        Some(file) => plan.with_state(read(&file).await.as_deref()),
+        None => plan,
+    };
+    match read(plan.path()).await {
+        Some(text) => plan.parse(&text).ok(),
+        None => plan.load(&state.location()?.dir).ok(),
     }
 }

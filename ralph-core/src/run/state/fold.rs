@@ -2,8 +2,8 @@
 
 use super::{RunState, Snapshots, Unverified};
 use crate::run::{
-    Attempt, CallState, Entry, FormatError, Judgement, Message, OpenAttempt, Reason, Record,
-    Remembered, Role, Rollback, Session, Snapshot, Stage, Status, Usage, review,
+    Attempt, CallState, Entry, FormatError, Judgement, LaneTotals, Message, OpenAttempt, Reason,
+    Record, Remembered, Role, Rollback, RunId, Session, Snapshot, Stage, Status, Usage, review,
 };
 
 impl RunState {
@@ -65,7 +65,8 @@ impl RunState {
                 Some(open) => open.leave_as(snapshot),
                 None => self.accept_snapshot(snapshot),
             },
-            Entry::AttemptStarted { initializer } => self.start_attempt(initializer)?,
+            Entry::AttemptStarted { initializer, lane } => self.start_attempt(initializer, lane)?,
+            Entry::Lane(totals) => self.update_lane(*totals),
             Entry::Usage { call, usage, state } => self.add_usage(call, usage, state),
             Entry::AgentEnded {
                 error,
@@ -107,7 +108,9 @@ impl RunState {
             }
             Entry::RollingBack { rollback, judgement } => {
                 let open = self.open_attempt()?;
-                let (number, is_rejection) = (open.attempt.number, judgement.rejected);
+                // A merge that is rejected goes back to a lane, and is not for the owner to accept.
+                let is_rejection = judgement.rejected && open.attempt.lane.is_none();
+                let number = open.attempt.number;
                 open.attempt.judgement = *judgement;
                 open.stage = Stage::RollingBack(Rollback::clone(&rollback));
                 if is_rejection {
@@ -161,6 +164,15 @@ impl RunState {
         Ok(())
     }
 
+    pub(super) fn update_lane(&mut self, totals: LaneTotals) {
+        let shown = &mut self.steering.instructions_shown;
+        *shown = totals.instructions_shown.max(*shown).min(self.steering.instructions.len());
+        self.iterations = self.iterations.saturating_add(totals.iterations);
+        if let Some(replaced) = self.lanes.update(totals) {
+            self.iterations = self.iterations.saturating_sub(replaced.iterations);
+        }
+    }
+
     /// The owner has changed the task or has helped, so what the run had concluded no longer holds.
     fn take_message(&mut self, message: Option<Message>) {
         self.steering.taken += 1;
@@ -201,22 +213,26 @@ impl RunState {
             self.recent_from = self.attempts.len();
             self.wait = None;
             self.ledger.forget_missing_figures();
+            self.lanes.forget_missing_figures();
         }
         self.session = session;
     }
 
-    fn start_attempt(&mut self, initializer: bool) -> Result<(), FormatError> {
+    fn start_attempt(&mut self, initializer: bool, lane: Option<RunId>) -> Result<(), FormatError> {
         if self.open.is_some() || self.snapshots.is_none() {
             return Err(out_of_order(self.records));
         }
-        self.iterations += 1;
+        if lane.is_none() {
+            self.iterations = self.iterations.saturating_add(1);
+            self.ledger.update(0, Usage::default(), CallState::Running);
+        }
         self.steering.to_rejudge = None;
         self.wait = None;
-        self.ledger.update(0, Usage::default(), CallState::Running);
         self.open = Some(OpenAttempt::new(Attempt {
             number: self.attempts.len() as u32 + 1,
             iteration: self.iterations,
             initializer,
+            lane,
             agent: self.session.agent.clone(),
             model: None,
             escalation: None,

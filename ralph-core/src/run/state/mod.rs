@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::steering::Question;
 use self::steering::Steering;
+use super::lanes::{LaneTotals, Lanes};
 use super::ledger::Ledger;
 use super::{
     Attempt, Data, FormatError, GateReport, Judgement, Location, Money, OpenAttempt, Outcome,
@@ -42,6 +43,7 @@ pub struct RunState {
     pub(crate) open: Option<OpenAttempt>,
     iterations: u32,
     ledger: Ledger,
+    lanes: Lanes,
     plan: Option<PlanProgress>,
     pub(crate) data: Data,
     wait: Option<Wait>,
@@ -94,6 +96,7 @@ impl RunState {
             open: None,
             iterations: 0,
             ledger: Ledger::new(),
+            lanes: Lanes::default(),
             plan: None,
             data: Data::new(),
             wait: None,
@@ -141,7 +144,7 @@ impl RunState {
         self.elapsed
     }
 
-    /// The iterations used, with the one in progress.
+    /// The iterations used, with the one in progress and those of the run's lanes.
     pub fn iterations(&self) -> u32 {
         self.iterations
     }
@@ -183,9 +186,9 @@ impl RunState {
         self.open.as_ref().map(|open| &open.attempt)
     }
 
-    /// What all agent calls have reported, failed and reviewing ones too.
+    /// What all agent calls have reported, failed and reviewing ones too, and those of lanes.
     pub fn usage(&self) -> Usage {
-        self.ledger.total()
+        self.lanes.add_usage_to(self.ledger.total())
     }
 
     /// What counts against a cost cap: the reported cost of the calls that have ended, with each
@@ -193,12 +196,27 @@ impl RunState {
     ///
     /// `None` if a call ended normally without a cost, or three were cut before any gave one.
     pub fn charged_cost(&self) -> Option<Money> {
-        self.ledger.cost.charged().map(Money::from_micros)
+        Some(Money::from_micros(self.ledger.cost.charged()?) + self.lanes.charged_cost()?)
     }
 
     /// What counts against a token cap, by the rule of [`charged_cost`](Self::charged_cost).
     pub fn charged_tokens(&self) -> Option<u64> {
-        self.ledger.tokens.charged()
+        Some(self.ledger.tokens.charged()?.saturating_add(self.lanes.charged_tokens()?))
+    }
+
+    /// Brings the totals up to date with what `lane` has used. The run's own journal hears of that only
+    /// between merges, so a reader of a live or a crashed run needs this.
+    pub fn count_lane(&mut self, lane: &Self) {
+        self.update_lane(LaneTotals::of(lane));
+    }
+
+    pub(crate) fn lane_totals(&self, lane: &RunId) -> Option<&LaneTotals> {
+        self.lanes.get(lane)
+    }
+
+    /// Whether the open attempt is the merge of a lane.
+    pub(crate) fn is_merging(&self) -> bool {
+        self.current().is_some_and(|attempt| attempt.lane.is_some())
     }
 
     /// How far the plan had come when it was last read.

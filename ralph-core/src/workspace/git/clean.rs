@@ -6,7 +6,7 @@ use super::own::{Kind, Own, refs_of};
 use super::publish::{self, Published};
 use super::repo::{Repo, head_of, path};
 use super::standing::{self, MERGED, MERGED_FROM};
-use super::{leftovers, locks, submodules};
+use super::{lanes, leftovers, locks, submodules};
 use crate::run::{Outcome, RunState};
 use crate::workspace::claim;
 use crate::{BoxError, text};
@@ -45,9 +45,16 @@ async fn remove_own(own: &Own, force: bool) -> Result<bool, BoxError> {
     if let Some(dir) = other_checkout_of_branch(own).await? {
         return Err(format!("{} is checked out in {dir}", own.branch).into());
     }
+    let lanes = lanes::left_beside(own).await?;
     if !force {
         ensure_nothing_is_lost(own, &published).await?;
+        for lane in &lanes {
+            ensure_lane_is_published(&own.of_lane(lane)).await?;
+        }
         keep_side_work(own, &published).await?;
+    }
+    for lane in &lanes {
+        lanes::remove(own, lane).await?;
     }
     own.remove().await?;
     Ok(found)
@@ -95,6 +102,17 @@ async fn ensure_nothing_is_lost(own: &Own, published: &Published) -> Result<(), 
         if !is_merged(own, tip).await? {
             return Err(format!("{} has commits that are not merged", own.branch).into());
         }
+    }
+    Ok(())
+}
+
+/// What a lane has published stays under its ref, so only the rest would be lost.
+async fn ensure_lane_is_published(lane: &Own) -> Result<(), BoxError> {
+    let Some(repo) = lane.repo().await? else { return Ok(()) };
+    let name = format!("its lane in {}", lane.top.display());
+    ensure_all_is_committed(&repo, &lane.checkout, &name).await?;
+    if repo.head().await?.commit != Published::read(lane).await?.tip {
+        return Err(format!("{name} has commits that have not been judged; resume the run").into());
     }
     Ok(())
 }

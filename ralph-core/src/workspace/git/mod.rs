@@ -6,6 +6,7 @@ mod diff;
 mod failure;
 mod fresh;
 mod index;
+mod lanes;
 mod leftovers;
 mod letter_case;
 mod locks;
@@ -57,6 +58,8 @@ pub struct Git {
     branch: Option<String>,
     start_at: Option<String>,
     setup: Setup,
+    /// Set for a lane.
+    fork: Option<lanes::Fork>,
 }
 
 impl Git {
@@ -86,7 +89,15 @@ impl Git {
     /// iteration is taken for the agent's work.
     pub fn in_place(dir: impl Into<PathBuf>) -> Self {
         let dir = dir.into();
-        Self { dir, kind: None, under: None, branch: None, start_at: None, setup: Setup::default() }
+        Self {
+            dir,
+            kind: None,
+            under: None,
+            branch: None,
+            start_at: None,
+            setup: Setup::default(),
+            fork: None,
+        }
     }
 
     /// Names the run's branch. It must not exist yet.

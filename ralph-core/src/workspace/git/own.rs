@@ -33,7 +33,10 @@ pub(super) struct Own {
 
 /// The prefix of the refs that belong to `run`.
 pub(super) fn refs_of(run: &RunId) -> String {
-    format!("refs/ralph/{run}/")
+    match run.as_lane() {
+        Some((run, number)) => format!("refs/ralph/{run}/lane-{number}/"),
+        None => format!("refs/ralph/{run}/"),
+    }
 }
 
 impl Own {
@@ -60,6 +63,17 @@ impl Own {
     /// The full name of the branch.
     pub fn public(&self) -> String {
         format!("refs/heads/{}", self.branch)
+    }
+
+    /// The ref in the user's repository that gets the accepted work. A lane makes no branch there.
+    pub fn delivered(&self) -> String {
+        if self.run.as_lane().is_some() { self.run_ref("work") } else { self.public() }
+    }
+
+    /// What the lane with this name has, beside this run's own.
+    pub fn of_lane(&self, lane: &RunId) -> Self {
+        let (top, branch) = (self.top.with_file_name(lane.as_str()), format!("ralph/{lane}"));
+        Self { kind: Kind::Private, run: lane.clone(), top, branch, ..self.clone() }
     }
 
     /// The ref that the agent commits to. Git needs a ref's whole directory to be writable, so in a
@@ -132,7 +146,7 @@ impl Own {
     pub async fn remove(&self) -> Result<(), BoxError> {
         self.remove_tree().await?;
         let names =
-            [self.sandbox_ref(), self.public(), self.run_ref(PUBLISHED), self.run_ref(LATEST)];
+            [self.sandbox_ref(), self.delivered(), self.run_ref(PUBLISHED), self.run_ref(LATEST)];
         for name in names {
             if self.checkout.resolve(&name).await?.is_some() {
                 self.checkout.set_ref(&name, None).await?;

@@ -93,7 +93,7 @@ pub(super) struct Published {
 
 impl Published {
     pub async fn read(own: &Own) -> Result<Self, BoxError> {
-        let names = [own.public(), own.run_ref(PUBLISHED), own.run_ref(LATEST)];
+        let names = [own.delivered(), own.run_ref(PUBLISHED), own.run_ref(LATEST)];
         let list =
             own.checkout.git(["for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)"]);
         let mut found = Self::default();
@@ -175,7 +175,8 @@ pub(super) async fn branch(
     }
     // Naming the old value makes git refuse if the branch has moved since we looked.
     let old = found.tip.unwrap_or_else(|| "0".repeat(commit.len()));
-    let mut updates = format!("update {} {commit} {old}\nupdate {marker} {commit}\n", own.public());
+    let mut updates =
+        format!("update {} {commit} {old}\nupdate {marker} {commit}\n", own.delivered());
     if found.latest.is_some() {
         updates += &format!("delete {latest}\n");
     }

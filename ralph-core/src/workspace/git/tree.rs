@@ -10,12 +10,13 @@ use super::originals::Originals;
 use super::private::Start;
 use super::repo::{Identity, head_of};
 use super::run_repo::RunRepo;
-use super::{confine, diff, failure, fresh, leftovers, locks, repair, restore, stored};
+use super::{confine, diff, failure, fresh, lanes, leftovers, locks, repair, restore, stored};
 use crate::process::Supervisor;
-use crate::run::{Head, Location, Snapshot};
+use crate::run::{Head, Location, RunId, Snapshot};
 use crate::workspace::redirect::Redirect;
 use crate::workspace::{
-    Accept, Author, Capture, CheckOut, CheckedOut, Diff, Restore, StoredFile, Tree, claim,
+    Accept, Author, Capture, CheckOut, CheckedOut, Combine, Diff, Restore, StoredFile, Tree,
+    Workspace, claim,
 };
 use crate::{BoxError, blocking};
 
@@ -218,7 +219,7 @@ impl Tree for GitTree {
 
     async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
         let Some(own) = &self.run.own else { return Ok(None) };
-        own.checkout.resolve(&own.public()).await
+        own.checkout.resolve(&own.delivered()).await
     }
 
     async fn files_at(&self, snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
@@ -253,6 +254,19 @@ impl Tree for GitTree {
         let supervisor = self.with_identity(run.opening.supervisor().clone());
         let made = fresh::check_out(&order, &supervisor).await;
         made.map(Some).map_err(|error| failure::explain(error, "make a checkout", request.dir))
+    }
+
+    fn fork(&self, at: &Snapshot) -> Option<Box<dyn Workspace>> {
+        Some(Box::new(lanes::fork(&self.run, at)?))
+    }
+
+    async fn combine(&self, request: Combine<'_>) -> Result<Vec<String>, BoxError> {
+        self.explain("merge", lanes::combine(self, request).await)
+    }
+
+    async fn remove_fork(&self, lane: &RunId) -> Result<(), BoxError> {
+        let Some(own) = &self.run.own else { return Ok(()) };
+        self.explain("remove a lane", lanes::remove(own, lane).await)
     }
 
     async fn abandon(&self) -> Result<(), BoxError> {

@@ -112,19 +112,25 @@ async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxErr
         return Err(refusal("this is a sparse checkout; work in place, or in a full clone"));
     }
     git.setup.ensure_harmless()?;
-    let start = match &git.start_at {
+    let mut start = match &git.start_at {
         Some(name) => start::at_commit(&checkout, name).await?,
         None => start::from_checkout(&checkout, &opening).await?,
     };
+    if let Some(fork) = &git.fork {
+        start.content.clone_from(&fork.content);
+    }
     let make = async {
         let tree = check_out(git, own.clone(), &start.commit, &start.content, opening).await?;
         // An agent that branches off the user's branch must not lose their uncommitted files.
         if let (Kind::Private, Some(branch)) = (own.kind, &start.users_branch) {
             tree.run.repo.set_ref(branch, Some(&start.commit)).await?;
         }
-        // The tree holds only the user's code so far, so its setup needs no sandbox.
-        let unconfined = tree.run.opening.supervisor().without_sandbox();
-        run_setup(&tree, &checkout, &tree.equip(&unconfined)).await?;
+        // Unless it is a lane's, the tree holds only the user's code, so its setup needs no sandbox.
+        let mut supervisor = tree.run.opening.supervisor().clone();
+        if git.fork.is_none() {
+            supervisor = supervisor.without_sandbox();
+        }
+        run_setup(git, &tree, &checkout, &tree.equip(&supervisor)).await?;
         Ok(tree)
     };
     let made: Result<GitTree, BoxError> = make.await;
@@ -168,7 +174,7 @@ async fn remake(
     } else {
         check_out(git, own, &tip, content, opening).await?
     };
-    run_setup(&tree, &checkout, &tree.equip(tree.run.opening.supervisor())).await?;
+    run_setup(git, &tree, &checkout, &tree.equip(tree.run.opening.supervisor())).await?;
     Ok(tree)
 }
 
@@ -256,6 +262,7 @@ async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError> {
 
 /// Brings in what git does not: copied files, and whatever the setup command makes.
 async fn run_setup(
+    git: &Git,
     tree: &GitTree,
     checkout: &Repo,
     supervisor: &Supervisor,
@@ -265,11 +272,21 @@ async fn run_setup(
     if setup.copy_files(checkout, repo).await? == 0 && !setup.copy.is_empty() {
         opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
     }
-    if let Some(failure) = setup.run_command(supervisor).await? {
-        return Err(failure.into());
+    match (setup.run_command(supervisor).await?, &git.fork) {
+        (None, _) => {}
+        // The sandbox may lack the network or the registry's token, which is not the agent's fault.
+        (Some(_), Some(fork)) if supervisor.is_sandboxed() => {
+            opening
+                .notice("The setup failed in the sandbox, so the run's dependencies are borrowed.");
+            fork.lend_dependencies(repo).await?;
+        }
+        (Some(failure), _) => return Err(failure.into()),
     }
     super::setup::relink_packages(checkout, repo).await?;
     tree.snapshot(Capture { by: Author::Gates, previous: Some(&before) }).await?;
+    if git.fork.is_some() {
+        return Ok(());
+    }
 
     let untracked =
         checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);

@@ -1,0 +1,162 @@
+//! The merge of a lane: an attempt in which git does the work, and which is judged like any other.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+
+use super::{Halt, Loop};
+use crate::context::TreeContext;
+use crate::file_kinds::FileKinds;
+use crate::policy::Decision;
+use crate::run::{AgentError, CallState, Entry, ErrorKind, RunState, Snapshot, Usage};
+use crate::workspace::Combine;
+use crate::{BoxError, Error, paths, text};
+
+/// How much of a lane's work is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Take {
+    /// All of it. A conflict rejects the merge.
+    All,
+    /// All but the files that conflict, which stay as they are.
+    WhatFits,
+    /// None of it, so that only the given [files](LaneMerge::write) change.
+    Nothing,
+}
+
+/// The request of [`Loop::merge`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct LaneMerge<'a> {
+    lane: &'a RunState,
+    take: Take,
+    subject: String,
+    message: String,
+    files: Vec<(PathBuf, String)>,
+}
+
+impl<'a> LaneMerge<'a> {
+    /// Takes the accepted work of `lane`, in a commit with this subject.
+    pub fn new(lane: &'a RunState, take: Take, subject: impl Into<String>) -> Self {
+        let subject: String = subject.into();
+        Self { lane, take, message: subject.clone(), subject, files: Vec::new() }
+    }
+
+    /// Gives a file this content in the same commit, whatever the lane has done to it.
+    pub fn write(mut self, path: impl Into<PathBuf>, content: impl Into<String>) -> Self {
+        self.files.push((path.into(), content.into()));
+        self
+    }
+
+    /// Sets what stands for an agent's final message, in which detectors look for a promise or a question.
+    pub fn message(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+}
+
+impl Loop {
+    /// Merges the work of a lane, and judges the result. That is an [attempt](crate::run::Attempt::lane),
+    /// and no iteration, so no policy is asked.
+    ///
+    /// What the lane has added to notes files is appended to this run's. The merge is undone as a whole
+    /// if it conflicts or is cut off, and outside a lane also if a guard that had passed objects.
+    pub async fn merge(&mut self, merge: LaneMerge<'_>) -> Result<Decision, Error> {
+        if self.state().current().is_some() || self.state().outcome().is_some() {
+            return Err(Error::refused(
+                "a run that has stopped or has an open attempt cannot merge",
+            ));
+        }
+        self.begin_step()?;
+        let result = self.merge_and_judge(merge).await;
+        self.decision_after(result).await
+    }
+
+    async fn merge_and_judge(&mut self, merge: LaneMerge<'_>) -> Result<(), Halt> {
+        self.halt_if_cancelled()?;
+        self.commit_accepted_work().await?;
+        self.start_attempt(Some(merge.lane.id().clone())).await?;
+        let (context, files) = (&self.context, &self.judge.files);
+        let combining = async {
+            tokio::select! {
+                biased;
+                () = context.run.handle.cancelled() => Some(AgentError::new(ErrorKind::Interrupted, "")),
+                combined = combine(context, files, &merge) => {
+                    combined.err().map(|error| AgentError::new(ErrorKind::Crash, error.to_string()))
+                }
+            }
+        };
+        let entry = Entry::AgentEnded {
+            error: self.writer.drive(combining).await?,
+            message: merge.message,
+            shortened: false,
+            whole_message: None,
+            overage_until: None,
+            usage: Usage::ZERO,
+            state: CallState::Done,
+            agent: Some("merge".into()),
+            model: None,
+            escalation: None,
+        };
+        self.writer.record(entry).await?;
+        self.halt_if_cancelled()?;
+        self.finish_attempt(tracing::Span::none()).await
+    }
+}
+
+async fn combine(
+    context: &TreeContext,
+    kinds: &FileKinds,
+    merge: &LaneMerge<'_>,
+) -> Result<(), BoxError> {
+    let work =
+        merge.lane.start().zip(merge.lane.accepted()).filter(|_| merge.take != Take::Nothing);
+    let mut files: BTreeMap<String, Option<Vec<u8>>> = BTreeMap::new();
+    for (path, content) in &merge.files {
+        let path = paths::within(&kinds.project, path).to_string_lossy().into_owned();
+        files.insert(path, Some(content.clone().into()));
+    }
+    if let Some((base, theirs)) = work {
+        for path in context.changed_paths(base, theirs).await? {
+            if !kinds.is_work(&path) && !files.contains_key(&path) {
+                let content = merged_notes(context, base, theirs, &path).await?;
+                files.insert(path, content);
+            }
+        }
+    }
+    let despite_conflicts = merge.take == Take::WhatFits;
+    let request = Combine { work, files: &files, subject: &merge.subject, despite_conflicts };
+    let conflicts = context.tree.combine(request).await?;
+    if conflicts.is_empty() || despite_conflicts {
+        return Ok(());
+    }
+    Err(format!("it conflicts with what was merged first, in {}", text::list(conflicts)).into())
+}
+
+/// Every lane adds to the end of the same notes, which git would take for a conflict.
+async fn merged_notes(
+    context: &TreeContext,
+    base: &Snapshot,
+    theirs: &Snapshot,
+    path: &str,
+) -> Result<Option<Vec<u8>>, BoxError> {
+    let base = context.tree.read_at(base, path).await?.map(|file| file.content);
+    let theirs = context.tree.read_at(theirs, path).await?.map(|file| file.content);
+    let ours = context.tree.read(path.as_ref()).await?;
+    if ours == base {
+        return Ok(theirs);
+    }
+    let (base, theirs) = (base.unwrap_or_default(), theirs.unwrap_or_default());
+    let mut merged = ours.unwrap_or_default();
+    if merged.last().is_some_and(|last| *last != b'\n') {
+        merged.push(b'\n');
+    }
+    if let Some(appended) = theirs.strip_prefix(&base[..]) {
+        merged.extend(appended);
+    } else {
+        let is_line_end = |byte: &u8| *byte == b'\n';
+        let old: HashSet<&[u8]> = base.split_inclusive(is_line_end).collect();
+        merged.extend(
+            theirs.split_inclusive(is_line_end).filter(|line| !old.contains(line)).flatten(),
+        );
+    }
+    Ok(Some(merged))
+}

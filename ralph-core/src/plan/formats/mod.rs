@@ -1,0 +1,77 @@
+//! From a plan's text to its items, with one file for each format.
+//!
+//! A format that is a shape of JSON or YAML needs a function like those in [`SHAPES`], and a row there.
+
+mod bmad;
+mod boxes;
+mod checklist;
+mod json;
+mod lists;
+mod markdown;
+mod object;
+mod parallel_marks;
+mod phases;
+mod taskmaster;
+mod yaml;
+
+use serde_json::Value;
+
+pub(super) use self::boxes::mark_in;
+use super::{Item, Plan, PlanError};
+
+/// Each returns `None` if the document does not have its shape. What none has is read as plain lists.
+const SHAPES: &[fn(&Plan, &Value) -> Option<Draft>] = &[taskmaster::read, phases::read, bmad::read];
+
+/// What a format has found.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub items: Vec<Item>,
+    /// For each stage, those that must be finished before it. The items of one stage may be worked on
+    /// together.
+    pub stages: Vec<Vec<usize>>,
+    /// What the user should know about how the file was read.
+    pub notes: Vec<String>,
+}
+
+impl Draft {
+    /// Adds a stage that follows the last, and returns its index.
+    fn next_stage(&mut self) -> usize {
+        self.stages.push(self.stages.len().checked_sub(1).into_iter().collect());
+        self.stages.len() - 1
+    }
+
+    /// Adds the items of `other` as one last stage.
+    fn append(&mut self, other: Self) {
+        let stage = self.next_stage();
+        let unordered = |item: Item| Item { stage, after: Vec::new(), ..item };
+        self.items.extend(other.items.into_iter().map(unordered));
+    }
+}
+
+/// `text` has no byte-order mark, and its lines end in `\n`.
+pub(super) fn read(plan: &Plan, text: &str) -> Result<Draft, PlanError> {
+    if text.trim().is_empty() {
+        return Ok(Draft::default());
+    }
+    if plan.is_yaml() {
+        return read_documents(plan, &[yaml::document(text)?]);
+    }
+    let not_json = match json::documents(text) {
+        Ok(documents) => return read_documents(plan, &documents),
+        Err(error) => error,
+    };
+    let draft = markdown::read(plan, text)?;
+    let ending = plan.ending();
+    let is_meant_as_json =
+        ending.starts_with("json") || ending == "ndjson" || text.trim_start().starts_with('{');
+    if draft.items.is_empty() && is_meant_as_json { Err(not_json) } else { Ok(draft) }
+}
+
+fn read_documents(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError> {
+    if let ([document], None) = (documents, &plan.list_key)
+        && let Some(draft) = SHAPES.iter().find_map(|read| read(plan, document))
+    {
+        return Ok(draft);
+    }
+    lists::read(plan, documents)
+}
