@@ -44,18 +44,12 @@ impl Settings {
         if let Some((dir, _)) = &places {
             let file = read(&dir.join("settings.json"));
             settings.add_connection(&file);
-            settings.add_denials(&file);
-            // In the user's file, a path with one slash before it starts in that file's directory.
-            let from_dir = settings.denied.iter().filter_map(|rule| {
-                let (tool, path) = rule.split_once("(/").filter(|_| !rule.contains("(//"))?;
-                Some(format!("{tool}(/{}/{path}", dir.display()))
-            });
-            settings.denied.extend(from_dir.collect::<Vec<String>>());
+            settings.add_denials(&file, &[dir]);
         }
         for name in [".claude/settings.json", ".claude/settings.local.json"] {
             let path = host.project().join(name);
             let file = read(&path);
-            settings.add_denials(&file);
+            settings.add_denials(&file, &[host.dir(), host.project()]);
             let is_in_place = host.dir() == host.project();
             if !(is_in_place && run_started.is_some_and(|start| has_changed_since(&path, start))) {
                 settings.add_connection(&file);
@@ -76,10 +70,20 @@ impl Settings {
         }
     }
 
-    fn add_denials(&mut self, file: &Value) {
+    /// A path with one slash before it starts in a directory that depends on the file. The CLI will not
+    /// know the file, so such a rule is repeated with each of `roots` spelled out.
+    fn add_denials(&mut self, file: &Value, roots: &[&Path]) {
         for kind in ["deny", "ask"] {
             let rules = file["permissions"][kind].as_array().into_iter().flatten();
-            self.denied.extend(rules.filter_map(Value::as_str).map(str::to_owned));
+            for rule in rules.filter_map(Value::as_str) {
+                self.denied.push(rule.to_owned());
+                if let Some((tool, path)) = rule.split_once("(/").filter(|_| !rule.contains("(//"))
+                {
+                    self.denied.extend(
+                        roots.iter().map(|root| format!("{tool}(/{}/{path}", root.display())),
+                    );
+                }
+            }
         }
     }
 

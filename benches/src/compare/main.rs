@@ -3,6 +3,7 @@
 //! `cargo run --release -p ralph-benches [ROW]...`
 
 mod bench;
+mod lanes;
 mod rows;
 mod subject;
 

@@ -12,7 +12,7 @@ use crate::subject::{EDITING_AGENT, FAILING_GATE, IDLE_AGENT, STATE, Subject};
 type Row = fn(&Bench) -> Result<(), BoxError>;
 
 /// The floods come last, because the disk stays busy for a while after them.
-pub const ALL: [(&str, Row); 8] = [
+pub const ALL: [(&str, Row); 10] = [
     ("instant", instant),
     ("full-small", |bench| full(bench, 100, 50)),
     ("full-large", |bench| full(bench, 20_000, 20)),
@@ -20,6 +20,8 @@ pub const ALL: [(&str, Row); 8] = [
     ("growth", growth),
     ("resume", resume),
     ("crowd", crowd),
+    ("lanes", lanes),
+    ("scheduling", scheduling),
     ("flood", flood),
 ];
 
@@ -109,6 +111,39 @@ fn crowd(bench: &Bench) -> Result<(), BoxError> {
     let measured = format!("all in {seconds:.1} s, {peak:.0} MiB, {leaked} descriptors leaked");
     let target = "all finish, under 128 MiB, no leak";
     print("200 loops at once", target, &measured, peak < 128.0 && leaked == 0);
+    Ok(())
+}
+
+fn lanes(bench: &Bench) -> Result<(), BoxError> {
+    fs::write(bench.path("PLAN.md"), crate::lanes::plan(12))?;
+    let seconds = |lanes: u32| -> Result<f64, BoxError> {
+        let commit = "rm -rf .git && git init -q && git add -A && \
+            git -c user.name=Bench -c user.email=bench@example.com commit -qm Start";
+        bench.shell(commit, &[])?;
+        Ok(bench.ours(Subject::Lanes(lanes))?.0)
+    };
+    let (one, four) = (seconds(1)?, seconds(4)?);
+    let measured = format!("{:.2}x: {four:.1} s against {one:.1} s", one / four);
+    print(
+        "12 items of 4 s, on 4 lanes and on one",
+        "at least 3.3x as fast",
+        &measured,
+        one / four >= 3.3,
+    );
+    Ok(())
+}
+
+fn scheduling(bench: &Bench) -> Result<(), BoxError> {
+    let seconds =
+        |items: u32| bench.ours(Subject::MockItems(items)).map(|(_, report)| report.seconds);
+    let [few, many] = medians(|| Ok([seconds(100)?, seconds(1000)?]))?;
+    let measured = format!("{:.1}x: {many:.2} s against {few:.2} s", many / few);
+    print(
+        "From 100 to 1,000 items on 16 mock lanes",
+        "at most 12x the time",
+        &measured,
+        many / few <= 12.0,
+    );
     Ok(())
 }
 

@@ -12,12 +12,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use crate::lanes;
+
 pub const STATE: &str = "../state";
 pub const IDLE_AGENT: &str = "cat > /dev/null; echo working";
 pub const EDITING_AGENT: &str = "cat > /dev/null; echo $$ >> work.txt; echo working";
 pub const FAILING_GATE: &str = "echo not yet; exit 1";
 
-/// A number is a count of iterations, or for `Crowd` of loops. The floods print the file `flood`.
+/// A number is a count of iterations, or of loops, lanes or items as the name says. The floods print the file `flood`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Subject {
     Instant(u32),
@@ -25,6 +27,8 @@ pub enum Subject {
     Mock(u32),
     Resume(u32),
     Crowd(u32),
+    Lanes(u32),
+    MockItems(u32),
     AgentFlood,
     GateFlood,
     HarnessFlood,
@@ -72,6 +76,8 @@ impl Subject {
             }
             Self::Resume(iterations) => return resume(iterations, store).await,
             Self::Crowd(loops) => crowd(loops, store).await?,
+            Self::Lanes(count) => lanes::real(count).await?,
+            Self::MockItems(items) => return lanes::mock(items).await,
             Self::AgentFlood => {
                 run_for(1, unwatched(CommandAgent::shell("cat flood")).store(store)).await?;
             }
@@ -90,7 +96,7 @@ impl Subject {
     }
 }
 
-fn completed(outcome: Outcome) -> Result<(), BoxError> {
+pub fn completed(outcome: Outcome) -> Result<(), BoxError> {
     if outcome.is_completed() { Ok(()) } else { Err(outcome.to_string().into()) }
 }
 

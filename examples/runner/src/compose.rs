@@ -23,6 +23,7 @@ use ralph_core::verify::{
 };
 use ralph_core::workspace::Git;
 use ralph_core::{Hook, Loop, LoopBuilder};
+use ralph_parallel::{Parallel, choose};
 
 use crate::settings::{Hooks, Iterations, Limits, PlanFormat, PlanKey, Settings};
 use crate::{Result, agents};
@@ -42,6 +43,7 @@ pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Resul
         Loop::builder(agent, prompt, repository(settings, project, store))
     };
     run = run.store(store.clone()).environment(environment(settings));
+    run = run.serial_checks(settings.lanes.serial_gates);
     if let Some(sandbox) = sandbox(settings, project, store)? {
         run = run.sandbox(sandbox);
     }
@@ -53,6 +55,28 @@ pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Resul
     run = with_verification(run, settings);
     run = with_limits(run, settings);
     Ok(with_hooks(run, &settings.hooks))
+}
+
+/// The run with lanes that `settings` ask for, if they do. `describe` gives the loop of one lane.
+pub fn lanes<'a>(
+    settings: &Settings,
+    describe: impl Fn() -> Result<LoopBuilder> + Send + Sync + 'a,
+) -> Result<Option<Parallel<'a>>> {
+    let (task, lanes) = (&settings.task, &settings.lanes);
+    if lanes.parallel.or(lanes.best_of).is_some() && settings.workspace.in_place {
+        return Err("each lane needs a repository of its own, so --parallel and --best-of cannot work --in-place".into());
+    }
+    if let Some(count) = lanes.parallel {
+        let plan = plan(settings)
+            .ok_or("--parallel gives each lane an item of a plan; name one with --plan")?;
+        return Ok(Some(Parallel::items(plan, count, describe)));
+    }
+    let chooser = match (&task.minimize, &task.maximize) {
+        (Some(_), _) => choose::lowest_metric,
+        (_, Some(_)) => choose::highest_metric,
+        _ => choose::smallest_diff,
+    };
+    Ok(lanes.best_of.map(|count| Parallel::best_of(count, chooser, describe)))
 }
 
 /// The workspace of a run that has a branch of its own.
@@ -95,7 +119,8 @@ fn with_task(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     if let Some(text) = &task.promise {
         run = run.until(Promise::new(text));
     }
-    if let Some(plan) = plan(settings) {
+    // With lanes for its items, `Parallel` adds the plan.
+    if let Some(plan) = plan(settings).filter(|_| settings.lanes.parallel.is_none()) {
         run = run.until(plan);
     }
     run.feedback(!task.no_feedback).brief(!task.no_feedback).ok_if_done(task.ok_if_done)

@@ -64,6 +64,8 @@ impl Place {
     /// The runs among which `run` is. Without a name, the current directory's if it has any, and
     /// otherwise those with the repository's latest run.
     pub async fn holding(&self, run: Option<&RunId>) -> Result<Runs> {
+        let of_lane = run.and_then(RunId::as_lane).map(|(run, _)| run);
+        let run = of_lane.as_ref().or(run);
         let latest_in = async |runs: &Runs| -> Result<Option<RunId>> {
             let mut names = runs.store.runs().await?;
             names.retain(|name| run.is_none_or(|wanted| name == wanted));
@@ -191,6 +193,14 @@ impl Runs {
     /// A `ralph` command for the user to paste.
     pub fn command(&self, verb: &str, run: &RunId) -> String {
         format!("ralph {verb} {run}{}", self.flag)
+    }
+}
+
+/// A lane can be looked at by its name. Everything else is done to its run.
+pub fn refuse_lane(id: &RunId) -> Result<()> {
+    match id.as_lane() {
+        Some((run, _)) => Err(format!("{id} is a lane; name its run, {run}").into()),
+        None => Ok(()),
     }
 }
 

@@ -4,6 +4,8 @@
 
 mod common;
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use common::{Project, Running, eventually};
@@ -44,12 +46,12 @@ fn assert_all_work_is_there(project: &Project, summary: &Value) {
     }
 }
 
-#[test]
-fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
+/// Runs one new project after another to its end, with kills on the way, and has `check` look at each.
+fn kill_at_random(default_kills: u64, project: fn() -> Project, check: fn(&Project, &Value)) {
     let mut random = fastrand::Rng::with_seed(number("RALPH_SEED", 1));
     // The kills are spread over this time, which follows the machine's speed and load.
     let mut window = Duration::from_millis(500);
-    let mut kills_left = number("RALPH_KILLS", 15);
+    let mut kills_left = number("RALPH_KILLS", default_kills);
     while kills_left > 0 {
         let (project, mut command) = (project(), "run");
         let summary = loop {
@@ -73,6 +75,71 @@ fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
                 Some(other) => panic!("a killed run shows as {other}"),
             }
         };
-        assert_all_work_is_there(&project, &summary);
+        check(&project, &summary);
     }
+}
+
+#[test]
+fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
+    kill_at_random(15, project, assert_all_work_is_there);
+}
+
+/// Stands in for Claude Code, so that each call has a cost. Items `a` and `b` conflict.
+const AGENT_IN_LANE: &str = r#"#!/bin/sh
+[ "$1" = --version ] && exec echo 'a script'
+echo "$RALPH_ITEM" >> "$HOME/calls"
+setsid sleep 600 &
+add() { grep -qsx "$RALPH_ITEM" "$1" || echo "$RALPH_ITEM" >> "$1"; }
+add "$RALPH_ITEM.txt"; add progress.txt
+case $RALPH_ITEM in a | b) add shared; esac
+sed "s/\[ \] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md > .git-plan && mv .git-plan PLAN.md
+git add -A && git commit -qm "Do $RALPH_ITEM"
+echo '{"type":"result","subtype":"success","is_error":false,"result":"Done.","total_cost_usd":1}'
+"#;
+
+fn project_with_lanes() -> Project {
+    let project = Project::new();
+    let settings = "agent = 'claude'\nplan = 'PLAN.md'\nparallel = 3\ngate = 'test -e e.txt'\n\
+                    max-iterations = 'unlimited'\njson = true\n";
+    project.write("ralph.toml", settings);
+    project.write(".gitignore", ".git-plan\n");
+    project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n- [ ] e\n");
+    project.commit();
+    let agent = project.outside("bin/claude");
+    std::fs::write(&agent, AGENT_IN_LANE).unwrap();
+    std::fs::set_permissions(agent, Permissions::from_mode(0o755)).unwrap();
+    project
+}
+
+fn assert_each_item_is_merged_once(project: &Project, summary: &Value) {
+    assert_eq!(summary["verified"], true, "{summary}");
+    let branch = summary["branch"].as_str().unwrap();
+    let sorted = |args: &[&str]| {
+        let mut lines: Vec<String> = project.git(args).lines().map(str::to_owned).collect();
+        lines.sort();
+        lines.concat()
+    };
+    assert_eq!(sorted(&["show", &format!("{branch}:progress.txt")]), "abcde");
+    assert_eq!(sorted(&["show", &format!("{branch}:shared")]), "ab");
+    assert_eq!(sorted(&["grep", "-h", "", branch, "--", "?.txt"]), "abcde");
+    let merges = sorted(&["log", "--first-parent", "--format=%s", &format!("main..{branch}")]);
+    assert_eq!(merges.replace("ralph: ", ""), "abcde");
+
+    let lanes = (1..).map(|number| format!("{}--lane-{number}", summary["run"].as_str().unwrap()));
+    let lanes = lanes.map(|lane| project.ralph(&["status", &lane, "--json"]).summary());
+    let costs = lanes.take_while(Value::is_object).filter_map(|lane| lane["cost_usd"].as_f64());
+    assert_eq!(summary["cost_usd"].as_f64().unwrap_or(0.0), costs.sum::<f64>());
+    assert!(
+        summary["iterations"].as_u64().unwrap() >= project.wait_for("calls").lines().count() as u64
+    );
+    assert!(
+        !common::workspace(summary)
+            .with_file_name(format!("{}--lane-1", summary["run"].as_str().unwrap()))
+            .exists()
+    );
+}
+
+#[test]
+fn a_kill_of_a_parallel_run_loses_no_item_or_spend_and_merges_nothing_twice() {
+    kill_at_random(10, project_with_lanes, assert_each_item_is_merged_once);
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use super::{Halt, Loop};
+use crate::completion::Amendment;
 use crate::context::TreeContext;
-use crate::file_kinds::FileKinds;
+use crate::judge::Judge;
 use crate::policy::Decision;
-use crate::run::{AgentError, CallState, Entry, ErrorKind, RunState, Snapshot, Usage};
+use crate::run::{AgentError, CallState, Entry, ErrorKind, RunState, Usage};
 use crate::workspace::Combine;
 use crate::{BoxError, Error, paths, text};
 
@@ -74,12 +75,13 @@ impl Loop {
         self.halt_if_cancelled()?;
         self.commit_accepted_work().await?;
         self.start_attempt(Some(merge.lane.id().clone())).await?;
-        let (context, files) = (&self.context, &self.judge.files);
+        let (context, judge) = (&self.context, &self.judge);
+        let added = self.state().steering.added.clone();
         let combining = async {
             tokio::select! {
                 biased;
                 () = context.run.handle.cancelled() => Some(AgentError::new(ErrorKind::Interrupted, "")),
-                combined = combine(context, files, &merge) => {
+                combined = combine(context, judge, &added, &merge) => {
                     combined.err().map(|error| AgentError::new(ErrorKind::Crash, error.to_string()))
                 }
             }
@@ -102,23 +104,37 @@ impl Loop {
     }
 }
 
+/// `added` are the items that the owner has added to the plan.
 async fn combine(
     context: &TreeContext,
-    kinds: &FileKinds,
+    judge: &Judge,
+    added: &[String],
     merge: &LaneMerge<'_>,
 ) -> Result<(), BoxError> {
     let work =
         merge.lane.start().zip(merge.lane.accepted()).filter(|_| merge.take != Take::Nothing);
     let mut files: BTreeMap<String, Option<Vec<u8>>> = BTreeMap::new();
     for (path, content) in &merge.files {
-        let path = paths::within(&kinds.project, path).to_string_lossy().into_owned();
+        let path = paths::within(&judge.files.project, path).to_string_lossy().into_owned();
         files.insert(path, Some(content.clone().into()));
     }
     if let Some((base, theirs)) = work {
         for path in context.changed_paths(base, theirs).await? {
-            if !kinds.is_work(&path) && !files.contains_key(&path) {
-                let content = merged_notes(context, base, theirs, &path).await?;
-                files.insert(path, content);
+            if judge.files.is_work(&path) || files.contains_key(&path) {
+                continue;
+            }
+            let base = context.tree.read_at(base, &path).await?.map(|file| file.content);
+            let theirs = context.tree.read_at(theirs, &path).await?.map(|file| file.content);
+            let ours = context.tree.read(path.as_ref()).await?;
+            if ours == base {
+                files.insert(path, theirs);
+                continue;
+            }
+            let [base, ours, theirs] = [base, ours, theirs].map(Option::unwrap_or_default);
+            if judge.files.is_note(&path) {
+                files.insert(path, Some(merged_notes(&base, ours, &theirs)));
+            } else if let Some(plan) = merged_plan(judge, added, [&base, &ours, &theirs]) {
+                files.insert(path, Some(plan.into()));
             }
         }
     }
@@ -132,31 +148,32 @@ async fn combine(
 }
 
 /// Every lane adds to the end of the same notes, which git would take for a conflict.
-async fn merged_notes(
-    context: &TreeContext,
-    base: &Snapshot,
-    theirs: &Snapshot,
-    path: &str,
-) -> Result<Option<Vec<u8>>, BoxError> {
-    let base = context.tree.read_at(base, path).await?.map(|file| file.content);
-    let theirs = context.tree.read_at(theirs, path).await?.map(|file| file.content);
-    let ours = context.tree.read(path.as_ref()).await?;
-    if ours == base {
-        return Ok(theirs);
+fn merged_notes(base: &[u8], mut ours: Vec<u8>, theirs: &[u8]) -> Vec<u8> {
+    if ours.last().is_some_and(|last| *last != b'\n') {
+        ours.push(b'\n');
     }
-    let (base, theirs) = (base.unwrap_or_default(), theirs.unwrap_or_default());
-    let mut merged = ours.unwrap_or_default();
-    if merged.last().is_some_and(|last| *last != b'\n') {
-        merged.push(b'\n');
-    }
-    if let Some(appended) = theirs.strip_prefix(&base[..]) {
-        merged.extend(appended);
+    if let Some(appended) = theirs.strip_prefix(base) {
+        ours.extend(appended);
     } else {
         let is_line_end = |byte: &u8| *byte == b'\n';
         let old: HashSet<&[u8]> = base.split_inclusive(is_line_end).collect();
-        merged.extend(
+        ours.extend(
             theirs.split_inclusive(is_line_end).filter(|line| !old.contains(line)).flatten(),
         );
     }
-    Ok(Some(merged))
+    ours
+}
+
+/// The lane's plan with the items that the owner has added meanwhile. If the run's plan has changed in
+/// any other way, this returns `None`, and the two are merged like any file.
+fn merged_plan(judge: &Judge, added: &[String], versions: [&[u8]; 3]) -> Option<String> {
+    let [base, ours, theirs] = versions.map(String::from_utf8_lossy);
+    let with_new_items = |plan: &str| -> Option<String> {
+        let mut new = added.iter().filter(|title| !base.contains(*title));
+        new.try_fold(plan.to_owned(), |plan, title| {
+            let (plan, mut detectors) = ([plan], judge.roster.detectors.iter());
+            detectors.find_map(|detector| detector.part.amend(&plan, Amendment::Add(title)).ok()?)
+        })
+    };
+    if with_new_items(&base)? == ours { with_new_items(&theirs) } else { None }
 }

@@ -260,6 +260,11 @@ impl Inspection {
         &self.question().subject.work
     }
 
+    /// Whether the run's workspace can have [lanes](crate::Loop::lane).
+    pub fn allows_lanes(&self) -> bool {
+        self.question().context.tree.fork(self.snapshot()).is_some()
+    }
+
     /// Whether `path` is a notes file.
     pub fn is_note(&self, path: &str) -> bool {
         self.question().files.is_note(path)

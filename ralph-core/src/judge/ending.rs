@@ -126,7 +126,8 @@ pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<En
     if is_done(exam) {
         return Some(Ending::completed(Reason::Done, assessment.reports()));
     }
-    if needs_answer(exam, progress) {
+    // A merge that gets nowhere says nothing about whether an agent could go on.
+    if needs_answer(exam, progress || exam.writer.state.is_merging()) {
         return Some(Ending::unverified(Reason::Question, waiting_for_answer()));
     }
     if let Some(why) = assessment.blocked_reason() {

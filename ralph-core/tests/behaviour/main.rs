@@ -20,6 +20,7 @@ mod landing;
 mod layers;
 mod metrics;
 mod plan_editing;
+mod plan_formats;
 mod plans;
 mod processes;
 mod questions;

@@ -252,7 +252,7 @@ proptest! {
         let shape: Vec<char> = SHAPES[shape].chars().collect();
         let text: String = shape.iter().copied().take(at % shape.len()).chain(insert.chars()).chain(shape.iter().copied().skip(at % shape.len() + cut)).collect();
         if let Ok(list) = Plan::file("p").parse(&text) {
-            prop_assert!(list.total == list.items.len() && list.total > 0 && list.done + list.blocked <= list.total);
+            prop_assert!(list.total <= list.items.len() && !list.items.is_empty() && list.done + list.blocked <= list.total);
             prop_assert!(!list.is_blocked() || list.done < list.total);
         }
     }

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use ralph_core::run::RunId;
 use ralph_core::store::StateStore;
+use ralph_parallel::Lane;
 
 use crate::Result;
-use crate::runs::{Place, Runs};
+use crate::runs::{self, Place, Runs};
 use crate::term::{self, say};
 
 pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
@@ -44,6 +45,7 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
 }
 
 async fn clean_one(runs: &Runs, run: &RunId, force: bool) -> Result<bool> {
+    runs::refuse_lane(run)?;
     let store = &runs.store;
     if store.is_live(run).await? {
         return Err("it is running; stop it first".into());
@@ -53,6 +55,9 @@ async fn clean_one(runs: &Runs, run: &RunId, force: bool) -> Result<bool> {
     let has_worktree = state.location().is_some_and(|at| at.branch.is_some() && at.dir.exists());
     if has_worktree && state.outcome().is_none() && !force {
         return Err("it has not finished, and can be resumed".into());
+    }
+    for lane in Lane::all(&state) {
+        store.remove_temporary_files(&lane.id).await?;
     }
     runs.git().clean(&state, force).await
 }

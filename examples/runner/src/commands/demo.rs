@@ -55,8 +55,10 @@ pub async fn demo(keep: bool, json: bool) -> Result {
         say(style(INTRODUCTION).cyan());
     }
     let runs = Runs::open(&project, Some(&scratch.path().join("state")))?;
-    let builder = compose::describe(&settings, &project, &runs.store)?.environment(environment);
-    let ended = run::drive(builder, None, &settings, &runs).await?;
+    let describe = || {
+        Ok(compose::describe(&settings, &project, &runs.store)?.environment(environment.clone()))
+    };
+    let ended = run::drive(describe, None, &settings, &runs).await?;
     if keep {
         drop(scratch.keep());
         if !json {

@@ -146,9 +146,19 @@ async fn start(settings: &Settings) -> Result<String> {
     };
     // Ctrl-C must not leave the trial's worktree behind.
     let (handle, signals) = (Handle::new(), Signals::install()?);
-    let builder = compose::describe(settings, Path::new("."), &runs.store)?;
+    let describe = || {
+        let builder = compose::describe(settings, Path::new("."), &runs.store)?;
+        Ok(builder.observe(show).handle(handle.clone()))
+    };
+    let (builder, lanes) = (describe()?, compose::lanes(settings, describe)?);
+    let dry_run = async {
+        match lanes {
+            Some(lanes) => lanes.dry_run().await,
+            None => builder.dry_run().await,
+        }
+    };
     let state = tokio::select! {
-        state = builder.observe(show).handle(handle.clone()).dry_run() => state?,
+        state = dry_run => state?,
         never = signals.relay(handle.for_signals(), |_| handle.cancel()) => match never {},
     };
     if let Some(outcome) = state.outcome().filter(|outcome| outcome.status() != Status::Completed) {

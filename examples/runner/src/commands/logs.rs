@@ -4,8 +4,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use console::style;
-use ralph_core::run::{Attempt, GateReport, RunId};
+use ralph_core::run::{Attempt, GateReport, RunId, RunState};
 use ralph_core::store::{Artifact, FileStore, StateStore};
+use ralph_parallel::Lane;
 
 use crate::Result;
 use crate::display::lines;
@@ -18,47 +19,54 @@ const LONGEST_LINE: usize = 1 << 20;
 pub async fn logs(which: &Which, follow: bool) -> Result {
     let (runs, state) = which.load().await?;
     let (store, run) = (&runs.store, state.id());
-    let mut printer = Printer { store, run, offset: 0, unfinished: Vec::new(), is_read: true };
-    printer.gates(0, state.baseline().map_or(&[], |baseline| &baseline.gates)).await?;
-    let (mut begun, mut finished) = (0, 0);
-    while printer.is_read {
+    let mut own = Printer::new(store, run.clone(), String::new());
+    own.gates(0, state.baseline().map_or(&[], |baseline| &baseline.gates)).await?;
+    let mut lanes: Vec<Printer<'_>> = Vec::new();
+    while own.is_read && lanes.iter().all(|lane| lane.is_read) {
         // Asked first, so that all which a run wrote before it ended is printed.
         let more_to_come = follow && store.is_live(run).await?;
         let state = store.state(run).await?;
-        for attempt in state.attempts().iter().skip(finished).chain(state.current()) {
-            if begun < attempt.number {
-                begun = attempt.number;
-                printer.begin(&format!("Iteration {}", attempt.iteration));
+        for (index, lane) in Lane::all(&state).into_iter().enumerate() {
+            if index == lanes.len() {
+                let mut printer =
+                    Printer::new(store, lane.id.clone(), format!("lane {} │ ", lane.number()));
+                printer.begin(lane.item.as_deref().unwrap_or("The whole task"));
+                lanes.push(printer);
             }
-            printer.catch_up(attempt.number, Artifact::TRANSCRIPT).await?;
-            if attempt.number as usize <= state.attempts().len() {
-                printer.judgement(attempt).await?;
+            let printer = &mut lanes[index];
+            if !printer.is_over
+                && let Ok(of_lane) = store.state(&lane.id).await
+            {
+                printer.attempts(&of_lane).await?;
+                printer.is_over = lane.settled_by(&state).is_some();
             }
         }
-        finished = state.attempts().len();
+        own.attempts(&state).await?;
         if !more_to_come {
             break;
         }
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
-    printer.flush();
+    lanes.iter_mut().chain([&mut own]).for_each(Printer::flush);
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn one(which: &Which, iteration: u32) -> Result {
     let (runs, state) = which.load().await?;
-    let all = state.attempts().iter().chain(state.current());
+    let all =
+        state.attempts().iter().chain(state.current()).filter(|attempt| attempt.lane.is_none());
     let attempts: Vec<&Attempt> = all.filter(|attempt| attempt.iteration == iteration).collect();
     if attempts.is_empty() && iteration > 0 {
-        return Err(format!("run {} has no iteration {iteration}", state.id()).into());
+        let mut why = format!("run {} has no iteration {iteration}", state.id());
+        if let Some(lane) = Lane::all(&state).first() {
+            why += &format!(
+                " of its own; for a lane's, name the lane, as in `ralph logs {}`",
+                lane.id
+            );
+        }
+        return Err(why.into());
     }
-    let mut printer = Printer {
-        store: &runs.store,
-        run: state.id(),
-        offset: 0,
-        unfinished: Vec::new(),
-        is_read: true,
-    };
+    let mut printer = Printer::new(&runs.store, state.id().clone(), String::new());
     if let (0, Some(baseline)) = (iteration, state.baseline()) {
         printer.gates(0, &baseline.gates).await?;
     }
@@ -74,21 +82,60 @@ pub async fn one(which: &Which, iteration: u32) -> Result {
 /// Prints one artifact after another, in whole lines, so that no escape sequence is cut in two.
 struct Printer<'a> {
     store: &'a FileStore,
-    run: &'a RunId,
+    run: RunId,
+    /// What each line starts with, since the lines of several lanes may take turns.
+    prefix: String,
+    /// How many attempts have got their heading, and how many their judgement.
+    begun: u32,
+    finished: usize,
+    /// Set for a lane that will write no more.
+    is_over: bool,
     offset: u64,
     unfinished: Vec<u8>,
     is_read: bool,
 }
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
+    fn new(store: &'a FileStore, run: RunId, prefix: String) -> Self {
+        let unfinished = Vec::new();
+        Self {
+            store,
+            run,
+            prefix,
+            begun: 0,
+            finished: 0,
+            is_over: false,
+            offset: 0,
+            unfinished,
+            is_read: true,
+        }
+    }
+
+    /// Prints what `state` has that has not been printed.
+    async fn attempts(&mut self, state: &RunState) -> Result<()> {
+        for attempt in state.attempts().iter().skip(self.finished).chain(state.current()) {
+            if self.begun < attempt.number {
+                self.begun = attempt.number;
+                self.begin(&lines::heading(attempt.iteration, attempt.lane.as_ref()));
+            }
+            self.catch_up(attempt.number, Artifact::TRANSCRIPT).await?;
+            if attempt.number as usize <= state.attempts().len() {
+                self.judgement(attempt).await?;
+            }
+        }
+        self.finished = state.attempts().len();
+        Ok(())
+    }
+
     fn begin(&mut self, title: &str) {
         self.flush();
         self.offset = 0;
-        self.is_read &= say(style(format!("── {} ──", term::brief(title, 200))).bold());
+        self.is_read &=
+            say(style(format!("{}── {} ──", self.prefix, term::brief(title, 200))).bold());
     }
 
     async fn catch_up(&mut self, attempt: u32, name: &str) -> Result<()> {
-        let artifact = Artifact::new(self.run, attempt, name.to_owned());
+        let artifact = Artifact::new(&self.run, attempt, name.to_owned());
         while self.is_read {
             let bytes = self.store.read(&artifact, self.offset).await?;
             if bytes.is_empty() {
@@ -106,7 +153,7 @@ impl Printer<'_> {
     }
 
     async fn judgement(&mut self, attempt: &Attempt) -> Result<()> {
-        if let Some(error) = &attempt.error {
+        if let (Some(error), None) = (&attempt.error, &attempt.lane) {
             self.begin("The agent failed");
             self.unfinished.extend(error.to_string().bytes());
         }
@@ -133,7 +180,12 @@ impl Printer<'_> {
     fn print(&mut self, length: usize) {
         let bytes: Vec<u8> = self.unfinished.drain(..length).collect();
         if !bytes.is_empty() {
-            self.is_read &= say(term::clean(&String::from_utf8_lossy(&bytes)));
+            let text = term::clean(&String::from_utf8_lossy(&bytes));
+            self.is_read &= say(format!(
+                "{}{}",
+                self.prefix,
+                text.replace('\n', &format!("\n{}", self.prefix))
+            ));
         }
     }
 }

@@ -22,6 +22,7 @@ const GATE_TIMEOUT: Duration = Duration::from_mins(30);
 
 pub async fn merge(which: &Which, squash: bool) -> Result {
     let (runs, state) = which.load().await?;
+    runs::refuse_lane(state.id())?;
     if runs.store.is_live(state.id()).await? {
         return Err(format!("run {} is still running; wait for it, or stop it", state.id()).into());
     }

@@ -21,8 +21,8 @@ pub fn plan(file: &Path, format: &PlanFormat, json: bool) -> Result {
     }
     let mut group: Option<&str> = None;
     for item in &list.items {
-        if item.group.as_deref() != group {
-            group = item.group.as_deref();
+        let is_new_group = std::mem::replace(&mut group, item.group.as_deref()) != group;
+        if is_new_group && group != Some(&item.title) {
             say(style(format!("# {}", term::brief(group.unwrap_or("no group"), 200))).dim());
         }
         let status = match item.status {

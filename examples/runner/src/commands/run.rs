@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use ralph_core::run::{RunId, RunState, Status};
 use ralph_core::store::StateStore;
 use ralph_core::{Error, Handle, LoopBuilder};
+use ralph_parallel::Lane;
 
 use crate::display::{Display, ending};
 use crate::runs::{self, Place, Runs};
@@ -24,10 +25,12 @@ pub async fn start(flags: Layer) -> Result {
     let layer = file.clone().under(flags);
     let settings = layer.parse()?;
     let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
-    let builder = compose::describe(&settings, Path::new("."), &runs.store)?
-        .remember(SETTINGS, layer.split().0)
-        .remember(SETTINGS_FILE, file.split().0);
-    let ended = drive(builder, None, &settings, &runs).await?;
+    let (layer, file) = (layer.split().0, file.split().0);
+    let describe = || {
+        let builder = compose::describe(&settings, Path::new("."), &runs.store)?;
+        Ok(builder.remember(SETTINGS, &layer).remember(SETTINGS_FILE, &file))
+    };
+    let ended = drive(describe, None, &settings, &runs).await?;
     Ok(ended.advise(&settings, &runs).await)
 }
 
@@ -35,6 +38,7 @@ pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     let place = Place { state_dir: flags.parse()?.output.state_dir };
     let runs = place.holding(run.as_ref()).await?;
     let state = runs.load(run.as_ref()).await?;
+    runs::refuse_lane(state.id())?;
     let (file, this_call) = runs::settings_if_readable(&runs.project).split();
     if state.data(SETTINGS_FILE).is_some_and(|then: Layer| then != file) {
         let advice = "The run keeps its own settings; give a flag to change one.";
@@ -50,9 +54,16 @@ pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     }
     let layer = journalled_settings(&state, &runs)?.under(this_call).under(flags);
     let settings = layer.parse()?;
-    let builder = compose::describe(&settings, &runs.project, &runs.store)?
-        .remember(SETTINGS, layer.split().0);
-    let ended = drive(builder, Some(state.id()), &settings, &runs).await?;
+    let had_lanes = Lane::all(&state).first().map(|lane| lane.item.is_some());
+    if had_lanes.is_some_and(|had_items| had_items != settings.lanes.parallel.is_some()) {
+        return Err(
+            "a run that has had lanes cannot change between --parallel and --best-of".into()
+        );
+    }
+    let layer = layer.split().0;
+    let describe =
+        || Ok(compose::describe(&settings, &runs.project, &runs.store)?.remember(SETTINGS, &layer));
+    let ended = drive(describe, Some(state.id()), &settings, &runs).await?;
     Ok(ended.advise(&settings, &runs).await)
 }
 
@@ -70,7 +81,7 @@ pub struct Ended {
 
 /// Starts a new run, or resumes `earlier`, and shows it until it stops.
 pub async fn drive(
-    builder: LoopBuilder,
+    describe: impl Fn() -> Result<LoopBuilder> + Send + Sync,
     earlier: Option<&RunId>,
     settings: &Settings,
     runs: &Runs,
@@ -78,11 +89,17 @@ pub async fn drive(
     let run = earlier.cloned().unwrap_or_else(|| RunId::starting_at(SystemTime::now()));
     let (handle, signals, display) = (Handle::new(), Signals::install()?, Display::open(settings)?);
     settings.warnings().into_iter().for_each(|warning| term::complain("warning", warning));
-    let builder = builder.handle(handle.clone()).observe(display.observer());
+    let describe =
+        || Ok(describe()?.id(run.clone()).handle(handle.clone()).observe(display.observer()));
+    let builder = describe()?;
+    let lanes = compose::lanes(settings, describe)?
+        .map(|lanes| lanes.observe_lanes(display.lane_observer()));
     let work = async {
-        match earlier {
-            Some(run) => builder.resume(run).await?.run().await,
-            None => builder.id(run.clone()).start().await?.run().await,
+        match (lanes, earlier) {
+            (Some(lanes), Some(run)) => lanes.resume(run).await?.run().await,
+            (Some(lanes), None) => lanes.start().await?.run().await,
+            (None, Some(run)) => builder.resume(run).await?.run().await,
+            (None, None) => builder.start().await?.run().await,
         }
     };
     let is_on_terminal = console::user_attended() && !settings.output.json;

@@ -14,7 +14,7 @@ use crate::term::{self, field, say, span};
 
 pub async fn status(which: &Which, json: bool) -> Result {
     let (runs, state) = which.load().await?;
-    let (state, live) = with_liveness(&runs.store, state).await?;
+    let (mut state, live) = with_liveness(&runs.store, state).await?;
     let standing = runs.standing(&state).await;
     let summary = runs::summary(&state, live, &standing);
     if json {
@@ -22,14 +22,27 @@ pub async fn status(which: &Which, json: bool) -> Result {
         return Ok(ExitCode::SUCCESS);
     }
     let mut lines = ending::verdict(&summary);
-    lines.extend(now(&state, summary.outcome, &runs.store).map(|now| field("now", now)));
+    let lanes = ralph_parallel::count_lanes(&runs.store, &mut state).await?;
+    if lanes.is_empty() || !live || state.current().is_some() {
+        lines.extend(now(&state, summary.outcome, &runs.store).map(|now| field("now", now)));
+    }
+    for (lane, of_lane) in &lanes {
+        let doing = match of_lane.outcome() {
+            Some(outcome) => Some(format!("{}; {}", outcome.status(), lane.kept_as())),
+            None if live => now(of_lane, of_lane.status(true), &runs.store),
+            None => Some("put aside until the run is resumed".into()),
+        };
+        let item = lane.item.as_ref().map(|item| term::brief(item, 80));
+        let words: Vec<String> = item.into_iter().chain(doing).collect();
+        lines.push(field(&format!("lane {}", lane.number()), words.join(": ")));
+    }
     lines.extend(runs.pending(&state, live).await?.into_iter().map(|what| field("pending", what)));
     lines.push(field("run", state.id()));
     lines.push(field("agent", term::brief(state.agent(), 160)));
     lines.push(field("started", term::local(state.started())));
     lines.push(field("time", span(state.elapsed())));
     lines.extend(state.plan().map(|plan| field("plan", lines::progress(plan))));
-    let next = state.plan().and_then(|plan| plan.next.as_ref());
+    let next = state.plan().and_then(|plan| plan.next.as_ref()).filter(|_| lanes.is_empty());
     lines.extend(next.map(|title| field("item", term::brief(title, 160))));
     let measured = state.gates().iter().filter_map(|gate| state.last_kept_report(gate)?.metric);
     lines.extend(measured.map(|value| field("metric", value)));
@@ -39,11 +52,14 @@ pub async fn status(which: &Which, json: bool) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Reads the run again if it looks crashed: it may only have ended since `state` was read.
+/// Reads the run again if it looks crashed: it may only have ended since `state` was read. What its
+/// lanes have used by now is counted.
 pub async fn with_liveness(store: &FileStore, state: RunState) -> Result<(RunState, bool)> {
     let live = store.is_live(state.id()).await?;
     let looks_crashed = state.status(live) == Status::Crashed;
-    Ok((if looks_crashed { store.state(state.id()).await? } else { state }, live))
+    let mut state = if looks_crashed { store.state(state.id()).await? } else { state };
+    ralph_parallel::count_lanes(store, &mut state).await?;
+    Ok((state, live))
 }
 
 fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {

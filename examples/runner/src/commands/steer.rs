@@ -7,7 +7,7 @@ use ralph_core::run::{Message, MessageError, RunId, RunState};
 use ralph_core::store::StateStore;
 
 use crate::Result;
-use crate::runs::Place;
+use crate::runs::{self, Place};
 use crate::term::{self, say};
 
 #[derive(Args)]
@@ -25,6 +25,7 @@ pub async fn send(
 ) -> Result {
     let runs = to.place.holding(to.run.as_ref()).await?;
     let state = runs.load(to.run.as_ref()).await?;
+    runs::refuse_lane(state.id())?;
     let (run, message) = (state.id(), message(&state)?);
     runs.store.post(run, &message).await?;
     say(format!("Sent to run {run}: {}", term::brief(&message.to_string(), 200)));

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 use ralph_core::store::StateStore;
 
 use crate::Result;
-use crate::runs::Which;
+use crate::runs::{self, Which};
 use crate::term::say;
 
 pub async fn stop(which: &Which, now: bool) -> Result {
+    which.run.iter().try_for_each(runs::refuse_lane)?;
     for runs in which.place.all().await? {
         let candidates = match &which.run {
             Some(run) => vec![run.clone()],

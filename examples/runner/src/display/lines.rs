@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use console::style;
 use ralph_core::observer::{AgentEvent, Event};
-use ralph_core::run::{Action, Attempt, GateReport, PlanProgress, Role, Usage};
+use ralph_core::run::{Action, Attempt, GateReport, PlanProgress, Role, RunId, Usage};
 
 use super::ending;
 use crate::term::{self, brief, clean, count};
@@ -42,8 +42,8 @@ impl Lines {
                 let notes = plan.notes.iter().map(|note| notice(note));
                 [format!("  · plan: {}", progress(plan))].into_iter().chain(notes).collect()
             }
-            Event::AttemptStarted { iteration, .. } => {
-                vec![String::new(), style(format!("Iteration {iteration}")).bold().to_string()]
+            Event::AttemptStarted { iteration, lane, .. } => {
+                vec![String::new(), style(heading(*iteration, lane.as_ref())).bold().to_string()]
             }
             Event::Agent(event) => self.of_agent(event).into_iter().collect(),
             Event::GateStarted { .. } => self.last_words.take().into_iter().collect(),
@@ -87,6 +87,13 @@ impl Lines {
             }
             _ => None,
         }
+    }
+}
+
+pub fn heading(iteration: u32, merged_lane: Option<&RunId>) -> String {
+    match merged_lane.and_then(RunId::as_lane) {
+        Some((_, number)) => format!("Merge of lane {number}"),
+        None => format!("Iteration {iteration}"),
     }
 }
 
@@ -154,6 +161,11 @@ pub fn gate(report: &GateReport) -> Vec<String> {
 pub fn fate(attempt: &Attempt) -> &'static str {
     match &attempt.judgement {
         judgement if judgement.rejected => "rejected",
+        judgement if attempt.lane.is_some() => {
+            let has_blocked =
+                judgement.plan.as_ref().is_some_and(|plan| !plan.newly_blocked.is_empty());
+            if has_blocked || judgement.question.is_some() { "blocked" } else { "merged" }
+        }
         _ if attempt.was_refused() => "turned away",
         judgement if judgement.progress => "kept",
         _ => "no progress",
@@ -163,10 +175,16 @@ pub fn fate(attempt: &Attempt) -> &'static str {
 fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
     let found = &attempt.judgement;
     let mut lines = Vec::new();
-    if let Some(error) = &attempt.error {
-        lines.push(format!("  {} agent: {}", style("✗").red(), brief(&error.to_string(), 400)));
+    if attempt.lane.is_some() && fate(attempt) == "blocked" {
+        lines.push(notice(attempt.message.lines().next().unwrap_or_default()));
     }
-    lines.extend(found.commits.iter().map(|commit| format!("  · commit {}", brief(commit, WIDTH))));
+    if let Some(error) = &attempt.error {
+        let who = if attempt.lane.is_some() { "merge" } else { "agent" };
+        lines.push(format!("  {} {who}: {}", style("✗").red(), brief(&error.to_string(), 400)));
+    }
+    // A lane's commits have been shown already.
+    let commits = found.commits.iter().filter(|_| attempt.lane.is_none());
+    lines.extend(commits.map(|commit| format!("  · commit {}", brief(commit, WIDTH))));
     lines.extend(found.saved.iter().map(|place| format!("  · undone work: {}", clean(place))));
 
     lines.extend(
@@ -175,7 +193,8 @@ fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
 
     let mut facts = vec![fate(attempt).to_owned()];
     facts.extend(found.plan.as_ref().map(progress));
-    if found.failures().next().is_none() && !found.waiting_for.is_empty() {
+    if found.failures().next().is_none() && !found.waiting_for.is_empty() && attempt.lane.is_none()
+    {
         facts.push(format!("not yet done: {}", brief(&found.waiting_for.join(", "), WIDTH)));
     }
     facts.extend(total.cost.amount().map(|_| format!("{} so far", total.cost)));

@@ -1,6 +1,8 @@
 //! Showing a run as it goes: as JSON Lines, as plain lines, or as those above a live panel.
 
+mod activity;
 pub mod ending;
+mod lanes;
 pub mod limits;
 pub mod lines;
 mod panel;
@@ -13,6 +15,8 @@ use std::time::Duration;
 
 use ralph_core::observer::{AgentEvent, Event, Observer};
 use ralph_core::run::Summary;
+use ralph_parallel::Lane;
+use serde_json::json;
 
 use self::lines::Lines;
 use self::panel::Panel;
@@ -23,7 +27,8 @@ use crate::{advice, term};
 const BACKLOG: usize = 1000;
 
 enum Message {
-    Event(Event),
+    /// An event of the run itself, or of one of its lanes.
+    Event(Option<Lane>, Event),
     Remark(String),
     /// What the run has been sent, and has not yet acted on.
     Pending(Vec<String>),
@@ -41,21 +46,35 @@ impl Display {
     pub fn open(settings: &Settings) -> std::io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let backlog = Arc::new(AtomicUsize::new(0));
-        let human = (!settings.output.json)
-            .then(|| (Lines::new(settings.output.verbose), Panel::new(&settings.limits)));
+        let human = (!settings.output.json).then(|| {
+            (
+                Lines::new(settings.output.verbose),
+                Panel::new(&settings.limits, settings.output.verbose),
+            )
+        });
         let unwritten = Arc::clone(&backlog);
         let thread = thread::Builder::new().spawn(move || show(&receiver, &unwritten, human))?;
         Ok(Self { sender, backlog, thread })
     }
 
     pub fn observer(&self) -> impl Observer + use<> {
+        let send = self.event_sender();
+        move |event: &Event| send(None, event)
+    }
+
+    pub fn lane_observer(&self) -> impl Fn(&Lane, &Event) + Send + Sync + use<> {
+        let send = self.event_sender();
+        move |lane: &Lane, event: &Event| send(Some(lane), event)
+    }
+
+    fn event_sender(&self) -> impl Fn(Option<&Lane>, &Event) + Send + Sync + use<> {
         use AgentEvent::{Reasoning, Text};
         let (sender, backlog) = (self.sender.clone(), Arc::clone(&self.backlog));
-        move |event: &Event| {
+        move |lane: Option<&Lane>, event: &Event| {
             let is_chatter = matches!(event, Event::Agent(Text(_) | Reasoning(_)));
             if !is_chatter || backlog.load(Relaxed) < BACKLOG {
                 backlog.fetch_add(1, Relaxed);
-                let _ = sender.send(Message::Event(event.clone()));
+                let _ = sender.send(Message::Event(lane.cloned(), event.clone()));
             }
         }
     }
@@ -84,7 +103,17 @@ fn show(
     let mut summary = None;
     loop {
         match messages.recv_timeout(Duration::from_millis(100)) {
-            Ok(Message::Event(mut event)) => {
+            Ok(Message::Event(Some(lane), mut event)) => {
+                advice::add_flags(&mut event);
+                backlog.fetch_sub(1, Relaxed);
+                match &mut human {
+                    Some((_, panel)) => panel.observe_lane(&lane, &event),
+                    None => term::say_json(&json!({
+                        "type": "lane", "lane": lane.id, "slot": lane.slot, "item": lane.item, "event": event,
+                    })),
+                }
+            }
+            Ok(Message::Event(None, mut event)) => {
                 advice::add_flags(&mut event);
                 backlog.fetch_sub(1, Relaxed);
                 match &mut human {

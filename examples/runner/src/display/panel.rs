@@ -1,12 +1,16 @@
 //! The lines at the bottom of a terminal that say how the run stands now.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use console::{Term, style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use ralph_core::observer::{AgentEvent, Event};
-use ralph_core::run::{Money, PlanProgress, Wait};
+use ralph_core::run::{Money, PlanProgress, RunId};
+use ralph_parallel::Lane;
 
+use super::activity::Activity;
+use super::lanes::Lanes;
 use super::limits;
 use crate::settings::Limits;
 use crate::term::{self, brief, span};
@@ -39,14 +43,15 @@ pub struct Panel {
     spent: Spend,
     /// What the call in progress has reported so far.
     spending: Spend,
-    doing: String,
-    since: Instant,
-    wait: Option<Wait>,
+    /// What each lane's call in progress has reported so far.
+    spending_in_lanes: HashMap<RunId, Spend>,
+    activity: Activity,
+    lanes: Lanes,
     pub pending: Vec<String>,
 }
 
 impl Panel {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, verbose: bool) -> Self {
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout());
         if let Ok(style) = ProgressStyle::with_template("\n{prefix}\n{spinner:.cyan} {msg}") {
             bar.set_style(style);
@@ -60,9 +65,9 @@ impl Panel {
             plan: None,
             spent: Spend::default(),
             spending: Spend::default(),
-            doing: "getting ready".into(),
-            since: Instant::now(),
-            wait: None,
+            spending_in_lanes: HashMap::new(),
+            activity: Activity::new(),
+            lanes: Lanes::new(verbose),
             pending: Vec::new(),
         }
     }
@@ -84,33 +89,40 @@ impl Panel {
                 }
             }
             Event::Baseline(found) => self.plan.clone_from(&found.plan),
-            Event::AttemptStarted { iteration, .. } => {
-                self.iteration = *iteration;
-                self.now("the agent is starting");
-            }
+            Event::AttemptStarted { iteration, lane: None, .. } => self.iteration = *iteration,
             Event::Agent(AgentEvent::Usage(usage)) => self.spending = Spend::of(usage),
-            Event::Agent(AgentEvent::Reasoning(_)) => self.now("thinking"),
-            Event::Agent(AgentEvent::Tool(call)) => self.now(call),
-            Event::Agent(AgentEvent::Text(text)) => {
-                self.now(term::last_line(text).unwrap_or("working"));
-            }
-            Event::GateStarted { name, .. } => {
-                self.spent = self.spent.and(std::mem::take(&mut self.spending));
-                self.now(&format!("gate: {name}"));
+            Event::GateStarted { .. } => {
+                self.spent = self.spent.and(std::mem::take(&mut self.spending))
             }
             Event::AttemptFinished { attempt, total, .. } => {
-                (self.spent, self.spending) = (Spend::of(total), Spend::default());
+                // The total lacks what lanes have finished during a merge, which is counted here already.
+                if attempt.lane.is_none() {
+                    (self.spent, self.spending) = (Spend::of(total), Spend::default());
+                }
                 self.plan = attempt.judgement.plan.clone().or(self.plan.take());
-                self.now("between iterations");
             }
-            Event::Waiting(wait) => self.wait = Some(wait.clone()),
             _ => {}
         }
+        self.activity.observe(event);
     }
 
-    fn now(&mut self, doing: &str) {
-        self.doing = doing.chars().take(400).collect();
-        (self.since, self.wait) = (Instant::now(), None);
+    pub fn observe_lane(&mut self, lane: &Lane, event: &Event) {
+        match event {
+            Event::AttemptStarted { lane: None, .. } => self.iteration += 1,
+            Event::Agent(AgentEvent::Usage(usage)) => {
+                self.spending_in_lanes.insert(lane.id.clone(), Spend::of(usage));
+            }
+            Event::GateStarted { .. } | Event::AttemptFinished { .. } => {
+                self.spent =
+                    self.spent.and(self.spending_in_lanes.remove(&lane.id).unwrap_or_default());
+            }
+            _ => {}
+        }
+        if matches!(event, Event::AttemptFinished { attempt, .. } if attempt.was_refused()) {
+            self.iteration = self.iteration.saturating_sub(1);
+        }
+        let lines = self.lanes.observe(lane, event);
+        self.print(&lines);
     }
 
     pub fn draw(&self) {
@@ -118,24 +130,23 @@ impl Panel {
             return;
         }
         let width = usize::from(Term::stdout().size().1);
-        let (doing, time) = match &self.wait {
-            Some(wait) => {
-                let left = wait.until.duration_since(SystemTime::now()).unwrap_or_default();
-                (&wait.why, format!("{} to wait", span(left)))
-            }
-            None => (&self.doing, span(self.since.elapsed())),
-        };
-        let doing = brief(doing, width.saturating_sub(time.len() + 6).max(1));
+        let lanes = self.lanes.panel_lines(width);
         let mut lines = vec![self.gauges().join("  ·  ")];
         let room = width.saturating_sub(10).max(1);
-        let item = self.plan.as_ref().and_then(|plan| plan.next.as_ref());
+        let item =
+            self.plan.as_ref().and_then(|plan| plan.next.as_ref()).filter(|_| lanes.is_empty());
         lines.extend(item.map(|title| format!("{} {}", style("item").dim(), brief(title, room))));
         let pending = self.pending.iter().take(3);
         lines.extend(
             pending.map(|what| format!("{} {}", style("pending").yellow(), brief(what, room))),
         );
+        let doing = match self.activity.is_idle() && !lanes.is_empty() {
+            true => "waiting for a lane to merge".into(),
+            false => self.activity.line(width.saturating_sub(2)),
+        };
+        lines.extend(lanes);
         self.bar.set_prefix(lines.join("\n"));
-        self.bar.set_message(format!("{doing} {}", style(format!("({time})")).dim()));
+        self.bar.set_message(doing);
         self.bar.tick();
     }
 
@@ -144,7 +155,12 @@ impl Panel {
             let limit = limit.map(|limit| format!("/{}", limit.to_string())).unwrap_or_default();
             used.to_string() + &style(limit).dim().to_string()
         }
-        let (limits, Spend(cost, tokens)) = (&self.limits, self.spent.and(self.spending));
+        let (limits, Spend(cost, tokens)) = (
+            &self.limits,
+            self.spending_in_lanes
+                .values()
+                .fold(self.spent.and(self.spending), |sum, more| sum.and(*more)),
+        );
         let mut gauges =
             vec![format!("iteration {}", of(self.iteration, limits::iterations(limits)))];
         gauges.extend(self.plan.as_ref().map(|plan| {

@@ -16,6 +16,7 @@ pub struct Entry {
     pub number: u32,
     /// The iteration's number, or 0 for the start.
     pub iteration: u32,
+    pub is_merge: bool,
     pub tone: &'static str,
     pub label: &'static str,
     pub subject: String,
@@ -55,6 +56,8 @@ impl Reader<'_> {
         let found = &attempt.judgement;
         let (tone, label) = match lines::fate(attempt) {
             fate if found.rejected => ("bad", fate),
+            "merged" => ("good", "merged"),
+            "blocked" => ("mixed", "blocked"),
             fate if attempt.was_refused() => ("idle", fate),
             _ if attempt.error.is_some() => ("bad", "agent failed"),
             fate if !found.progress => ("idle", fate),
@@ -73,12 +76,21 @@ impl Reader<'_> {
             figures.push(format!("escalated to {}", brief(&attempt.agent, 40)));
         }
         let diff = self.artifact(attempt.number, Artifact::DIFF, self.share / 2).await?;
-        let error = attempt.error.as_ref().map(ToString::to_string).unwrap_or_default();
+        let error = attempt.error.as_ref().filter(|_| attempt.lane.is_none());
+        let error = error.map(ToString::to_string).unwrap_or_default();
+        let mut subject = brief(commit.or(said).unwrap_or_default(), 120);
+        if attempt.lane.is_some() {
+            subject = lines::heading(attempt.iteration, attempt.lane.as_ref());
+        }
+        if let Some((_, number)) = self.run.as_lane() {
+            subject = format!("Lane {number}: {subject}");
+        }
         Ok(Entry {
             iteration: attempt.iteration,
+            is_merge: attempt.lane.is_some(),
             tone,
             label,
-            subject: brief(commit.or(said).unwrap_or_default(), 120),
+            subject,
             figures: figures.join(" · "),
             error: shorten(&error, self.share / 8),
             message: shorten(&attempt.message, self.share / 8),

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod entry;
+mod history;
 mod markdown;
 mod plot;
 
@@ -14,6 +15,7 @@ use ralph_core::workspace::Standing;
 
 use self::delivery::Delivery;
 use self::entry::{Entry, Reader};
+use self::history::{History, Row};
 use self::plot::Plot;
 use crate::Result;
 use crate::commands::status::with_liveness;
@@ -41,6 +43,7 @@ struct Report {
     figures: Vec<(&'static str, String)>,
     facts: Vec<(&'static str, String)>,
     plots: Vec<Plot>,
+    timeline: Vec<Row>,
     delivery: Delivery,
     left_out: usize,
     entries: Vec<Entry>,
@@ -79,15 +82,17 @@ impl Report {
         delivery: Delivery,
     ) -> Result<Self> {
         let summary = runs::summary(state, live, standing);
-        let left_out = state.attempts().len().saturating_sub(MOST_ENTRIES);
-        let share = TEXT_BUDGET / (state.attempts().len() - left_out + 1);
+        let History { happenings, timeline } = History::of(state, &runs.store).await;
+        let left_out = happenings.len().saturating_sub(MOST_ENTRIES);
+        let share = TEXT_BUDGET / (happenings.len() - left_out + 1);
         let reader = Reader { store: &runs.store, run: state.id(), share };
         let mut entries = Vec::new();
         if let Some(baseline) = state.baseline() {
             entries.push(reader.baseline(baseline).await?);
         }
-        for attempt in state.attempts().iter().skip(left_out) {
-            entries.push(reader.attempt(attempt).await?);
+        for (number, happening) in (1..).zip(&happenings).skip(left_out) {
+            let reader = Reader { run: &happening.run, ..reader };
+            entries.push(Entry { number, ..reader.attempt(&happening.attempt).await? });
         }
 
         let mut figures = vec![
@@ -98,7 +103,7 @@ impl Report {
         figures.extend(summary.tokens.map(|tokens| ("Tokens", plot::compact(tokens as f64))));
         figures
             .extend(state.plan().map(|plan| ("Plan", format!("{} of {}", plan.done, plan.total))));
-        let rejected = state.attempts().iter().filter(|attempt| attempt.judgement.rejected);
+        let rejected = happenings.iter().filter(|happening| happening.attempt.judgement.rejected);
         figures.push(("Rejected", rejected.count().to_string()));
 
         let mut facts = vec![
@@ -131,7 +136,8 @@ impl Report {
                 .collect(),
             figures,
             facts,
-            plots: plot::all(state),
+            plots: plot::all(state, &happenings),
+            timeline,
             delivery,
             left_out,
             entries,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use ralph_core::run::{Judgement, Money, RunState, Usage};
 
+use super::history::Happening;
+
 pub struct Plot {
     pub title: &'static str,
     /// The last value, and the one at the top of the box.
@@ -19,22 +21,24 @@ pub struct Plot {
 /// The value after each iteration that has one.
 type Series = BTreeMap<u32, f64>;
 
-pub fn all(state: &RunState) -> Vec<Plot> {
+pub fn all(state: &RunState, happenings: &[Happening]) -> Vec<Plot> {
     let spent = |figure: fn(Usage) -> Option<f64>| -> Series {
-        let totals = state.attempts().iter().scan(Usage::ZERO, |total, attempt| {
-            *total = *total + attempt.usage;
-            Some((attempt.iteration, *total))
-        });
+        let calls = happenings.iter().map(|happening| &happening.attempt);
+        let totals =
+            calls.filter(|attempt| attempt.lane.is_none()).scan(Usage::ZERO, |total, attempt| {
+                *total = *total + attempt.usage;
+                Some((attempt.iteration, *total))
+            });
         totals.filter_map(|(iteration, total)| Some((iteration, figure(total)?))).collect()
     };
     let found = |figure: fn(&Judgement) -> Option<f64>| -> Series {
-        let attempts =
-            state.attempts().iter().map(|attempt| (attempt.iteration, &attempt.judgement));
+        let own = happenings.iter().filter(|happening| happening.run == *state.id());
+        let attempts = own.map(|own| (own.attempt.iteration, &own.attempt.judgement));
         let all = state.baseline().map(|baseline| (0, baseline)).into_iter().chain(attempts);
         let kept = all.filter(|(_, judgement)| !judgement.rejected);
         kept.filter_map(|(iteration, judgement)| Some((iteration, figure(judgement)?))).collect()
     };
-    let iterations = state.attempts().last().map_or(0, |attempt| attempt.iteration).max(1);
+    let iterations = happenings.last().map_or(0, |last| last.attempt.iteration).max(1);
     let cost = spent(|usage| Some(usage.cost.amount()?.as_usd()));
     let tokens = spent(|usage| Some(usage.tokens?.total() as f64));
     let tests = found(|judgement| Some(judgement.tests()? as f64));

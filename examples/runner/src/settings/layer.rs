@@ -11,12 +11,13 @@ use super::Settings;
 use crate::Result;
 
 /// Ways to say the same thing, of which the later layer's replaces the earlier one's.
-const RIVALS: [&[&str]; 5] = [
+const RIVALS: [&[&str]; 6] = [
     &AGENTS,
     &["critic", "critic-cmd"],
     &["sandbox", "sandbox-cmd"],
     &["escalate", "escalate-cmd"],
     &["minimize", "maximize"],
+    &["parallel", "best-of"],
 ];
 
 const AGENTS: [&str; 3] = ["agent", "agent-cmd", "agent-acp"];

@@ -28,6 +28,8 @@ pub struct Settings {
     #[command(flatten)]
     pub verification: Verification,
     #[command(flatten)]
+    pub lanes: Lanes,
+    #[command(flatten)]
     pub limits: Limits,
     #[command(flatten)]
     pub bounds: Bounds,
@@ -147,7 +149,7 @@ pub struct PlanFormat {
     /// Names a key of a JSON plan; may repeat
     #[arg(long, value_name = "list|title|done=KEY")]
     pub plan_key: Vec<PlanKey>,
-    /// Says that a checkbox's mark or a JSON status means open, done or blocked; may repeat
+    /// Says that a checkbox's mark or a JSON status means open, done, blocked or skipped; may repeat
     #[arg(long, value_name = "MARK=STATUS", value_parser = values::mark, allow_hyphen_values = true)]
     pub plan_mark: Vec<(String, ItemStatus)>,
 }
@@ -205,6 +207,24 @@ pub struct Verification {
     /// Tests to lay over the finished work. Only a sandbox keeps the agent from reading them
     #[arg(long, value_name = "DIR")]
     pub hidden_tests: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Lanes")]
+pub struct Lanes {
+    /// Work on up to N ready items of the plan at once, and merge only what passes
+    #[arg(long, value_name = "N", value_parser = lane_count(), conflicts_with = "best_of")]
+    pub parallel: Option<u32>,
+    /// Have N lanes do the whole task, and deliver the best that passes
+    #[arg(long, value_name = "N", value_parser = lane_count())]
+    pub best_of: Option<u32>,
+    /// Run one lane's gates at a time, for a project with one port or database
+    #[arg(long)]
+    pub serial_gates: bool,
+}
+
+fn lane_count() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(ralph_parallel::MOST_LANES))
 }
 
 #[derive(Args, Clone)]

@@ -25,7 +25,7 @@ impl Settings {
     }
 
     pub fn warnings(&self) -> Vec<&'static str> {
-        let Self { agent, task, workspace, .. } = self;
+        let Self { agent, task, workspace, lanes, limits, .. } = self;
         let mut warnings = Vec::new();
         if agent.agent_cmd.is_some() {
             let has_options = agent.model.is_some() || agent.effort.is_some();
@@ -51,6 +51,14 @@ impl Settings {
             warnings.push(
                 "In place, what you edit during an iteration is taken for the agent's work, and may \
                  be undone with it. Stop the run before you edit.",
+            );
+        }
+        if lanes.serial_gates && lanes.parallel.is_none() && lanes.best_of.is_none() {
+            warnings.push("Without --parallel or --best-of, --serial-gates does nothing.");
+        }
+        if lanes.parallel.is_some() && (limits.max_cost.is_some() || limits.max_tokens.is_some()) {
+            warnings.push(
+                "Under a cap, the first iteration runs alone, to learn what to reserve for one.",
             );
         }
         let has_critic = !task.critic.is_empty() || !task.critic_cmd.is_empty();

@@ -22,7 +22,12 @@ const PHRASES: &[(ErrorKind, &[&str])] = &[
     (ErrorKind::UnknownModel, &["providermodelnotfounderror", "model_not_found"]),
     (
         ErrorKind::ContextFull,
-        &["context_length_exceeded", "maximum context length", "prompt is too long"],
+        &[
+            "context_length_exceeded",
+            "maximum context length",
+            "prompt is too long",
+            "context exceeds model limit",
+        ],
     ),
     (ErrorKind::RateLimit, &["rate limit", "rate_limit", "too many requests", "usage limit"]),
     (
@@ -73,7 +78,14 @@ pub fn provider_error(status: Option<u16>, said: &str) -> AgentError {
     });
     let has = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let by_phrase = PHRASES.iter().find(|(_, phrases)| has(phrases)).map(|(kind, _)| *kind);
+    let by_phrase = by_phrase.or(NO_SUCH_MODEL.is_match(&lower).then_some(ErrorKind::UnknownModel));
     let kind = match (status.and_then(ErrorKind::from_http_status), by_phrase) {
+        // Gemini CLI gives 500 to any error that it has no code for.
+        (_, Some(kind @ (ErrorKind::UnknownModel | ErrorKind::ContextFull)))
+            if status == Some(500) =>
+        {
+            kind
+        }
         // Google words its limit per minute as others do an empty account.
         (_, Some(ErrorKind::Billing)) if delay.is_some() || has(&["resource_exhausted"]) => {
             ErrorKind::RateLimit
@@ -81,7 +93,6 @@ pub fn provider_error(status: Option<u16>, said: &str) -> AgentError {
         // An empty account is a 429 too.
         (_, Some(ErrorKind::Billing)) => ErrorKind::Billing,
         (Some(kind), _) | (None, Some(kind)) => kind,
-        (None, None) if NO_SUCH_MODEL.is_match(&lower) => ErrorKind::UnknownModel,
         (None, None) => ErrorKind::Unknown,
     };
     let reset = delay.filter(|_| kind.is_refusal()).map(|delay| SystemTime::now() + delay);

@@ -76,6 +76,10 @@ impl Reader {
             *lines += 1;
             return;
         }
+        if HEADING.is_match(line) {
+            self.heading = found.first().map(|checkbox| checkbox.item.title.clone());
+            self.stage = None;
+        }
         let stage = *self.stage.get_or_insert_with(|| self.draft.next_stage());
         for boxes::Checkbox { item, mark } in found {
             self.nesting.push((indent, self.draft.items.len()));

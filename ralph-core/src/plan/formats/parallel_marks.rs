@@ -123,7 +123,7 @@ fn order_by_waves(draft: &mut Draft, wave: impl Fn(&Item) -> Option<usize>) {
     while draft.next_stage() < after_latest {}
 }
 
-/// Under a heading such as `Task 3`, the boxes are the steps of one piece of work.
+/// Under a heading such as `Task 3`, or one that has a box itself, the boxes are the steps of one piece of work.
 fn chain_tasks(items: &mut [Item]) {
     let mut previous: Option<usize> = None;
     for index in 0..items.len() {
@@ -131,7 +131,10 @@ fn chain_tasks(items: &mut [Item]) {
         if item.parent.is_some() {
             continue;
         }
-        let is_task = item.group.as_ref().is_some_and(|heading| TASK_HEADING.is_match(heading));
+        let is_task = item.group.as_ref().is_some_and(|heading| TASK_HEADING.is_match(heading))
+            || previous.map(|previous| &items[previous]).is_some_and(|before| {
+                before.step_of.is_some() || before.group.as_ref() == Some(&before.title)
+            });
         let before = previous.filter(|previous| is_task && items[*previous].stage == item.stage);
         items[index].step_of = before;
         previous = Some(index);

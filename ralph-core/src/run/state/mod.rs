@@ -311,7 +311,7 @@ impl RunState {
     }
 
     /// Whether the next attempt gets the initializer's prompt. One that failed is made again.
-    pub(crate) fn awaits_initializer(&self) -> bool {
+    pub fn awaits_initializer(&self) -> bool {
         let failed_to_initialize =
             |last: &Attempt| last.initializer && (last.error.is_some() || last.judgement.rejected);
         self.initializer.is_some() && self.attempts.last().is_none_or(failed_to_initialize)

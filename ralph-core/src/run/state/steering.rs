@@ -31,6 +31,8 @@ pub(crate) struct Steering {
     pub instructions: Vec<String>,
     /// How many of them an agent has had.
     pub instructions_shown: usize,
+    /// The titles of the items that the owner has added.
+    pub added: Vec<String>,
     pub questions: Vec<Question>,
     /// How many questions there have been. One that a gate no longer asks is dropped from the list.
     pub asked: usize,
@@ -108,8 +110,7 @@ impl Steering {
         self.awaits_owner = false;
         match kind {
             Kind::Tell(text) => self.instructions.push(text),
-            // The item is in the plan's file.
-            Kind::Add(_) => {}
+            Kind::Add(title) => self.added.push(title),
             Kind::Accept { attempt, .. } => {
                 self.rejections.remove(&attempt);
                 self.to_rejudge = Some(attempt);

@@ -92,7 +92,8 @@ pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<
     let (run, repo) = (&tree.run, &tree.run.repo);
     let own = run.own.as_ref().ok_or("a run in place cannot merge")?;
     repair::prepare(run).await?;
-    let ours = repo.head().await?.commit.ok_or("the run has no commit")?;
+    let head = repo.head().await?;
+    let ours = head.commit.ok_or("the run has no commit")?;
     let mut parents: Vec<&str> = vec![&ours];
     let from_top = |file: &String| paths::normalize(&Path::new(&repo.prefix).join(file));
     let given: Paths = request
@@ -121,8 +122,10 @@ pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<
     }
     stage(repo, given).await?;
     let merged = repo.text(repo.git(["write-tree"])).await?;
-    repo.set_ref(&own.working(), Some(&repo.commit(&merged, &parents, request.subject).await?))
-        .await?;
+    if parents.len() > 1 || head.tree.as_ref() != Some(&merged) {
+        let commit = repo.commit(&merged, &parents, request.subject).await?;
+        repo.set_ref(&own.working(), Some(&commit)).await?;
+    }
     repair::forget_unfinished(repo).await?;
     set_up_again(tree, &ours, &merged).await?;
     Ok(conflicts.iter().map(|file| repo.local(file)).collect())

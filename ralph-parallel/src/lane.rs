@@ -1,0 +1,88 @@
+//! What a run's journal knows of each lane.
+
+use ralph_core::run::{Attempt, ErrorKind, RunId, RunState};
+use ralph_core::store::{StateStore, StoreError};
+use serde::{Deserialize, Serialize};
+
+/// One run beside the merge queue, on one plan item or on the whole task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lane {
+    /// The name of its own journal, in the run's store.
+    pub id: RunId,
+    /// Its `RALPH_LANE`: from 1, and distinct among the lanes that are at work.
+    pub slot: u32,
+    /// The title of its plan item, which is its `RALPH_ITEM`.
+    pub item: Option<String>,
+    /// The key of that item.
+    pub(crate) key: String,
+    /// How many attempts the run had when the lane started, which tells what was merged since.
+    pub(crate) attempts_before: usize,
+}
+
+impl Lane {
+    /// Every lane that `run` has started, oldest first.
+    pub fn all(run: &RunState) -> Vec<Self> {
+        (1..).map_while(|number| Self::named(run, &run.id().lane(number))).collect()
+    }
+
+    /// The lane of `run` with this name.
+    pub fn named(run: &RunState, id: &RunId) -> Option<Self> {
+        run.data(&data_name(id))
+    }
+
+    /// Counts the run's lanes, from 1.
+    pub fn number(&self) -> u32 {
+        self.id.as_lane().map_or(0, |(_, number)| number)
+    }
+
+    /// The attempt of `run` that settled this lane: by merging it, by rejecting it, or by blocking its item.
+    pub fn settled_by<'a>(&self, run: &'a RunState) -> Option<&'a Attempt> {
+        let mut later = run.attempts().iter().skip(self.attempts_before);
+        later.find(|attempt| settled_lane(attempt) == Some(&self.id))
+    }
+
+    /// The ref that has this lane's work, for as long as the run's branch has not.
+    pub fn kept_as(&self) -> String {
+        let run = self.id.as_lane().map_or(self.id.clone(), |(run, _)| run);
+        format!("refs/ralph/{run}/lane-{}/work", self.number())
+    }
+}
+
+pub(crate) fn data_name(lane: &RunId) -> String {
+    format!("lane:{lane}")
+}
+
+/// A merge that a crash or a cancel cut off settles nothing, and is made again.
+pub(crate) fn settled_lane(attempt: &Attempt) -> Option<&RunId> {
+    attempt.lane.as_ref().filter(|_| attempt.error_kind() != Some(ErrorKind::Interrupted))
+}
+
+/// `None` for a lane that was journalled, and did not get as far as a journal of its own.
+pub(crate) async fn state_of(
+    store: &dyn StateStore,
+    lane: &Lane,
+) -> Result<Option<RunState>, StoreError> {
+    match store.state(&lane.id).await {
+        Err(StoreError::NotFound(_)) => Ok(None),
+        state => state.map(Some),
+    }
+}
+
+/// Adds to `run` what its unsettled lanes have used since its own journal last heard of them, and
+/// returns those lanes. A reader of a live or a crashed run needs this for true totals.
+pub async fn count_lanes(
+    store: &dyn StateStore,
+    run: &mut RunState,
+) -> Result<Vec<(Lane, RunState)>, StoreError> {
+    let mut unsettled: Vec<(Lane, RunState)> = Vec::new();
+    for lane in Lane::all(run) {
+        if lane.settled_by(run).is_none()
+            && let Some(state) = state_of(store, &lane).await?
+        {
+            run.count_lane(&state);
+            unsettled.push((lane, state));
+        }
+    }
+    Ok(unsettled)
+}

@@ -1,0 +1,146 @@
+//! The task that takes one lane from its start to its end, one attempt at a time.
+
+use std::path::PathBuf;
+
+use ralph_core::policy::Decision;
+use ralph_core::run::{Allowance, Message, RunId, RunState, Wait};
+use ralph_core::store::StoreError;
+use ralph_core::{Error, LaneMerge, Loop, LoopBuilder, Step, Take};
+use tokio::sync::{mpsc, watch};
+
+use crate::budget::{Budget, Permit, charged};
+use crate::lane::settled_lane;
+
+/// The work of an earlier lane on the same item, which the new one starts with.
+pub(crate) struct Earlier {
+    pub state: RunState,
+    /// The plan's path, and its content in the new lane. The earlier lane's tick is not taken over.
+    pub plan: (PathBuf, String),
+}
+
+pub(crate) struct Worker {
+    pub budget: Budget,
+    /// The owner's instructions, as the run has taken them so far.
+    pub instructions: watch::Receiver<Vec<String>>,
+    /// Gets the lane's state whenever it has used something.
+    pub reports: mpsc::UnboundedSender<RunState>,
+    pub permit: Option<Permit>,
+    pub earlier: Option<Earlier>,
+}
+
+impl Worker {
+    /// Returns a state with no outcome if the lane has to be put aside, for a stop or for want of budget.
+    /// `before` is its journal from an earlier process.
+    pub async fn run(
+        mut self,
+        builder: LoopBuilder,
+        id: RunId,
+        before: Option<RunState>,
+    ) -> Result<RunState, Error> {
+        let mut lane = match &before {
+            Some(state) if state.outcome().is_some() => builder.resume(&id).await?,
+            _ => builder.open(&id).await?,
+        };
+        // A call that a crash has cut off is charged only now.
+        if let Some(before) = before {
+            self.budget.charge(charged(&before), charged(lane.state()));
+        }
+        if let Some(earlier) = self.earlier.take() {
+            take_over(&mut lane, earlier).await?;
+        }
+        while self.make_attempt(&mut lane).await? {}
+        Ok(lane.state().clone())
+    }
+
+    /// Returns whether the lane goes on.
+    async fn make_attempt(&mut self, lane: &mut Loop) -> Result<bool, Error> {
+        match self.step(lane, Allowance::default().limit_iterations(0)).await? {
+            Step::Finished(_) => return Ok(false),
+            Step::Wait(wait) => return self.sit_out(lane, wait).await.map(|()| true),
+            _ => {}
+        }
+        let handle = lane.handle();
+        let reserve = async {
+            tokio::select! {
+                biased;
+                () = handle.stopped() => None,
+                permit = self.budget.reserve() => permit,
+            }
+        };
+        let permit = match self.permit.take() {
+            Some(permit) => permit,
+            None => match lane.wait_for(reserve).await? {
+                Some(permit) => permit,
+                None => return Ok(false),
+            },
+        };
+        // Another lane may meet the limit again while this one sleeps.
+        let mut slept: Option<Wait> = None;
+        while let Some(pause) =
+            self.budget.latest_pause().filter(|pause| Some(pause) != slept.as_ref())
+        {
+            lane.sleep_through(slept.insert(pause)).await?;
+        }
+        if let Step::Finished(_) = self.step(lane, permit.allowance()).await? {
+            return Ok(false);
+        }
+        // If the attempt has met a rate limit, the others have to know before they get its permit.
+        if let Step::Wait(wait) = self.step(lane, Allowance::default().limit_iterations(0)).await? {
+            self.share(lane, wait);
+        }
+        drop(permit);
+        let _ = self.reports.send(lane.state().clone());
+        Ok(true)
+    }
+
+    async fn step(&self, lane: &mut Loop, allowance: Allowance) -> Result<Step, Error> {
+        self.pass_on_instructions(lane).await?;
+        let before = charged(lane.state());
+        let step = lane.step_within(allowance).await;
+        self.budget.charge(before, charged(lane.state()));
+        step
+    }
+
+    async fn sit_out(&self, lane: &mut Loop, wait: Wait) -> Result<(), Error> {
+        self.share(lane, wait.clone());
+        lane.sleep_through(&wait).await
+    }
+
+    /// Every lane has the same agent, so its rate limit holds for them all. A gate's wait does not.
+    fn share(&self, lane: &Loop, wait: Wait) {
+        if lane.state().current().is_none() {
+            self.budget.pause(wait);
+        }
+    }
+
+    async fn pass_on_instructions(&self, lane: &Loop) -> Result<(), StoreError> {
+        let (state, store) = (lane.state(), lane.store());
+        let known = state.instructions().len();
+        let new: Vec<String> = self.instructions.borrow().iter().skip(known).cloned().collect();
+        // What is in the inbox already is taken by the next step, and the rest follows after that.
+        if new.is_empty() || !store.inbox(state.id(), state.messages_taken()).await?.is_empty() {
+            return Ok(());
+        }
+        for text in new {
+            // An answer that has become an instruction can be longer than a message.
+            let text = ralph_core::text::shorten(&text, Message::LONGEST - 256);
+            store.post(state.id(), &Message::tell(&text).map_err(StoreError::backend)?).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn take_over(
+    lane: &mut Loop,
+    Earlier { state, plan: (path, text) }: Earlier,
+) -> Result<(), Error> {
+    if lane.state().outcome().is_some() || lane.catch_up().await? != Decision::Continue {
+        return Ok(());
+    }
+    if lane.state().attempts().iter().all(|attempt| settled_lane(attempt).is_none()) {
+        let merge = LaneMerge::new(&state, Take::WhatFits, "earlier work on this item");
+        // If that calls for a stop, so does the next step.
+        let _ = lane.merge(merge.write(path, text)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! Lanes with agents in this process, in memory and in virtual time.
+#![allow(missing_docs, clippy::unwrap_used)]
+
+mod best_of;
+mod budgets;
+mod items;
+mod rig;
+mod steering;
