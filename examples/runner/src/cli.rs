@@ -127,7 +127,7 @@ pub enum Command {
     },
     /// Show a plan as the loop reads it
     Plan {
-        /// A Markdown checklist, or JSON such as prd.json
+        /// A Markdown checklist, or JSON or YAML such as prd.json
         file: PathBuf,
         #[command(flatten)]
         format: PlanFormat,
