@@ -159,7 +159,8 @@ fn read(path: &Path) -> Value {
 }
 
 fn has_changed_since(path: &Path, time: SystemTime) -> bool {
-    let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+    // Linux stamps files with a clock that is up to one tick of 10 ms behind.
+    let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64 - 20;
     // The agent could make the file a link to an old file.
     let is_new = |file: fs::Metadata| file.ctime() * 1000 + file.ctime_nsec() / 1_000_000 > millis;
     fs::metadata(path).is_ok_and(is_new) || fs::symlink_metadata(path).is_ok_and(is_new)

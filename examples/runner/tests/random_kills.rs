@@ -86,7 +86,7 @@ fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
 
 /// Stands in for Claude Code, so that each call has a cost. Items `a` and `b` conflict.
 const AGENT_IN_LANE: &str = r#"#!/bin/sh
-[ "$1" = --version ] && exec echo 'a script'
+[ "$1" = --version ] && echo 'a script' && exit
 echo "$RALPH_ITEM" >> "$HOME/calls"
 setsid sleep 600 &
 add() { grep -qsx "$RALPH_ITEM" "$1" || echo "$RALPH_ITEM" >> "$1"; }

@@ -52,6 +52,9 @@ impl Lanes {
                 let why = summary.detail.lines().next().unwrap_or_default();
                 vec![format!("{}: {}", summary.outcome, brief(why, 300))]
             }
+            Event::GateFinished(report) if shown.has_begun && lane.item.is_some() => {
+                shown.lines.of_gate_among_lanes(report)
+            }
             _ if shown.has_begun => shown.lines.of(event),
             _ => Vec::new(),
         };

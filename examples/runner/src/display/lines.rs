@@ -19,6 +19,7 @@ pub struct Lines {
     model_and_credential: HashSet<String>,
     /// The agent's latest line, held back until the gates start.
     last_words: Option<String>,
+    is_merging: bool,
 }
 
 impl Lines {
@@ -43,10 +44,12 @@ impl Lines {
                 [format!("  · plan: {}", progress(plan))].into_iter().chain(notes).collect()
             }
             Event::AttemptStarted { iteration, lane, .. } => {
+                self.is_merging = lane.is_some();
                 vec![String::new(), style(heading(*iteration, lane.as_ref())).bold().to_string()]
             }
             Event::Agent(event) => self.of_agent(event).into_iter().collect(),
             Event::GateStarted { .. } => self.last_words.take().into_iter().collect(),
+            Event::GateFinished(report) if self.is_merging => self.of_gate_among_lanes(report),
             Event::GateFinished(report) => {
                 // A critic's words are in its verdict.
                 self.last_words = None;
@@ -59,6 +62,16 @@ impl Lines {
             Event::Stopped(summary) => [vec![String::new()], ending::verdict(summary)].concat(),
             _ => Vec::new(),
         }
+    }
+
+    /// A check stays red until the last item is merged, so its output is left to the logs.
+    pub fn of_gate_among_lanes(&mut self, report: &GateReport) -> Vec<String> {
+        self.last_words = None;
+        let mut lines = gate(report);
+        if report.role == Role::Check && !self.verbose {
+            lines.truncate(1);
+        }
+        lines
     }
 
     fn of_agent(&mut self, event: &AgentEvent) -> Option<String> {
@@ -179,8 +192,11 @@ fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
         lines.push(notice(attempt.message.lines().next().unwrap_or_default()));
     }
     if let Some(error) = &attempt.error {
-        let who = if attempt.lane.is_some() { "merge" } else { "agent" };
-        lines.push(format!("  {} {who}: {}", style("✗").red(), brief(&error.to_string(), 400)));
+        let failure = match attempt.lane {
+            Some(_) => format!("merge: {}", error.message),
+            None => format!("agent: {error}"),
+        };
+        lines.push(format!("  {} {}", style("✗").red(), brief(&failure, 400)));
     }
     // A lane's commits have been shown already.
     let commits = found.commits.iter().filter(|_| attempt.lane.is_none());
