@@ -15,6 +15,8 @@ pub(crate) struct FileKinds {
     pub inputs: Vec<String>,
     /// Globs for what detectors read, and the agent is meant to edit.
     plans: Vec<String>,
+    /// Globs for the notes files that were named.
+    notes: Vec<String>,
     input_globs: Globs,
     plan_globs: Globs,
     note_globs: Globs,
@@ -49,12 +51,13 @@ impl FileKinds {
             project,
             inputs,
             plans,
+            notes: note_globs.to_vec(),
         })
     }
 
     /// Globs for the files that snapshots must hold even if they are ignored.
     pub fn watched(&self) -> Vec<String> {
-        [&self.inputs[..], &self.plans[..]].concat()
+        [&self.inputs[..], &self.plans[..], &self.notes[..]].concat()
     }
 
     pub fn is_note(&self, path: &str) -> bool {

@@ -83,7 +83,14 @@ async fn work(crew: &mut Crew<'_>) -> Result<Vec<(Lane, RunState)>, Error> {
         }
     }
     while !crew.is_idle() {
-        ended.extend(crew.wait().await?);
+        if let Some((lane, state)) = crew.wait().await? {
+            let has_completed =
+                |state: &RunState| state.outcome().is_some_and(Outcome::is_completed);
+            if has_completed(&state) && !ended.iter().any(|(_, other)| has_completed(other)) {
+                crew.budget.keep_for_review();
+            }
+            ended.push((lane, state));
+        }
         crew.catch_up().await?;
     }
     ended.sort_by_key(|(lane, _)| lane.slot);
@@ -95,7 +102,10 @@ async fn pass_on_answer(
     store: impl ralph_core::store::StateStore,
     lane: &RunState,
 ) -> Result<(), Error> {
-    let is_lanes = |text: &String| lane.open_questions().any(|question| question.text == *text);
+    let is_lanes = |text: &String| match lane.open_questions().next() {
+        Some(_) => lane.open_questions().any(|question| question.text == *text),
+        None => question_of(lane).is_some(),
+    };
     let asked = run.questions().iter().rfind(|question| is_lanes(&question.text));
     let answer = asked.and_then(|question| Message::answer(lane, question.answer.as_ref()?).ok());
     if let Some(answer) = answer
@@ -104,6 +114,13 @@ async fn pass_on_answer(
         store.post(lane.id(), &answer).await?;
     }
     Ok(())
+}
+
+/// What the lane needs of the owner: an answer, or help with a blocked item.
+fn question_of(lane: &RunState) -> Option<&str> {
+    let blocked = lane.outcome().filter(|outcome| outcome.reason == Reason::PlanBlocked);
+    let asked = lane.open_questions().next().map(|question| &question.text);
+    asked.or(blocked.map(|outcome| &outcome.detail)).map(String::as_str)
 }
 
 fn kept_reports(lane: &RunState) -> impl Iterator<Item = &GateReport> {
@@ -167,10 +184,10 @@ async fn give_up(crew: &mut Crew<'_>, lanes: &[(Lane, RunState)]) -> Result<Outc
     if let Some(outcome) = crew.stop_if_due().await? {
         return Ok(outcome);
     }
-    let asking = lanes.iter().find_map(|(_, state)| Some((state, state.open_questions().next()?)));
+    let asking = lanes.iter().find_map(|(_, state)| Some((state, question_of(state)?)));
     if let Some((state, question)) = asking {
-        let message = format!("<ask>{}</ask>", question.text);
-        crew.merge(LaneMerge::new(state, Take::Nothing, "a question").message(message)).await?;
+        let message = format!("<ask>{question}</ask>");
+        crew.merge(LaneMerge::new(state, Take::Notes, "a question").message(message)).await?;
     }
     // This finds a limit that the lanes have reached together.
     if let Some(outcome) = crew.step(Allowance::default().limit_iterations(0)).await? {

@@ -35,6 +35,8 @@ struct Pot {
 struct Books {
     pots: [Pot; 3],
     permits: usize,
+    /// Among how many lanes what is left is shared.
+    lanes: u64,
     /// The lanes that have begun and wait for a permit. They come before a new lane.
     waiting: usize,
     is_closed: bool,
@@ -44,7 +46,6 @@ struct Books {
 #[derive(Clone)]
 pub(crate) struct Budget {
     books: Arc<watch::Sender<Books>>,
-    lanes: u64,
 }
 
 /// The right to make one attempt. Dropping it frees what it has reserved.
@@ -70,7 +71,32 @@ impl Books {
 
 impl Budget {
     pub fn new(lanes: u32) -> Self {
-        Self { books: Arc::default(), lanes: lanes.into() }
+        let books = Books { lanes: lanes.into(), ..Books::default() };
+        Self { books: Arc::new(watch::Sender::new(books)) }
+    }
+
+    /// Says how many lanes can work now. A lane that works alone is not held to a part of the budget.
+    pub fn share_among(&self, lanes: usize) {
+        self.books.send_modify(|books| books.lanes = lanes as u64);
+    }
+
+    /// Takes in that an attempt was cut off at its share. How much it needed is unknown, so later
+    /// ones get twice as much.
+    pub fn widen_shares(&self) {
+        self.books.send_modify(|books| {
+            for pot in &mut books.pots[1..] {
+                pot.largest = pot.largest.map(|largest| largest.saturating_mul(2));
+            }
+        });
+    }
+
+    /// Keeps what one iteration may cost from the lanes, for the run's own review.
+    pub fn keep_for_review(&self) {
+        self.books.send_modify(|books| {
+            for pot in &mut books.pots[1..] {
+                pot.left = pot.left.map(|left| left.saturating_sub(pot.largest.unwrap_or(0)));
+            }
+        });
     }
 
     /// Starts from what the policies of `run` allow. No lane may be at work.
@@ -157,7 +183,7 @@ impl Budget {
                 let Some(left) = pot.left else { continue };
                 let wanted = match pot.largest {
                     _ if index == 0 => 1,
-                    Some(largest) => largest.max(left.div_ceil(self.lanes)),
+                    Some(largest) => largest.max(left.div_ceil(books.lanes.max(1))),
                     None => left,
                 };
                 let share = wanted.min(left.saturating_sub(pot.reserved));

@@ -76,6 +76,9 @@ impl<'a> Parallel<'a> {
         lanes: u32,
         describe: impl Fn() -> Result<LoopBuilder, BoxError> + Send + Sync + 'a,
     ) -> Self {
+        // Notes that git ignores pass from lane to lane only if they are named.
+        let notes: Vec<String> = notes_beside(&plan);
+        let describe = move || Ok(notes.iter().fold(describe()?, LoopBuilder::notes));
         Self { work: Work::Items(plan), lanes, describe: Box::new(describe), observers: Vec::new() }
     }
 
@@ -143,6 +146,16 @@ impl fmt::Debug for Parallel<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Parallel").field("lanes", &self.lanes).finish_non_exhaustive()
     }
+}
+
+fn notes_beside(plan: &Plan) -> Vec<String> {
+    let mut notes: Vec<String> =
+        ["progress.txt", "ACTIVITY.md", "activity.md", "GUARDRAILS.md"].map(String::from).into();
+    let beside_plan = plan.path().with_file_name("progress.txt").to_string_lossy().into_owned();
+    if plan.path().is_relative() && !beside_plan.contains(['*', '?', '[', ']', '{', '}', '\\']) {
+        notes.push(beside_plan);
+    }
+    notes
 }
 
 fn refusal(error: BoxError) -> Error {

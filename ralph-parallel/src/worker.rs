@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ralph_core::policy::Decision;
-use ralph_core::run::{Allowance, Message, RunId, RunState, Wait};
+use ralph_core::run::{Allowance, Attempt, ErrorKind, Message, RunId, RunState, Wait};
 use ralph_core::store::StoreError;
 use ralph_core::{Error, LaneMerge, Loop, LoopBuilder, Step, Take};
 use tokio::sync::{mpsc, watch};
@@ -14,7 +14,7 @@ use crate::lane::settled_lane;
 /// The work of an earlier lane on the same item, which the new one starts with.
 pub(crate) struct Earlier {
     pub state: RunState,
-    /// The plan's path, and its content in the new lane. The earlier lane's tick is not taken over.
+    /// The plan's path, and its content in the new lane: with the earlier lane's additions, and without its tick.
     pub plan: (PathBuf, String),
 }
 
@@ -83,6 +83,10 @@ impl Worker {
         }
         if let Step::Finished(_) = self.step(lane, permit.allowance()).await? {
             return Ok(false);
+        }
+        let last = lane.state().attempts().last();
+        if last.and_then(Attempt::error_kind) == Some(ErrorKind::Budget) {
+            self.budget.widen_shares();
         }
         // If the attempt has met a rate limit, the others have to know before they get its permit.
         if let Step::Wait(wait) = self.step(lane, Allowance::default().limit_iterations(0)).await? {

@@ -108,6 +108,50 @@ fn an_ignored_plan_in_a_subdirectory_is_ticked_and_stays_out_of_git() {
 }
 
 #[test]
+fn a_file_that_meets_a_directory_never_removes_what_was_merged() {
+    let (file, dir) = ("echo file > x", "mkdir x; echo dir > x/y");
+    for (first, second, kept) in [(file, dir, "x"), (dir, file, "x/y")] {
+        let project = project();
+        let agent = format!(
+            r#"cat > "$HOME/prompt-$RALPH_ITEM"; {MEET}; case $RALPH_ITEM in
+            a) {first};;
+            b) [ -e x ] || {{ until [ -e "$HOME/merged" ]; do sleep 0.05; done; {second}; }};;
+            esac; {TICK}"#
+        );
+        let gate = r#"[ -z "$RALPH_ITEM" -a -e x ] && touch "$HOME/merged"; true"#;
+        let summary = project.run(&agent, gate, &PARALLEL).ends(0, "completed", "done");
+        let files =
+            project.git(&["ls-tree", "-r", "--name-only", summary["branch"].as_str().unwrap()]);
+        assert_eq!(files.lines().filter(|file| file.starts_with('x')).collect::<Vec<_>>(), [kept]);
+        assert!(project.wait_for("prompt-b").contains("merged first, in x\n"));
+    }
+}
+
+#[test]
+fn notes_that_git_ignores_pass_from_lane_to_lane() {
+    let project = project();
+    project.write(".gitignore", "progress.txt\n");
+    project.commit();
+    let agent = format!("echo $RALPH_ITEM >> progress.txt; cat progress.txt > seen; {TICK}");
+    let flags = ["--plan", "PLAN.md", "--parallel", "1"];
+    let summary = project.run(&agent, "true", &flags).ends(0, "completed", "done");
+    assert_eq!(delivered(&project, &summary, "seen"), "a\nb\nc\n");
+    assert!(!project.git(&["ls-tree", summary["branch"].as_str().unwrap()]).contains("progress"));
+}
+
+#[test]
+fn a_suite_that_only_now_gets_its_turn_has_not_been_broken() {
+    let project = project();
+    let gate = r#"suite() {
+        if [ -e $1 ]; then echo "1 passed in 0.1s"; return; fi
+        echo "FAILED test_$1.py::test_it"; echo "1 failed in 0.1s"; return 1
+    }; suite a && suite b"#;
+    let agent = format!("touch $RALPH_ITEM; {TICK}");
+    let flags = ["--plan", "PLAN.md", "--parallel", "1"];
+    assert_eq!(project.run(&agent, gate, &flags).ends(0, "completed", "done")["iterations"], 3);
+}
+
+#[test]
 fn a_dependency_that_a_lane_adds_is_installed_for_its_merge() {
     let project = project();
     project.write(".gitignore", "installed\n");

@@ -76,7 +76,7 @@ impl Meter {
                 let total = self.add_usage(&mut readings, account, *usage);
                 // An agent that gives its final report is ending anyway.
                 if usage.partial && allowance.after(total).is_spent() {
-                    self.cutoff.cut(ErrorKind::Budget, "stopped when the run's cap was reached");
+                    self.cutoff.cut(ErrorKind::Budget, "stopped at the most that it may spend");
                 }
                 *usage = total;
             }

@@ -152,7 +152,8 @@ impl LoopBuilder {
     }
 
     /// Names more notes files, besides `progress.txt`, `ACTIVITY.md`, `GUARDRAILS.md` and
-    /// `AGENTS.md`. Changing one is not progress, and survives a rejection.
+    /// `AGENTS.md`. Changing one is not progress, and survives a rejection. Snapshots hold a file
+    /// that is named here by its path even if git ignores it.
     pub fn notes(mut self, glob: impl Into<String>) -> Self {
         self.parts.setup.notes.push(glob.into());
         self

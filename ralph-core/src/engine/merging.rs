@@ -20,8 +20,8 @@ pub enum Take {
     All,
     /// All but the files that conflict, which stay as they are.
     WhatFits,
-    /// None of it, so that only the given [files](LaneMerge::write) change.
-    Nothing,
+    /// Only what it has added to notes files. The given [files](LaneMerge::write) change too.
+    Notes,
 }
 
 /// The request of [`Loop::merge`].
@@ -111,8 +111,8 @@ async fn combine(
     added: &[String],
     merge: &LaneMerge<'_>,
 ) -> Result<(), BoxError> {
-    let work =
-        merge.lane.start().zip(merge.lane.accepted()).filter(|_| merge.take != Take::Nothing);
+    let work = merge.lane.start().zip(merge.lane.accepted());
+    let only_notes = merge.take == Take::Notes;
     let mut files: BTreeMap<String, Option<Vec<u8>>> = BTreeMap::new();
     for (path, content) in &merge.files {
         let path = paths::within(&judge.files.project, path).to_string_lossy().into_owned();
@@ -120,7 +120,9 @@ async fn combine(
     }
     if let Some((base, theirs)) = work {
         for path in context.changed_paths(base, theirs).await? {
-            if judge.files.is_work(&path) || files.contains_key(&path) {
+            let is_left_out =
+                if only_notes { !judge.files.is_note(&path) } else { judge.files.is_work(&path) };
+            if is_left_out || files.contains_key(&path) {
                 continue;
             }
             let base = context.tree.read_at(base, &path).await?.map(|file| file.content);
@@ -139,6 +141,7 @@ async fn combine(
         }
     }
     let despite_conflicts = merge.take == Take::WhatFits;
+    let work = work.filter(|_| !only_notes);
     let request = Combine { work, files: &files, subject: &merge.subject, despite_conflicts };
     let conflicts = context.tree.combine(request).await?;
     if conflicts.is_empty() || despite_conflicts {
@@ -152,14 +155,19 @@ fn merged_notes(base: &[u8], mut ours: Vec<u8>, theirs: &[u8]) -> Vec<u8> {
     if ours.last().is_some_and(|last| *last != b'\n') {
         ours.push(b'\n');
     }
-    if let Some(appended) = theirs.strip_prefix(base) {
-        ours.extend(appended);
-    } else {
-        let is_line_end = |byte: &u8| *byte == b'\n';
+    let is_line_end = |byte: &u8| *byte == b'\n';
+    let mut added: Vec<&[u8]> =
+        theirs.strip_prefix(base).unwrap_or(theirs).split_inclusive(is_line_end).collect();
+    if !theirs.starts_with(base) {
         let old: HashSet<&[u8]> = base.split_inclusive(is_line_end).collect();
-        ours.extend(
-            theirs.split_inclusive(is_line_end).filter(|line| !old.contains(line)).flatten(),
-        );
+        added.retain(|line| !old.contains(line));
+    }
+    // The notes of a blocked item were taken then, and come again with its work.
+    let added: Vec<u8> = added.concat();
+    let since_base = ours.strip_prefix(base).unwrap_or_default();
+    let starts_line = |at: usize| at == 0 || since_base[at - 1] == b'\n';
+    if !memchr::memmem::find_iter(since_base, &added).any(starts_line) {
+        ours.extend(added);
     }
     ours
 }

@@ -66,7 +66,7 @@ pub struct Item {
     /// Whether it is open, and everything that comes before it is done. Items that are ready at the
     /// same time may be worked on together.
     pub ready: bool,
-    /// The index of its stage. See [`Draft::stages`].
+    /// The index of its stage. See `Draft::stages`.
     #[serde(skip)]
     pub(super) stage: usize,
     /// The indexes of more items that it waits for.

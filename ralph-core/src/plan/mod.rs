@@ -94,6 +94,11 @@ impl Plan {
         Self { living: true, ..self }
     }
 
+    /// Whether it is [living](Self::living).
+    pub fn is_living(&self) -> bool {
+        self.living
+    }
+
     /// The plan's path.
     pub fn path(&self) -> &Path {
         &self.path

@@ -54,6 +54,9 @@ pub struct TestResults {
     /// `-v`. Then [`executed`](Self::executed) is `None`.
     #[serde(skip_serializing_if = "is_default")]
     pub only_failures_known: bool,
+    /// How many summaries were added up. It grows when the `b` of `a && b` gets its turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub summaries: u64,
     /// Each test that the output names. Many runners name only the tests that fail.
     ///
     /// A name is the same from run to run, and includes the package, file and suite where the
@@ -102,7 +105,7 @@ impl TestResults {
 
     /// Reads a JUnit XML report. Returns `None` if `xml` is not one, or is larger than 8 MiB.
     pub fn from_junit(xml: &str) -> Option<Self> {
-        junit::parse(xml)
+        Some(Self { summaries: 1, ..junit::parse(xml)? })
     }
 
     /// How many tests ran, or `None` if [only the failures are known](Self::only_failures_known).
@@ -146,6 +149,7 @@ impl TestResults {
         self.errored = self.errored.saturating_add(other.errored);
         self.skipped = self.skipped.saturating_add(other.skipped);
         self.extra_failures = self.extra_failures.saturating_add(other.extra_failures);
+        self.summaries = self.summaries.saturating_add(other.summaries);
         self.incomplete |= other.incomplete;
         self.load_failed |= other.load_failed;
         self.only_failures_known = count_is_missing && self.executed() == Some(0);

@@ -123,7 +123,7 @@ impl Run<'_> {
 
     /// Reports the results and closes the run, but keeps what other formats found meanwhile.
     pub fn report(&mut self) {
-        let results = std::mem::take(self.results);
+        let results = TestResults { summaries: 1, ..std::mem::take(self.results) };
         let depth = self.runs.position(self.format).unwrap_or(self.runs.open.len());
         self.cancel();
         self.runs.add_at(depth, results);

@@ -46,7 +46,11 @@ impl Base {
                 .then(|| format!("{} tests passed before, and now none runs", before.passed));
         };
         // A run that stops early hides failures, so after one only the passes can be compared.
-        if before.incomplete || now.incomplete {
+        let has_got_further = !self.passed
+            && now.summaries > before.summaries
+            && !now.failing().any(|name| self.failing.contains(name));
+        let had_stopped_early = before.incomplete || has_got_further;
+        if had_stopped_early || now.incomplete {
             let has_fewer = now.has_failures() && now.passed < before.passed;
             if has_fewer {
                 return Some(format!(
@@ -54,7 +58,7 @@ impl Base {
                     before.passed, now.passed
                 ));
             }
-            if before.incomplete {
+            if had_stopped_early {
                 return None;
             }
         }

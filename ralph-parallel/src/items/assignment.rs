@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use ralph_core::completion::{CompletionDetector, Finding};
-use ralph_core::plan::{ItemStatus, Plan, TaskList};
+use ralph_core::plan::{Item, ItemStatus, Plan, TaskList};
 use ralph_core::policy::{self, Decision};
 use ralph_core::run::{Attempt, Reason, RunState};
 use ralph_core::{BoxError, Error, Inspection, LaneScope, LoopBuilder, async_trait, text};
 
 use super::board::{History, MOST_TRIES};
-use super::ticking::Version;
+use super::ticking::{Edits, Version};
 use crate::crew::Crew;
 use crate::gates::{NoConflictMarkers, NothingBroken};
 use crate::lane::{self, Lane};
@@ -30,7 +30,12 @@ pub(super) async fn describe(
         && let Some(state) = lane::state_of(&*crew.run.store(), &history.last_lane).await?
     {
         prompt += &about_earlier_work(crew, history, &state).await;
-        earlier = Some(Earlier { state, plan: (plan.plan.path().to_owned(), plan.text.clone()) });
+        // What a blocked lane wrote in the plan was taken when it was blocked.
+        let edits = Edits::of_lane(&crew.run, &plan.plan, &state).await?;
+        let edits = edits.filter(|_| history.why_blocked.is_none());
+        let text = plan.merged(&lane.key, ItemStatus::Open, edits.as_ref());
+        let text = text.unwrap_or_else(|_| plan.text.clone());
+        earlier = Some(Earlier { state, plan: (plan.plan.path().to_owned(), text) });
     }
     let builder = (crew.describe(lane, LaneScope::Part).await?)
         .env("RALPH_ITEM", text::shorten(lane.item.as_deref().unwrap_or_default(), 4096))
@@ -43,11 +48,16 @@ pub(super) async fn describe(
 }
 
 fn about_item(lane: &Lane, plan: &Version) -> String {
-    let mut item = String::new();
+    let (mut item, mut which) = (String::new(), String::new());
     if let Some(index) = plan.list.position(&lane.key) {
         let own = &plan.list.items[index];
         item = own.id.iter().filter(|id| **id != own.title).map(|id| format!("{id}: ")).collect();
         item += &own.title;
+        let is_namesake = |other: &&Item| other.id == own.id && other.title == own.title;
+        if plan.list.items.iter().filter(is_namesake).count() > 1 {
+            let number = plan.list.items[..=index].iter().filter(is_namesake).count();
+            which = format!(" Of the items with this title, it is number {number}.");
+        }
         item.extend(own.criteria.iter().map(|criterion| format!("\n- {criterion}")));
         for step in plan.list.steps(index).into_iter().map(|step| &plan.list.items[step]) {
             if step.status == ItemStatus::Open {
@@ -58,7 +68,7 @@ fn about_item(lane: &Lane, plan: &Version) -> String {
     format!(
         "---\n\n# Your item\n\nWhatever is said above about choosing one, work on this item of {} and on no \
          other. Other agents are working on the others now, so leave their files alone where you can. \
-         When it is done, tick it in the plan.\n\n{}",
+         When it is done, tick it in the plan.{which}\n\n{}",
         plan.plan.path().display(),
         text::fenced(&item)
     )
@@ -150,6 +160,9 @@ impl CompletionDetector for ItemDone {
             }
         };
         let Some(index) = self.find(&inspection, &list).await? else {
+            if self.plan.is_living() {
+                return Ok(Finding::done());
+            }
             return Ok(Finding::problem(format!(
                 "Your item is gone from {path}. Put it back, and tick it when it is done."
             )));
@@ -158,11 +171,9 @@ impl CompletionDetector for ItemDone {
         Ok(match item.status {
             ItemStatus::Done => Finding::done(),
             ItemStatus::Blocked => {
-                let said = inspection.message().or(item.criteria.last().map(String::as_str));
-                Finding::blocked(format!(
-                    "the agent marked it as blocked: {}",
-                    said.unwrap_or_default()
-                ))
+                let said = [item.criteria.last().map(String::as_str), inspection.message()];
+                let said: Vec<&str> = said.into_iter().flatten().collect();
+                Finding::blocked(format!("the agent marked it as blocked: {}", said.join("; ")))
             }
             _ => Finding::not_yet(),
         })

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod board;
+mod text_merge;
 mod ticking;
 
 use std::collections::VecDeque;
@@ -11,7 +12,7 @@ use ralph_core::run::{Allowance, Outcome, Reason, RunState};
 use ralph_core::{Error, LaneMerge, Remedy, Take, text};
 
 use self::board::{Board, MOST_TRIES};
-use self::ticking::Version;
+use self::ticking::{Edits, Version};
 use crate::budget::Permit;
 use crate::crew::{Crew, is_over};
 use crate::lane::{self, Lane};
@@ -101,6 +102,8 @@ impl Scheduler<'_, '_> {
     }
 
     async fn start_lanes(&mut self, plan: &Version) -> Result<(), Error> {
+        let ready: Vec<usize> = plan.list.ready();
+        self.crew.budget.share_among(ready.len().min(self.crew.lanes as usize));
         // A call that a crash cut off can turn out to have cost less than was set aside for it.
         if self.crew.is_idle() && !self.crew.budget.is_spent() {
             self.active.retain(|lane| self.put_aside.iter().all(|(other, _)| other.id != lane.id));
@@ -119,7 +122,7 @@ impl Scheduler<'_, '_> {
         if self.free_slot().is_none() {
             return Ok(());
         }
-        for index in plan.list.ready() {
+        for index in ready {
             let Some(slot) = self.free_slot().filter(|_| self.crew.may_start_lanes()) else {
                 break;
             };
@@ -174,14 +177,16 @@ impl Scheduler<'_, '_> {
     }
 
     async fn merge(&mut self, lane: &Lane, state: &RunState, plan: &Version) -> Result<(), Error> {
-        let base = Version::read(&self.crew.run, self.plan, state.start()).await?;
-        let theirs = Version::read(&self.crew.run, self.plan, state.accepted()).await?;
+        let edits = Edits::of_lane(&self.crew.run, self.plan, state).await?;
         let title = text::shorten(lane.item.as_deref().unwrap_or_default(), 200);
         let merge = LaneMerge::new(state, Take::All, title);
         let merge = merge.message(format!("The work of lane {}.", lane.number()));
-        match plan.ticked(&lane.key, base.as_ref(), theirs.as_ref()) {
-            Ok(Some(text)) => self.crew.merge(merge.write(self.plan.path(), text)).await?,
-            Ok(None) => self.crew.merge(merge).await?,
+        // A lane may move the plan to an archive when it has done the last of it.
+        if edits.is_none() && plan.is_last(&lane.key) {
+            return self.crew.merge(merge).await;
+        }
+        match plan.merged(&lane.key, ItemStatus::Done, edits.as_ref()) {
+            Ok(text) => self.crew.merge(merge.write(self.plan.path(), text)).await?,
             Err(error) => self.cannot_mark(&error.to_string()),
         }
         Ok(())
@@ -195,7 +200,9 @@ impl Scheduler<'_, '_> {
         why: &str,
     ) -> Result<(), Error> {
         let Some(index) = plan.open_item(&lane.key) else { return Ok(()) };
-        let text = match plan.plan.with_status(&plan.text, index, ItemStatus::Blocked) {
+        // A lane that has given up may have said why in the plan, or added what has to come first.
+        let edits = Edits::of_lane(&self.crew.run, self.plan, state).await?;
+        let text = match plan.merged(&lane.key, ItemStatus::Blocked, edits.as_ref()) {
             Ok(text) => text,
             Err(error) => {
                 self.cannot_mark(&error.to_string());
@@ -212,7 +219,7 @@ impl Scheduler<'_, '_> {
         if let Some(question) = question {
             message += &format!("\n<ask>{}</ask>", question.text);
         }
-        let merge = LaneMerge::new(state, Take::Nothing, format!("block the item: {title}"));
+        let merge = LaneMerge::new(state, Take::Notes, format!("block the item: {title}"));
         self.crew.merge(merge.write(self.plan.path(), text).message(message)).await?;
 
         let last = self.crew.run.state().attempts().last().filter(|_| self.crew.may_merge());

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
-use ralph_core::plan::{ItemStatus, Plan, PlanError, TaskList};
-use ralph_core::run::Snapshot;
+use ralph_core::plan::{Item, ItemStatus, Plan, PlanError, TaskList};
+use ralph_core::run::{RunState, Snapshot};
 use ralph_core::{Error, Loop};
+
+use super::text_merge;
 
 pub(super) struct Version {
     pub snapshot: Snapshot,
@@ -35,42 +37,127 @@ impl Version {
         self.list.position(key).filter(|index| self.list.items[*index].status == ItemStatus::Open)
     }
 
-    /// This plan after the merge of a lane that has taken it from `base` to `theirs`: with the lane's item
-    /// and the steps of it that the lane did ticked, and with any items that it added. Whatever else the
-    /// lane did to its copy is dropped. `None` if it has archived the plan, which is then done.
-    pub fn ticked(
+    /// Whether nothing is left to do but this item and its steps.
+    pub fn is_last(&self, key: &str) -> bool {
+        let Some(own) = self.open_item(key) else { return false };
+        self.list.done + self.open_steps(own).len() + 1 == self.list.total
+    }
+
+    fn open_steps(&self, index: usize) -> Vec<usize> {
+        let mut steps = self.list.steps(index);
+        steps.retain(|step| self.list.items[*step].status == ItemStatus::Open);
+        steps
+    }
+
+    /// This plan with `status` for a lane's item, and with what the lane has added to its own copy.
+    /// Of the lane's other marks, only ticks on the item's steps count, and ticks that it took back.
+    pub fn merged(
         &self,
         key: &str,
-        base: Option<&Self>,
-        theirs: Option<&Self>,
-    ) -> Result<Option<String>, PlanError> {
-        let Some(own) = self.open_item(key) else { return Ok(Some(self.text.clone())) };
-        let mut steps = self.list.steps(own);
-        steps.retain(|step| self.list.items[*step].status == ItemStatus::Open);
-        let mut added: Vec<&str> = Vec::new();
-        if let Some((base, theirs)) = base.zip(theirs) {
-            let found = base.list.find_in(&theirs.list);
-            steps.retain(|step| {
-                let in_theirs =
-                    base.list.position(&self.list.items[*step].key).and_then(|index| found[index]);
-                in_theirs.is_some_and(|index| theirs.list.items[index].status == ItemStatus::Done)
-            });
-            let known: HashSet<usize> = found.into_iter().flatten().collect();
-            for (index, item) in theirs.list.items.iter().enumerate() {
-                if item.status == ItemStatus::Open && !known.contains(&index) {
-                    added.push(&item.title);
-                }
+        status: ItemStatus,
+        edits: Option<&Edits>,
+    ) -> Result<String, PlanError> {
+        let Some(own) = self.open_item(key) else { return Ok(self.text.clone()) };
+        let mut statuses: Vec<ItemStatus> =
+            self.list.items.iter().map(|item| item.status).collect();
+        statuses[own] = status;
+        let steps = if status == ItemStatus::Done { self.open_steps(own) } else { Vec::new() };
+        let Some(Edits { base, theirs }) = edits else {
+            steps.iter().for_each(|step| statuses[*step] = ItemStatus::Done);
+            return self.with_statuses(statuses.into_iter().enumerate());
+        };
+
+        // Each item of the base, with its index in that, in this plan and in the lane's.
+        let (in_ours, in_theirs) = (base.list.find_in(&self.list), base.list.find_in(&theirs.list));
+        let places: Vec<[usize; 3]> = (0..base.list.items.len())
+            .filter_map(|index| Some([index, in_ours[index]?, in_theirs[index]?]))
+            .collect();
+        for [in_base, in_ours, in_theirs] in &places {
+            let (was, is) =
+                (base.list.items[*in_base].status, theirs.list.items[*in_theirs].status);
+            let is_step_done = is == ItemStatus::Done && steps.contains(in_ours);
+            let is_taken_back = was == ItemStatus::Done && is.needs_work();
+            if is_step_done || (is_taken_back && status == ItemStatus::Done) {
+                statuses[*in_ours] = is;
             }
-        } else if self.list.done + steps.len() + 1 == self.list.total {
-            return Ok(None);
         }
+        let ours = self.with_statuses(statuses.iter().copied().enumerate())?;
+
+        // With the same marks in all three, the texts differ only in what was written.
+        let marks =
+            |side: usize| places.iter().map(|at| (at[side], statuses[at[1]])).collect::<Vec<_>>();
+        let known: HashSet<usize> = in_theirs.into_iter().flatten().collect();
+        let is_new = |(index, item)| (!known.contains(&index)).then_some(item);
+        let added: Vec<&Item> = theirs.list.items.iter().enumerate().filter_map(is_new).collect();
+        if let (Ok(base), Ok(theirs)) =
+            (base.with_statuses(marks(0)), theirs.with_statuses(marks(2)))
+        {
+            let merged = text_merge::merge(&base, &ours, &theirs);
+            if merged == ours && added.is_empty() || self.only_adds(&ours, &merged, &added) {
+                return Ok(merged);
+            }
+        }
+        self.with_titles(ours, &added)
+    }
+
+    fn with_statuses(
+        &self,
+        statuses: impl IntoIterator<Item = (usize, ItemStatus)>,
+    ) -> Result<String, PlanError> {
         let mut text = self.text.clone();
-        for index in steps.into_iter().chain([own]) {
-            text = self.plan.with_status(&text, index, ItemStatus::Done)?;
+        for (index, status) in statuses {
+            if self.list.items[index].status != status {
+                text = self.plan.with_status(&text, index, status)?;
+            }
         }
-        for title in added {
-            text = self.plan.with_item(&text, title)?;
+        Ok(text)
+    }
+
+    /// Whether `merged` asks for all that `ours` does, and has the items that were `added`.
+    fn only_adds(&self, ours: &str, merged: &str, added: &[&Item]) -> bool {
+        let (Ok(ours), Ok(merged)) = (self.plan.parse(ours), self.plan.parse(merged)) else {
+            return false;
+        };
+        let is_kept = |(item, found): (&Item, Option<usize>)| {
+            let Some(found) = found.map(|index| &merged.items[index]) else { return false };
+            // Other lanes know their items by key.
+            (found.key == item.key || item.status == ItemStatus::Done)
+                && found.status == item.status
+                && item.criteria.iter().all(|criterion| found.criteria.contains(criterion))
+                && item.depends_on.iter().all(|id| found.depends_on.contains(id))
+        };
+        let is_there = |new: &&Item| {
+            merged.items.iter().any(|item| item.title == new.title && item.status == new.status)
+        };
+        ours.items.iter().zip(ours.find_in(&merged)).all(is_kept)
+            && added.iter().all(is_there)
+            && merged.cycle().is_empty()
+    }
+
+    /// Where a lane's text cannot be taken, its unfinished items are added by their titles.
+    fn with_titles(&self, mut text: String, added: &[&Item]) -> Result<String, PlanError> {
+        for item in added.iter().filter(|item| item.status.needs_work()) {
+            text = self.plan.with_item(&text, &item.title)?;
+            let items = self.plan.parse(&text)?.items;
+            if let Some(index) = items.iter().rposition(|other| other.title == item.title) {
+                text = self.plan.with_status(&text, index, item.status)?;
+            }
         }
-        Ok(Some(text))
+        Ok(text)
+    }
+}
+
+/// A lane's own copy of the plan, at its start and at its end.
+pub(super) struct Edits {
+    base: Version,
+    theirs: Version,
+}
+
+impl Edits {
+    /// `None` if either cannot be read.
+    pub async fn of_lane(run: &Loop, plan: &Plan, lane: &RunState) -> Result<Option<Self>, Error> {
+        let base = Version::read(run, plan, lane.start()).await?;
+        let theirs = Version::read(run, plan, lane.accepted()).await?;
+        Ok(base.zip(theirs).map(|(base, theirs)| Self { base, theirs }))
     }
 }

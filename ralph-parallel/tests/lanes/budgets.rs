@@ -164,3 +164,26 @@ async fn later_lanes_know_which_agent_is_held_up_and_use_the_fallback() {
         assert_eq!((outcome.reason, rig.minute()), (Reason::Done, 30));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lane_that_works_alone_or_was_cut_off_gets_a_larger_share() {
+    for (plan, tries) in [
+        ("# One\n- [ ] a\n# Two\n- [ ] b\n", 1),
+        ("- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n- [ ] e\n", 2),
+    ] {
+        let rig = Rig::new(plan);
+        let work = |call: Call| async move {
+            let needed = if call.item == "b" { 40 } else { 1 };
+            let allowed = call.request.allowance().cost().unwrap().as_usd() as u32;
+            call.spend(needed.min(allowed));
+            if allowed < needed {
+                return Err(AgentError::new(ErrorKind::Budget, ""));
+            }
+            call.finish().await
+        };
+        let describe = || rig.builder(rig.agent(work)).stop_when(MaxCost::usd(101));
+        let outcome = finish(rig.lanes(4, describe)).await;
+        assert_eq!(outcome.reason, Reason::Done, "{}", rig.calls());
+        assert_eq!(rig.calls().matches('b').count(), tries);
+    }
+}

@@ -4,5 +4,6 @@
 mod best_of;
 mod budgets;
 mod items;
+mod plan_edits;
 mod rig;
 mod steering;

@@ -213,7 +213,9 @@ fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
     {
         facts.push(format!("not yet done: {}", brief(&found.waiting_for.join(", "), WIDTH)));
     }
-    facts.extend(total.cost.amount().map(|_| format!("{} so far", total.cost)));
+    // A merge costs nothing, which says nothing about lanes whose cost is unknown.
+    let spent = total.cost.amount().filter(|spent| attempt.lane.is_none() || spent.micros() > 0);
+    facts.extend(spent.map(|_| format!("{} so far", total.cost)));
     lines.push(format!("  → {}", facts.join("; ")));
     lines
 }

@@ -109,7 +109,8 @@ pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<
     {
         parents.push(theirs);
         let unmerged = merge(repo, &ours, theirs).await?;
-        conflicts = unmerged.iter().filter(|file| !given.contains(file)).cloned().collect();
+        conflicts = unmerged.clone();
+        conflicts.retain(|file| !given.contains(file) && original_name(file, theirs).is_none());
         if !conflicts.is_empty() && !request.despite_conflicts {
             repo.run(repo.git(["reset", "-q", "--hard", &ours])).await?;
             return Ok(conflicts.iter().map(|file| repo.local(file)).collect());
@@ -152,7 +153,17 @@ async fn merge(repo: &Repo, ours: &str, theirs: &str) -> Result<Paths, BoxError>
     if unmerged.is_empty() {
         return Err(format!("git could not merge {theirs:.12}").into());
     }
-    Ok(BTreeSet::from_iter(unmerged).into_iter().collect())
+    // Where a file meets a directory or a link, git moves it aside under a name with its side's.
+    let mut files: BTreeSet<Vec<u8>> = BTreeSet::new();
+    for file in unmerged {
+        files.extend(original_name(&file, theirs).map(<[u8]>::to_vec));
+        files.insert(file);
+    }
+    Ok(files.into_iter().collect())
+}
+
+fn original_name<'a>(file: &'a [u8], theirs: &str) -> Option<&'a [u8]> {
+    file.strip_suffix(b"~HEAD").or(file.strip_suffix(format!("~{theirs}").as_bytes()))
 }
 
 /// Makes `files` what they are in the commit `ours`, which takes their conflict markers away.
