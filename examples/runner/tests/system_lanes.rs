@@ -1,0 +1,42 @@
+//! Lanes in the real sandbox.
+#![allow(missing_docs, clippy::unwrap_used)]
+
+mod common;
+
+use common::{Project, Running, eventually};
+
+/// Items `a` and `b` conflict. Each lane also tries to write in the others' trees and in the run's.
+const SETTINGS: &str = r#"
+agent-cmd = '''
+for tree in ../*/; do [ "$tree" -ef . ] || touch "$tree/planted"; done 2> /dev/null
+touch "$RALPH_ITEM"; [ "$RALPH_ITEM" = c ] || echo "$RALPH_ITEM" >> shared
+sed -i "s/\[ \] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md
+git add -A; git commit -qm "Do $RALPH_ITEM"
+'''
+gate = "test -e a -a -e b -a -e c"
+plan = "PLAN.md"
+parallel = 3
+sandbox = true
+json = true
+"#;
+
+#[test]
+fn each_lane_commits_in_a_sandbox_that_keeps_it_out_of_the_others() {
+    let project = Project::new();
+    project.write("ralph.toml", SETTINGS);
+    project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n");
+    project.commit();
+    let mut command = project.command(&["run", "--require-commit", "--require-verified"]);
+    command.env("PATH", "/usr/bin:/bin");
+    let summary = Running::start(command).finish().ends(0, "completed", "done");
+
+    let branch = summary["branch"].as_str().unwrap();
+    assert_eq!(summary["iterations"], 4);
+    assert_eq!(
+        project.git(&["ls-tree", "--name-only", branch]),
+        "PLAN.md\nPROMPT.md\na\nb\nc\nralph.toml\nshared\n"
+    );
+    assert_eq!(project.git(&["show", &format!("{branch}:shared")]).lines().count(), 2);
+    assert!(!common::workspace(&summary).join("planted").exists());
+    eventually("every process to end", || project.processes() == 0);
+}
