@@ -34,8 +34,9 @@ async fn tick(request: AgentRequest) -> Result<Reply, agent::AgentError> {
     Ok(Reply::new("Done."))
 }
 
-pub async fn mock(items: u32) -> Result<Duration, BoxError> {
-    let files = MemoryWorkspace::new().with_file("PLAN.md", plan(items));
+pub async fn mock(open: u32, all: u32) -> Result<Duration, BoxError> {
+    let plan = plan(all).replacen("[ ]", "[x]", all.saturating_sub(open) as usize);
+    let files = MemoryWorkspace::new().with_file("PLAN.md", plan);
     let describe = || {
         let ralph = Loop::builder(agent::from_fn(tick), Prompt::text("Go on."), files.clone());
         Ok(ralph.stop_when(MaxIterations::unlimited()))

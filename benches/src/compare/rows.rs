@@ -134,16 +134,18 @@ fn lanes(bench: &Bench) -> Result<(), BoxError> {
 }
 
 fn scheduling(bench: &Bench) -> Result<(), BoxError> {
-    let seconds =
-        |items: u32| bench.ours(Subject::MockItems(items)).map(|(_, report)| report.seconds);
-    let [few, many] = medians(|| Ok([seconds(100)?, seconds(1000)?]))?;
-    let measured = format!("{:.1}x: {many:.2} s against {few:.2} s", many / few);
-    print(
-        "From 100 to 1,000 items on 16 mock lanes",
-        "at most 12x the time",
-        &measured,
-        many / few <= 12.0,
-    );
+    let seconds = |open: u32, all: u32| {
+        bench.ours(Subject::MockItems { open, all }).map(|(_, report)| report.seconds)
+    };
+    let [small_plan, few, many] =
+        medians(|| Ok([seconds(100, 100)?, seconds(100, 1000)?, seconds(1000, 1000)?]))?;
+    for (work, few) in [
+        ("From 100 to 1,000 items of one plan, on 16 mock lanes", few),
+        ("The same, where the plan also grows from 100 items", small_plan),
+    ] {
+        let measured = format!("{:.1}x: {many:.2} s against {few:.2} s", many / few);
+        print(work, "at most 12x the time", &measured, many / few <= 12.0);
+    }
     Ok(())
 }
 

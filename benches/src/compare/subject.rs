@@ -28,7 +28,7 @@ pub enum Subject {
     Resume(u32),
     Crowd(u32),
     Lanes(u32),
-    MockItems(u32),
+    MockItems { open: u32, all: u32 },
     AgentFlood,
     GateFlood,
     HarnessFlood,
@@ -77,7 +77,7 @@ impl Subject {
             Self::Resume(iterations) => return resume(iterations, store).await,
             Self::Crowd(loops) => crowd(loops, store).await?,
             Self::Lanes(count) => lanes::real(count).await?,
-            Self::MockItems(items) => return lanes::mock(items).await,
+            Self::MockItems { open, all } => return lanes::mock(open, all).await,
             Self::AgentFlood => {
                 run_for(1, unwatched(CommandAgent::shell("cat flood")).store(store)).await?;
             }
