@@ -15,12 +15,23 @@ pub enum Error {
     /// The journal could not be opened, read or written.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// The [`Handle`](crate::Handle) cancelled the run before it had a workspace.
+    /// The [`Handle`](crate::Handle) cancelled the run before it had a workspace. A run that
+    /// [outlives its process](crate::LoopBuilder::outlives_process) also gives this for a signal.
     #[error("the run was cancelled before it had started")]
     Cancelled,
+    /// The run's [remote](crate::workspace::Remote) cannot be reached, or has been changed by someone else.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 impl Error {
+    /// Whether opening the run again later may succeed although nobody has changed it: the store or the
+    /// remote could not be reached, or another process has the run.
+    pub fn is_transient(&self) -> bool {
+        use StoreError::{Backend, Locked, Stale};
+        matches!(self, Self::Unavailable(_) | Self::Store(Backend(_) | Locked(_) | Stale(_)))
+    }
+
     /// A workspace may return a refusal among its own errors.
     pub(crate) fn from_workspace(error: BoxError) -> Self {
         error.downcast().map_or_else(Self::Workspace, |own| *own)

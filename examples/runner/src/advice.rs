@@ -3,7 +3,7 @@
 use ralph_core::Remedy;
 use ralph_core::observer::{AgentEvent, Event};
 
-fn flag_for(remedy: Remedy) -> Option<&'static str> {
+pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
     match remedy {
         Remedy::AddPlan => Some("--plan"),
         Remedy::AddPromise => Some("--promise"),
@@ -31,7 +31,7 @@ pub fn with_flags(message: &str) -> String {
 }
 
 /// Adds flags to those parts of `event` that the library wrote.
-pub fn add_flags(event: &mut Event) {
+pub fn add_flags(event: &mut Event, with_flags: fn(&str) -> String) {
     match event {
         Event::Notice { text, .. } | Event::Agent(AgentEvent::Notice(text)) => {
             *text = with_flags(text);

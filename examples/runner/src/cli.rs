@@ -62,12 +62,8 @@ pub enum Command {
     Logs {
         #[command(flatten)]
         which: Which,
-        /// Keep printing until the run stops
-        #[arg(short, long)]
-        follow: bool,
-        /// Print only this iteration; 0 is the start
-        #[arg(long, value_name = "N", conflicts_with = "follow")]
-        iteration: Option<u32>,
+        #[command(flatten)]
+        options: logs::Options,
     },
     /// Give a run an instruction, for every later prompt and for critics
     Tell {
@@ -136,16 +132,11 @@ pub enum Command {
         json: bool,
     },
     /// Write a run up as one self-contained page, or as the description of a pull request
-    #[command(group(clap::ArgGroup::new("format").required(true).multiple(true)))]
     Report {
         #[command(flatten)]
         which: Which,
-        /// The page to write
-        #[arg(long, value_name = "FILE", group = "format")]
-        html: Option<PathBuf>,
-        /// The description to write
-        #[arg(long, value_name = "FILE", group = "format")]
-        markdown: Option<PathBuf>,
+        #[command(flatten)]
+        files: report::Files,
     },
     /// Show where other limits would have stopped a recorded run. No agent is called
     Replay {
@@ -169,8 +160,7 @@ impl Command {
             Self::Resume { run, flags } => run::resume(run, flags).await,
             Self::Status { which, json } => status::status(&which, json).await,
             Self::List { place, json } => status::list(&place, json).await,
-            Self::Logs { which, iteration: Some(number), .. } => logs::one(&which, number).await,
-            Self::Logs { which, follow, .. } => logs::logs(&which, follow).await,
+            Self::Logs { which, options } => logs::logs(&which, &options).await,
             Self::Tell { to, text } => steer::send(&to, |_| Message::tell(&text)).await,
             Self::Add { to, title } => steer::send(&to, |_| Message::add(&title)).await,
             Self::Answer { to, text } => steer::send(&to, |run| Message::answer(run, &text)).await,
@@ -181,7 +171,7 @@ impl Command {
             Self::Clean { run, place, force } => clean::clean(run, &place, force).await,
             Self::Plan { file, format, json } => plan::plan(&file, &format, json),
             Self::Merge { which, squash } => merge::merge(&which, squash).await,
-            Self::Report { which, html, markdown } => report::write(&which, html, markdown).await,
+            Self::Report { which, files } => report::write(&which, files).await,
             Self::Replay { which, limits, json } => replay::replay(&which, &limits, json).await,
         }
     }

@@ -21,7 +21,7 @@ use ralph_core::store::FileStore;
 use ralph_core::verify::{
     ChangeReview, FreshCheckout, HiddenTests, PrintedFailures, StartingTests,
 };
-use ralph_core::workspace::Git;
+use ralph_core::workspace::{Git, IntoWorkspace};
 use ralph_core::{Hook, Loop, LoopBuilder};
 use ralph_parallel::{Parallel, choose};
 
@@ -30,23 +30,27 @@ use crate::{Result, agents};
 
 /// The loop that `settings` describe, for the project in the directory `project`.
 pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Result<LoopBuilder> {
-    let agent = agents::builder(&settings.agent)?;
-    let prompt = Prompt::file(&settings.task.prompt);
-    let mut run = if settings.workspace.in_place {
-        if settings.workspace.branch.is_some() || settings.workspace.start_at.is_some() {
-            return Err(
-                "a run --in-place has no branch, so --branch and --start-at do not apply".into()
-            );
-        }
-        Loop::builder(agent, prompt, project)
+    let workspace = &settings.workspace;
+    let mut run = if !workspace.in_place {
+        describe_in(settings, repository(settings, project, store))?
+    } else if workspace.branch.is_none() && workspace.start_at.is_none() {
+        describe_in(settings, project)?
     } else {
-        Loop::builder(agent, prompt, repository(settings, project, store))
+        return Err(
+            "a run --in-place has no branch, so --branch and --start-at do not apply".into()
+        );
     };
-    run = run.store(store.clone()).environment(environment(settings));
-    run = run.serial_checks(settings.lanes.serial_gates);
-    if let Some(sandbox) = sandbox(settings, project, store)? {
+    if let Some(sandbox) = sandbox(settings, project, store.dir())? {
         run = run.sandbox(sandbox);
     }
+    Ok(run.store(store.clone()).environment(environment(settings, Environment::inherit())))
+}
+
+/// All of that loop which is the same on any machine: it lacks a store, an environment and a sandbox.
+pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result<LoopBuilder> {
+    let agent = agents::builder(&settings.agent)?;
+    let mut run = Loop::builder(agent, Prompt::file(&settings.task.prompt), workspace);
+    run = run.serial_checks(settings.lanes.serial_gates);
     run = with_task(run, settings);
     run = with_guards(run, settings);
     run = with_checks(run, settings);
@@ -82,8 +86,11 @@ pub fn lanes<'a>(
 /// The workspace of a run that has a branch of its own.
 pub fn repository(settings: &Settings, project: &Path, store: &FileStore) -> Git {
     let is_linked = settings.workspace.linked_worktree;
-    let mut git = if is_linked { Git::worktree(project) } else { Git::private(project) };
-    git = git.under(store.dir());
+    let git = if is_linked { Git::worktree(project) } else { Git::private(project) };
+    with_branch_and_setup(git.under(store.dir()), settings)
+}
+
+pub fn with_branch_and_setup(mut git: Git, settings: &Settings) -> Git {
     if let Some(name) = &settings.workspace.branch {
         git = git.branch(name);
     }
@@ -102,8 +109,7 @@ pub fn repository(settings: &Settings, project: &Path, store: &FileStore) -> Git
     git
 }
 
-pub fn environment(settings: &Settings) -> Environment {
-    let mut environment = Environment::inherit();
+pub fn environment(settings: &Settings, mut environment: Environment) -> Environment {
     for name in &settings.workspace.env {
         environment = environment.pass(name);
     }
@@ -334,7 +340,7 @@ pub fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
 pub fn sandbox(
     settings: &Settings,
     project: &Path,
-    store: &FileStore,
+    state_dir: &Path,
 ) -> Result<Option<Box<dyn Sandbox>>> {
     let workspace = &settings.workspace;
     let (read, write) = (&workspace.sandbox_read, &workspace.sandbox_write);
@@ -360,7 +366,7 @@ pub fn sandbox(
     if let Some(dir) = &settings.verification.hidden_tests {
         sandbox = sandbox.hide(std::path::absolute(project.join(dir))?);
         // The journal has the output of the hidden tests.
-        sandbox = sandbox.hide(store.dir());
+        sandbox = sandbox.hide(state_dir);
     }
     if workspace.sandbox_offline {
         sandbox = sandbox.offline();

@@ -1,30 +1,9 @@
 //! `ralph`: runs a coding agent again and again until checks outside the model pass.
-//!
-//! This is the complete example of a binary built on `ralph-core`. It parses ([`settings`]),
-//! composes ([`compose`]) and displays ([`display`], [`report`]), and has no loop logic of its own.
-
-mod advice;
-mod agents;
-mod awake;
-mod cli;
-mod commands;
-mod compose;
-mod display;
-mod report;
-mod runs;
-mod settings;
-mod signals;
-mod term;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use ralph_core::BoxError;
-
-/// The exit code of a command that was refused before it did anything.
-const REFUSED: u8 = 2;
-
-type Result<T = ExitCode> = std::result::Result<T, BoxError>;
+use ralph_runner::{REFUSED, advice, cli, term};
 
 fn main() -> ExitCode {
     let command = cli::Command::parse();

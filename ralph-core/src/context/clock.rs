@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::time::Instant;
 
 use crate::process::paused_time;
-use crate::run::{RunState, wire};
+use crate::run::{RunState, Status, wire};
 
 /// Measures the time that counts against a limit, which leaves out any [pause](crate::process::pause_all).
 #[derive(Debug, Clone, Copy)]
@@ -43,10 +43,16 @@ pub(crate) struct Clock {
 impl Clock {
     /// A clock that goes on from `state`. It never shows a time before the last record's.
     pub fn continuing(state: &RunState, set_by_test: Option<SystemTime>) -> Self {
+        let now = set_by_test.unwrap_or_else(SystemTime::now).max(state.now());
+        // A wait that `step` has returned is the run's time too, although no process held the run.
+        let mut waited = Duration::ZERO;
+        if let (Status::Waiting, Some(wait)) = (state.status(false), state.wait()) {
+            waited = now.min(wait.until).duration_since(state.now()).unwrap_or_default();
+        }
         Self {
             opened: Stopwatch::start(),
-            time_when_opened: set_by_test.unwrap_or_else(SystemTime::now).max(state.now()),
-            elapsed_before: state.elapsed(),
+            time_when_opened: now,
+            elapsed_before: state.elapsed().saturating_add(whole_millis(waited)),
             is_set_by_test: set_by_test.is_some(),
         }
     }

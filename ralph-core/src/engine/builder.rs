@@ -63,6 +63,7 @@ impl LoopBuilder {
             handle: Handle::new(),
             ok_if_done: false,
             require_verified: false,
+            outlives_process: false,
             start_time: None,
             shared: Arc::default(),
             parent: None,
@@ -235,6 +236,16 @@ impl LoopBuilder {
     /// Use it where steps are made by several programs, of which one may be out of date.
     pub fn refuse_missing_parts(mut self) -> Self {
         self.parts.setup.refuse_missing_parts = true;
+        self
+    }
+
+    /// Keeps what happens to this process from stopping the run, for a scheduler that will
+    /// [open](Self::open) it again.
+    ///
+    /// A [transient](Error::is_transient) error is only returned: no stop is journalled and no hook runs.
+    /// So is [`Error::Cancelled`], after a stop through [`Handle::for_signals`] has saved the work.
+    pub fn outlives_process(mut self) -> Self {
+        self.parts.outlives_process = true;
         self
     }
 

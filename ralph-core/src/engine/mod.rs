@@ -55,6 +55,7 @@ pub struct Loop {
     unread: Unread,
     /// The wait that observers were last told of, so that each is announced once.
     announced_wait: Option<Wait>,
+    outlives_process: bool,
     /// Set while a step runs, so that one whose future was dropped is noticed.
     is_stepping: bool,
     span: tracing::Span,

@@ -116,6 +116,7 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
         catch_up: Some(CatchUp { is_resumed_by_user: mode == Mode::Resume, needs_baseline: false }),
         unread: Unread::new(),
         announced_wait: None,
+        outlives_process: parts.outlives_process,
         is_stepping: false,
         span: usage_span!("run", id = writer.state.id().as_str()),
         writer,
@@ -135,7 +136,11 @@ async fn open_tree(
     let is_new = run.state().records == 0;
     Supervisor::sweep(&run.state().session.marker).await;
 
-    let project = setup.workspace.project().await.map_err(Error::refused)?;
+    let project = setup.workspace.project().await;
+    let project = project.map_err(|error| match Error::from_workspace(error) {
+        Error::Workspace(error) => Error::refused(error),
+        error => error,
+    })?;
     let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
     let mut supervisor = supervisor(run.id(), &mut setup, &project, &scratch);
     if let Some(parent) = &parent {

@@ -26,6 +26,7 @@ pub(super) struct Parts {
     pub handle: Handle,
     pub ok_if_done: bool,
     pub require_verified: bool,
+    pub outlives_process: bool,
     /// The time at which a test wants the run's clock to start.
     pub start_time: Option<SystemTime>,
     pub shared: Arc<Shared>,

@@ -105,6 +105,9 @@ impl Loop {
     }
 
     pub(super) async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, Error> {
+        if self.outlives_process && outcome.reason == Reason::Signal {
+            return Err(self.leave_to_next_process().await);
+        }
         let mut outcome = self.completion_instead_of(outcome);
         let is_closed = self.state().current().is_none() && self.state().accepted().is_some();
         if self.state().current().is_some() {
@@ -132,6 +135,18 @@ impl Loop {
         }
         self.announce_stop();
         Ok(outcome)
+    }
+
+    async fn leave_to_next_process(&mut self) -> Error {
+        if self.state().current().is_some()
+            && let Err(error) = self.record_unjudged_work().await
+        {
+            return error;
+        }
+        match self.writer.record(Entry::Paused).await {
+            Ok(()) => Error::Cancelled,
+            Err(error) => error.into(),
+        }
     }
 
     /// Journals the tree as the run leaves it, so that a resume can tell the user's edits from the
@@ -166,8 +181,13 @@ impl Loop {
         Ok(())
     }
 
-    /// Stops the run because of `error`, and returns the error.
+    /// Stops the run because of `error`, unless another process is to go on with it. Returns the error.
     pub(super) async fn fail(&mut self, error: Error) -> Error {
+        let is_signal = matches!(error, Error::Cancelled)
+            && self.context.run.handle.stopping() == Some(Reason::Signal);
+        if self.outlives_process && (error.is_transient() || is_signal) {
+            return error;
+        }
         self.record_failure(&error).await;
         self.run_stop_hooks().await;
         self.announce_stop();
@@ -178,7 +198,7 @@ impl Loop {
         let reason = match error {
             Error::Store(_) => Reason::StoreFailed,
             Error::Refused(_) => Reason::GateFailed,
-            Error::Workspace(_) => Reason::WorkspaceFailed,
+            Error::Workspace(_) | Error::Unavailable(_) => Reason::WorkspaceFailed,
             Error::Cancelled => self.context.run.handle.stopping().unwrap_or(Reason::Requested),
         };
         let outcome = self.state().outcome_for(reason, error.to_string());

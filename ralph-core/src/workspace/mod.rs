@@ -15,7 +15,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use check_out::{CheckOut, CheckedOut, Dependencies, StoredFile};
 pub use directory::Directory;
-pub use git::{FileStat, Git, Merge, MergeError, MergeStyle, Standing};
+pub use git::{FileStat, Git, Merge, MergeError, MergeStyle, Remote, Standing};
 pub use tree::{Accept, Author, Capture, Combine, Diff, Listing, Restore, Tree};
 
 use crate::BoxError;

@@ -25,6 +25,7 @@ mod plans;
 mod processes;
 mod questions;
 mod released;
+mod remote;
 mod resume;
 mod seams;
 mod starting_tests;

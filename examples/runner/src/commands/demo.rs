@@ -1,9 +1,12 @@
 //! `ralph demo`: a real run, in which only the agent is pretend.
 
+use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
 
 use console::style;
 use ralph_core::process::{Command, Environment, Supervisor};
+use tempfile::TempDir;
 
 use super::run;
 use crate::runs::Runs;
@@ -20,8 +23,9 @@ const FILES: [(&str, &str); 6] = [
     ("slug/test.sh", include_str!("../../assets/demo/test.sh")),
 ];
 
-const REPOSITORY: &str = "git init -q && git config user.name 'Scripted agent' \
-    && git config user.email demo@example.invalid && git add . && git commit -qm 'Start'";
+const IDENTITY: &str = "[user]\nname = Scripted agent\nemail = demo@example.invalid\n";
+
+const REPOSITORY: &str = "git init -q && git add . && git commit -qm 'Start'";
 
 const INTRODUCTION: &str = "\
 This demo's agent is scripted: a shell script, with no model, key or network.
@@ -29,22 +33,40 @@ The rest is real. In a scratch repository, it has to get `slug.sh` through its
 tests. Watch iteration 2, where it claims to be done too early.
 ";
 
+/// A small repository, and the scripted agent that can finish its plan.
+pub struct Stage {
+    pub scratch: TempDir,
+    pub project: PathBuf,
+    /// A command, which takes the seconds to pause after each line.
+    pub agent: String,
+    pub variables: Vec<(OsString, OsString)>,
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self> {
+        let scratch = tempfile::Builder::new().prefix("ralph-demo-").tempdir()?;
+        let project = scratch.path().join("slug");
+        let agent = format!("sh {}", term::quote(scratch.path().join(FILES[0].0).display()));
+        fs::create_dir(&project)?;
+        for (name, content) in FILES {
+            fs::write(scratch.path().join(name), content)?;
+        }
+        // With a home of its own, the demo meets none of the user's git hooks or signing keys.
+        fs::write(scratch.path().join(".gitconfig"), IDENTITY)?;
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let variables = vec![("PATH".into(), path), ("HOME".into(), scratch.path().into())];
+        let supervisor = Supervisor::new(&project, Environment::from_vars(variables.clone()));
+        let made = supervisor.probe(Command::shell(REPOSITORY)).await?;
+        if !made.exit.success() {
+            return Err(format!("the demo needs a working git; install it\n{}", made.stderr).into());
+        }
+        Ok(Self { scratch, project, agent, variables })
+    }
+}
+
 pub async fn demo(keep: bool, json: bool) -> Result {
-    let scratch = tempfile::Builder::new().prefix("ralph-demo-").tempdir()?;
-    let project = scratch.path().join("slug");
-    let agent = format!("sh {}", term::quote(scratch.path().join(FILES[0].0).display()));
-    fs::create_dir(&project)?;
-    for (name, content) in FILES {
-        fs::write(scratch.path().join(name), content)?;
-    }
-    // With a home of its own, the demo meets none of the user's git hooks or signing keys.
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let environment = Environment::from_vars([("PATH", path), ("HOME", scratch.path().into())]);
-    let supervisor = Supervisor::new(&project, environment.clone());
-    let made = supervisor.probe(Command::shell(REPOSITORY)).await?;
-    if !made.exit.success() {
-        return Err(format!("the demo needs a working git; install it\n{}", made.stderr).into());
-    }
+    let Stage { scratch, project, agent, variables } = Stage::set().await?;
+    let environment = Environment::from_vars(variables);
 
     let mut settings = Layer::of_project(&project)?.parse()?;
     settings.output.json = json;

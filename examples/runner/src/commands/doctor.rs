@@ -8,6 +8,7 @@ use console::style;
 use ralph_core::Handle;
 use ralph_core::agent::Preflight;
 use ralph_core::observer::Event;
+use ralph_core::process::Environment;
 use ralph_core::process::{Command, Supervisor};
 use ralph_core::run::{Allowance, Status};
 use ralph_core::workspace::Git;
@@ -21,7 +22,10 @@ use crate::{REFUSED, Result, advice, agents, compose};
 
 pub async fn doctor(flags: Layer) -> Result {
     let settings = Layer::of_project(Path::new("."))?.under(flags).parse()?;
-    let supervisor = Supervisor::new(std::env::current_dir()?, compose::environment(&settings));
+    let supervisor = Supervisor::new(
+        std::env::current_dir()?,
+        compose::environment(&settings, Environment::inherit()),
+    );
     let findings = [
         show("git", git(&settings, &supervisor).await),
         show("commit", signing(&settings, &supervisor).await),
@@ -135,7 +139,7 @@ async fn start(settings: &Settings) -> Result<String> {
     let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
     let show = |event: &Event| {
         let mut event = event.clone();
-        advice::add_flags(&mut event);
+        advice::add_flags(&mut event, advice::with_flags);
         match &event {
             Event::Notice { text, .. } => _ = say(lines::notice(text)),
             Event::GateFinished(report) => {
@@ -186,7 +190,7 @@ async fn start(settings: &Settings) -> Result<String> {
             return Err(format!("`{name}` calls a tool that is not installed in the run's directory; have --setup install it").into());
         }
     }
-    Ok(match compose::sandbox(settings, &runs.project, &runs.store)? {
+    Ok(match compose::sandbox(settings, &runs.project, runs.store.dir())? {
         Some(_) => "the prompt, workspace, gates and sandbox work".into(),
         None => "the prompt, workspace and gates work; there is no sandbox (--sandbox)".into(),
     })

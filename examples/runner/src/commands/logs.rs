@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::Args;
 use console::style;
 use ralph_core::run::{Attempt, GateReport, RunId, RunState};
-use ralph_core::store::{Artifact, FileStore, StateStore};
+use ralph_core::store::{Artifact, StateStore};
 use ralph_parallel::Lane;
 
 use crate::Result;
@@ -16,15 +17,37 @@ use crate::term::{self, say};
 /// A line longer than this is printed in pieces.
 const LONGEST_LINE: usize = 1 << 20;
 
-pub async fn logs(which: &Which, follow: bool) -> Result {
+#[derive(Args)]
+pub struct Options {
+    /// Keep printing until the run stops
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Print only this iteration; 0 is the start
+    #[arg(long, value_name = "N", conflicts_with = "follow")]
+    iteration: Option<u32>,
+}
+
+pub async fn logs(which: &Which, options: &Options) -> Result {
     let (runs, state) = which.load().await?;
-    let (store, run) = (&runs.store, state.id());
+    print(&runs.store, &state, options, async || Ok(runs.store.is_live(state.id()).await?)).await
+}
+
+pub async fn print(
+    store: &dyn StateStore,
+    state: &RunState,
+    options: &Options,
+    is_live: impl AsyncFn() -> Result<bool>,
+) -> Result {
+    if let Some(iteration) = options.iteration {
+        return print_one(store, state, iteration).await;
+    }
+    let run = state.id();
     let mut own = Printer::new(store, run.clone(), String::new());
     own.gates(0, state.baseline().map_or(&[], |baseline| &baseline.gates)).await?;
     let mut lanes: Vec<Printer<'_>> = Vec::new();
     while own.is_read && lanes.iter().all(|lane| lane.is_read) {
         // Asked first, so that all which a run wrote before it ended is printed.
-        let more_to_come = follow && store.is_live(run).await?;
+        let more_to_come = options.follow && is_live().await?;
         let state = store.state(run).await?;
         for (index, lane) in Lane::all(&state).into_iter().enumerate() {
             if index == lanes.len() {
@@ -51,14 +74,13 @@ pub async fn logs(which: &Which, follow: bool) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn one(which: &Which, iteration: u32) -> Result {
-    let (runs, state) = which.load().await?;
+async fn print_one(store: &dyn StateStore, state: &RunState, iteration: u32) -> Result {
     let all =
         state.attempts().iter().chain(state.current()).filter(|attempt| attempt.lane.is_none());
     let attempts: Vec<&Attempt> = all.filter(|attempt| attempt.iteration == iteration).collect();
     if attempts.is_empty() && iteration > 0 {
         let mut why = format!("run {} has no iteration {iteration}", state.id());
-        if let Some(lane) = Lane::all(&state).first() {
+        if let Some(lane) = Lane::all(state).first() {
             why += &format!(
                 " of its own; for a lane's, name the lane, as in `ralph logs {}`",
                 lane.id
@@ -66,7 +88,7 @@ pub async fn one(which: &Which, iteration: u32) -> Result {
         }
         return Err(why.into());
     }
-    let mut printer = Printer::new(&runs.store, state.id().clone(), String::new());
+    let mut printer = Printer::new(store, state.id().clone(), String::new());
     if let (0, Some(baseline)) = (iteration, state.baseline()) {
         printer.gates(0, &baseline.gates).await?;
     }
@@ -81,7 +103,7 @@ pub async fn one(which: &Which, iteration: u32) -> Result {
 
 /// Prints one artifact after another, in whole lines, so that no escape sequence is cut in two.
 struct Printer<'a> {
-    store: &'a FileStore,
+    store: &'a dyn StateStore,
     run: RunId,
     /// What each line starts with, since the lines of several lanes may take turns.
     prefix: String,
@@ -96,7 +118,7 @@ struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    fn new(store: &'a FileStore, run: RunId, prefix: String) -> Self {
+    fn new(store: &'a dyn StateStore, run: RunId, prefix: String) -> Self {
         let unfinished = Vec::new();
         Self {
             store,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use console::style;
 use ralph_core::Handle;
+use ralph_core::process::Environment;
 use ralph_core::process::{Command, Supervisor};
 use ralph_core::results::ResultsReader;
 use ralph_core::run::{RunState, Status};
@@ -70,8 +71,9 @@ async fn prepare_and_test(
     settings: &Settings,
     squash: bool,
 ) -> std::result::Result<Option<Merge>, MergeError> {
-    let mut supervisor = Supervisor::new(&runs.project, compose::environment(settings));
-    if let Some(sandbox) = compose::sandbox(settings, &runs.project, &runs.store)? {
+    let mut supervisor =
+        Supervisor::new(&runs.project, compose::environment(settings, Environment::inherit()));
+    if let Some(sandbox) = compose::sandbox(settings, &runs.project, runs.store.dir())? {
         supervisor = supervisor.with_sandbox(sandbox);
     }
     let style =

@@ -17,7 +17,7 @@ use crate::signals::Signals;
 use crate::{Result, awake, compose, term};
 
 /// The journal's names for the run's settings, and for what the file held when it started.
-const SETTINGS: &str = "runner";
+pub const SETTINGS: &str = "runner";
 const SETTINGS_FILE: &str = "runner file";
 
 pub async fn start(flags: Layer) -> Result {

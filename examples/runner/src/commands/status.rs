@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use console::style;
 use ralph_core::run::{RunState, Status};
 use ralph_core::store::{Artifact, FileStore, StateStore};
+use ralph_parallel::Lane;
 
 use crate::Result;
 use crate::display::{ending, lines};
@@ -37,19 +38,30 @@ pub async fn status(which: &Which, json: bool) -> Result {
         lines.push(field(&format!("lane {}", lane.number()), words.join(": ")));
     }
     lines.extend(runs.pending(&state, live).await?.into_iter().map(|what| field("pending", what)));
-    lines.push(field("run", state.id()));
-    lines.push(field("agent", term::brief(state.agent(), 160)));
-    lines.push(field("started", term::local(state.started())));
-    lines.push(field("time", span(state.elapsed())));
-    lines.extend(state.plan().map(|plan| field("plan", lines::progress(plan))));
-    let next = state.plan().and_then(|plan| plan.next.as_ref()).filter(|_| lanes.is_empty());
-    lines.extend(next.map(|title| field("item", term::brief(title, 160))));
-    let measured = state.gates().iter().filter_map(|gate| state.last_kept_report(gate)?.metric);
-    lines.extend(measured.map(|value| field("metric", value)));
+    lines.extend(facts(&state));
     let steps = ending::next_steps(&state, live, &runs, &standing);
     lines.extend(steps.into_iter().map(|(label, step)| field(label, step)));
     say(lines.join("\n"));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The lines of a status that the journal alone gives.
+pub fn facts(state: &RunState) -> Vec<String> {
+    let mut lines = vec![
+        field("run", state.id()),
+        field("agent", term::brief(state.agent(), 160)),
+        field("started", term::local(state.started())),
+        field("time", span(state.elapsed())),
+    ];
+    if let Some(plan) = state.plan() {
+        lines.push(field("plan", lines::progress(plan)));
+        if let (Some(title), true) = (&plan.next, Lane::all(state).is_empty()) {
+            lines.push(field("item", term::brief(title, 160)));
+        }
+    }
+    let measured = state.gates().iter().filter_map(|gate| state.last_kept_report(gate)?.metric);
+    lines.extend(measured.map(|value| field("metric", value)));
+    lines
 }
 
 /// Reads the run again if it looks crashed: it may only have ended since `state` was read. What its
@@ -121,12 +133,7 @@ async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
             term::say_json(&summary);
             continue;
         }
-        let outcome = match (summary.outcome, summary.reason) {
-            (Status::Completed, _) if summary.verified => "completed (verified)".into(),
-            (Status::Completed, _) => "completed (unverified)".into(),
-            (status, Some(reason)) => format!("{status} ({reason})"),
-            (status, None) => status.to_string(),
-        };
+        let outcome = ending::in_brief(&summary);
         let (iterations, cost) = (summary.iterations.to_string(), ending::cost(&summary));
         let cost = cost.replace("at least ", "≥");
         say(row([run.as_str(), &outcome, &iterations, &cost, &span(state.elapsed())]));

@@ -96,7 +96,7 @@ pub fn next_steps(
         steps.extend([("watch", command("logs") + " --follow"), ("stop", command("stop"))]);
         return steps;
     }
-    steps.push(("report", command("report") + " --html report.html"));
+    steps.push(("report", command("report")));
     let rejected = state.recent().iter().rev().take_while(|attempt| !attempt.judgement.progress);
     let mut rejected = rejected.filter(|attempt| Message::accept(state, attempt.iteration).is_ok());
     if let (false, Some(last)) = (is_completed, rejected.next()) {
@@ -106,16 +106,30 @@ pub fn next_steps(
         ));
     }
     if !is_completed {
-        let raise = match state.outcome().map(|outcome| outcome.reason) {
-            Some(Reason::Iterations) => {
-                format!(" --max-iterations {}", state.iterations().saturating_mul(2))
-            }
-            Some(Reason::Time) => " --max-time MORE".into(),
-            Some(Reason::Cost) => " --max-cost MORE".into(),
-            Some(Reason::Tokens) => " --max-tokens MORE".into(),
-            _ => String::new(),
-        };
-        steps.push(("resume", command("resume") + &raise));
+        steps.push(("resume", command("resume") + &flag_to_raise(state)));
     }
     steps
+}
+
+/// What to add to `resume` so that the limit which stopped the run does not stop it again.
+pub fn flag_to_raise(state: &RunState) -> String {
+    match state.outcome().map(|outcome| outcome.reason) {
+        Some(Reason::Iterations) => {
+            format!(" --max-iterations {}", state.iterations().saturating_mul(2))
+        }
+        Some(Reason::Time) => " --max-time MORE".into(),
+        Some(Reason::Cost) => " --max-cost MORE".into(),
+        Some(Reason::Tokens) => " --max-tokens MORE".into(),
+        _ => String::new(),
+    }
+}
+
+/// The outcome in a few words, for a list of runs.
+pub fn in_brief(summary: &Summary) -> String {
+    match (summary.outcome, summary.reason) {
+        (Status::Completed, _) if summary.verified => "completed (verified)".into(),
+        (Status::Completed, _) => "completed (unverified)".into(),
+        (status, Some(reason)) => format!("{status} ({reason})"),
+        (status, None) => status.to_string(),
+    }
 }

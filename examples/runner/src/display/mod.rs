@@ -104,7 +104,7 @@ fn show(
     loop {
         match messages.recv_timeout(Duration::from_millis(100)) {
             Ok(Message::Event(Some(lane), mut event)) => {
-                advice::add_flags(&mut event);
+                advice::add_flags(&mut event, advice::with_flags);
                 backlog.fetch_sub(1, Relaxed);
                 match &mut human {
                     Some((_, panel)) => panel.observe_lane(&lane, &event),
@@ -114,7 +114,7 @@ fn show(
                 }
             }
             Ok(Message::Event(None, mut event)) => {
-                advice::add_flags(&mut event);
+                advice::add_flags(&mut event, advice::with_flags);
                 backlog.fetch_sub(1, Relaxed);
                 match &mut human {
                     Some((lines, panel)) => {

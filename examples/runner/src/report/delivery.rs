@@ -4,11 +4,10 @@ use std::path::Path;
 
 use ralph_core::plan::{ItemStatus, TaskList};
 use ralph_core::run::RunState;
-use ralph_core::workspace::FileStat;
+use ralph_core::workspace::{FileStat, Git};
 
-use crate::commands::run::journalled_settings;
 use crate::compose;
-use crate::runs::Runs;
+use crate::settings::Settings;
 use crate::term::{brief, count};
 
 /// How many items, and how many files, are listed.
@@ -37,10 +36,10 @@ pub struct FileRow {
 
 impl Delivery {
     /// Whatever cannot be read any more, as outside git, is left out.
-    pub async fn of(state: &RunState, runs: &Runs) -> Self {
-        let mut items = plan(state, runs).await.map(|list| list.items).unwrap_or_default();
+    pub async fn of(state: &RunState, git: &Git, settings: Option<&Settings>) -> Self {
+        let mut items = plan(state, git, settings).await.map(|list| list.items).unwrap_or_default();
         items.retain(|item| item.status != ItemStatus::Skipped);
-        let files = runs.git().diffstat(state).await.unwrap_or_default();
+        let files = git.diffstat(state).await.unwrap_or_default();
         let lines = files.iter().filter_map(|file| file.lines);
         let (added, removed): (Vec<u64>, Vec<u64>) = lines.unzip();
         let sum = (added.iter().sum(), removed.iter().sum());
@@ -67,9 +66,9 @@ fn changed_lines((added, removed): (u64, u64)) -> String {
     format!("+{added} −{removed}")
 }
 
-async fn plan(state: &RunState, runs: &Runs) -> Option<TaskList> {
-    let plan = compose::plan(&journalled_settings(state, runs).ok()?.parse().ok()?)?;
-    let read = async |path: &Path| runs.git().read(state, &path.to_string_lossy()).await.ok()?;
+async fn plan(state: &RunState, git: &Git, settings: Option<&Settings>) -> Option<TaskList> {
+    let plan = compose::plan(settings?)?;
+    let read = async |path: &Path| git.read(state, &path.to_string_lossy()).await.ok()?;
     let plan = match plan.state_file() {
         Some(file) => plan.with_state(read(&file).await.as_deref()),
         None => plan,

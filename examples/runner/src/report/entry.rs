@@ -1,7 +1,7 @@
 //! One iteration in the report.
 
 use ralph_core::run::{Attempt, Escalation, GateReport, Judgement, Role, RunId};
-use ralph_core::store::{Artifact, FileStore, StateStore};
+use ralph_core::store::{Artifact, StateStore};
 use ralph_core::text::Excerpt;
 
 use crate::Result;
@@ -40,7 +40,7 @@ pub struct Verdict {
 }
 
 pub struct Reader<'a> {
-    pub store: &'a FileStore,
+    pub store: &'a dyn StateStore,
     pub run: &'a RunId,
     /// The bytes of text that one entry may have: half for the diff, the rest for gates and message.
     pub share: usize,

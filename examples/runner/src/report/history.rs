@@ -42,7 +42,7 @@ pub struct History {
 
 impl History {
     /// A lane whose journal cannot be read is left out.
-    pub async fn of(state: &RunState, store: &impl StateStore) -> Self {
+    pub async fn of(state: &RunState, store: &dyn StateStore) -> Self {
         let mut lanes: Vec<(Lane, RunState)> = Vec::new();
         for lane in Lane::all(state) {
             if let Ok(of_lane) = store.state(&lane.id).await {

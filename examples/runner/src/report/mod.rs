@@ -10,17 +10,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use askama::Template;
-use ralph_core::run::{RunState, Status};
-use ralph_core::workspace::Standing;
+use clap::Args;
+use ralph_core::run::{RunState, Status, Summary};
+use ralph_core::store::{Artifact, StateStore};
 
-use self::delivery::Delivery;
+pub use self::delivery::Delivery;
 use self::entry::{Entry, Reader};
 use self::history::{History, Row};
 use self::plot::Plot;
 use crate::Result;
+use crate::commands::run::journalled_settings;
 use crate::commands::status::with_liveness;
 use crate::display::ending;
-use crate::runs::{self, Runs, Which};
+use crate::runs::{self, Which};
 use crate::term::{self, clean};
 
 /// Of a longer run, only the last attempts are listed. The plots show them all.
@@ -49,11 +51,46 @@ struct Report {
     entries: Vec<Entry>,
 }
 
-pub async fn write(which: &Which, html: Option<PathBuf>, markdown: Option<PathBuf>) -> Result {
+#[derive(Args)]
+pub struct Files {
+    /// The page to write [default: a file whose path is printed]
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// The description to write
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+}
+
+/// What a report is about.
+pub struct Subject<'a> {
+    pub store: &'a dyn StateStore,
+    pub state: &'a RunState,
+    pub summary: Summary,
+    pub delivery: Delivery,
+    /// Where the work is, and what to do next.
+    pub steps: Vec<(&'static str, String)>,
+}
+
+pub async fn write(which: &Which, files: Files) -> Result {
     let (runs, state) = which.load().await?;
     let (state, live) = with_liveness(&runs.store, state).await?;
     let standing = runs.standing(&state).await;
-    let delivery = Delivery::of(&state, &runs).await;
+    let settings = journalled_settings(&state, &runs).and_then(|layer| layer.parse()).ok();
+    let subject = Subject {
+        store: &runs.store,
+        state: &state,
+        summary: runs::summary(&state, live, &standing),
+        delivery: Delivery::of(&state, &runs.git(), settings.as_ref()).await,
+        steps: ending::next_steps(&state, live, &runs, &standing),
+    };
+    // In the project, the page would be an uncommitted change that the next run starts from.
+    let usual_page = runs.store.path(&Artifact::new(state.id(), 0, "report.html"));
+    save(subject, files, usual_page).await
+}
+
+/// Writes `usual_page` if `files` names none.
+pub async fn save(subject: Subject<'_>, mut files: Files, usual_page: PathBuf) -> Result {
+    let run = subject.state.id();
     let save = |file: &Path, text: String| -> Result<()> {
         if file == Path::new("-") {
             term::say(text.trim_end());
@@ -61,31 +98,28 @@ pub async fn write(which: &Which, html: Option<PathBuf>, markdown: Option<PathBu
         }
         std::fs::write(file, text)
             .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
-        term::say(format!("Wrote the report of run {} to {}", state.id(), file.display()));
+        term::say(format!("Wrote the report of run {run} to {}", file.display()));
         Ok(())
     };
-    if let Some(file) = markdown {
-        save(&file, markdown::description(&runs::summary(&state, live, &standing), &delivery))?;
+    if files.html.is_none() && files.markdown.is_none() {
+        std::fs::create_dir_all(usual_page.parent().unwrap_or(&usual_page))?;
+        files.html = Some(usual_page);
     }
-    if let Some(file) = html {
-        save(&file, Report::of(&state, live, &runs, &standing, delivery).await?.render()?)?;
+    if let Some(file) = files.markdown {
+        save(&file, markdown::description(&subject.summary, &subject.delivery))?;
+    }
+    if let Some(file) = files.html {
+        save(&file, Report::of(subject).await?.render()?)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Report {
-    async fn of(
-        state: &RunState,
-        live: bool,
-        runs: &Runs,
-        standing: &Standing,
-        delivery: Delivery,
-    ) -> Result<Self> {
-        let summary = runs::summary(state, live, standing);
-        let History { happenings, timeline } = History::of(state, &runs.store).await;
+    async fn of(Subject { store, state, summary, delivery, steps }: Subject<'_>) -> Result<Self> {
+        let History { happenings, timeline } = History::of(state, store).await;
         let left_out = happenings.len().saturating_sub(MOST_ENTRIES);
         let share = TEXT_BUDGET / (happenings.len() - left_out + 1);
-        let reader = Reader { store: &runs.store, run: state.id(), share };
+        let reader = Reader { store, run: state.id(), share };
         let mut entries = Vec::new();
         if let Some(baseline) = state.baseline() {
             entries.push(reader.baseline(baseline).await?);
@@ -111,9 +145,9 @@ impl Report {
             ("started", term::local(state.started())),
         ];
         facts.extend(summary.commit.clone().map(|commit| ("commit", commit)));
-        let steps = ending::next_steps(state, live, runs, standing).into_iter();
         facts.extend(
             steps
+                .into_iter()
                 .filter(|(label, _)| *label != "report")
                 .map(|(label, step)| (label, clean(&step))),
         );

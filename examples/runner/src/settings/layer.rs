@@ -55,6 +55,14 @@ impl Layer {
         (Self(run), Self(call))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn with(self, name: &str, value: &str) -> Self {
+        self.under(Self(BTreeMap::from([(name.into(), vec![value.into()])])))
+    }
+
     pub fn parse(&self) -> Result<Settings> {
         let flags = self
             .0

@@ -139,7 +139,7 @@ impl RunState {
         self.now
     }
 
-    /// How long a process has held the run, summed over resumes.
+    /// How long a process has held the run, summed over resumes, with the waits between its steps.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::letter_case;
@@ -15,6 +15,17 @@ use crate::support::{if_found, private_dir};
 use crate::workspace::left_out::{self, Generated};
 use crate::workspace::{Author, Opening};
 use crate::{BoxError, blocking, text};
+
+/// The name of the index that a run's snapshots go through.
+pub(super) const OF_THE_TREE: &str = "tree";
+
+const GENERATED: &str = "generated.json";
+
+/// Adds to the list of files that gates have made, before the run's index is opened.
+pub(super) async fn add_generated(opening: &Opening, paths: &BTreeSet<String>) -> io::Result<()> {
+    let mut list = Generated::load(opening.scratch().join(OF_THE_TREE).join(GENERATED)).await?;
+    list.add(&Vec::from_iter(paths.iter().cloned()), |_| false).await
+}
 
 /// Holds what `HEAD` holds, plus the untracked files that are somebody's work.
 ///
@@ -44,7 +55,7 @@ impl Index {
     pub async fn new(repo: &Repo, opening: &Opening, name: &str) -> Result<Self, BoxError> {
         let (repo, opening) = (repo.clone(), opening.clone());
         let file = opening.scratch().join(name).join("index");
-        let generated = Generated::load(file.with_file_name("generated.json")).await?;
+        let generated = Generated::load(file.with_file_name(GENERATED)).await?;
         let mut index = Self {
             ignores_case: repo.is_on("core.ignoreCase").await?,
             repo,
@@ -158,8 +169,8 @@ impl Index {
     }
 
     /// The files that gates have made, and their output directories.
-    pub fn generated_paths(&self) -> Paths {
-        self.generated.paths().map(|path| path.as_bytes().to_vec()).collect()
+    pub fn generated_paths(&self) -> impl Iterator<Item = &str> {
+        self.generated.paths()
     }
 
     pub fn file(&self) -> &Path {

@@ -9,11 +9,11 @@ use super::publish::PUBLISHED;
 use super::repo::{Paths, Repo, joined, path};
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
-use super::{Git, locks, repair};
+use super::{Git, locks, repair, worktree};
 use crate::run::{RunId, Snapshot};
 use crate::support::{if_found, remove_dir};
 use crate::workspace::borrow::Lender;
-use crate::workspace::{Author, Capture, Combine, Tree, left_out};
+use crate::workspace::{Combine, left_out};
 use crate::{BoxError, blocking, paths};
 
 const MERGE: &str = "merge -q --no-ff --no-commit --no-verify-signatures --no-rerere-autoupdate \
@@ -46,7 +46,7 @@ impl Fork {
 }
 
 pub(super) fn fork(run: &RunRepo, at: &Snapshot) -> Option<Git> {
-    let own = run.own.as_ref()?;
+    let own = run.own.as_ref().filter(|own| own.pusher.is_none())?;
     Some(Git {
         dir: run.opening.supervisor().dir().to_owned(),
         kind: Some(Kind::Private),
@@ -55,6 +55,7 @@ pub(super) fn fork(run: &RunRepo, at: &Snapshot) -> Option<Git> {
         start_at: Some(at.commit()?.to_owned()),
         setup: run.setup.clone(),
         fork: Some(Fork { content: at.tree.to_string(), lender: own.top.clone() }),
+        remote: None,
     })
 }
 
@@ -128,7 +129,10 @@ pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<
         repo.set_ref(&own.working(), Some(&commit)).await?;
     }
     repair::forget_unfinished(repo).await?;
-    set_up_again(tree, &ours, &merged).await?;
+    // A lane installs a new dependency in its own tree only, and the checks of the merge need it too.
+    if let Some(failure) = worktree::set_up_again(tree, &ours, &merged).await? {
+        return Err(failure.into());
+    }
     Ok(conflicts.iter().map(|file| repo.local(file)).collect())
 }
 
@@ -215,31 +219,4 @@ async fn replace_file(top: &Path, file: &Path, content: Option<&[u8]>) -> Result
         Ok(())
     })
     .await?
-}
-
-/// A lane installs a new dependency in its own tree only, and the checks of the merge need it too.
-async fn set_up_again(tree: &GitTree, before: &str, merged: &str) -> Result<(), BoxError> {
-    let RunRepo { repo, setup, opening, .. } = &tree.run;
-    if setup.command.is_none() {
-        return Ok(());
-    }
-    // The last setup may have been for a merge that was then undone.
-    let record = opening.scratch().join("set-up-for");
-    let last = if_found(tokio::fs::read_to_string(&record).await)?;
-    let is_manifest = |file: &Vec<u8>| {
-        let file = String::from_utf8_lossy(file);
-        paths::is_manifest(&file) || paths::is_lock_file(&file)
-    };
-    let changed = repo.changed(last.as_deref().unwrap_or(before), merged).await;
-    if changed.is_ok_and(|changed| !changed.iter().any(is_manifest)) {
-        return Ok(());
-    }
-    tokio::fs::write(&record, "unfinished").await?;
-    let snapshot = tree.snapshot(Capture { by: Author::Agent, previous: None }).await?;
-    let failure = setup.run_command(&tree.equip(opening.supervisor())).await?;
-    tree.snapshot(Capture { by: Author::Gates, previous: Some(&snapshot) }).await?;
-    match failure {
-        Some(failure) if !tree.run.is_sandboxed() => Err(failure.into()),
-        _ => Ok(tokio::fs::write(record, merged).await?),
-    }
 }

@@ -11,11 +11,14 @@ mod leftovers;
 mod letter_case;
 mod locks;
 mod merge;
+mod moving;
 mod obstacles;
 mod originals;
 mod own;
 mod private;
 mod publish;
+mod push;
+mod remote;
 mod repair;
 mod repo;
 mod restore;
@@ -35,6 +38,7 @@ use async_trait::async_trait;
 
 pub use self::merge::{Merge, MergeError, MergeStyle};
 use self::own::Kind;
+pub use self::remote::Remote;
 use self::repo::Repo;
 use self::run_repo::RunRepo;
 use self::setup::Setup;
@@ -45,7 +49,7 @@ use crate::process::{Environment, Supervisor};
 use crate::run::RunState;
 use crate::{BoxError, text};
 
-/// A git repository, worked on in a private clone, in a linked worktree, or in place.
+/// A git repository, here or on a remote, worked on in a private clone, in a linked worktree, or in place.
 ///
 /// Snapshots go through a private index, so the user's and the agent's staging are neither trusted
 /// nor disturbed. Undone work is saved under `refs/ralph/RUN/`.
@@ -60,6 +64,7 @@ pub struct Git {
     setup: Setup,
     /// Set for a lane.
     fork: Option<lanes::Fork>,
+    remote: Option<Remote>,
 }
 
 impl Git {
@@ -75,6 +80,18 @@ impl Git {
     /// moved it, the work goes to `refs/ralph/RUN/latest` instead.
     pub fn private(dir: impl Into<PathBuf>) -> Self {
         Self { kind: Some(Kind::Private), ..Self::in_place(dir) }
+    }
+
+    /// As [`private`](Self::private), but the repository is cloned into `dir` and the work is pushed back.
+    /// `dir` belongs to this one run, and may be deleted between steps.
+    ///
+    /// Each snapshot is pushed before the journal names it, so the run can go on from any directory of
+    /// any machine that reaches the remote and the [store](crate::store::StateStore). A machine that
+    /// has been replaced can push nothing more. Only the run's branch and `refs/ralph/RUN/` are pushed.
+    /// So work that commits to a submodule is rejected, and the run cannot have lanes.
+    pub fn remote(remote: Remote, dir: impl Into<PathBuf>) -> Self {
+        let dir: PathBuf = dir.into();
+        Self { remote: Some(remote), under: Some(dir.clone()), ..Self::private(dir) }
     }
 
     /// As [`private`](Self::private), but in a linked worktree, which shares the user's stashes,
@@ -97,6 +114,7 @@ impl Git {
             start_at: None,
             setup: Setup::default(),
             fork: None,
+            remote: None,
         }
     }
 
@@ -211,7 +229,10 @@ impl Git {
 #[async_trait]
 impl Workspace for Git {
     async fn project(&self) -> Result<PathBuf, BoxError> {
-        super::absolute(&self.dir).await
+        match &self.remote {
+            Some(remote) => remote.clone_in(&self.dir, self.start_at.as_deref()).await,
+            None => super::absolute(&self.dir).await,
+        }
     }
 
     fn has_branch(&self) -> bool {
@@ -231,9 +252,10 @@ impl Workspace for Git {
             return Err(refusal(format!("a {operation} is in progress; finish or abort it first")));
         }
         let top = checkout.top.clone();
-        let opened = match self.kind {
-            Some(kind) => Box::pin(worktree::open(self, kind, checkout, opening)).await,
-            None => self.open_in_place(checkout, opening).await,
+        let opened = match (&self.remote, self.kind) {
+            (Some(remote), _) => Box::pin(moving::open(self, remote, checkout, opening)).await,
+            (None, Some(kind)) => Box::pin(worktree::open(self, kind, checkout, opening)).await,
+            (None, None) => self.open_in_place(checkout, opening).await,
         };
         Ok(Box::new(opened.map_err(|error| failure::explain(error, "start a run", &top))?))
     }

@@ -1,9 +1,11 @@
 //! The branch and the working tree that belong to one run.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io};
 
 use super::publish::{LATEST, PUBLISHED, Published};
+use super::push::Pusher;
 use super::repo::{Repo, path};
 use crate::run::{Location, RunId};
 use crate::support::remove_dir;
@@ -29,6 +31,8 @@ pub(super) struct Own {
     /// The short name of the branch that the user gets.
     pub branch: String,
     pub is_sandboxed: bool,
+    /// Set if `checkout` is the clone of a remote.
+    pub pusher: Option<Arc<Pusher>>,
 }
 
 /// The prefix of the refs that belong to `run`.
@@ -51,7 +55,8 @@ impl Own {
         let top = location.dir.ancestors().find(|dir| dir.ends_with(format!("worktrees/{run}")));
         let (Some(top), Some(branch)) = (top, location.branch.clone()) else { return Ok(None) };
         let (checkout, run) = (checkout.clone(), run.clone());
-        let mut own = Self { checkout, kind: wanted, run, top: top.into(), branch, is_sandboxed };
+        let (top, pusher) = (top.to_owned(), None);
+        let mut own = Self { checkout, kind: wanted, run, top, branch, is_sandboxed, pusher };
         if tokio::fs::try_exists(own.private_dir()).await? {
             own.kind = Kind::Private;
         } else if own.record().await?.is_some() {

@@ -120,6 +120,9 @@ impl Published {
         // Before the first publication, the private repository has only the user's own objects.
         let Some(earlier) = have.first() else { return Ok(()) };
         transfer(repo, &own.checkout, object, &have).await?;
+        if own.pusher.is_some() {
+            return Ok(());
+        }
         transfer_submodules(own, repo, &own.checkout, [earlier, object]).await
     }
 

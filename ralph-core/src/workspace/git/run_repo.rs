@@ -2,11 +2,14 @@
 
 use super::own::{Kind, Own, refs_of};
 use super::publish;
+use super::push::Pusher;
 use super::repo::Repo;
 use super::setup::Setup;
 use crate::BoxError;
 use crate::support::if_found;
 use crate::workspace::{Opening, left_out};
+
+const FOLLOWERS: &str = "followers";
 
 /// A working tree, together with the run that works in it.
 pub(super) struct RunRepo {
@@ -24,6 +27,12 @@ impl RunRepo {
 
     pub fn private(&self) -> Option<&Own> {
         self.own.as_ref().filter(|own| own.kind == Kind::Private)
+    }
+
+    /// Set if the work is pushed to a remote.
+    pub fn pusher(&self) -> Option<(&Pusher, &Own)> {
+        let own = self.own.as_ref()?;
+        Some((own.pusher.as_deref()?, own))
     }
 
     /// The repository that the work is delivered to.
@@ -64,10 +73,7 @@ impl RunRepo {
         if own.kind == Kind::Linked {
             return own.follow_sandbox(commit).await;
         }
-        for follower in self.followers().await? {
-            // The agent may since have made a branch whose name is in the way.
-            let _ = self.repo.set_ref(&follower, Some(commit)).await;
-        }
+        self.move_followers(commit).await?;
         if let Some(notice) = publish::branch(own, &self.repo, commit).await? {
             self.opening.notice(notice);
         }
@@ -84,15 +90,26 @@ impl RunRepo {
             return Ok(false);
         }
         followers.push(branch.to_owned());
-        let file = self.opening.scratch().join("followers");
-        crate::blocking(move || left_out::replace(&file, followers.join("\n").as_bytes()))
-            .await??;
+        save_followers(&self.opening, &followers).await?;
         Ok(true)
     }
 
-    async fn followers(&self) -> Result<Vec<String>, BoxError> {
-        let file = self.opening.scratch().join("followers");
+    pub async fn move_followers(&self, commit: &str) -> Result<(), BoxError> {
+        for follower in self.followers().await? {
+            // The agent may since have made a branch whose name is in the way.
+            let _ = self.repo.set_ref(&follower, Some(commit)).await;
+        }
+        Ok(())
+    }
+
+    pub async fn followers(&self) -> Result<Vec<String>, BoxError> {
+        let file = self.opening.scratch().join(FOLLOWERS);
         let text = if_found(tokio::fs::read_to_string(file).await)?.unwrap_or_default();
         Ok(text.lines().map(str::to_owned).collect())
     }
+}
+
+pub(super) async fn save_followers(opening: &Opening, branches: &[String]) -> Result<(), BoxError> {
+    let (file, text) = (opening.scratch().join(FOLLOWERS), branches.join("\n"));
+    Ok(crate::blocking(move || left_out::replace(&file, text.as_bytes())).await??)
 }

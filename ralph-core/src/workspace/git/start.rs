@@ -24,6 +24,11 @@ pub(super) async fn at_commit(checkout: &Repo, name: &str) -> Result<StartingPoi
     Ok(StartingPoint { content: commit.clone(), commit, users_branch: None })
 }
 
+pub(super) async fn on_remote(clone: &Repo, name: Option<&str>) -> Result<StartingPoint, BoxError> {
+    let commit = super::remote::find_start(clone, name).await?;
+    at_commit(clone, commit.as_deref().or(name).unwrap_or("HEAD")).await
+}
+
 /// The user's checkout as it is, with the changes that `git status` shows.
 pub(super) async fn from_checkout(
     checkout: &Repo,

@@ -28,3 +28,20 @@ pub(super) async fn moved(repo: &Repo, from: &str, to: &str) -> Result<Vec<Submo
     };
     Ok(listing.as_chunks().0.iter().filter_map(submodule).collect())
 }
+
+/// Why the tree `to` cannot go to a remote, if it names a commit of a submodule that `clone` lacks.
+pub(super) async fn unpushable(
+    repo: &Repo,
+    clone: &Repo,
+    [from, to]: [&str; 2],
+) -> Result<Option<String>, BoxError> {
+    for (dir, commit) in moved(repo, from, to).await? {
+        if let Some(theirs) = clone.nested(&dir).await?
+            && theirs.resolve(&format!("{commit}^{{commit}}")).await?.is_none()
+        {
+            let dir = dir.display();
+            return Ok(Some(format!("New commits in the submodule {dir} cannot be delivered.")));
+        }
+    }
+    Ok(None)
+}

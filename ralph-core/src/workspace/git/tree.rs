@@ -5,12 +5,15 @@ use std::fs::File;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::index::Index;
+use super::index::{self, Index};
 use super::originals::Originals;
 use super::private::Start;
+use super::push::{Lists, State};
 use super::repo::{Identity, head_of};
 use super::run_repo::RunRepo;
-use super::{confine, diff, failure, fresh, lanes, leftovers, locks, repair, restore, stored};
+use super::{
+    confine, diff, failure, fresh, lanes, leftovers, locks, repair, restore, stored, submodules,
+};
 use crate::process::Supervisor;
 use crate::run::{Head, Location, RunId, Snapshot};
 use crate::workspace::redirect::Redirect;
@@ -37,7 +40,7 @@ impl GitTree {
     pub async fn open(run: RunRepo) -> Result<Self, BoxError> {
         let claim = claim(&run.repo.top).await?;
         let identity = identity_for_agent(&run).await?;
-        let index = Mutex::new(Index::new(&run.repo, &run.opening, "tree").await?);
+        let index = Mutex::new(Index::new(&run.repo, &run.opening, index::OF_THE_TREE).await?);
         let (mut redirect, mut originals) = (None, None);
         if let Some(own) = &run.own {
             let (supervisor, top) = (run.opening.supervisor().clone(), own.checkout.top.clone());
@@ -52,6 +55,11 @@ impl GitTree {
     pub fn redirects_python(&self) -> bool {
         let top = &self.run.repo.top;
         self.redirect.as_ref().is_some_and(|found| found.editable_dirs_for(top).next().is_some())
+    }
+
+    /// The run's supervisor, for commands in this tree.
+    pub fn equip_commands(&self) -> Supervisor {
+        self.equip(self.run.opening.supervisor())
     }
 
     fn with_identity(&self, mut supervisor: Supervisor) -> Supervisor {
@@ -89,8 +97,39 @@ impl GitTree {
         }
         // The user may rewrite history, so there is nothing to compare theirs with.
         let accepted = if by == Author::User { None } else { previous };
-        let fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
+        let mut fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
+        if let Some((pusher, own)) = self.run.pusher() {
+            let repo = &self.run.repo;
+            if let (None, Some(accepted)) = (&fault, accepted) {
+                fault =
+                    submodules::unpushable(repo, &own.checkout, [&accepted.tree, &tree]).await?;
+            }
+            if let Some(state) = self.state_to_push(&head, &tree, index).await? {
+                pusher.push_state(own, repo, state).await?;
+            }
+        }
         Ok(Snapshot { fault, ..Snapshot::new(tree).at(head) })
+    }
+
+    async fn state_to_push(
+        &self,
+        head: &Head,
+        content: &str,
+        index: &Index,
+    ) -> Result<Option<State>, BoxError> {
+        let (Some(_), Some(commit)) = (self.run.pusher(), head.commit.clone()) else {
+            return Ok(None);
+        };
+        let generated = index.generated_paths().map(str::to_owned).collect();
+        let lists = Lists { generated, followers: self.run.followers().await? };
+        Ok(Some(State { commit, content: content.into(), lists }))
+    }
+
+    async fn push_refs(&self, state: Option<State>) -> Result<(), BoxError> {
+        match self.run.pusher() {
+            Some((pusher, own)) => pusher.push_refs(own, &self.run.repo, state).await,
+            None => Ok(()),
+        }
     }
 
     async fn accept_snapshot(
@@ -119,6 +158,7 @@ impl GitTree {
             let name = if keep.is_empty() { "start" } else { "accepted" };
             self.run.keep(&self.run.run_ref(name), &snapshot.tree).await?;
         }
+        self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
         let accepted = snapshot.clone().at(head);
         match &self.originals {
             Some(originals) => originals.record(&self.run, index, &accepted, keep).await?,
@@ -130,6 +170,10 @@ impl GitTree {
 
     async fn deliver(&self) -> Result<(), BoxError> {
         let Some(own) = &self.run.own else { return Ok(()) };
+        if own.pusher.is_some() {
+            // A hook may have committed, and the next machine must not start behind the branch.
+            self.take_snapshot(Capture { by: Author::User, previous: None }).await?;
+        }
         if self.run.private().is_some() {
             repair::prepare(&self.run).await?;
             if let Some(tip) = self.run.repo.resolve(&own.working()).await? {
@@ -137,7 +181,10 @@ impl GitTree {
             }
         }
         own.hand_back(&self.run.repo).await?;
-        Ok(leftovers::record(&self.run.repo, self.index.lock().await.generated_paths()).await?)
+        self.push_refs(None).await?;
+        let index = self.index.lock().await;
+        let generated = index.generated_paths().map(|path| path.as_bytes().to_vec()).collect();
+        Ok(leftovers::record(&self.run.repo, generated).await?)
     }
 
     /// Whether the tree is still as in `previous`. Gates mostly leave it so.
@@ -203,8 +250,10 @@ impl Tree for GitTree {
         let restore = async {
             // This may be the first call after a crash, if it finishes a rollback.
             repair::prepare(&self.run).await?;
-            let supervisor = self.equip(self.run.opening.supervisor());
-            restore::restore(&self.run, index, self.originals.as_ref(), &supervisor, request).await
+            let (originals, supervisor) = (self.originals.as_ref(), self.equip_commands());
+            let saved = restore::restore(&self.run, index, originals, &supervisor, request).await?;
+            self.push_refs(None).await?;
+            Ok(saved)
         };
         self.explain("restore files", restore.await).map(Some)
     }
@@ -273,8 +322,10 @@ impl Tree for GitTree {
         let users = self.run.users();
         locks::unlock_refs(users, self.run.opening.run(), self.run.own.as_ref()).await?;
         users.set_ref(&self.run.run_ref("start"), None).await?;
-        match &self.run.own {
-            Some(own) => own.abandon().await,
+        let Some(own) = &self.run.own else { return Ok(()) };
+        own.abandon().await?;
+        match &own.pusher {
+            Some(pusher) => pusher.withdraw(own).await,
             None => Ok(()),
         }
     }

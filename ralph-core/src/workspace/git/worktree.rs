@@ -11,7 +11,7 @@ use super::tree::GitTree;
 use super::{Git, locks, start};
 use crate::process::Supervisor;
 use crate::run::Snapshot;
-use crate::support::{ignored_dir, private_dir, remove_dir};
+use crate::support::{if_found, ignored_dir, private_dir, remove_dir};
 use crate::workspace::{Author, Capture, Opening, Tree, left_out, refusal};
 use crate::{BoxError, Remedy, blocking, paths, text};
 
@@ -55,7 +55,12 @@ pub(super) async fn open(
     }
 }
 
-async fn open_tree(git: &Git, repo: Repo, own: Own, opening: Opening) -> Result<GitTree, BoxError> {
+pub(super) async fn open_tree(
+    git: &Git,
+    repo: Repo,
+    own: Own,
+    opening: Opening,
+) -> Result<GitTree, BoxError> {
     GitTree::open(RunRepo { repo, own: Some(own), setup: git.setup.clone(), opening }).await
 }
 
@@ -69,7 +74,7 @@ async fn ensure_protectable(own: &Own) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn choose_names(
+pub(super) async fn choose_names(
     git: &Git,
     kind: Kind,
     checkout: Repo,
@@ -94,10 +99,11 @@ async fn choose_names(
         ignored_dir(&under).and_then(|()| under.canonicalize())
     };
     let top = blocking(make_dir).await??.join(run.as_str());
-    Ok(Own { checkout, kind, run, top, branch, is_sandboxed: opening.supervisor().is_sandboxed() })
+    let is_sandboxed = opening.supervisor().is_sandboxed();
+    Ok(Own { checkout, kind, run, top, branch, is_sandboxed, pusher: None })
 }
 
-async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxError> {
+pub(super) async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxError> {
     let checkout = own.checkout.clone();
     let found = Published::read(&own).await?;
     // A run that died before its first baseline may have made them itself.
@@ -113,6 +119,7 @@ async fn create(git: &Git, own: Own, opening: Opening) -> Result<GitTree, BoxErr
     }
     git.setup.ensure_harmless()?;
     let mut start = match &git.start_at {
+        name if git.remote.is_some() => start::on_remote(&checkout, name.as_deref()).await?,
         Some(name) => start::at_commit(&checkout, name).await?,
         None => start::from_checkout(&checkout, &opening).await?,
     };
@@ -174,7 +181,7 @@ async fn remake(
     } else {
         check_out(git, own, &tip, content, opening).await?
     };
-    run_setup(git, &tree, &checkout, &tree.equip(tree.run.opening.supervisor())).await?;
+    run_setup(git, &tree, &checkout, &tree.equip_commands()).await?;
     Ok(tree)
 }
 
@@ -237,7 +244,7 @@ async fn add_worktree(own: &Own, commit: &str, content: &str) -> Result<Repo, Bo
 
 /// The user may have added commits to the run's branch while it was stopped. They are taken in if
 /// they only go on from the run's own, and overwrite nothing in its tree.
-async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError> {
+pub(super) async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError> {
     let (Some(own), repo) = (run.private(), &run.repo) else { return Ok(()) };
     let found = Published::read(own).await?;
     let Some(theirs) = found.tip.as_deref().filter(|_| found.tip != found.marker) else {
@@ -261,7 +268,7 @@ async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError> {
 }
 
 /// Brings in what git does not: copied files, and whatever the setup command makes.
-async fn run_setup(
+pub(super) async fn run_setup(
     git: &Git,
     tree: &GitTree,
     checkout: &Repo,
@@ -279,6 +286,10 @@ async fn run_setup(
             opening
                 .notice("The setup failed in the sandbox, so the run's dependencies are borrowed.");
             fork.lend_dependencies(repo).await?;
+        }
+        // It worked at the start, so the agent may have broken it, and should get to repair it.
+        (Some(failure), _) if git.remote.is_some() && opening.earlier().is_some() => {
+            opening.notice(format!("The run goes on, although {failure}"));
         }
         (Some(failure), _) => return Err(failure.into()),
     }
@@ -307,4 +318,37 @@ async fn run_setup(
         );
     }
     Ok(())
+}
+
+/// Runs the setup command again if the dependencies differ between the trees `before` and `now`. Returns
+/// its output if it fails outside a sandbox. Inside one it may lack the network, and is done without.
+pub(super) async fn set_up_again(
+    tree: &GitTree,
+    before: &str,
+    now: &str,
+) -> Result<Option<String>, BoxError> {
+    let RunRepo { repo, setup, opening, .. } = &tree.run;
+    if setup.command.is_none() {
+        return Ok(None);
+    }
+    // The last setup may have been for a merge that was then undone.
+    let record = opening.scratch().join("set-up-for");
+    let last = if_found(tokio::fs::read_to_string(&record).await)?;
+    let is_manifest = |file: &Vec<u8>| {
+        let file = String::from_utf8_lossy(file);
+        paths::is_manifest(&file) || paths::is_lock_file(&file)
+    };
+    let changed = repo.changed(last.as_deref().unwrap_or(before), now).await;
+    if changed.is_ok_and(|changed| !changed.iter().any(is_manifest)) {
+        return Ok(None);
+    }
+    tokio::fs::write(&record, "unfinished").await?;
+    let snapshot = tree.snapshot(Capture { by: Author::Agent, previous: None }).await?;
+    let failure = setup.run_command(&tree.equip_commands()).await?;
+    tree.snapshot(Capture { by: Author::Gates, previous: Some(&snapshot) }).await?;
+    if failure.is_some() && !tree.run.is_sandboxed() {
+        return Ok(failure);
+    }
+    tokio::fs::write(record, now).await?;
+    Ok(None)
 }

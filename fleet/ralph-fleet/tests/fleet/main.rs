@@ -1,0 +1,9 @@
+//! The `ralph-fleet` command, with real servers, real git and workers that share no directory.
+//! `scripts/install-servers` installs the servers.
+#![allow(clippy::unwrap_used)]
+
+mod cluster;
+mod commands;
+mod failures;
+mod refusals;
+mod secrets;

@@ -1,0 +1,207 @@
+//! The store against a real PostgreSQL, which `scripts/install-servers` installs.
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use ralph_core::run::{Record, RunId};
+use ralph_core::store::{Artifact, StateStore, StoreError};
+use ralph_core::testing::{History, Turn, conformance};
+use ralph_servers::Postgres;
+use ralph_store_postgres::PostgresStore;
+use tokio_postgres::NoTls;
+
+async fn start() -> (Postgres, PostgresStore) {
+    let server = Postgres::start().await.unwrap();
+    let store = PostgresStore::connect(&server.url()).await.unwrap();
+    (server, store)
+}
+
+async fn refusal(url: &str) -> String {
+    PostgresStore::connect(url).await.unwrap_err().to_string()
+}
+
+/// Runs `sql` as the database's owner would, and returns the number of its rows.
+async fn execute(server: &Postgres, sql: &str) -> u64 {
+    let (client, connection) = tokio_postgres::connect(&server.url(), NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.execute(sql, &[]).await.unwrap()
+}
+
+/// A run whose agent has printed a NUL, which `jsonb` would refuse.
+fn history() -> (RunId, Vec<Record>) {
+    let history = History::new().turns(2, Turn::new().say("a\0b"));
+    (history.state().id().clone(), history.records())
+}
+
+async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_mins(1), work).await.expect("it never happened")
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+#[tokio::test]
+async fn it_conforms() {
+    let (_server, store) = start().await;
+    conformance::store(|| store.clone()).await;
+}
+
+#[tokio::test]
+async fn messages_that_are_posted_at_once_are_all_kept() {
+    let ((_server, store), (run, records)) = (start().await, history());
+    store.open(&run).await.unwrap().append(&records[0]).await.unwrap();
+    let mut posts = tokio::task::JoinSet::new();
+    for number in 0..20 {
+        let (store, run) = (store.clone(), run.clone());
+        let message = ralph_core::run::Message::tell(&format!("number {number}")).unwrap();
+        posts.spawn(async move { store.post(&run, &message).await.unwrap() });
+    }
+    posts.join_all().await;
+    assert_eq!(store.inbox(&run, 0).await.unwrap().len(), 20);
+    assert_eq!(store.inbox(&run, 15).await.unwrap().len(), 5);
+}
+
+#[tokio::test]
+async fn a_large_artifact_can_be_read_from_any_offset() {
+    let ((_server, store), (run, records)) = (start().await, history());
+    let bytes: Vec<u8> = (0..2_500_000_u32).map(|number| (number % 251) as u8).collect();
+    let artifact = Artifact::new(&run, 1, Artifact::TRANSCRIPT);
+    let mut journal = store.open(&run).await.unwrap();
+    journal.append(&records[0]).await.unwrap();
+    journal.write(&artifact, &bytes[..10]).await.unwrap();
+    drop(journal);
+    store.open(&run).await.unwrap().write(&artifact, &bytes[10..]).await.unwrap();
+
+    for offset in [0, 5, 1 << 20, bytes.len()] {
+        let mut read: Vec<u8> = Vec::new();
+        loop {
+            let more = store.read(&artifact, (offset + read.len()) as u64).await.unwrap();
+            if more.is_empty() {
+                break;
+            }
+            read.extend(more);
+        }
+        assert!(read == bytes[offset..], "from {offset}");
+    }
+}
+
+#[tokio::test]
+async fn a_writer_that_has_been_replaced_writes_nothing() {
+    let ((server, store), (run, records)) = (start().await, history());
+    // With this lease it does not notice by itself that its connection has ended.
+    let mut stale = store.clone().lease(Duration::from_hours(1)).open(&run).await.unwrap();
+    stale.append(&records[0]).await.unwrap();
+    assert!(store.is_live(&run).await.unwrap());
+    let end = "SELECT pg_terminate_backend(pid, 60000) FROM pg_locks WHERE locktype = 'advisory'";
+    assert_eq!(execute(&server, end).await, 1);
+    assert!(!store.is_live(&run).await.unwrap());
+
+    let lost = store.lost(&run);
+    let mut second = store.open(&run).await.unwrap();
+    let artifact = Artifact::new(&run, 1, Artifact::TRANSCRIPT);
+    assert!(matches!(stale.append(&records[1]).await, Err(StoreError::Stale(_))));
+    assert!(matches!(stale.write(&artifact, b"late").await, Err(StoreError::Stale(_))));
+    assert!(matches!(stale.discard().await, Err(StoreError::Stale(_))));
+    soon(lost).await;
+    assert_eq!(store.load(&run).await.unwrap().len(), 1);
+    assert_eq!(store.read(&artifact, 0).await.unwrap(), b"");
+    second.append(&records[1]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_writer_keeps_its_run_through_a_restart_of_the_server() {
+    let ((mut server, store), (run, records)) = (start().await, history());
+    let mut journal = store.open(&run).await.unwrap();
+    journal.append(&records[0]).await.unwrap();
+    server.stop().await.unwrap();
+    assert_has(&store.load(&run).await.unwrap_err().to_string(), "PostgreSQL at 127.0.0.1:");
+
+    let (appended, started) = tokio::join!(journal.append(&records[1]), server.start_again());
+    started.unwrap();
+    appended.unwrap();
+    for record in &records[2..] {
+        journal.append(record).await.unwrap();
+    }
+    assert_eq!(store.state(&run).await.unwrap().attempts()[1].message, "a\0b");
+    assert!(matches!(store.open(&run).await, Err(StoreError::Locked(_))));
+}
+
+#[tokio::test]
+async fn a_quiet_writer_hears_that_the_server_is_gone_for_good() {
+    let ((mut server, store), (run, _)) = (start().await, history());
+    let store = store.lease(Duration::from_secs(1)).patience(Duration::ZERO);
+    let lost = store.lost(&run);
+    let mut journal = store.open(&run).await.unwrap();
+    server.stop().await.unwrap();
+    soon(lost).await;
+    assert!(journal.append(&history().1[0]).await.is_err());
+}
+
+#[tokio::test]
+async fn errors_name_the_server_and_never_the_password() {
+    let (mut server, store) = start().await;
+    let url = server.url();
+    let (login, place) = url.rsplit_once('@').unwrap();
+    let password = login.rsplit(':').next().unwrap();
+    assert!(!format!("{store:?}").contains(password));
+
+    let wrong = refusal(&format!("{login}x@{place}")).await;
+    assert_has(&wrong, "password authentication failed");
+    assert_has(&wrong, place);
+    let mut errors = vec![wrong];
+    for bad in [
+        format!("{login}@127.0.0.1:port/db"),
+        format!("{url}?sslmode=sometimes"),
+        format!("{url}?colour=blue"),
+        url.replace("postgres:", "mysql:"),
+        format!("host=127.0.0.1 password={password}"),
+    ] {
+        errors.push(refusal(&bad).await);
+    }
+    server.stop().await.unwrap();
+    errors.push(refusal(&url).await);
+    assert_has(errors.last().unwrap(), "refused");
+    assert!(errors.iter().all(|error| !error.contains(password)), "{errors:#?}");
+}
+
+#[tokio::test]
+async fn many_can_create_the_tables_at_once_and_newer_ones_are_refused() {
+    let server = Postgres::start().await.unwrap();
+    let url = server.url();
+    let connect = || PostgresStore::connect(&url);
+    tokio::try_join!(connect(), connect(), connect(), connect()).unwrap();
+    assert_eq!(
+        execute(&server, "UPDATE ralph_version SET version = 99 WHERE version = 1").await,
+        1
+    );
+    assert_has(&refusal(&url).await, "version 99, and this release reads up to 1; upgrade");
+}
+
+#[tokio::test]
+async fn tls_is_required_and_verified_as_the_address_says() {
+    let (mut server, _) = start().await;
+    let url = server.url();
+    assert_has(&refusal(&format!("{url}?sslmode=require")).await, "does not support TLS");
+
+    let certify = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (ours, dir) = (certify(), tempfile::tempdir().unwrap());
+    server.use_tls(&ours.cert.pem(), &ours.signing_key.serialize_pem()).await.unwrap();
+    let trusting = |name: &str, pem: String| {
+        std::fs::write(dir.path().join(name), pem).unwrap();
+        format!("{url}?sslmode=verify-full&sslrootcert={}", dir.path().join(name).display())
+    };
+    assert_has(&refusal(&trusting("other", certify().cert.pem())).await, "certificate");
+    assert_has(&refusal(&trusting("empty", String::new())).await, "no certificate to trust");
+
+    let (run, mut stores) = (history().0, Vec::new());
+    for url in [trusting("ours", ours.cert.pem()), format!("{url}?sslmode=require"), url.clone()] {
+        let store = PostgresStore::connect(&url).await.unwrap();
+        assert!(store.load(&run).await.unwrap().is_empty());
+        stores.push(store);
+    }
+    let ours = "SELECT FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'ralph'";
+    assert!(execute(&server, &format!("{ours} AND ssl")).await >= 3);
+    assert_eq!(execute(&server, &format!("{ours} AND NOT ssl")).await, 0);
+}

@@ -1,0 +1,132 @@
+//! The directories that a worker keeps for runs. All work is pushed, so one that is idle is only a cache.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use ralph_core::run::{Outcome, RunId};
+use ralph_core::store::StateStore;
+use ralph_store_postgres::PostgresStore;
+
+/// How long the directory of a run that has not completed is kept after its last turn here.
+const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
+
+pub(crate) struct Directories {
+    root: PathBuf,
+    in_use: Mutex<HashSet<RunId>>,
+    _lock: File,
+}
+
+/// The right to use one run's directory.
+pub(crate) struct Claim<'a> {
+    directories: &'a Directories,
+    run: RunId,
+}
+
+impl Directories {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        let root = dir.join("runs");
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+        let lock = File::open(&root)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another worker is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        Ok(Self { root: root.canonicalize()?, in_use: Mutex::default(), _lock: lock })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn claim(&self, run: &RunId) -> Option<Claim<'_>> {
+        let is_free = self.in_use().insert(run.clone());
+        is_free.then(|| Claim { directories: self, run: run.clone() })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_use().is_empty()
+    }
+
+    fn in_use(&self) -> MutexGuard<'_, HashSet<RunId>> {
+        self.in_use.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Removes the directories of runs that have completed on another worker, or are long idle.
+    pub async fn tidy(&self, store: &PostgresStore) -> io::Result<()> {
+        let mut entries = tokio::fs::read_dir(&self.root).await?;
+        while let Some(entry) = entries.next_entry().await? {
+            let Ok(run) = entry.file_name().to_string_lossy().parse::<RunId>() else { continue };
+            if self.in_use().contains(&run) {
+                continue;
+            }
+            let idle_for = entry.metadata().await?.modified()?.elapsed().unwrap_or_default();
+            let state = store.state(&run).await;
+            let is_completed =
+                state.is_ok_and(|state| state.outcome().is_some_and(Outcome::is_completed));
+            if (is_completed || idle_for > KEPT_FOR)
+                && let Some(claim) = self.claim(&run)
+            {
+                claim.remove().await;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Claim<'_> {
+    fn path(&self) -> PathBuf {
+        self.directories.root.join(self.run.as_str())
+    }
+
+    /// Makes the directory, and marks it as used now.
+    pub async fn dir(&self) -> io::Result<PathBuf> {
+        tokio::fs::create_dir_all(self.path()).await?;
+        File::open(self.path())?.set_modified(SystemTime::now())?;
+        Ok(self.path())
+    }
+
+    pub async fn remove(&self) {
+        // With another name, a directory that is half removed cannot be taken for the run's.
+        let (dir, trash) = (self.path(), self.path().with_extension("removed"));
+        let remove = move || {
+            if trash.exists() {
+                remove_all(&trash)?;
+            }
+            fs::rename(dir, &trash)?;
+            remove_all(&trash)
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(remove).await {
+            tracing::warn!("cannot remove {}: {error}", self.path().display());
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.directories.in_use().remove(&self.run);
+    }
+}
+
+/// Go makes the directories of its module cache read-only.
+fn remove_all(dir: &Path) -> io::Result<()> {
+    fs::remove_dir_all(dir).or_else(|_| {
+        make_writable(dir)?;
+        fs::remove_dir_all(dir)
+    })
+}
+
+fn make_writable(dir: &Path) -> io::Result<()> {
+    fs::set_permissions(dir, fs::Permissions::from_mode(0o700))?;
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            make_writable(&entry.path())?;
+        }
+    }
+    Ok(())
+}
