@@ -52,6 +52,8 @@ pub enum Remedy {
     AddItem,
     /// Use [`Plan::list_key`](crate::plan::Plan::list_key).
     ChooseList,
+    /// Tell the [`CommandGate`](crate::gate::CommandGate) where its results are, or how to count them.
+    SayHowToCount,
 }
 
 const WORDS: &[(Remedy, &str)] = &[
@@ -72,6 +74,7 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::Tell, "send the run an instruction"),
     (Remedy::AddItem, "send the run a new item"),
     (Remedy::ChooseList, "name the list to read"),
+    (Remedy::SayHowToCount, "say how to count them"),
 ];
 
 impl Remedy {

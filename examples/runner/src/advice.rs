@@ -22,6 +22,7 @@ pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::Tell => Some("ralph tell TEXT"),
         Remedy::AddItem => Some("ralph add TITLE"),
         Remedy::ChooseList => Some("--plan-key list=NAME"),
+        Remedy::SayHowToCount => Some("--junit or --test-pattern"),
         _ => None,
     }
 }

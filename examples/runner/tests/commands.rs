@@ -212,3 +212,27 @@ fn a_time_zone_from_the_environment_is_used() {
     command.env("TZ", "JST-9");
     Running::start(command).finish().exits(0).says(" JST");
 }
+
+#[test]
+fn the_start_says_only_what_the_user_can_act_on() {
+    for (project, place) in
+        [(Project::new(), "--in-place=false"), (Project::without_git(), "--in-place")]
+    {
+        project.write("PROMPT.md", "Do the work.\n");
+        let flags = ["--gate=echo lint", "--protect=shcema.sql", "--max-iterations=1", place];
+        let ran = project.ralph(&[&["run", "--agent-cmd=true", "--gate=! echo my tests"], &flags[..]].concat());
+        let ran = ran.says("Pinned: PROMPT.md\n").says("`shcema.sql` matches no file");
+        let ran = ran.says("recognised in `! echo my tests`").says("--test-pattern");
+        assert_eq!(ran.out.matches("No test count").count(), 1);
+    }
+}
+
+#[test]
+fn a_report_needs_no_flag_and_leaves_the_project_alone() {
+    let project = Project::new();
+    project.run(WORKER, THREE_LINES, &[]).exits(0);
+    let said = project.ralph(&["report"]).exits(0).out;
+    let page = std::fs::read_to_string(said[said.find('/').unwrap()..].trim()).unwrap();
+    assert!(page.contains("<h1>Completed and verified"));
+    assert_eq!(project.git(&["status", "--porcelain"]), "");
+}

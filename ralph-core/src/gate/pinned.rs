@@ -41,24 +41,51 @@ impl PinnedFiles {
         self.except.push(glob.into());
         self
     }
+
+    async fn at_start(&self, inspection: &Inspection, except: &Globs) -> Result<Verdict, BoxError> {
+        let (pinned, unused) = globs_by_use(inspection, except).await?;
+        let mut verdict = Verdict::pass().advise(advice(&pinned));
+        if !pinned.is_empty() {
+            verdict = verdict.note(format!("Pinned: {}", text::list(pinned)));
+        }
+        for glob in self.more.iter().filter(|glob| unused.contains(glob)) {
+            verdict = verdict.note(format!("`{glob}` matches no file, so it protects nothing."));
+        }
+        Ok(verdict.remember(BTreeSet::<String>::new()))
+    }
 }
 
-async fn advice(inspection: &Inspection, except: &Globs) -> Result<String, BoxError> {
+/// The pinned globs that match a file, and those that match none.
+async fn globs_by_use<'a>(
+    inspection: &'a Inspection,
+    except: &Globs,
+) -> Result<(Vec<&'a String>, Vec<&'a String>), BoxError> {
     let files = inspection.files_at(inspection.snapshot()).await?;
-    let mut pinned: Vec<&String> = Vec::new();
+    let (mut used, mut unused): (Vec<&String>, Vec<&String>) = (Vec::new(), Vec::new());
     for glob in inspection.inputs().iter().filter(|glob| !except.matches(glob)) {
         let globs = Globs::new([glob])?;
-        if files.as_ref().is_none_or(|files| files.iter().any(|file| globs.matches(file))) {
-            pinned.push(glob);
-        }
+        let has_match = match &files {
+            Some(files) => files.iter().any(|file| globs.matches(file)),
+            // Only git lists its files. Elsewhere a pattern is assumed to match.
+            None => {
+                glob.contains(['*', '?', '[', '{'])
+                    || inspection.supervisor().dir().join(glob).exists()
+                    || inspection.read(glob).await.is_ok_and(|text| text.is_some())
+            }
+        };
+        if has_match { used.push(glob) } else { unused.push(glob) }
     }
+    Ok((used, unused))
+}
+
+fn advice(pinned: &[&String]) -> String {
     if pinned.is_empty() {
-        return Ok(String::new());
+        return String::new();
     }
-    Ok(format!(
+    format!(
         "These are pinned, and an iteration that edits or removes one is undone: {}. You may add files.",
         text::list(pinned)
-    ))
+    )
 }
 
 /// A hook is the owner's, so its edit stays. It may have run the agent's code, so the owner is told.
@@ -94,17 +121,14 @@ impl Gate for PinnedFiles {
         let mut own: BTreeSet<String> = inspection.remembered().unwrap_or_default();
         match inspection.phase() {
             Phase::Iteration => {}
-            Phase::Baseline => {
-                let pinned = inspection.inputs().iter().filter(|glob| !except.matches(glob));
-                return Ok(Verdict::pass()
-                    .note(format!("Pinned: {}", text::list(pinned)))
-                    .advise(advice(&inspection, &except).await?)
-                    .remember(BTreeSet::<String>::new()));
-            }
+            Phase::Baseline => return self.at_start(&inspection, &except).await,
             Phase::Edited if inspection.author() == Author::Gates => {
                 return Ok(after_hook(&inspection, &except, &own));
             }
-            _ => return Ok(Verdict::pass().advise(advice(&inspection, &except).await?)),
+            _ => {
+                let (pinned, _) = globs_by_use(&inspection, &except).await?;
+                return Ok(Verdict::pass().advise(advice(&pinned)));
+            }
         }
         let (mut paths, mut evidence) = (Vec::new(), String::new());
         for change in &inspection.diff().changes {

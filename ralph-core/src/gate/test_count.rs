@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::by_check::{ByCheck, checks};
 use super::{Action, Gate, Role, Verdict};
 use crate::run::GateReport;
-use crate::{BoxError, Inspection, Phase};
+use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// The name of [`StartingTests`](crate::verify::StartingTests).
 pub(crate) const STARTING_TESTS: &str = "starting tests";
@@ -100,14 +100,9 @@ impl History {
     }
 }
 
-fn first_note(check: &GateReport) -> String {
-    let name = &check.name;
-    match check.tests {
-        Some(count) => format!("Counting tests in `{name}`: {count} at the start."),
-        None => {
-            format!("No test count was recognised in `{name}`, so none is guarded until one is.")
-        }
-    }
+/// A check without a count is most likely a linter or a build, unless its name speaks of tests.
+fn lacks_its_count(check: &GateReport) -> bool {
+    check.tests.is_none() && check.name.to_lowercase().contains("test")
 }
 
 #[async_trait]
@@ -133,8 +128,13 @@ impl Gate for TestCount {
         let mut verdict = Verdict::pass();
         let mut faults: Vec<String> = Vec::new();
         for check in checks(inspection.reports()).filter(|check| check.metric.is_none()) {
-            if known.get(check).is_none() {
-                verdict = verdict.note(first_note(check));
+            if known.get(check).is_none() && lacks_its_count(check) {
+                verdict = verdict.note(format!(
+                    "No test count was recognised in `{}`, so none is guarded until one is. \
+                     If it ran tests, {}.",
+                    check.name,
+                    Remedy::SayHowToCount
+                ));
             }
             let history = known.get_or_insert_with(check, || History::starting_with(check));
             if let (Phase::Edited, Some(last), Some(now)) = (phase, history.last, check.tests) {

@@ -181,6 +181,11 @@ impl Outcome {
         self.reason.status()
     }
 
+    /// The branch that has the work. A run that works in place has none of its own.
+    pub fn branch(&self) -> Option<&str> {
+        self.location.as_ref()?.branch.as_deref()
+    }
+
     /// Whether the run completed, verified or not.
     pub fn is_completed(&self) -> bool {
         self.status() == Status::Completed

@@ -1,7 +1,8 @@
 //! Reading `ralph.toml`.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use clap::error::ContextKind;
@@ -14,10 +15,13 @@ use crate::Result;
 
 pub const FILE: &str = "ralph.toml";
 
+/// Real files have a few KiB, and parsing takes many times a file's size in memory.
+const MOST_KIB: u64 = 256;
+
 impl Layer {
     /// The settings in the project's `ralph.toml`. Without that file, there are none.
     pub fn of_project(project: &Path) -> Result<Self> {
-        let bytes = match std::fs::read(project.join(FILE)) {
+        let bytes = match read_bounded(&project.join(FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
             read => read.map_err(|error| format!("cannot read {FILE}: {error}"))?,
         };
@@ -49,6 +53,14 @@ impl Layer {
         }
         Ok(layer)
     }
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes: Vec<u8> = Vec::new();
+    if File::open(path)?.take(MOST_KIB * 1024 + 1).read_to_end(&mut bytes)? as u64 > MOST_KIB * 1024 {
+        return Err(io::Error::other(format!("it is larger than the limit of {MOST_KIB} KiB")));
+    }
+    Ok(bytes)
 }
 
 /// A key's value, as it would be written on the command line.

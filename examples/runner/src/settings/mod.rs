@@ -18,6 +18,7 @@ pub use values::{Harness, Iterations, Named, PlanKey};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true, mut_args = reversible)]
+#[command(mut_args = common_first)]
 pub struct Settings {
     #[command(flatten)]
     pub agent: AgentSettings,
@@ -41,6 +42,28 @@ pub struct Settings {
     pub output: Output,
 }
 
+/// The flags that most people need, in the order in which `--help` leads with them.
+const COMMON: [&str; 10] = [
+    "agent",
+    "model",
+    "prompt",
+    "plan",
+    "gate",
+    "setup",
+    "max-cost",
+    "max-time",
+    "max-iterations",
+    "sandbox",
+];
+
+fn common_first(arg: Arg) -> Arg {
+    match COMMON.iter().position(|name| arg.get_long() == Some(name)) {
+        // Clap lists the flags that have no heading before all others.
+        Some(position) => arg.help_heading(None).display_order(position),
+        None => arg,
+    }
+}
+
 /// Lets `--flag=false` switch off what the file or the journal has switched on.
 fn reversible(arg: Arg) -> Arg {
     if !matches!(arg.get_action(), ArgAction::SetTrue) {
@@ -52,7 +75,7 @@ fn reversible(arg: Arg) -> Arg {
 }
 
 #[derive(Args, Default)]
-#[command(next_help_heading = "Agent")]
+#[command(next_help_heading = "More about the agent")]
 pub struct AgentSettings {
     /// The agent's CLI. It is never guessed
     #[arg(long, conflicts_with_all = ["agent_cmd", "agent_acp"])]
@@ -282,16 +305,16 @@ pub struct WorkspaceSettings {
     /// Start from this commit, branch or tag, and not from your checkout's files
     #[arg(long, value_name = "COMMIT")]
     pub start_at: Option<String>,
-    /// Ignored files to copy into the worktree; may repeat
+    /// Ignored files to copy into the run's directory; may repeat
     #[arg(long, value_name = "GLOB")]
     pub copy: Vec<String>,
-    /// A command that prepares a new worktree
+    /// A command that prepares the run's directory, such as 'npm ci'
     #[arg(long, value_name = "CMD")]
     pub setup: Option<String>,
     /// Run the agent, gates and critics in bubblewrap
     #[arg(long)]
     pub sandbox: bool,
-    /// Run them behind this command instead
+    /// Run the agent, gates and critics behind this command, and not in bubblewrap
     #[arg(long, value_name = "PREFIX")]
     pub sandbox_cmd: Option<String>,
     /// A path to make readable in bubblewrap; may repeat
