@@ -39,7 +39,7 @@ impl Handle {
     }
 
     /// Why the loop has been asked to stop, if it has.
-    pub fn stopping(&self) -> Option<Reason> {
+    pub fn stop_reason(&self) -> Option<Reason> {
         self.asked.borrow().stop
     }
 
@@ -48,7 +48,7 @@ impl Handle {
     }
 
     /// Resolves when the loop has been asked to stop.
-    pub async fn stopped(&self) {
+    pub async fn stop_requested(&self) {
         let _ = self.asked.subscribe().wait_for(|asked| asked.stop.is_some()).await;
     }
 

@@ -105,7 +105,7 @@ mod writer;
 /// The attribute that the async traits need on their `impl` blocks.
 pub use async_trait::async_trait;
 
-pub use engine::{Hook, LaneMerge, LaneScope, Loop, LoopBuilder, Step, Take};
+pub use engine::{Hook, LaneMerge, LaneScope, Loop, LoopBuilder, MergeScope, Step};
 pub use error::Error;
 pub use gate::inspection::{Inspection, Phase};
 pub use handle::Handle;

@@ -76,6 +76,7 @@ impl Excerpt {
 }
 
 /// `text`, or its head and tail if it is longer than `limit` bytes.
+#[doc(hidden)]
 pub fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
@@ -86,6 +87,7 @@ pub fn shorten(text: &str, limit: usize) -> String {
 }
 
 /// Names the first few of `items` and counts the rest.
+#[doc(hidden)]
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<String> = items.by_ref().take(12).map(|item| item.as_ref().to_owned()).collect();
@@ -96,6 +98,7 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// `text` in a Markdown fence that nothing in it can close.
+#[doc(hidden)]
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);

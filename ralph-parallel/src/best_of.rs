@@ -1,7 +1,7 @@
 //! Several lanes do the whole task, and the best of them is merged.
 
 use ralph_core::run::{Allowance, GateReport, Message, Outcome, Reason, Role, RunState, Status};
-use ralph_core::{Error, LaneMerge, LaneScope, Take};
+use ralph_core::{Error, LaneMerge, LaneScope, MergeScope};
 
 use crate::Chooser;
 use crate::choose::Candidate;
@@ -171,7 +171,7 @@ async fn deliver(
         // A promise that the lane has kept holds for the run too.
         let last = state.attempts().last().filter(|_| best_rank > 1);
         let message = last.map_or(subject.clone(), |attempt| attempt.message.clone());
-        crew.merge(LaneMerge::new(&state, Take::All, subject).message(message)).await?;
+        crew.merge(LaneMerge::new(&state, MergeScope::All, subject).message(message)).await?;
         if has_delivered(crew.run.state()) {
             return Ok(Some(state));
         }
@@ -187,7 +187,7 @@ async fn give_up(crew: &mut Crew<'_>, lanes: &[(Lane, RunState)]) -> Result<Outc
     let asking = lanes.iter().find_map(|(_, state)| Some((state, question_of(state)?)));
     if let Some((state, question)) = asking {
         let message = format!("<ask>{question}</ask>");
-        crew.merge(LaneMerge::new(state, Take::Notes, "a question").message(message)).await?;
+        crew.merge(LaneMerge::new(state, MergeScope::Notes, "a question").message(message)).await?;
     }
     // This finds a limit that the lanes have reached together.
     if let Some(outcome) = crew.step(Allowance::default().limit_iterations(0)).await? {

@@ -77,11 +77,11 @@ impl<'a> Crew<'a> {
 
     pub fn may_start_lanes(&mut self) -> bool {
         let is_out_of_time = self.run.allowance().time().is_some_and(|time| time.is_zero());
-        self.stop.is_none() && self.run.handle().stopping().is_none() && !is_out_of_time
+        self.stop.is_none() && self.run.handle().stop_reason().is_none() && !is_out_of_time
     }
 
     pub fn reason_to_stop(&self) -> Option<Reason> {
-        self.run.handle().stopping().or(self.stop.as_ref().map(|(reason, _)| *reason))
+        self.run.handle().stop_reason().or(self.stop.as_ref().map(|(reason, _)| *reason))
     }
 
     /// Lets each lane finish its iteration, and starts no other.
@@ -108,7 +108,7 @@ impl<'a> Crew<'a> {
     }
 
     pub async fn merge(&mut self, merge: LaneMerge<'_>) -> Result<(), Error> {
-        let decision = self.run.merge(merge).await?;
+        let decision = self.run.merge_lane(merge).await?;
         self.obey(decision).await
     }
 
@@ -197,7 +197,7 @@ impl<'a> Crew<'a> {
                 let reason = match error {
                     Error::Store(_) => Reason::StoreFailed,
                     Error::Refused(_) => Reason::GateFailed,
-                    _ => self.run.handle().stopping().unwrap_or(Reason::WorkspaceFailed),
+                    _ => self.run.handle().stop_reason().unwrap_or(Reason::WorkspaceFailed),
                 };
                 self.wind_down(reason, format!("in lane {}: {error}", lane.number()));
                 self.recall(&lane).await.map(|_| None)
@@ -215,7 +215,7 @@ impl<'a> Crew<'a> {
     /// Stops the run if it has a reason to. No lane may be at work.
     pub async fn stop_if_due(&mut self) -> Result<Option<Outcome>, Error> {
         let asked =
-            self.run.handle().stopping().map(|reason| (reason, "stopped on request".into()));
+            self.run.handle().stop_reason().map(|reason| (reason, "stopped on request".into()));
         match asked.or(self.stop.clone()) {
             Some((reason, detail)) => self.run.stop_for(reason, &detail).await.map(Some),
             None => Ok(None),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ralph_core::policy::Decision;
 use ralph_core::run::{Allowance, Attempt, ErrorKind, Message, RunId, RunState, Wait};
 use ralph_core::store::StoreError;
-use ralph_core::{Error, LaneMerge, Loop, LoopBuilder, Step, Take};
+use ralph_core::{Error, LaneMerge, Loop, LoopBuilder, MergeScope, Step};
 use tokio::sync::{mpsc, watch};
 
 use crate::budget::{Budget, Permit, charged};
@@ -63,7 +63,7 @@ impl Worker {
         let reserve = async {
             tokio::select! {
                 biased;
-                () = handle.stopped() => None,
+                () = handle.stop_requested() => None,
                 permit = self.budget.reserve() => permit,
             }
         };
@@ -142,9 +142,10 @@ async fn take_over(
         return Ok(());
     }
     if lane.state().attempts().iter().all(|attempt| settled_lane(attempt).is_none()) {
-        let merge = LaneMerge::new(&state, Take::WhatFits, "earlier work on this item");
+        let merge =
+            LaneMerge::new(&state, MergeScope::WithoutConflicts, "earlier work on this item");
         // If that calls for a stop, so does the next step.
-        let _ = lane.merge(merge.write(path, text)).await?;
+        let _ = lane.merge_lane(merge.write(path, text)).await?;
     }
     Ok(())
 }

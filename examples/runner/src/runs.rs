@@ -7,7 +7,7 @@ use clap::Args;
 use ralph_core::process::{Command, Environment, Output, Supervisor};
 use ralph_core::run::{RunId, RunState, Summary};
 use ralph_core::store::{FileStore, StateStore, StoreError};
-use ralph_core::workspace::{Git, Standing};
+use ralph_core::workspace::{Git, MergeStatus};
 
 use crate::settings::{FILE, Layer};
 use crate::{Result, advice, term};
@@ -167,11 +167,11 @@ impl Runs {
     }
 
     /// Where the run's branch stands. Nothing is known of a run in place, or if git fails.
-    pub async fn standing(&self, state: &RunState) -> Standing {
+    pub async fn merge_status(&self, state: &RunState) -> MergeStatus {
         if state.location().is_none_or(|location| location.branch.is_none()) {
-            return Standing::default();
+            return MergeStatus::default();
         }
-        self.git().standing(state).await.unwrap_or_default()
+        self.git().merge_status(state).await.unwrap_or_default()
     }
 
     /// The stop and the messages that the run has been sent, and has not yet acted on.
@@ -205,10 +205,10 @@ pub fn refuse_lane(id: &RunId) -> Result<()> {
 }
 
 /// The run's summary as it holds today. A branch that has moved on is no longer verified.
-pub fn summary(state: &RunState, live: bool, standing: &Standing) -> Summary {
+pub fn summary(state: &RunState, live: bool, merge_status: &MergeStatus) -> Summary {
     let mut summary = state.summary(live);
     summary.detail = advice::with_flags(&summary.detail);
-    if let (true, Some(commit), Some(tip)) = (summary.verified, &summary.commit, &standing.tip)
+    if let (true, Some(commit), Some(tip)) = (summary.verified, &summary.commit, &merge_status.tip)
         && tip != commit
     {
         summary.detail =

@@ -220,7 +220,8 @@ fn the_start_says_only_what_the_user_can_act_on() {
     {
         project.write("PROMPT.md", "Do the work.\n");
         let flags = ["--gate=echo lint", "--protect=shcema.sql", "--max-iterations=1", place];
-        let ran = project.ralph(&[&["run", "--agent-cmd=true", "--gate=! echo my tests"], &flags[..]].concat());
+        let ran = project
+            .ralph(&[&["run", "--agent-cmd=true", "--gate=! echo my tests"], &flags[..]].concat());
         let ran = ran.says("Pinned: PROMPT.md\n").says("`shcema.sql` matches no file");
         let ran = ran.says("recognised in `! echo my tests`").says("--test-pattern");
         assert_eq!(ran.out.matches("No test count").count(), 1);

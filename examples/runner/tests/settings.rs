@@ -114,13 +114,17 @@ fn the_reference_names_every_flag() {
 fn a_huge_file_is_refused_by_its_size() {
     let project = Project::new();
     project.write("ralph.toml", FILE.to_owned() + &"# A comment.\n".repeat(30_000));
-    project.ralph(&["run"]).exits(2).complains("ralph.toml: it is larger than the limit of 256 KiB");
+    project
+        .ralph(&["run"])
+        .exits(2)
+        .complains("ralph.toml: it is larger than the limit of 256 KiB");
 }
 
 #[test]
 fn the_help_leads_with_ten_flags() {
     let help = Project::new().ralph(&["run", "--help"]).exits(0).out;
-    let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
+    let flags =
+        help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
     assert_eq!(
         flags.take(10).collect::<Vec<_>>().join(" "),
         "agent model prompt plan gate setup max-cost max-time max-iterations sandbox"

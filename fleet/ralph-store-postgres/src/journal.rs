@@ -77,7 +77,7 @@ impl Journal for PostgresJournal {
         const SQL: &str = "
             WITH run AS (
                 UPDATE ralph_runs SET records = $3::bigint + 1
-                WHERE id = $1 AND writer = $2 AND records IN ($3, $3 + 1) RETURNING id)
+                WHERE id = $1 AND writer = $2 AND records - $3::bigint IN (0, 1) RETURNING id)
             INSERT INTO ralph_records SELECT id, $3, $4 FROM run
             ON CONFLICT (run, seq) DO UPDATE SET json = excluded.json
                 WHERE ralph_records.json = excluded.json

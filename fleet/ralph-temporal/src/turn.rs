@@ -144,7 +144,7 @@ impl Turns {
         loop {
             let step = run.step().await?;
             // A stop that has reached the loop is journalled by one more step, which calls no agent.
-            let is_over = match run.handle().stopping() {
+            let is_over = match run.handle().stop_reason() {
                 Some(_) => matches!(step, Step::Finished(_)),
                 None => {
                     step != Step::Continue || ctx.is_cancelled() || started.elapsed() >= self.turn

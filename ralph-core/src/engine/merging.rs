@@ -12,24 +12,24 @@ use crate::run::{AgentError, CallState, Entry, ErrorKind, RunState, Usage};
 use crate::workspace::Combine;
 use crate::{BoxError, Error, paths, text};
 
-/// How much of a lane's work is taken.
+/// How much of a lane's work is merged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Take {
+pub enum MergeScope {
     /// All of it. A conflict rejects the merge.
     All,
     /// All but the files that conflict, which stay as they are.
-    WhatFits,
+    WithoutConflicts,
     /// Only what it has added to notes files. The given [files](LaneMerge::write) change too.
     Notes,
 }
 
-/// The request of [`Loop::merge`].
+/// The request of [`Loop::merge_lane`].
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct LaneMerge<'a> {
     lane: &'a RunState,
-    take: Take,
+    scope: MergeScope,
     subject: String,
     message: String,
     files: Vec<(PathBuf, String)>,
@@ -37,9 +37,9 @@ pub struct LaneMerge<'a> {
 
 impl<'a> LaneMerge<'a> {
     /// Takes the accepted work of `lane`, in a commit with this subject.
-    pub fn new(lane: &'a RunState, take: Take, subject: impl Into<String>) -> Self {
+    pub fn new(lane: &'a RunState, scope: MergeScope, subject: impl Into<String>) -> Self {
         let subject: String = subject.into();
-        Self { lane, take, message: subject.clone(), subject, files: Vec::new() }
+        Self { lane, scope, message: subject.clone(), subject, files: Vec::new() }
     }
 
     /// Gives a file this content in the same commit, whatever the lane has done to it.
@@ -60,7 +60,7 @@ impl Loop {
     ///
     /// What the lane has added to notes files is appended to this run's. The merge is undone as a whole
     /// if it conflicts or is cut off, and outside a lane also if a guard that had passed objects.
-    pub async fn merge(&mut self, merge: LaneMerge<'_>) -> Result<Decision, Error> {
+    pub async fn merge_lane(&mut self, merge: LaneMerge<'_>) -> Result<Decision, Error> {
         if self.state().current().is_some() || self.state().outcome().is_some() {
             return Err(Error::refused(
                 "a run that has stopped or has an open attempt cannot merge",
@@ -112,7 +112,7 @@ async fn combine(
     merge: &LaneMerge<'_>,
 ) -> Result<(), BoxError> {
     let work = merge.lane.start().zip(merge.lane.accepted());
-    let only_notes = merge.take == Take::Notes;
+    let only_notes = merge.scope == MergeScope::Notes;
     let mut files: BTreeMap<String, Option<Vec<u8>>> = BTreeMap::new();
     for (path, content) in &merge.files {
         let path = paths::within(&judge.files.project, path).to_string_lossy().into_owned();
@@ -140,7 +140,7 @@ async fn combine(
             }
         }
     }
-    let despite_conflicts = merge.take == Take::WhatFits;
+    let despite_conflicts = merge.scope == MergeScope::WithoutConflicts;
     let work = work.filter(|_| !only_notes);
     let request = Combine { work, files: &files, subject: &merge.subject, despite_conflicts };
     let conflicts = context.tree.combine(request).await?;

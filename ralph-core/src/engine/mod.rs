@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use builder::LoopBuilder;
 pub use hook::Hook;
 pub use lanes::LaneScope;
-pub use merging::{LaneMerge, Take};
+pub use merging::{LaneMerge, MergeScope};
 use tracing::Instrument;
 
 use self::edits::CatchUp;
@@ -194,7 +194,7 @@ impl Loop {
         let sleep = async {
             tokio::select! {
                 biased;
-                () = run.handle.stopped() => {}
+                () = run.handle.stop_requested() => {}
                 _ = run.outbox.journal_failed() => {}
                 () = sleep => {}
             }

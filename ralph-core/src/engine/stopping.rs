@@ -54,7 +54,7 @@ impl Loop {
     }
 
     pub(super) fn halt_if_asked(&self) -> Result<(), Halt> {
-        match self.context.run.handle.stopping() {
+        match self.context.run.handle.stop_reason() {
             Some(_) => Err(self.halt_on_request()),
             None => Ok(()),
         }
@@ -63,12 +63,12 @@ impl Loop {
     pub(super) fn halt_if_cancelled(&self) -> Result<(), Halt> {
         let handle = &self.context.run.handle;
         // A stop waits for the judgement of an open attempt, unless a gate has put that off.
-        let is_waiting = handle.stopping().is_some() && self.state().wait().is_some();
+        let is_waiting = handle.stop_reason().is_some() && self.state().wait().is_some();
         if handle.is_cancelled() || is_waiting { Err(self.halt_on_request()) } else { Ok(()) }
     }
 
     fn halt_on_request(&self) -> Halt {
-        let reason = self.context.run.handle.stopping().unwrap_or(Reason::Requested);
+        let reason = self.context.run.handle.stop_reason().unwrap_or(Reason::Requested);
         let mut detail = String::from("stopped on request");
         if self.state().current().is_some() {
             detail += "; the last attempt's work is in the tree, and is judged on resume";
@@ -184,7 +184,7 @@ impl Loop {
     /// Stops the run because of `error`, unless another process is to go on with it. Returns the error.
     pub(super) async fn fail(&mut self, error: Error) -> Error {
         let is_signal = matches!(error, Error::Cancelled)
-            && self.context.run.handle.stopping() == Some(Reason::Signal);
+            && self.context.run.handle.stop_reason() == Some(Reason::Signal);
         if self.outlives_process && (error.is_transient() || is_signal) {
             return error;
         }
@@ -199,7 +199,7 @@ impl Loop {
             Error::Store(_) => Reason::StoreFailed,
             Error::Refused(_) => Reason::GateFailed,
             Error::Workspace(_) | Error::Unavailable(_) => Reason::WorkspaceFailed,
-            Error::Cancelled => self.context.run.handle.stopping().unwrap_or(Reason::Requested),
+            Error::Cancelled => self.context.run.handle.stop_reason().unwrap_or(Reason::Requested),
         };
         let outcome = self.state().outcome_for(reason, error.to_string());
         self.writer.record_failure(outcome).await;

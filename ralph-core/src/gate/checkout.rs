@@ -11,7 +11,9 @@ use super::overlay::Overlay;
 use crate::context::TreeContext;
 use crate::run::{GateReport, Location, Snapshot};
 use crate::support::{lock, opaque_debug, private_dir, remove_dir};
-use crate::workspace::{Capture, CheckOut, CheckedOut, Dependencies, Diff, StoredFile, Tree};
+use crate::workspace::{
+    Capture, CheckoutRequest, Dependencies, Diff, PreparedCheckout, StoredFile, Tree,
+};
 use crate::{BoxError, blocking, paths};
 
 /// Runs the run's checks in another directory. The judge has the checks, and implements this.
@@ -29,7 +31,7 @@ pub(crate) struct FinalStage {
 
 struct Made {
     is_fresh: bool,
-    checked_out: CheckedOut,
+    checked_out: PreparedCheckout,
     overlay: Mutex<Overlay>,
 }
 
@@ -61,7 +63,7 @@ impl FinalStage {
         let stage = blocking(move || private_dir(&stage).and_then(|()| stage.canonicalize()));
         let stage = stage.await??;
         let top = stage.join("checkout").join(inspection.state().id().as_str());
-        let request = CheckOut { snapshot: inspection.snapshot(), dir: &top, fresh };
+        let request = CheckoutRequest { snapshot: inspection.snapshot(), dir: &top, fresh };
         let checked_out = tokio::select! {
             made = inspection.question().context.tree.check_out(request) => made?,
             () = inspection.cancelled() => return Err("the checkout was not ready in time".into()),

@@ -22,6 +22,7 @@ impl Plan {
     }
 
     /// For a plan under `.taskmaster`, the file that says which of its lists is the current one.
+    #[doc(hidden)]
     pub fn state_file(&self) -> Option<PathBuf> {
         let mut dirs = self.path.ancestors().skip(1);
         Some(dirs.find(|dir| dir.ends_with(".taskmaster"))?.join("state.json"))
@@ -29,6 +30,7 @@ impl Plan {
 
     /// The same plan, for [parsing](Self::parse) when its [state file](Self::state_file) has this content.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_state(&self, content: Option<&str>) -> Self {
         let state: Value = serde_json::from_str(content.unwrap_or_default()).unwrap_or_default();
         Self { current_tag: state["currentTag"].as_str().map(str::to_owned), ..self.clone() }

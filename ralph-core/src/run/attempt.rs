@@ -19,7 +19,7 @@ pub struct Attempt {
     pub iteration: u32,
     /// Whether it had the initializer's prompt.
     pub initializer: bool,
-    /// Set if no agent was called, and the work of this lane was [merged](crate::Loop::merge) instead.
+    /// Set if no agent was called, and the work of this lane was [merged](crate::Loop::merge_lane) instead.
     #[serde(skip_serializing_if = "is_default")]
     pub lane: Option<RunId>,
     /// The agent that made it. Of a wrapper such as [`Fallback`](crate::agent::Fallback), the one it chose.

@@ -68,6 +68,7 @@ impl FileStore {
     }
 
     /// Removes the temporary checkout that a crash may have left. The run must not be live.
+    #[doc(hidden)]
     pub async fn remove_temporary_files(&self, run: &RunId) -> Result<(), StoreError> {
         on_disk(self.file(run, SCRATCH).join(crate::support::TEMPORARY), crate::support::remove_dir)
             .await

@@ -14,7 +14,7 @@ use crate::support::read_file;
 /// The request of [`Tree::check_out`](super::Tree::check_out).
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
-pub struct CheckOut<'a> {
+pub struct CheckoutRequest<'a> {
     /// The tree as it is, which has just been accepted.
     pub snapshot: &'a Snapshot,
     /// The directory to make.
@@ -27,7 +27,7 @@ pub struct CheckOut<'a> {
 /// The answer of [`Tree::check_out`](super::Tree::check_out).
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct CheckedOut {
+pub struct PreparedCheckout {
     /// Runs commands there, in the run's sandbox if it has one.
     pub supervisor: Supervisor,
     /// Where its dependencies came from.
@@ -36,7 +36,7 @@ pub struct CheckedOut {
     pub missing: Vec<String>,
 }
 
-impl CheckedOut {
+impl PreparedCheckout {
     /// A checkout in the directory of `supervisor`, which lacks nothing.
     pub fn new(supervisor: Supervisor, dependencies: Dependencies) -> Self {
         Self { supervisor, dependencies, missing: Vec::new() }

@@ -12,8 +12,8 @@ use tokio::sync::Mutex;
 use super::borrow::{Lender, copy_all};
 use super::left_out::{self, Generated};
 use super::{
-    Accept, Author, Capture, CheckOut, CheckedOut, Dependencies, Diff, Listing, Opening, Tree,
-    Workspace, claim,
+    Accept, Author, Capture, CheckoutRequest, Dependencies, Diff, Listing, Opening,
+    PreparedCheckout, Tree, Workspace, claim,
 };
 use crate::process::Supervisor;
 use crate::run::{Location, Snapshot};
@@ -162,7 +162,10 @@ impl Tree for Watched {
         Ok(accept.snapshot.clone())
     }
 
-    async fn check_out(&self, request: CheckOut<'_>) -> Result<Option<CheckedOut>, BoxError> {
+    async fn check_out(
+        &self,
+        request: CheckoutRequest<'_>,
+    ) -> Result<Option<PreparedCheckout>, BoxError> {
         if request.fresh {
             return Ok(None);
         }
@@ -179,7 +182,7 @@ impl Tree for Watched {
         let borrowed = blocking(copy).await??;
         let mounts = Mounts { read: vec![self.dir.clone()], write: vec![request.dir.into()] };
         let supervisor = self.supervisor.in_dir(request.dir).with_mounts(mounts);
-        Ok(Some(CheckedOut::new(supervisor, Dependencies::Borrowed(borrowed))))
+        Ok(Some(PreparedCheckout::new(supervisor, Dependencies::Borrowed(borrowed))))
     }
 }
 

@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use check_out::{CheckOut, CheckedOut, Dependencies, StoredFile};
+pub use check_out::{CheckoutRequest, Dependencies, PreparedCheckout, StoredFile};
 pub use directory::Directory;
-pub use git::{FileStat, Git, Merge, MergeError, MergeStyle, Remote, Standing};
+pub use git::{FileStat, Git, Merge, MergeError, MergeStatus, MergeStyle, Remote};
 pub use tree::{Accept, Author, Capture, Combine, Diff, Listing, Restore, Tree};
 
 use crate::BoxError;

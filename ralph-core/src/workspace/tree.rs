@@ -3,7 +3,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
-use super::{CheckOut, CheckedOut, StoredFile, Workspace};
+use super::{CheckoutRequest, PreparedCheckout, StoredFile, Workspace};
 use crate::BoxError;
 use crate::process::Supervisor;
 use crate::run::{Change, Location, RunId, Snapshot};
@@ -87,7 +87,10 @@ pub trait Tree: Send + Sync {
 
     /// Puts the accepted work in a new directory, for [final gates](crate::verify) to run the checks
     /// in. The engine removes the directory. `None`, the default, if this tree cannot.
-    async fn check_out(&self, _request: CheckOut<'_>) -> Result<Option<CheckedOut>, BoxError> {
+    async fn check_out(
+        &self,
+        _request: CheckoutRequest<'_>,
+    ) -> Result<Option<PreparedCheckout>, BoxError> {
         Ok(None)
     }
 

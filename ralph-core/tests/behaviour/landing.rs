@@ -41,7 +41,7 @@ async fn a_run_that_started_from_uncommitted_files_merges_and_other_edits_stay()
             "ticked\n2\n M unrelated",
             "{meanwhile}"
         );
-        assert!(project.worktree().standing(&state).await.unwrap().is_merged);
+        assert!(project.worktree().merge_status(&state).await.unwrap().is_merged);
         assert!(matches!(merge(&project, &state).await, Err(MergeError::NothingToMerge)));
     }
 }
@@ -120,7 +120,7 @@ async fn the_checkout_has_both_sides_and_a_branch_that_moves_meanwhile_is_left_a
     let project = Project::git("");
     let state = after(&project, "touch done").await;
     project.sh("touch mine; git add mine; git commit -qm Mine");
-    assert_eq!(project.worktree().standing(&state).await.unwrap().behind, 1);
+    assert_eq!(project.worktree().merge_status(&state).await.unwrap().behind, 1);
     let merge = prepare(&project, &state, MergeStyle::Commits).await.unwrap();
     let dir = merge.check_out().await.unwrap().supervisor.dir().to_owned();
     assert_eq!(project.sh_in(&dir, "ls | xargs"), "PROMPT.md done mine");

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use ralph_core::plan::{ItemStatus, Plan};
 use ralph_core::run::{Allowance, Outcome, Reason, RunState};
-use ralph_core::{Error, LaneMerge, Remedy, Take, text};
+use ralph_core::{Error, LaneMerge, MergeScope, Remedy, text};
 
 use self::board::{Board, MOST_TRIES};
 use self::ticking::{Edits, Version};
@@ -179,7 +179,7 @@ impl Scheduler<'_, '_> {
     async fn merge(&mut self, lane: &Lane, state: &RunState, plan: &Version) -> Result<(), Error> {
         let edits = Edits::of_lane(&self.crew.run, self.plan, state).await?;
         let title = text::shorten(lane.item.as_deref().unwrap_or_default(), 200);
-        let merge = LaneMerge::new(state, Take::All, title);
+        let merge = LaneMerge::new(state, MergeScope::All, title);
         let merge = merge.message(format!("The work of lane {}.", lane.number()));
         // A lane may move the plan to an archive when it has done the last of it.
         if edits.is_none() && plan.is_last(&lane.key) {
@@ -219,7 +219,7 @@ impl Scheduler<'_, '_> {
         if let Some(question) = question {
             message += &format!("\n<ask>{}</ask>", question.text);
         }
-        let merge = LaneMerge::new(state, Take::Notes, format!("block the item: {title}"));
+        let merge = LaneMerge::new(state, MergeScope::Notes, format!("block the item: {title}"));
         self.crew.merge(merge.write(self.plan.path(), text).message(message)).await?;
 
         let last = self.crew.run.state().attempts().last().filter(|_| self.crew.may_merge());

@@ -28,7 +28,7 @@ pub async fn merge(which: &Which, squash: bool) -> Result {
         return Err(format!("run {} is still running; wait for it, or stop it", state.id()).into());
     }
     let settings = journalled_settings(&state, &runs)?.parse()?;
-    let summary = runs::summary(&state, false, &runs.standing(&state).await);
+    let summary = runs::summary(&state, false, &runs.merge_status(&state).await);
     say(ending::verdict(&summary).join("\n"));
 
     // Dropping the work ends its commands and removes its checkout.

@@ -142,7 +142,7 @@ impl Ended {
             && let Ok(state) = runs.store.state(&self.run).await
         {
             for (label, step) in
-                ending::next_steps(&state, false, runs, &runs.standing(&state).await)
+                ending::next_steps(&state, false, runs, &runs.merge_status(&state).await)
             {
                 term::say(term::field(label, step));
             }

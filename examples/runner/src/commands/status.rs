@@ -16,8 +16,8 @@ use crate::term::{self, field, say, span};
 pub async fn status(which: &Which, json: bool) -> Result {
     let (runs, state) = which.load().await?;
     let (mut state, live) = with_liveness(&runs.store, state).await?;
-    let standing = runs.standing(&state).await;
-    let summary = runs::summary(&state, live, &standing);
+    let merge_status = runs.merge_status(&state).await;
+    let summary = runs::summary(&state, live, &merge_status);
     if json {
         term::say_json(&summary);
         return Ok(ExitCode::SUCCESS);
@@ -39,7 +39,7 @@ pub async fn status(which: &Which, json: bool) -> Result {
     }
     lines.extend(runs.pending(&state, live).await?.into_iter().map(|what| field("pending", what)));
     lines.extend(facts(&state));
-    let steps = ending::next_steps(&state, live, &runs, &standing);
+    let steps = ending::next_steps(&state, live, &runs, &merge_status);
     lines.extend(steps.into_iter().map(|(label, step)| field(label, step)));
     say(lines.join("\n"));
     Ok(ExitCode::SUCCESS)
@@ -128,7 +128,7 @@ async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
                 continue;
             }
         };
-        let summary = runs::summary(&state, live, &runs.standing(&state).await);
+        let summary = runs::summary(&state, live, &runs.merge_status(&state).await);
         if json {
             term::say_json(&summary);
             continue;

@@ -2,7 +2,7 @@
 
 use console::style;
 use ralph_core::run::{Message, Money, Reason, RunState, Snapshot, Status, Summary};
-use ralph_core::workspace::Standing;
+use ralph_core::workspace::MergeStatus;
 
 use crate::runs::Runs;
 use crate::term::{self, count, quote};
@@ -60,15 +60,15 @@ pub fn next_steps(
     state: &RunState,
     live: bool,
     runs: &Runs,
-    standing: &Standing,
+    merge_status: &MergeStatus,
 ) -> Vec<(&'static str, String)> {
     let command = |verb| runs.command(verb, state.id());
     let mut steps = Vec::new();
     let is_completed = state.status(live) == Status::Completed;
-    if standing.is_merged {
+    if merge_status.is_merged {
         steps.push(("merged", "your current branch has this work".into()));
-    } else if standing.behind > 0 {
-        let commits = count(standing.behind, "commit");
+    } else if merge_status.behind > 0 {
+        let commits = count(merge_status.behind, "commit");
         steps.push((
             "base",
             format!("has moved: your current branch has {commits} that the run lacks"),
@@ -79,7 +79,9 @@ pub fn next_steps(
         steps.push(("work", location.dir.display().to_string()));
         let start = state.start().and_then(Snapshot::commit);
         match (&location.branch, start) {
-            (Some(_), _) if standing.is_merged && !live => steps.push(("clean", command("clean"))),
+            (Some(_), _) if merge_status.is_merged && !live => {
+                steps.push(("clean", command("clean")))
+            }
             (Some(branch), Some(start)) => {
                 steps.push(("review", format!("git log -p {start:.12}..{}", quote(branch))));
                 steps.extend(is_completed.then(|| ("merge", command("merge"))));

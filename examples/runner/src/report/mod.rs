@@ -74,14 +74,14 @@ pub struct Subject<'a> {
 pub async fn write(which: &Which, files: Files) -> Result {
     let (runs, state) = which.load().await?;
     let (state, live) = with_liveness(&runs.store, state).await?;
-    let standing = runs.standing(&state).await;
+    let merge_status = runs.merge_status(&state).await;
     let settings = journalled_settings(&state, &runs).and_then(|layer| layer.parse()).ok();
     let subject = Subject {
         store: &runs.store,
         state: &state,
-        summary: runs::summary(&state, live, &standing),
+        summary: runs::summary(&state, live, &merge_status),
         delivery: Delivery::of(&state, &runs.git(), settings.as_ref()).await,
-        steps: ending::next_steps(&state, live, &runs, &standing),
+        steps: ending::next_steps(&state, live, &runs, &merge_status),
     };
     // In the project, the page would be an uncommitted change that the next run starts from.
     let usual_page = runs.store.path(&Artifact::new(state.id(), 0, "report.html"));

@@ -57,7 +57,8 @@ impl Layer {
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes: Vec<u8> = Vec::new();
-    if File::open(path)?.take(MOST_KIB * 1024 + 1).read_to_end(&mut bytes)? as u64 > MOST_KIB * 1024 {
+    if File::open(path)?.take(MOST_KIB * 1024 + 1).read_to_end(&mut bytes)? as u64 > MOST_KIB * 1024
+    {
         return Err(io::Error::other(format!("it is larger than the limit of {MOST_KIB} KiB")));
     }
     Ok(bytes)

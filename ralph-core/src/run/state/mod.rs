@@ -206,6 +206,7 @@ impl RunState {
 
     /// Brings the totals up to date with what `lane` has used. The run's own journal hears of that only
     /// between merges, so a reader of a live or a crashed run needs this.
+    #[doc(hidden)]
     pub fn count_lane(&mut self, lane: &Self) {
         self.update_lane(LaneTotals::of(lane));
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::merge_status::{self, MERGED, MERGED_FROM};
 use super::own::{Kind, Own, refs_of};
 use super::publish::{self, Published};
 use super::repo::{Repo, head_of, path};
-use super::standing::{self, MERGED, MERGED_FROM};
 use super::{lanes, leftovers, locks, submodules};
 use crate::run::{Outcome, RunState};
 use crate::workspace::claim;
@@ -134,7 +134,7 @@ async fn is_merged(own: &Own, tip: &str) -> Result<bool, BoxError> {
     let branches = checkout.text(list).await?;
     let is_users = |name: &&str| *name != own.public() && !name.starts_with("refs/heads/ralph");
     for branch in branches.lines().filter(is_users).take(MOST_BRANCHES) {
-        if standing::holds_work(checkout, &own.run, branch, tip).await? {
+        if merge_status::holds_work(checkout, &own.run, branch, tip).await? {
             return Ok(true);
         }
     }

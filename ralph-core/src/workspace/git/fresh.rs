@@ -11,7 +11,7 @@ use crate::sandbox::Mounts;
 use crate::support::remove_dir;
 use crate::workspace::borrow::Lender;
 use crate::workspace::redirect::Redirect;
-use crate::workspace::{CheckedOut, Dependencies};
+use crate::workspace::{Dependencies, PreparedCheckout};
 use crate::{BoxError, blocking};
 
 pub(super) struct Order<'a> {
@@ -29,7 +29,7 @@ pub(super) struct Order<'a> {
 pub(super) async fn check_out(
     order: &Order<'_>,
     supervisor: &Supervisor,
-) -> Result<CheckedOut, BoxError> {
+) -> Result<PreparedCheckout, BoxError> {
     let mounts =
         Mounts { read: vec![order.source.common_dir.clone()], write: vec![order.dir.to_owned()] };
     let project: PathBuf = order.dir.join(&order.source.prefix).components().collect();
@@ -61,7 +61,7 @@ pub(super) async fn check_out(
     let lender = Lender { tree: order.lender.to_owned(), checkout: order.dir.to_owned() };
     let missing = blocking(move || lender.missing_work()).await??;
     let missing = missing.iter().map(|file| checkout.local(file.as_bytes())).collect();
-    Ok(CheckedOut { missing, ..CheckedOut::new(supervisor, dependencies) })
+    Ok(PreparedCheckout { missing, ..PreparedCheckout::new(supervisor, dependencies) })
 }
 
 async fn write_files(order: &Order<'_>) -> Result<Repo, BoxError> {

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use super::merge_status::{self, MERGED, MERGED_FROM};
 use super::own::{Kind, Own, refs_of};
 use super::private::{self, Start};
 use super::repo::{Paths, Repo, joined, path};
 use super::setup::Setup;
-use super::standing::{self, MERGED, MERGED_FROM};
 use super::start::UNCOMMITTED;
 use super::{fresh, obstacles, publish, repair};
 use crate::process::Supervisor;
 use crate::run::{RunId, RunState};
 use crate::support::{LazyDir, opaque_debug, private_dir};
-use crate::workspace::CheckedOut;
+use crate::workspace::PreparedCheckout;
 use crate::{BoxError, text};
 
 /// Why a run's work cannot be merged. Nothing has been changed.
@@ -76,7 +76,7 @@ impl Merge {
         if location.branch.is_none() {
             return Err(failure("the run worked in place, and has no branch"));
         }
-        let work = standing::work_of(&checkout, run).await?;
+        let work = merge_status::work_of(&checkout, run).await?;
         let work = work.ok_or_else(|| failure("the run's branch is gone"))?;
         if let Some(operation) = repair::unfinished(&checkout).await.map_err(BoxError::from)? {
             return Err(failure(&format!(
@@ -88,7 +88,9 @@ impl Merge {
             head.branch.ok_or_else(|| failure("no branch is checked out to merge into"))?;
         // A branch with no commit yet merges as one with no files.
         let before = head.commit.unwrap_or_default();
-        if !before.is_empty() && standing::holds_work(&checkout, run.id(), &before, &work).await? {
+        if !before.is_empty()
+            && merge_status::holds_work(&checkout, run.id(), &before, &work).await?
+        {
             return Err(MergeError::NothingToMerge);
         }
         let own = Own::at(location, &checkout, run.id(), Kind::Private, false)
@@ -251,7 +253,7 @@ impl Merge {
 
     /// Puts the merged commit in a temporary directory, as [`FreshCheckout`](crate::verify::FreshCheckout)
     /// does with a run's. Its commands get `CI=true` unless `CI` is set.
-    pub async fn check_out(&self) -> Result<CheckedOut, BoxError> {
+    pub async fn check_out(&self) -> Result<PreparedCheckout, BoxError> {
         let dir = self.temporary.path().canonicalize()?.join(self.run.as_str());
         let (commit, is_sandboxed) = (self.merged.as_str(), self.supervisor.is_sandboxed());
         let start = Start {

@@ -11,6 +11,7 @@ mod leftovers;
 mod letter_case;
 mod locks;
 mod merge;
+mod merge_status;
 mod moving;
 mod obstacles;
 mod originals;
@@ -24,7 +25,6 @@ mod repo;
 mod restore;
 mod run_repo;
 mod setup;
-mod standing;
 mod start;
 mod stored;
 mod submodules;
@@ -37,12 +37,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub use self::merge::{Merge, MergeError, MergeStyle};
+pub use self::merge_status::{FileStat, MergeStatus};
 use self::own::Kind;
 pub use self::remote::Remote;
 use self::repo::Repo;
 use self::run_repo::RunRepo;
 use self::setup::Setup;
-pub use self::standing::{FileStat, Standing};
 use self::tree::GitTree;
 use super::{Opening, Tree, Workspace, refusal};
 use crate::process::{Environment, Supervisor};
@@ -160,13 +160,13 @@ impl Git {
     }
 
     /// Where the work of `run` stands: whether it is merged, and how far its base has moved.
-    pub async fn standing(&self, run: &RunState) -> Result<Standing, BoxError> {
-        standing::standing(&self.checkout().await?, run).await
+    pub async fn merge_status(&self, run: &RunState) -> Result<MergeStatus, BoxError> {
+        merge_status::merge_status(&self.checkout().await?, run).await
     }
 
     /// How much the accepted work of `run` has changed each file.
     pub async fn diffstat(&self, run: &RunState) -> Result<Vec<FileStat>, BoxError> {
-        standing::diffstat(&self.checkout().await?, run).await
+        merge_status::diffstat(&self.checkout().await?, run).await
     }
 
     /// A text file of the accepted work of `run`, also after its directory has been removed.

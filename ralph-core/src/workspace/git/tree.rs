@@ -18,8 +18,8 @@ use crate::process::Supervisor;
 use crate::run::{Head, Location, RunId, Snapshot};
 use crate::workspace::redirect::Redirect;
 use crate::workspace::{
-    Accept, Author, Capture, CheckOut, CheckedOut, Combine, Diff, Restore, StoredFile, Tree,
-    Workspace, claim,
+    Accept, Author, Capture, CheckoutRequest, Combine, Diff, PreparedCheckout, Restore, StoredFile,
+    Tree, Workspace, claim,
 };
 use crate::{BoxError, blocking};
 
@@ -283,7 +283,10 @@ impl Tree for GitTree {
         stored::read(&self.run.repo, &snapshot.tree, path).await
     }
 
-    async fn check_out(&self, request: CheckOut<'_>) -> Result<Option<CheckedOut>, BoxError> {
+    async fn check_out(
+        &self,
+        request: CheckoutRequest<'_>,
+    ) -> Result<Option<PreparedCheckout>, BoxError> {
         if request.fresh && self.run.own.is_none() {
             return Ok(None);
         }

@@ -16,7 +16,7 @@ pub(super) const MERGED_FROM: &str = "merged-from";
 /// Where a run's work stands, as seen from the current branch of the user's checkout.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Standing {
+pub struct MergeStatus {
     /// The commit that the run's branch is at, if it exists. It is the outcome's
     /// [commit](crate::run::Outcome::commit) that was verified, and the branch may have moved since.
     pub tip: Option<String>,
@@ -36,23 +36,23 @@ pub struct FileStat {
     pub lines: Option<(u64, u64)>,
 }
 
-pub(super) async fn standing(checkout: &Repo, run: &RunState) -> Result<Standing, BoxError> {
+pub(super) async fn merge_status(checkout: &Repo, run: &RunState) -> Result<MergeStatus, BoxError> {
     let Some(branch) = run.location().and_then(|location| location.branch.as_ref()) else {
-        return Ok(Standing::default());
+        return Ok(MergeStatus::default());
     };
     let tip = checkout.resolve(&format!("refs/heads/{branch}")).await?;
-    let mut standing = Standing { tip, ..Standing::default() };
+    let mut status = MergeStatus { tip, ..MergeStatus::default() };
     let (Some(work), Some(head)) = (work_of(checkout, run).await?, checkout.head().await?.commit)
     else {
-        return Ok(standing);
+        return Ok(status);
     };
     let has_worked = run.start().and_then(|start| start.commit()) != Some(&work);
-    standing.is_merged = has_worked && holds_work(checkout, run.id(), &head, &work).await?;
-    if !standing.is_merged {
+    status.is_merged = has_worked && holds_work(checkout, run.id(), &head, &work).await?;
+    if !status.is_merged {
         let count = checkout.git(["rev-list", "--count", &head, "--not", &work]);
-        standing.behind = checkout.text(count).await?.parse()?;
+        status.behind = checkout.text(count).await?.parse()?;
     }
-    Ok(standing)
+    Ok(status)
 }
 
 /// The newest commit of the run's work: its accepted one, or the branch's if someone has added to it.
