@@ -51,7 +51,8 @@ async fn connect(cluster: &Cluster) -> Fleet {
 
 async fn crowd() {
     let cluster = Cluster::start().await;
-    let repos: Vec<String> = (0..100).map(|n| cluster.repo(&format!("r{n}"), &project(5))).collect();
+    let repos: Vec<String> =
+        (0..100).map(|n| cluster.repo(&format!("r{n}"), &project(5))).collect();
     let workers = ["a", "b", "c", "d"].map(|name| cluster.worker(name, &[]));
     let (fleet, size_before) = (connect(&cluster).await, database_size(&cluster).await);
 

@@ -43,7 +43,8 @@ async fn show() -> Result {
     let stage = Stage::set().await?;
     let (mut postgres, mut temporal) = tokio::try_join!(Postgres::start(), Temporal::start())?;
     let store = PostgresStore::connect(&postgres.url()).await?;
-    let fleet = Fleet::connect_to(&temporal.address(), store).await?;
+    let connect = async || Fleet::connect_to(&temporal.address(), store.clone()).await;
+    let fleet = connect().await?;
     let runs = submit_all(&stage, &fleet).await?;
 
     let all_stopped = async {
@@ -52,10 +53,9 @@ async fn show() -> Result {
         }
     }
     .shared();
-    tokio::try_join!(
-        worker(1, &stage, &fleet).run(all_stopped.clone()),
-        worker(2, &stage, &fleet).run(all_stopped.clone()),
-    )?;
+    let first = worker(1, &stage, connect().await?);
+    let second = worker(2, &stage, connect().await?);
+    tokio::try_join!(first.run(all_stopped.clone()), second.run(all_stopped.clone()))?;
 
     say("");
     inspect::list(&fleet, false).await?;
@@ -94,14 +94,14 @@ async fn submit_all(stage: &Stage, fleet: &Fleet) -> Result<Vec<RunId>> {
     Ok(runs)
 }
 
-fn worker(number: u8, stage: &Stage, fleet: &Fleet) -> Worker {
+fn worker(number: u8, stage: &Stage, fleet: Fleet) -> Worker {
     let host = Host { variables: Variables(stage.variables.clone()), forces_sandbox: false };
     let describe = move |job: Job| {
         let host = host.clone();
         async move { Ok(host.describe(&job).await?.observe(log(number, job.run().clone()))) }
     };
     let dir = stage.scratch.path().join(format!("worker-{number}"));
-    Worker::new(fleet.clone(), dir, describe).max_steps(1).turn(std::time::Duration::ZERO)
+    Worker::new(fleet, dir, describe).max_steps(1).turn(std::time::Duration::ZERO)
 }
 
 fn log(worker: u8, run: RunId) -> impl Observer {

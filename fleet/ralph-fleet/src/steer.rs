@@ -56,11 +56,15 @@ pub async fn send(
     message: impl FnOnce(&RunState) -> std::result::Result<Message, MessageError>,
 ) -> Result {
     let fleet = connect().await?;
-    let message = message(Overview::of(&fleet, run).await?.started()?)?;
+    let overview = Overview::of(&fleet, run).await?;
+    let state = overview.started()?;
+    let message = message(state)?;
     fleet.send(run, &message).await?;
     say(format!("Sent to run {run}: {}", term::brief(&message.to_string(), 200)));
     if fleet.is_active(run).await? {
         say("It takes effect at the next iteration.");
+    } else if state.open_questions().next().is_some() && !message.is_answer() {
+        say(field("answer", format!("ralph-fleet answer --run {run} TEXT")));
     } else {
         say(field("resume", format!("ralph-fleet resume {run}")));
     }

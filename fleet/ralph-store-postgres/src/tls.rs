@@ -25,7 +25,10 @@ pub(crate) fn choose(
             return Err(format!("`{other}` is no sslmode; use {known}").into());
         }
     };
-    #[allow(deprecated, reason = "Temporal's client uses ring too, and the other provider is slow to build")]
+    #[allow(
+        deprecated,
+        reason = "Temporal's client uses ring too, and the other provider is slow to build"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let builder =

@@ -164,8 +164,8 @@ impl Fleet {
         self.queue(run, &submission).await
     }
 
-    /// Posts a message to a run that has started. If the run has stopped to wait for its owner, as for
-    /// an answer, this also resumes it.
+    /// Posts a message to a run that has started. If the run has stopped to wait for its owner, this
+    /// also resumes it. A run that has asked a question waits for the answer.
     pub async fn send(&self, run: &RunId, message: &Message) -> Result<(), FleetError> {
         let mut submission = self.submission(run).await?;
         self.store.post(run, message).await?;

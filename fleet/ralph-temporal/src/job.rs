@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ralph_core::run::{RunId, RunState, Status};
+use ralph_core::run::{Message, RunId, RunState, Status};
 use ralph_core::store::{StateStore, StoreError};
 use ralph_store_postgres::PostgresStore;
 use serde::de::DeserializeOwned;
@@ -51,7 +51,9 @@ impl Submission {
         }
         let seen = self.messages_seen.max(state.messages_taken());
         let unseen = store.inbox(state.id(), seen).await?;
-        if unseen.is_empty() {
+        // Without the answer, an iteration would be paid for only to stop at the same question.
+        let needs_answer = state.open_questions().next().is_some();
+        if unseen.is_empty() || needs_answer && !unseen.iter().any(Message::is_answer) {
             return Ok(false);
         }
         self.messages_seen = seen.saturating_add(unseen.len() as u64);

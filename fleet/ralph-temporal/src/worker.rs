@@ -39,7 +39,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A worker that keeps its clones in `dir`, which no other may use.
+    /// A worker that keeps its clones in `dir`, which no other may use. Temporal also allows only one
+    /// worker for a task queue on the connection of `fleet`.
     ///
     /// `describe` is called for each turn, and must give the same loop on every worker. The worker adds
     /// the store and the handle. Give the loop an [environment](LoopBuilder::environment) without the

@@ -88,13 +88,8 @@ impl Cluster {
     async fn history(&self) -> String {
         let events = self.workflow().fetch_history(Default::default()).into_events().await.unwrap();
         let mut text = format!("{events:?}");
-        // A payload is shown as a list of numbers.
-        let lists: Vec<Vec<u8>> = text
-            .split(['[', ']'])
-            .filter_map(|list| list.split(", ").map(|byte| byte.parse().ok()).collect())
-            .collect();
-        for bytes in lists {
-            text += &String::from_utf8_lossy(&bytes);
+        for event in events {
+            text += &String::from_utf8_lossy(&prost::Message::encode_to_vec(&event));
         }
         text
     }
@@ -205,7 +200,8 @@ async fn the_history_holds_no_job_prompt_transcript_or_error() {
         cluster.fleet.submit(&night(), &"CONFIDENTIAL job").await.unwrap();
         assert!(cluster.outcome().await.verified);
         let history = cluster.history().await;
-        assert!(history.contains(r#""run":"night""#) && history.contains("the turn failed"));
+        assert!(history.contains(r#""run":"night""#), "{history}");
+        assert!(history.contains("the turn failed"), "{history}");
         assert!(!history.contains("CONFIDENTIAL"), "{history}");
     })
     .await;
@@ -245,7 +241,8 @@ async fn a_message_that_a_blocked_run_cannot_take_resumes_it_only_once() {
     beside(worker, async {
         cluster.submit().await;
         assert_eq!(cluster.outcome().await.reason, Reason::Question);
-        cluster.fleet.send(&night(), &Message::tell("Be brief.").unwrap()).await.unwrap();
+        let state = cluster.fleet.store().state(&night()).await.unwrap();
+        cluster.fleet.send(&night(), &Message::answer(&state, "No.").unwrap()).await.unwrap();
         let state = cluster.fleet.wait(&night()).await.unwrap().state.unwrap();
         assert_eq!((state.status(false), state.messages_taken()), (Status::Blocked, 0));
     })

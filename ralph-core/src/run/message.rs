@@ -92,6 +92,11 @@ impl Message {
         let attempt = rejected.ok_or(MessageError::NotRejected(iteration))?.number;
         Ok(Self(Kind::Accept { attempt, iteration }))
     }
+
+    /// Whether it is an [answer](Self::answer).
+    pub fn is_answer(&self) -> bool {
+        matches!(self.0, Kind::Answer { .. })
+    }
 }
 
 /// Such as `instruction: Use tabs.`
