@@ -77,9 +77,7 @@ async fn crowd() {
 }
 
 async fn database_size(cluster: &Cluster) -> i64 {
-    let connected = tokio_postgres::connect(&cluster.postgres.url(), tokio_postgres::NoTls).await;
-    let (client, connection) = connected.unwrap();
-    tokio::spawn(connection);
+    let client = cluster.database().await;
     client.query_one("SELECT pg_database_size('postgres')", &[]).await.unwrap().get(0)
 }
 

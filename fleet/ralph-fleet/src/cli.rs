@@ -9,7 +9,7 @@ use ralph_store_postgres::PostgresStore;
 use ralph_temporal::Fleet;
 
 use crate::variables::DATABASE;
-use crate::{demo, inspect, steer, submit, worker};
+use crate::{demo, inspect, job, steer, submit, worker};
 
 const AFTER_HELP: &str = "\
 Every command but `demo` reads RALPH_DATABASE_URL and TEMPORAL_ADDRESS.
@@ -24,6 +24,7 @@ pub enum Command {
     /// Work on the fleet's runs until SIGTERM or Ctrl-C
     Worker(worker::Options),
     /// Queue one run for each repository, and print their names
+    #[command(mut_args = job::hide_if_impossible)]
     Submit(Box<submit::Options>),
     /// Wait until runs have stopped, and exit as `ralph run` would for the first that is not done
     Wait {
@@ -67,6 +68,7 @@ pub enum Command {
         now: bool,
     },
     /// Queue a run again. A flag given here replaces the earlier one
+    #[command(mut_args = job::hide_if_impossible)]
     Resume {
         run: RunId,
         #[command(flatten)]

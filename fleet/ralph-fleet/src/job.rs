@@ -1,5 +1,6 @@
 //! What is submitted, and the loop that a worker makes of it.
 
+use clap::Arg;
 use ralph_core::LoopBuilder;
 use ralph_core::workspace::{Git, Remote, Workspace};
 use ralph_runner::commands::run::SETTINGS;
@@ -66,28 +67,35 @@ impl Host {
     }
 }
 
+const NO_CHECKOUT: &str = "each run works in a new clone on a worker";
+const NO_LANES: &str = "a run of a fleet has no lanes";
+
+type IsGiven = fn(&Settings) -> bool;
+
+/// The flags of `ralph run` that a fleet cannot honour, each with the reason.
+const IMPOSSIBLE: [(&str, IsGiven, &str); 9] = [
+    ("in-place", |all| all.workspace.in_place, NO_CHECKOUT),
+    ("linked-worktree", |all| all.workspace.linked_worktree, NO_CHECKOUT),
+    ("copy", |all| !all.workspace.copy.is_empty(), "a new clone has no ignored files to copy"),
+    ("parallel", |all| all.lanes.parallel.is_some(), NO_LANES),
+    ("best-of", |all| all.lanes.best_of.is_some(), NO_LANES),
+    ("serial-gates", |all| all.lanes.serial_gates, NO_LANES),
+    ("hidden-tests", |all| all.verification.hidden_tests.is_some(), "workers get only the repository"),
+    ("state-dir", |all| all.output.state_dir.is_some(), "journals are kept in the database"),
+    ("verbose", |all| all.output.verbose, "it is `ralph-fleet logs` that prints the agent's text"),
+];
+
+/// Such a flag is still parsed, so that its refusal can say why.
+pub fn hide_if_impossible(arg: Arg) -> Arg {
+    let is_impossible = IMPOSSIBLE.iter().any(|(flag, ..)| arg.get_long() == Some(flag));
+    arg.hide(is_impossible)
+}
+
 pub fn refuse_what_a_fleet_cannot_do(settings: &Settings) -> Result<()> {
-    const NO_CHECKOUT: &str = "each run works in a new clone on a worker";
-    const NO_LANES: &str = "a run of a fleet has no lanes";
-    let Settings { workspace, lanes, verification, output, hooks, .. } = settings;
-    let impossible = [
-        (workspace.in_place, "--in-place", NO_CHECKOUT),
-        (workspace.linked_worktree, "--linked-worktree", NO_CHECKOUT),
-        (!workspace.copy.is_empty(), "--copy", "a new clone has no ignored files to copy"),
-        (lanes.parallel.is_some(), "--parallel", NO_LANES),
-        (lanes.best_of.is_some(), "--best-of", NO_LANES),
-        (lanes.serial_gates, "--serial-gates", NO_LANES),
-        (
-            verification.hidden_tests.is_some(),
-            "--hidden-tests",
-            "only the repository gets to a worker",
-        ),
-        (output.state_dir.is_some(), "--state-dir", "journals are kept in the database"),
-        (output.verbose, "--verbose", "it is `ralph-fleet logs` that prints the agent's text"),
-    ];
-    if let Some((_, flag, why)) = impossible.iter().find(|(is_given, ..)| *is_given) {
-        return Err(format!("a fleet cannot honour {flag}, since {why}").into());
+    if let Some((flag, _, why)) = IMPOSSIBLE.iter().find(|(_, is_given, _)| is_given(settings)) {
+        return Err(format!("a fleet cannot honour --{flag}, since {why}").into());
     }
+    let Settings { workspace, hooks, .. } = settings;
     for (flag, names) in [("--env", &workspace.env), ("--hook-env", &hooks.hook_env)] {
         if let Some(name) = names.iter().find(|name| variables::belongs_to_worker(name)) {
             let why = "that variable is for the worker alone";

@@ -17,16 +17,17 @@ use crate::job::{self, Request};
 #[derive(Args)]
 pub struct Options {
     /// The repositories, as the workers' git reaches them. Each has the prompt and the plan
-    #[arg(long, required = true, num_args = 1.., value_name = "URL")]
+    #[arg(long, required = true, num_args = 1.., value_name = "URL", display_order = 0)]
     repo: Vec<String>,
     /// Do not read the repositories' ralph.toml
-    #[arg(long)]
+    #[arg(long, help_heading = "Fleet")]
     no_config: bool,
     /// The workers to give the runs to
-    #[arg(long, value_name = "NAME", default_value = "ralph")]
+    #[arg(long, value_name = "NAME", default_value = "ralph", help_heading = "Fleet")]
     task_queue: String,
     /// How long a worker may be silent before another takes over
     #[arg(long, value_name = "D", default_value = "20s", value_parser = humantime::parse_duration)]
+    #[arg(help_heading = "Fleet")]
     lease: Duration,
     #[command(flatten)]
     flags: Layer,

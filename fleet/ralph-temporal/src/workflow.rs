@@ -141,3 +141,22 @@ async fn stop_is_requested(ctx: &WorkflowContext<RalphRun>) {
         ctx.state_mut(|workflow| workflow.order.stop = Some(Stop::Now));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ralph_core::BoxError;
+    use temporalio_client::WorkflowHistory;
+    use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
+
+    use super::RalphRun;
+
+    /// The fixture has turns, a timer that fired, and a stop during another. It is never edited.
+    #[tokio::test]
+    async fn a_history_that_a_release_wrote_replays() -> Result<(), BoxError> {
+        let history = WorkflowHistory::from_json(include_bytes!("../tests/fixtures/history-v1.json"))?;
+        let options = WorkflowReplayerOptions::new().register_workflow::<RalphRun>()?.build();
+        let replayed = WorkflowReplayer::new(options)?.replay_workflow(history).await;
+        assert!(replayed.is_ok(), "{replayed:?}");
+        Ok(())
+    }
+}

@@ -59,7 +59,7 @@ const COMMON: [&str; 10] = [
 fn common_first(arg: Arg) -> Arg {
     match COMMON.iter().position(|name| arg.get_long() == Some(name)) {
         // Clap lists the flags that have no heading before all others.
-        Some(position) => arg.help_heading(None).display_order(position),
+        Some(position) => arg.help_heading(None).display_order(position + 1),
         None => arg,
     }
 }

@@ -38,6 +38,13 @@ impl Cluster {
         self.root.path().join(name)
     }
 
+    pub async fn database(&self) -> tokio_postgres::Client {
+        let connected = tokio_postgres::connect(&self.postgres.url(), tokio_postgres::NoTls).await;
+        let (client, connection) = connected.unwrap();
+        tokio::spawn(connection);
+        client
+    }
+
     /// A command with a scratch home, and none of the variables of whoever runs the tests.
     pub fn program(&self, program: &str) -> Command {
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());

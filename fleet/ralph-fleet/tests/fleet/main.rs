@@ -6,4 +6,5 @@ mod cluster;
 mod commands;
 mod failures;
 mod refusals;
+mod released;
 mod secrets;

@@ -6,6 +6,8 @@ use crate::cluster::{Cluster, Ran, eventually};
 async fn an_option_that_a_fleet_cannot_honour_is_refused_by_name() {
     let cluster = Cluster::start().await;
     let repo = cluster.repo("app", "echo 'best-of = 2' >> ralph.toml");
+    let help = cluster.fleet(&["submit", "--help"]).exits(0).says("--max-cost").out;
+    assert!(!help.contains("--in-place"), "{help}");
     for flag in [
         "--in-place",
         "--linked-worktree",
