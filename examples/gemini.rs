@@ -1,4 +1,5 @@
-//! A whole harness for another CLI: Gemini's, as of version 0.72.0.
+//! A whole harness for another CLI: Gemini's, as of version 0.72.0. To just use Gemini, take
+//! `Acp::gemini()` from `ralph-harness-acp`.
 //!
 //! `cargo run --example gemini` replays a scripted stream. With a model as its argument, it has the
 //! real `gemini` say hello, read-only, which uses your account.

@@ -8,7 +8,7 @@
 //! # async fn main() -> Result<(), BoxError> {
 //! # let project = tempfile::tempdir()?;
 //! # let project = project.path();
-//! // Any program can be the agent. The harness crates add Claude Code, Codex and OpenCode.
+//! // Any program can be the agent. The harness crates add Claude Code, Codex, OpenCode and ACP.
 //! let agent = CommandAgent::shell("echo line >> poem.txt");
 //! let outcome = Loop::builder(agent, Prompt::text("Add one line to poem.txt."), project)
 //!     .gate(CommandGate::shell("test $(wc -l < poem.txt) -ge 3"))
@@ -70,7 +70,8 @@
 //!
 //! A [`Loop`] is `Send + 'static`, and many can share a tokio runtime that has I/O and time enabled.
 //! [`Loop::step`] makes one attempt at a time, and a [`Handle`] stops a loop from outside. The library
-//! never prints, exits or handles signals.
+//! never prints, exits or handles signals. The crate `ralph-parallel` works on several items of a plan at
+//! once, and `ralph-temporal` spreads runs over many machines.
 
 pub mod agent;
 pub mod completion;
@@ -111,6 +112,8 @@ pub use gate::inspection::{Inspection, Phase};
 pub use handle::Handle;
 pub use remedy::Remedy;
 pub use support::BoxError;
+#[doc(hidden)]
+pub use support::remove_dir;
 use support::{blocking, forward, lock};
 
 /// What most programs that embed a loop need.

@@ -95,7 +95,7 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub(crate) const TEMPORARY: &str = "tmp";
 
 /// Removes a directory, if it exists. Tools such as go leave directories that are not writable.
-pub(crate) fn remove_dir(dir: &Path) -> io::Result<()> {
+pub fn remove_dir(dir: &Path) -> io::Result<()> {
     if if_found(fs::remove_dir_all(dir)).is_ok() {
         return Ok(());
     }

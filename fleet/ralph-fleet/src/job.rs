@@ -39,9 +39,15 @@ impl Host {
             settings = layer.clone().with("sandbox", "true").parse()?;
         }
 
+        if job.state().is_none() {
+            for warning in settings.warnings() {
+                tracing::warn!("run {}: {warning}", job.run());
+            }
+        }
+
         let git = compose::with_branch_and_setup(self.repository(job, &request), &settings);
         let mut run = compose::describe_in(&settings, git)?;
-        if let Some(sandbox) = compose::sandbox(&settings, job.dir(), job.dir())? {
+        if let Some(sandbox) = compose::sandbox(&settings, &job.dir().join("clone"), job.dir())? {
             run = run.sandbox(sandbox);
         }
         let environment = compose::environment(&settings, self.variables.for_runs());
@@ -80,7 +86,11 @@ const IMPOSSIBLE: [(&str, IsGiven, &str); 9] = [
     ("parallel", |all| all.lanes.parallel.is_some(), NO_LANES),
     ("best-of", |all| all.lanes.best_of.is_some(), NO_LANES),
     ("serial-gates", |all| all.lanes.serial_gates, NO_LANES),
-    ("hidden-tests", |all| all.verification.hidden_tests.is_some(), "workers get only the repository"),
+    (
+        "hidden-tests",
+        |all| all.verification.hidden_tests.is_some(),
+        "workers get only the repository",
+    ),
     ("state-dir", |all| all.output.state_dir.is_some(), "journals are kept in the database"),
     ("verbose", |all| all.output.verbose, "it is `ralph-fleet logs` that prints the agent's text"),
 ];

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use ralph_core::run::{Message, MessageError, RunId, RunState};
 use ralph_core::store::StateStore;
-use ralph_runner::Result;
 use ralph_runner::settings::Layer;
 use ralph_runner::term::{self, field, say};
+use ralph_runner::{REFUSED, Result};
 use ralph_temporal::Stop;
 
 use crate::cli::connect;
@@ -16,14 +16,24 @@ use crate::overview::{Overview, Stage, with_advice};
 pub async fn stop(runs: &[RunId], now: bool) -> Result {
     let fleet = connect().await?;
     let when = if now { Stop::Now } else { Stop::AfterIteration };
+    let mut exit_code = ExitCode::SUCCESS;
     for run in runs {
-        say(match fleet.stop(run, when).await.map_err(with_advice)? {
-            false => format!("Run {run} has already stopped."),
-            true if now => format!("Run {run} stops now."),
-            true => format!("Run {run} stops once its iteration has been judged."),
-        });
+        match fleet.stop(run, when).await {
+            Ok(false) => say(format!("Run {run} has already stopped.")),
+            Ok(true) if now => say(format!("Run {run} stops now.")),
+            Ok(true) => say(format!("Run {run} stops once its iteration has been judged.")),
+            // One mistyped name must not leave the other runs spending.
+            Err(error) => {
+                term::complain(
+                    "error",
+                    format!("run {run} was not stopped: {}", with_advice(error)),
+                );
+                exit_code = REFUSED.into();
+                continue;
+            }
+        };
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(exit_code)
 }
 
 pub async fn resume(run: &RunId, flags: Layer) -> Result {

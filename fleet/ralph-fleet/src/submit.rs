@@ -36,6 +36,12 @@ pub struct Options {
 pub async fn submit(options: Options) -> Result {
     let settings = options.flags.parse()?;
     job::refuse_what_a_fleet_cannot_do(&settings)?;
+    // Otherwise the repositories have settings of their own, and it is the workers that warn.
+    if options.no_config {
+        for warning in settings.warnings() {
+            term::complain("warning", warning);
+        }
+    }
     let mut repos: Vec<String> = Vec::new();
     for repo in &options.repo {
         repos.push(address_of(repo)?);

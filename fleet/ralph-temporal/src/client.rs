@@ -153,11 +153,15 @@ impl Fleet {
     /// If the run is at work, or a server fails.
     pub async fn resume(&self, run: &RunId, input: &impl Serialize) -> Result<(), FleetError> {
         let mut submission = self.submission(run).await?;
-        if let Some(state) = job::state_if_started(&self.store, run).await? {
-            if state.outcome().is_none() && self.is_active(run).await? {
-                return Err(FleetError::Refused(format!("run {run} is at work; stop it first")));
-            }
-            submission.resume_after(&state);
+        let state = job::state_if_started(&self.store, run).await?;
+        let is_under_way = state.as_ref().is_some_and(|state| state.outcome().is_none());
+        // A run that a worker is opening still has its last outcome.
+        let is_in_hand = is_under_way || self.store.is_live(run).await?;
+        if is_in_hand && self.is_active(run).await? {
+            return Err(FleetError::Refused(format!("run {run} is at work; stop it first")));
+        }
+        if let Some(state) = &state {
+            submission.resume_after(state);
         }
         submission.input = to_json(input)?;
         self.store.remove_label(run, PROBLEM).await?;

@@ -1,19 +1,23 @@
-//! The directories that a worker keeps for runs. All work is pushed, so one that is idle is only a cache.
+//! The directories that a worker keeps for runs. Work is pushed as it is done, so an idle one is a cache.
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use ralph_core::remove_dir;
 use ralph_core::run::{Outcome, RunId};
 use ralph_core::store::StateStore;
 use ralph_store_postgres::PostgresStore;
 
 /// How long the directory of a run that has not completed is kept after its last turn here.
 const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
+
+/// The extension of a directory that is being removed. No run's name has a dot.
+const TRASH: &str = "removed";
 
 pub(crate) struct Directories {
     root: PathBuf,
@@ -60,8 +64,14 @@ impl Directories {
     pub async fn tidy(&self, store: &PostgresStore) -> io::Result<()> {
         let mut entries = tokio::fs::read_dir(&self.root).await?;
         while let Some(entry) = entries.next_entry().await? {
-            let Ok(run) = entry.file_name().to_string_lossy().parse::<RunId>() else { continue };
+            let path = entry.path();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            let Ok(run) = name.parse::<RunId>() else { continue };
             if self.in_use().contains(&run) {
+                continue;
+            }
+            if path.extension().is_some_and(|extension| extension == TRASH) {
+                tokio::task::spawn_blocking(move || remove_dir(&path)).await??;
                 continue;
             }
             let idle_for = entry.metadata().await?.modified()?.elapsed().unwrap_or_default();
@@ -92,13 +102,11 @@ impl Claim<'_> {
 
     pub async fn remove(&self) {
         // With another name, a directory that is half removed cannot be taken for the run's.
-        let (dir, trash) = (self.path(), self.path().with_extension("removed"));
+        let (dir, trash) = (self.path(), self.path().with_extension(TRASH));
         let remove = move || {
-            if trash.exists() {
-                remove_all(&trash)?;
-            }
+            remove_dir(&trash)?;
             fs::rename(dir, &trash)?;
-            remove_all(&trash)
+            remove_dir(&trash)
         };
         if let Ok(Err(error)) = tokio::task::spawn_blocking(remove).await {
             tracing::warn!("cannot remove {}: {error}", self.path().display());
@@ -110,23 +118,4 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.directories.in_use().remove(&self.run);
     }
-}
-
-/// Go makes the directories of its module cache read-only.
-fn remove_all(dir: &Path) -> io::Result<()> {
-    fs::remove_dir_all(dir).or_else(|_| {
-        make_writable(dir)?;
-        fs::remove_dir_all(dir)
-    })
-}
-
-fn make_writable(dir: &Path) -> io::Result<()> {
-    fs::set_permissions(dir, fs::Permissions::from_mode(0o700))?;
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            make_writable(&entry.path())?;
-        }
-    }
-    Ok(())
 }

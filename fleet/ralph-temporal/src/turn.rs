@@ -97,6 +97,14 @@ impl Turns {
         let job = Job { run: run.clone(), input: submission.input.clone(), dir, state };
         let stepping = async {
             let mut opened = self.open(job, &submission, is_resume, handle).await?;
+            // Until the run was open, its owner could still replace the job, as to lower a cap.
+            if let Some(mut latest) = self.store.label::<Submission>(run, SUBMISSION).await?
+                && latest.input != submission.input
+            {
+                latest.resume_after(opened.state());
+                self.store.set_label(run, SUBMISSION, &latest).await?;
+                return Ok(Step::Continue);
+            }
             self.store.remove_label(run, PROBLEM).await?;
             self.make_steps(ctx, &mut opened).await
         };

@@ -153,7 +153,8 @@ mod tests {
     /// The fixture has turns, a timer that fired, and a stop during another. It is never edited.
     #[tokio::test]
     async fn a_history_that_a_release_wrote_replays() -> Result<(), BoxError> {
-        let history = WorkflowHistory::from_json(include_bytes!("../tests/fixtures/history-v1.json"))?;
+        let history =
+            WorkflowHistory::from_json(include_bytes!("../tests/fixtures/history-v1.json"))?;
         let options = WorkflowReplayerOptions::new().register_workflow::<RalphRun>()?.build();
         let replayed = WorkflowReplayer::new(options)?.replay_workflow(history).await;
         assert!(replayed.is_ok(), "{replayed:?}");

@@ -250,6 +250,28 @@ async fn a_message_that_a_blocked_run_cannot_take_resumes_it_only_once() {
 }
 
 #[tokio::test]
+async fn a_job_that_is_replaced_while_a_worker_opens_it_takes_effect() {
+    let (cluster, workspace) = (Cluster::start().await, MemoryWorkspace::new());
+    let agent = ScriptedAgent::by_iteration(|number| Turn::new().edit("work", number.to_string()));
+    let fleet = cluster.fleet.clone();
+    let describe = move |job: Job| {
+        let (fleet, builder) = (fleet.clone(), until_done(agent.clone(), workspace.clone()));
+        async move {
+            let most: u32 = job.input()?;
+            if most == 9 {
+                fleet.resume(job.run(), &2).await?;
+            }
+            Ok(builder.stop_when(MaxIterations::new(most)))
+        }
+    };
+    beside(Worker::new(cluster.fleet.clone(), cluster.dir.path(), describe), async {
+        cluster.fleet.submit(&night(), &9).await.unwrap();
+        assert_eq!(cluster.outcome().await.iterations, 2);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_job_that_is_refused_says_why_and_can_be_resumed_with_another_input() {
     let cluster = Cluster::start().await;
     let worker = cluster.worker(|job| match job.input::<bool>()? {

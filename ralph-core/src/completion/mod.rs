@@ -184,7 +184,13 @@ impl Finding {
         self.answer == Answer::Done
     }
 
-    /// Whether it [abstains](Self::abstain).
+    /// Whether it [abstains](Self::abstain), which a detector that wraps another has to pass on.
+    ///
+    /// ```
+    /// use ralph_core::completion::Finding;
+    ///
+    /// assert!(Finding::abstain().abstains() && !Finding::not_yet().abstains());
+    /// ```
     pub fn abstains(&self) -> bool {
         self.answer == Answer::Abstains
     }

@@ -114,6 +114,7 @@ impl Loop {
             self.record_unjudged_work().await?;
         } else if is_closed {
             self.commit_accepted_work().await?;
+            // The built-in trees name no file here, but a user's own may.
             let left_out = self.context.tree.close().await.map_err(Error::from_workspace)?;
             if !left_out.is_empty() {
                 outcome.detail += "\nThese files were not delivered: ";

@@ -250,3 +250,18 @@ async fn a_failure_of_git_is_a_sentence_with_a_remedy_and_leaves_no_branch() {
         "refs/heads/main"
     );
 }
+
+#[tokio::test]
+async fn a_run_delivers_although_its_refs_were_deleted_while_it_was_stopped() {
+    for refs in ["refs/ralph", "refs/ralph refs/heads/ralph"] {
+        let (project, agent) = (Project::git(""), shell(&["touch one", "touch done"]));
+        let builder = || needs_done(project.in_worktree(agent.clone())).store(project.store());
+        assert_eq!(finish(builder().stop_when(MaxIterations::new(1))).await.iterations, 1);
+        project.sh(&format!(
+            "git for-each-ref --format='delete %(refname)' {refs} | git update-ref --stdin"
+        ));
+        let resumed = builder().stop_when(MaxIterations::new(2)).resume(&run()).await.unwrap();
+        assert!(resumed.run().await.unwrap().verified);
+        assert_eq!(project.sh("git diff --name-only HEAD ralph/night"), "done\none");
+    }
+}

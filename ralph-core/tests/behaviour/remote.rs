@@ -157,6 +157,24 @@ async fn work_is_not_judged_until_the_remote_has_it() {
 }
 
 #[tokio::test]
+async fn work_that_could_not_be_pushed_is_saved_when_the_run_comes_back() {
+    let origin = Origin::new("");
+    let (bare, away) = (origin.bare.display(), origin.project.path("away"));
+    let cut_off = format!("touch paid-for; mv '{bare}' '{}'", away.display());
+    let agent = shell(&[&cut_off, "touch one", "touch two", "touch done"]);
+    step(origin.on("a", &agent).outlives_process()).await.unwrap_err();
+    std::fs::rename(away, &origin.bare).unwrap();
+    for machine in ["b", "b", "a"] {
+        go_on(origin.on(machine, &agent)).await;
+    }
+    assert!(to_the_end(origin.on("b", &agent)).await.verified);
+
+    let saved = origin.sh("git for-each-ref --format='%(refname)' 'refs/ralph/night/unpushed-*'");
+    assert_eq!(origin.sh(&format!("git diff --name-only main {saved}")), "paid-for");
+    assert_eq!(origin.delivered(), "PROMPT.md done one two");
+}
+
+#[tokio::test]
 async fn a_signal_hands_the_unjudged_work_to_the_next_machine() {
     let origin = Origin::new("");
     let ready = origin.project.path("ready");

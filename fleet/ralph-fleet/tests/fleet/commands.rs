@@ -104,7 +104,7 @@ async fn a_run_stops_gently_or_now_and_resumes_with_a_new_prompt() {
 async fn a_run_that_is_stopped_in_the_queue_never_starts() {
     let cluster = Cluster::start().await;
     let run = cluster.submit(&cluster.repo("app", ""), &["--task-queue=slow"]);
-    cluster.fleet(&["stop", &run]).exits(0);
+    cluster.fleet(&["stop", "mistyped", &run]).refuses("run mistyped was not stopped");
     let _worker = cluster.worker("first", &["--task-queue=slow"]);
     cluster.fleet(&["wait", &run]).exits(2).says("stopped before it started");
     assert_eq!(cluster.calls(&run).len(), 0);

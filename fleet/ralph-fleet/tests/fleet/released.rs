@@ -8,7 +8,8 @@ const RUN: &str = "20261226-212640-2xq2";
 async fn tables_and_snapshots_of_version_1_open_and_resume() {
     let cluster = Cluster::start().await;
     let history = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/remote-v1.fast-export");
-    let import = format!("git init -q --bare -b main app; git -C app fast-import --quiet < '{history}'");
+    let import =
+        format!("git init -q --bare -b main app; git -C app fast-import --quiet < '{history}'");
     cluster.sh("remotes", &import);
     let tables = include_str!("../fixtures/tables-v1.sql")
         .replace("/recorded/remotes", &cluster.path("remotes").display().to_string());

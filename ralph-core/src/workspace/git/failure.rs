@@ -31,6 +31,17 @@ fn remedy(said: &str) -> String {
     }
 }
 
+/// The first paragraph of `stderr` on one line. What follows it is usually advice for a terminal.
+pub(super) fn what_git_said(exit: &Exit, stderr: &str) -> String {
+    let lines = stderr.lines().map(str::trim).take_while(|line| !line.is_empty());
+    let lines = lines.map(|line| line.trim_start_matches("fatal: ").trim_start_matches("error: "));
+    let said = lines.collect::<Vec<&str>>().join("; ");
+    if said.is_empty() {
+        return exit.to_string();
+    }
+    crate::text::shorten(said.trim_end_matches('.'), 1024)
+}
+
 /// `line` is the command, and `stderr` what it printed.
 pub(super) fn of_command(line: &str, dir: &Path, exit: &Exit, stderr: &str) -> String {
     // The program's path may hold spaces, and a script calls it `"$0"`.
@@ -38,11 +49,7 @@ pub(super) fn of_command(line: &str, dir: &Path, exit: &Exit, stderr: &str) -> S
     let arguments = line.split_once("\"$0\" ").map_or(arguments, |(_, arguments)| arguments);
     let name = arguments.split(' ').find(|word| !word.starts_with('-')).unwrap_or_default();
 
-    let lines =
-        stderr.lines().map(|line| line.trim_start_matches("fatal: ").trim_start_matches("error: "));
-    let lines: Vec<&str> = lines.take_while(|line| !line.is_empty()).take(3).collect();
-    let cause = if lines.is_empty() { exit.to_string() } else { lines.join("; ") };
-    let (cause, remedy) = (cause.trim_end_matches('.'), remedy(stderr));
+    let (cause, remedy) = (what_git_said(exit, stderr), remedy(stderr));
     format!("`git {name}` failed in {}: {cause}. {remedy}, and try again.", dir.display())
 }
 

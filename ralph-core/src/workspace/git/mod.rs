@@ -82,7 +82,7 @@ impl Git {
         Self { kind: Some(Kind::Private), ..Self::in_place(dir) }
     }
 
-    /// As [`private`](Self::private), but the repository is cloned into `dir` and the work is pushed back.
+    /// As [`private`](Self::private), but the repository is cloned into `dir/clone` and the work is pushed back.
     /// `dir` belongs to this one run, and may be deleted between steps.
     ///
     /// Each snapshot is pushed before the journal names it, so the run can go on from any directory of

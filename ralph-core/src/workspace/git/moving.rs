@@ -8,11 +8,11 @@ use std::sync::Arc;
 use super::index::{self, Index};
 use super::own::{Kind, Own};
 use super::private::{self, Start};
-use super::push::{Lists, Pusher, State};
+use super::push::{self, Lists, Pusher, State};
 use super::remote::Remote;
 use super::repo::Repo;
 use super::tree::GitTree;
-use super::{Git, repair, run_repo, submodules, worktree};
+use super::{Git, publish, repair, run_repo, submodules, worktree};
 use crate::BoxError;
 use crate::run::Snapshot;
 use crate::support::if_found;
@@ -44,6 +44,9 @@ pub(super) async fn open(
     let existing = own.repo().await?.filter(|_| !half_made.exists());
     let is_current = existing.is_some() && !pusher.has_moved_on(&own).await?;
     if !is_current {
+        if let Some(repo) = &existing {
+            save_unpushed(repo, &own, &opening).await?;
+        }
         tokio::fs::write(&half_made, "").await?;
     }
     pusher.take_over(&own, &own.checkout, state.clone()).await?;
@@ -60,6 +63,24 @@ pub(super) async fn open(
     if_found(tokio::fs::remove_file(half_made).await)?;
     worktree::take_in_users_commits(&tree.run).await?;
     Ok(tree)
+}
+
+/// This machine may have work that it could not push before another took the run over. Its tree is
+/// about to be overwritten, so that work gets a ref, which goes to the remote with the next push.
+async fn save_unpushed(repo: &Repo, own: &Own, opening: &Opening) -> Result<(), BoxError> {
+    let Some(last_push) = push::last_push(own).await? else { return Ok(()) };
+    let pushed = own.checkout.resolve(&format!("{last_push}^{{tree}}")).await?;
+    let head = repo.head().await?;
+    let mut index = Index::new(repo, opening, index::OF_THE_TREE).await?;
+    let content = index.capture(&head, Author::Agent).await?;
+    if pushed.as_ref() == Some(&content) {
+        return Ok(());
+    }
+    let commit = repo.commit(&content, head.commit.as_deref().as_slice(), "unpushed work").await?;
+    let name = own.run_ref(&format!("unpushed-{commit:.12}"));
+    publish::run_ref(own, repo, &name, &commit).await?;
+    opening.notice(format!("Work that this machine could not push in time is kept as {name}."));
+    Ok(())
 }
 
 /// Someone has deleted the snapshots from the remote. The accepted commit may still be on a branch.

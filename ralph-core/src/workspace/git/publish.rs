@@ -116,9 +116,18 @@ impl Published {
 
     /// Copies `object` and what it needs into the user's repository.
     async fn send(&self, own: &Own, repo: &Repo, object: &str) -> Result<(), BoxError> {
-        let have: Vec<&str> = self.latest.iter().chain(&self.marker).map(String::as_str).collect();
+        // The branch stands in for the marker if someone has deleted the run's refs.
+        let published = self.marker.as_ref().or(self.tip.as_ref());
+        let have: Vec<&str> = self.latest.iter().chain(published).map(String::as_str).collect();
         // Before the first publication, the private repository has only the user's own objects.
-        let Some(earlier) = have.first() else { return Ok(()) };
+        let Some(earlier) = have.first() else {
+            if own.checkout.resolve(&format!("{object}^{{object}}")).await?.is_some() {
+                return Ok(());
+            }
+            // Someone has deleted the branch too.
+            let head = own.checkout.head().await?.commit;
+            return transfer(repo, &own.checkout, object, head.as_deref().as_slice()).await;
+        };
         transfer(repo, &own.checkout, object, &have).await?;
         if own.pusher.is_some() {
             return Ok(());
@@ -136,8 +145,7 @@ impl Published {
         }
         // The user has added commits, and the run has taken them in.
         let (tip, marker) = (self.tip.as_deref(), self.marker.as_deref());
-        let is_taken_in = marker.is_some()
-            && repo.descends(tip, marker).await?
+        let is_taken_in = (marker.is_none() || repo.descends(tip, marker).await?)
             && repo.descends(Some(commit), tip).await?;
         Ok((!is_taken_in).then(|| "was moved by someone else".into()))
     }

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::failure::what_git_said;
 use super::own::{Own, refs_of};
 use super::publish;
-use super::remote::{Remote, what_git_said};
+use super::remote::Remote;
 use super::repo::Repo;
 use crate::support::{if_found, unguessable};
 use crate::workspace::Opening;
@@ -85,7 +86,7 @@ impl Pusher {
 
     /// Whether another machine has had the run since this one last pushed.
     pub async fn has_moved_on(&self, own: &Own) -> Result<bool, BoxError> {
-        let ours = if_found(tokio::fs::read_to_string(last_push_file(own)).await)?;
+        let ours = last_push(own).await?;
         let known = self.known.lock().await;
         Ok(known.refs.get(&own.run_ref(STATE)).is_some_and(|id| Some(id) != ours.as_ref()))
     }
@@ -217,16 +218,26 @@ impl Pusher {
         if ran.exit.success() {
             return Ok(None);
         }
-        if ran.stdout.contains("(stale info)") {
+        if reasons_say(&ran.stdout, &["(stale info)"]) {
             let why = format!("someone else has changed the run's branch or refs in {url}");
             return Err(Error::Unavailable(why).into());
         }
-        if ["declined", "deny", "protected"].iter().any(|word| ran.stdout.contains(word)) {
-            let (said, dir) = (what_git_said(&ran), own.top.display());
-            return Err(format!("{url} rejected the push: {said}. The work is in {dir}.").into());
+        if reasons_say(&ran.stdout, &["declined", "deny", "protected"]) {
+            let (said, dir) = (what_git_said(&ran.exit, &ran.stderr), own.top.display());
+            return Err(format!(
+                "{url} rejected the push: {said}. The work since the last push is only in {dir}."
+            )
+            .into());
         }
         Ok(Some(self.remote.failure("push to", &ran)))
     }
+}
+
+/// Whether the reason for a refused ref has one of `words`. The ref's own name may have them too.
+fn reasons_say(porcelain: &str, words: &[&str]) -> bool {
+    let refusals = porcelain.lines().filter(|line| line.starts_with('!'));
+    let mut reasons = refusals.filter_map(|line| line.rsplit('\t').next());
+    reasons.any(|reason| words.iter().any(|word| reason.contains(word)))
 }
 
 const PUSH: &str =
@@ -234,7 +245,11 @@ const PUSH: &str =
 
 const ORIGINS_BRANCHES: &str = "remote.ralph.fetch=+refs/heads/*:refs/remotes/origin/*";
 
-/// Holds the id of the last snapshot that this machine pushed.
+/// The id of the last snapshot that this machine pushed.
+pub(super) async fn last_push(own: &Own) -> std::io::Result<Option<String>> {
+    if_found(tokio::fs::read_to_string(last_push_file(own)).await)
+}
+
 fn last_push_file(own: &Own) -> PathBuf {
     own.checkout.common_dir.join("ralph-last-push")
 }

@@ -10,10 +10,11 @@ use std::{fs, io};
 
 use tokio::sync::OnceCell;
 
+use super::failure::what_git_said;
 use super::repo::Repo;
 use crate::process::{Captured, Command, Environment, Supervisor};
 use crate::support::{if_found, private_dir, remove_dir};
-use crate::{BoxError, Error, blocking, text};
+use crate::{BoxError, Error, blocking};
 
 /// Settings for every command. A run's repository borrows the clone's objects, so none may be collected.
 const SETTINGS: [&str; 6] = [
@@ -160,7 +161,8 @@ impl Remote {
     }
 
     pub(super) fn failure(&self, doing: &str, ran: &Captured) -> Error {
-        let message = format!("cannot {doing} {}: {}", self.url, what_git_said(ran));
+        let message =
+            format!("cannot {doing} {}: {}", self.url, what_git_said(&ran.exit, &ran.stderr));
         let said = ran.stderr.to_lowercase();
         if REFUSALS.iter().any(|words| said.contains(words)) {
             Error::Refused(format!("{message}. Check the URL, and this machine's access to it."))
@@ -168,15 +170,6 @@ impl Remote {
             Error::Unavailable(message)
         }
     }
-}
-
-pub(super) fn what_git_said(ran: &Captured) -> String {
-    let lines = ran.stderr.lines().map(|line| line.trim().trim_start_matches("fatal: "));
-    let lines: Vec<&str> = lines.take_while(|line| !line.is_empty()).collect();
-    if lines.is_empty() {
-        return ran.exit.to_string();
-    }
-    text::shorten(lines.join("; ").trim_end_matches('.'), 2048)
 }
 
 /// The commit of the remote's branch, tag or commit `start`, or else of its default branch.
