@@ -54,6 +54,8 @@ pub enum Remedy {
     ChooseList,
     /// Tell the [`CommandGate`](crate::gate::CommandGate) where its results are, or how to count them.
     SayHowToCount,
+    /// Use [`Bubblewrap::read`](crate::sandbox::Bubblewrap::read).
+    ShowInSandbox,
 }
 
 const WORDS: &[(Remedy, &str)] = &[
@@ -75,6 +77,7 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::AddItem, "send the run a new item"),
     (Remedy::ChooseList, "name the list to read"),
     (Remedy::SayHowToCount, "say how to count them"),
+    (Remedy::ShowInSandbox, "make its directory readable there"),
 ];
 
 impl Remedy {

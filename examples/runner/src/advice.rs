@@ -23,6 +23,7 @@ pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::AddItem => Some("ralph add TITLE"),
         Remedy::ChooseList => Some("--plan-key list=NAME"),
         Remedy::SayHowToCount => Some("--junit or --test-pattern"),
+        Remedy::ShowInSandbox => Some("--sandbox-read"),
         _ => None,
     }
 }

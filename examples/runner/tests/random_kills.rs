@@ -55,7 +55,12 @@ fn kill_at_random(default_kills: u64, project: fn() -> Project, check: fn(&Proje
     while kills_left > 0 {
         let (project, mut command) = (project(), "run");
         let summary = loop {
-            let running = Running::start(project.command(&[command]));
+            let mut ralph = project.command(&[command]);
+            if project.read("ralph.toml").contains("sandbox") {
+                // The sandbox hides the directory in which the tests' own tools are.
+                ralph.env("PATH", "/usr/bin:/bin");
+            }
+            let running = Running::start(ralph);
             if kills_left > 0 {
                 std::thread::sleep(window.mul_f64(random.f64()));
                 running.signal(Signal::KILL);
@@ -82,6 +87,23 @@ fn kill_at_random(default_kills: u64, project: fn() -> Project, check: fn(&Proje
 #[test]
 fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
     kill_at_random(15, project, assert_all_work_is_there);
+}
+
+#[test]
+#[cfg(feature = "system")]
+fn a_kill_of_a_sandboxed_run_loses_nothing_and_leaves_nothing() {
+    let sandboxed = || {
+        let project = Project::new();
+        let commits = project.home.join("commits");
+        std::fs::write(&commits, "").unwrap();
+        project.write(
+            "ralph.toml",
+            format!("{SETTINGS}sandbox = true\nsandbox-write = '{}'", commits.display()),
+        );
+        project.commit();
+        project
+    };
+    kill_at_random(10, sandboxed, assert_all_work_is_there);
 }
 
 /// Stands in for Claude Code, so that each call has a cost. Items `a` and `b` conflict.

@@ -92,3 +92,30 @@ fn the_brief_follows_the_prompt_unless_feedback_is_off() {
         assert_eq!(prompt != project.read("PROMPT.md"), has_brief);
     }
 }
+
+#[test]
+fn the_reason_for_a_blocked_item_shows_however_it_is_written() {
+    for lead in ["", "Blocked: ", "**Blocked:** ", "BLOCKED:"] {
+        let project = Project::new();
+        project.write("PLAN.md", "- [ ] Paint\n");
+        let agent = format!("printf -- '- [!] Paint\\n  - {lead}no brush\\n' > PLAN.md");
+        let summary = project.run(&agent, "true", &["--plan=PLAN.md"]).ends(5, "blocked", "plan");
+        assert_eq!(summary["blocked"], json!(["Paint: no brush"]));
+    }
+}
+
+#[test]
+fn a_merge_is_not_taken_for_an_edit_of_the_plan() {
+    let project = Project::new();
+    project.write("PLAN.md", "- [ ] One\n");
+    project.commit();
+    let agent = r"echo line >> work; sed 's/\[ \]/[x]/' PLAN.md > new; mv new PLAN.md";
+    project
+        .run(agent, "true", &["--plan=PLAN.md", "--setup=true"])
+        .exits(0)
+        .says("Running the setup");
+    project.ralph(&["merge"]).exits(0);
+    project.ralph(&["add", "Two"]).exits(0);
+    let resumed = project.ralph(&["resume"]).exits(0).says("2 of 2 items done");
+    assert!(!resumed.out.contains("was not read"), "{}", resumed.out);
+}

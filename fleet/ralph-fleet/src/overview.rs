@@ -133,7 +133,7 @@ impl Overview {
             ));
         }
         if self.current().is_some_and(|now| !now.questions.is_empty() || !now.blocked.is_empty()) {
-            steps.push(("answer", format!("ralph-fleet answer --run {run} TEXT")));
+            steps.push(("answer", format!("ralph-fleet answer --run {run} 'TEXT'")));
         }
         if self.is_active {
             steps.push(("watch", format!("ralph-fleet logs {run} --follow")));

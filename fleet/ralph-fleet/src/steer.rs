@@ -74,7 +74,7 @@ pub async fn send(
     if fleet.is_active(run).await? {
         say("It takes effect at the next iteration.");
     } else if state.open_questions().next().is_some() && !message.is_answer() {
-        say(field("answer", format!("ralph-fleet answer --run {run} TEXT")));
+        say(field("answer", format!("ralph-fleet answer --run {run} 'TEXT'")));
     } else {
         say(field("resume", format!("ralph-fleet resume {run}")));
     }

@@ -116,8 +116,8 @@ impl Agent for CommandAgent {
             return Err(AgentError::new(ErrorKind::Config, why));
         }
         if let Some(program) = shell::missing(preflight.supervisor(), &self.line, false).await? {
-            let why =
-                format!("`{program}` was not found; install it, or correct the agent's command");
+            let remedy = "install it, or correct the agent's command";
+            let why = shell::explain_missing(preflight.supervisor(), &program, remedy).await;
             return Err(AgentError::new(ErrorKind::NotInstalled, why));
         }
         let info = AgentInfo::new().without_cost().without_tokens().without_context();

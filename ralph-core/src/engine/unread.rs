@@ -1,5 +1,6 @@
 //! Tells the user when they edit the prompt or the plan in their checkout, which the run does not read.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -48,9 +49,9 @@ impl Loop {
                 Some(start) => tree.read_at(start, &within.to_string_lossy()).await.ok().flatten(),
                 None => None,
             };
-            let is_known = content == at_start.map(|file| file.content)
-                || content == tree.read(&within).await.ok().flatten();
-            if is_known {
+            let at_start = at_start.map(|file| file.content);
+            let ours = tree.read(&within).await.ok().flatten();
+            if content == at_start || is_earlier_version(&content, &at_start, &ours) {
                 continue;
             }
             let remedy = match is_prompt {
@@ -68,4 +69,20 @@ impl Loop {
             self.unread.named.push(path);
         }
     }
+}
+
+/// Whether `theirs` could be what the run's file was when the user merged it: the run has all its lines,
+/// and it has lost none since the start. The run may have added more.
+fn is_earlier_version(
+    theirs: &Option<Vec<u8>>,
+    at_start: &Option<Vec<u8>>,
+    ours: &Option<Vec<u8>>,
+) -> bool {
+    fn lines(file: &Option<Vec<u8>>) -> Vec<&[u8]> {
+        file.as_deref().unwrap_or_default().split(|byte| *byte == b'\n').collect()
+    }
+    let (their_lines, our_lines) = (lines(theirs), lines(ours).into_iter().collect::<HashSet<_>>());
+    theirs == ours
+        || their_lines.len() >= lines(at_start).len()
+            && their_lines.iter().all(|line| our_lines.contains(line))
 }

@@ -98,11 +98,10 @@ impl CommandGate {
             return Ok(());
         }
         match shell::missing(inspection.supervisor(), &self.line, all).await? {
-            Some(program) => Err(format!(
-                "`{program}` was not found; install it, correct the command, or {}",
-                Remedy::CopyOrSetUp
-            )
-            .into()),
+            Some(program) => {
+                let remedy = format!("install it, correct the command, or {}", Remedy::CopyOrSetUp);
+                Err(shell::explain_missing(inspection.supervisor(), &program, &remedy).await.into())
+            }
             None => Ok(()),
         }
     }

@@ -183,11 +183,9 @@ impl Gate for Metric {
         // `missing-linter | grep -c error` prints 0.
         if let Some(program) = shell::missing(inspection.supervisor(), &self.line, false).await? {
             if phase == Phase::Baseline && !inspection.awaits_initializer() {
-                return Err(format!(
-                    "`{program}` was not found; install it, or {}",
-                    Remedy::CopyOrSetUp
-                )
-                .into());
+                let remedy = format!("install it, or {}", Remedy::CopyOrSetUp);
+                let why = shell::explain_missing(inspection.supervisor(), &program, &remedy).await;
+                return Err(why.into());
             }
             return Ok(Verdict::fail(format!("`{program}` was not found.")).no_progress());
         }

@@ -120,7 +120,7 @@ pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<En
     if is_done(exam) && exam.judge.checks_may_fail {
         return Some(Ending::unverified(
             Reason::Done,
-            "its part is done, and is for its run to verify",
+            "the lane has finished, and it is its run that merges and verifies the work",
         ));
     }
     if is_done(exam) {

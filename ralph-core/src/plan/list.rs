@@ -83,7 +83,7 @@ pub struct Item {
     /// The index in the list of the checkbox that it is nested under.
     #[serde(skip)]
     pub(super) parent: Option<usize>,
-    /// What a JSON item says in its notes, which may be why it is blocked.
+    /// What a JSON item says in its notes, or a checkbox after `Blocked:`. It may be why it is blocked.
     #[serde(skip)]
     pub(super) notes: Option<String>,
 }

@@ -44,7 +44,7 @@ pub struct Plan {
 #[non_exhaustive]
 pub enum PlanError {
     /// It is well formed, and has no items.
-    #[error("it has no items. {SHAPES}")]
+    #[error("it has no items; add one, such as `- [ ] Fix the login`. {SHAPES}")]
     Empty,
     /// No item says whether it is done.
     #[error("no item says whether it is done; add a flag, or name its key. {SHAPES}")]

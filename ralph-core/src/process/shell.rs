@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Command, Supervisor};
+use crate::Remedy;
 use crate::{paths, text};
 
 /// Words that stand before the program.
@@ -139,6 +140,20 @@ pub(crate) fn scripts(line: &str) -> Vec<PathBuf> {
 /// The directories that `line` changes to by an absolute path.
 pub(crate) fn absolute_dirs(line: &str) -> Vec<PathBuf> {
     parse(line).into_iter().map(|command| command.dir).filter(|dir| dir.is_absolute()).collect()
+}
+
+/// Says that `program` is [`missing`], and what to do. `remedy` is for one that is missing everywhere.
+pub(crate) async fn explain_missing(
+    supervisor: &Supervisor,
+    program: &str,
+    remedy: &str,
+) -> String {
+    let exists_outside = supervisor.find(program).is_ok()
+        || tokio::fs::try_exists(supervisor.dir().join(program)).await.unwrap_or(false);
+    if supervisor.is_sandboxed() && exists_outside {
+        return format!("`{program}` was not found in the sandbox; {}", Remedy::ShowInSandbox);
+    }
+    format!("`{program}` was not found; {remedy}")
 }
 
 /// The first program or shell script of `line` that does not exist. Unless `all`, only the first

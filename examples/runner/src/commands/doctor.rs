@@ -21,6 +21,7 @@ use crate::term::{self, say};
 use crate::{REFUSED, Result, advice, agents, compose};
 
 pub async fn doctor(flags: Layer) -> Result {
+    let with_flags = if flags.is_empty() { "" } else { " and the same flags" };
     let settings = Layer::of_project(Path::new("."))?.under(flags).parse()?;
     let supervisor = Supervisor::new(
         std::env::current_dir()?,
@@ -44,7 +45,7 @@ pub async fn doctor(flags: Layer) -> Result {
         say(format!("  {name:18} {limit}"));
     }
     if is_ready {
-        say(style("\nReady. Start with `ralph run`.").green().bold());
+        say(style(format!("\nReady. Start with `ralph run`{with_flags}.")).green().bold());
         return Ok(ExitCode::SUCCESS);
     }
     say(style("\nNot ready. Mend what is marked above, and run `ralph doctor` again.")

@@ -87,6 +87,9 @@ fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
             let heard = log.metadata().and_then(|log| log.modified()).unwrap_or(attempt.started);
             format!("working for {}, silent for {}", since(attempt.started), since(heard))
         }
+        (Status::Running, None) if state.baseline().is_none() => {
+            format!("setting up and running the gates, for {}", since(state.started()))
+        }
         (Status::Running, None) => "getting ready for an iteration".into(),
         _ => return None,
     })

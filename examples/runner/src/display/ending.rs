@@ -92,7 +92,7 @@ pub fn next_steps(
     }
     if state.open_questions().next().is_some() || state.plan().is_some_and(|plan| plan.blocked > 0)
     {
-        steps.push(("answer", runs.message_command("answer", state.id(), "TEXT")));
+        steps.push(("answer", runs.message_command("answer", state.id(), "'TEXT'")));
     }
     if live {
         steps.extend([("watch", command("logs") + " --follow"), ("stop", command("stop"))]);

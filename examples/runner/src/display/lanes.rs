@@ -52,6 +52,15 @@ impl Lanes {
                 let why = summary.detail.lines().next().unwrap_or_default();
                 vec![format!("{}: {}", summary.outcome, brief(why, 300))]
             }
+            Event::AttemptStarted { lane: Some(earlier), .. } => {
+                let number = earlier.as_lane().map_or(0, |(_, number)| number);
+                vec![format!("Going on from the files of lane {number} that do not conflict")]
+            }
+            Event::AttemptFinished { attempt, .. }
+                if attempt.lane.is_some() && attempt.error.is_none() =>
+            {
+                Vec::new()
+            }
             Event::GateFinished(report) if shown.has_begun && lane.item.is_some() => {
                 shown.lines.of_gate_among_lanes(report)
             }

@@ -14,7 +14,7 @@ pub fn description(summary: &Summary, delivery: &Delivery) -> String {
     lines.push(format!("- Run {}: {}", summary.run, escape(&ending::used(summary))));
 
     if !summary.questions.is_empty() || !summary.blocked.is_empty() {
-        lines.push("\n## Waiting for an answer\n".into());
+        lines.push("\n## Questions and blocked items\n".into());
         lines.extend(
             summary
                 .questions

@@ -16,8 +16,9 @@ static LEGEND: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^[\s>#*_]*(?:(?:\w+ )?legend|(?:status|checkbox) key)[\s:*_]*$")
 });
 static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)^\W*(?:status|state|progress|started|completed|blocked|owner|assignee)\W*:")
+    pattern(r"(?i)^\W*(?:status|state|progress|started|completed|owner|assignee)\W*:")
 });
+static REASON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\W*blocked\W*:[\s*_]*(.*)"));
 static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s{0,3}#{1,6}\s+(.*\S)"));
 /// The first row of a table that explains the marks.
 static LEGEND_TABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -98,6 +99,12 @@ impl Reader {
             self.stage = None;
         }
         let criterion = line.trim().trim_start_matches(['-', '*', '+', ' ']);
+        // A reason is no criterion, so the agent may remove it once the item is open again.
+        if let (Some(parent), Some(reason)) = (parent, REASON.captures(criterion)) {
+            self.draft.items[parent].notes =
+                Some(reason[1].to_owned()).filter(|text| !text.is_empty());
+            return;
+        }
         match parent {
             Some(_) if BOOKKEEPING.is_match(criterion) => {}
             Some(parent) => self.draft.items[parent].criteria.push(criterion.into()),

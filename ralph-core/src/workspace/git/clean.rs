@@ -31,7 +31,13 @@ pub(super) async fn clean(checkout: &Repo, run: &RunState, force: bool) -> Resul
     let refs = checkout.git(["for-each-ref", "--format=%(refname)", &refs_of(run.id())]);
     for name in checkout.text(refs).await?.lines() {
         let own_name = name.rsplit('/').next().unwrap_or_default();
-        if force || ["start", "accepted", MERGED, MERGED_FROM].contains(&own_name) {
+        let mut may_go = force || ["start", "accepted", MERGED, MERGED_FROM].contains(&own_name);
+        // A lane that was done again leaves a ref, although its commits are in the merged history.
+        if !may_go && own_name == "work" {
+            let unmerged = checkout.git(["rev-list", "-1", name, "--not", "--branches"]);
+            may_go = checkout.text(unmerged).await?.is_empty();
+        }
+        if may_go {
             checkout.set_ref(name, None).await?;
         }
     }

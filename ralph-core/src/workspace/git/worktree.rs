@@ -279,6 +279,9 @@ pub(super) async fn run_setup(
     if setup.copy_files(checkout, repo).await? == 0 && !setup.copy.is_empty() {
         opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
     }
+    if let Some(command) = &setup.command {
+        opening.notice(format!("Running the setup: {command}"));
+    }
     match (setup.run_command(supervisor).await?, &git.fork) {
         (None, _) => {}
         // The sandbox may lack the network or the registry's token, which is not the agent's fault.

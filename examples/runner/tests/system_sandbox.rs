@@ -1,4 +1,4 @@
-//! Lanes in the real sandbox.
+//! The runner with the real sandbox.
 #![allow(missing_docs, clippy::unwrap_used)]
 
 mod common;
@@ -39,4 +39,21 @@ fn each_lane_commits_in_a_sandbox_that_keeps_it_out_of_the_others() {
     assert_eq!(project.git(&["show", &format!("{branch}:shared")]).lines().count(), 2);
     assert!(!common::workspace(&summary).join("planted").exists());
     eventually("every process to end", || project.processes() == 0);
+}
+
+#[test]
+fn a_program_that_the_sandbox_hides_is_said_to_be_hidden() {
+    let project = Project::new();
+    let script = project.home.join("script");
+    std::fs::write(&script, "touch done").unwrap();
+    let hidden = format!("sh '{}'", script.display());
+    for [agent, gate] in [[&*hidden, "test -e done"], ["true", &hidden]] {
+        let mut run = project.command(&["run", "--sandbox", "--agent-cmd", agent, "--gate", gate]);
+        run.env("PATH", "/usr/bin:/bin");
+        Running::start(run)
+            .finish()
+            .exits(2)
+            .complains("in the sandbox")
+            .complains("--sandbox-read");
+    }
 }
