@@ -68,6 +68,8 @@ fn lanes_work_at_once_and_conflicts_are_done_again_on_the_merged_code() {
         std::fs::read_dir(common::workspace(&summary).parent().unwrap()).unwrap().count(),
         1
     );
+    let refs = project.git(&["for-each-ref", "--format=%(refname)", "refs/ralph"]);
+    assert!(!refs.lines().any(|name| name.ends_with("/work")), "{refs}");
     eventually("every process to end", || project.processes() == 0);
 }
 
