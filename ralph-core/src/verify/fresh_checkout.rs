@@ -1,3 +1,4 @@
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -7,7 +8,7 @@ use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Gate, Role, Verdict};
 use crate::run::{GateReport, ReviewItem};
 use crate::workspace::Dependencies;
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase, blocking, text};
 
 /// A final gate that runs the checks on the run's commit, in a new directory.
 ///
@@ -63,6 +64,14 @@ impl Gate for FreshCheckout {
         if let Dependencies::Failed(why) = checkout.dependencies() {
             return Ok(Verdict::unverified(format!("In a fresh checkout of the commit, {why}")));
         }
+        let links = links_to_this_machine(&inspection, &checkout).await?;
+        if !links.is_empty() {
+            return Ok(Verdict::unverified(format!(
+                "The commit has symbolic links that would lead nowhere in another clone: {}.\n\
+                 Make each of them relative, and commit what it leads to.",
+                text::list(&links)
+            )));
+        }
         let verdict = compare(&inspection, &checkout, &checkout.run_checks().await);
         Ok(match checkout.dependencies() {
             Dependencies::Borrowed(dirs) if !dirs.is_empty() => verdict.note(format!(
@@ -79,6 +88,27 @@ impl Gate for FreshCheckout {
             _ => verdict,
         })
     }
+}
+
+/// The links that the run has made into its workspace or the user's checkout, by an absolute path.
+/// Through one of those, the checks would find files here that the commit does not have.
+async fn links_to_this_machine(
+    inspection: &Inspection,
+    checkout: &Checkout,
+) -> Result<Vec<String>, BoxError> {
+    let changes = inspection.diff_since_start().await?.changes;
+    let dir = checkout.dir().to_owned();
+    let local = [inspection.supervisor().dir(), inspection.project()].map(Path::to_owned);
+    let links = blocking(move || {
+        let local: Vec<PathBuf> = local.iter().filter_map(|dir| dir.canonicalize().ok()).collect();
+        let leads_here = |path: &String| {
+            let target = dir.join(path).read_link().ok().filter(|target| target.is_absolute());
+            let target = target.and_then(|target| target.canonicalize().ok());
+            target.is_some_and(|target| local.iter().any(|dir| target.starts_with(dir)))
+        };
+        changes.into_iter().map(|change| change.path).filter(leads_here).collect()
+    });
+    Ok(links.await?)
 }
 
 fn compare(inspection: &Inspection, checkout: &Checkout, reruns: &[GateReport]) -> Verdict {

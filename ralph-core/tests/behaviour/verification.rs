@@ -48,6 +48,21 @@ async fn an_ignored_file_is_named_and_the_agent_can_put_it_right() {
 }
 
 #[tokio::test]
+async fn a_link_that_leads_back_into_the_workspace_or_the_users_checkout_is_not_verified() {
+    for into_the_workspace in [true, false] {
+        let project = Project::git("echo '*.log' > .gitignore; touch data.log");
+        let dir = if into_the_workspace { "$PWD".to_owned() } else { project.sh("pwd") };
+        let agent = shell(&[
+            &format!("touch data.log; ln -s \"{dir}/data.log\" data; ln -s /dev/null quiet"),
+            "ln -sf data.log data; git add -f data.log; git commit -qm data",
+        ]);
+        let outcome = finish(guarded(&project, agent.clone(), "test -e data")).await;
+        assert_eq!((outcome.verified, outcome.iterations), (true, 2));
+        assert_has(&agent.prompts()[1], "would lead nowhere in another clone: data.");
+    }
+}
+
+#[tokio::test]
 async fn work_that_stays_unverified_completes_after_two_more_iterations_or_at_a_limit() {
     for (most, required, reason, iterations) in
         [(9, false, Reason::Done, 3), (2, false, Reason::Done, 2), (4, true, Reason::Iterations, 4)]
