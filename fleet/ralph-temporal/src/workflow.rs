@@ -144,8 +144,10 @@ async fn stop_is_requested(ctx: &WorkflowContext<RalphRun>) {
 
 #[cfg(test)]
 mod tests {
+    use prost::Message;
     use ralph_core::BoxError;
     use temporalio_client::WorkflowHistory;
+    use temporalio_common::protos::temporal::api::history::v1::History;
     use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 
     use super::RalphRun;
@@ -153,8 +155,8 @@ mod tests {
     /// The fixture has turns, a timer that fired, and a stop during another. It is never edited.
     #[tokio::test]
     async fn a_history_that_a_release_wrote_replays() -> Result<(), BoxError> {
-        let history =
-            WorkflowHistory::from_json(include_bytes!("../tests/fixtures/history-v1.json"))?;
+        let recorded: &[u8] = include_bytes!("../tests/fixtures/history-v1.binpb");
+        let history = WorkflowHistory::from(History::decode(recorded)?);
         let options = WorkflowReplayerOptions::new().register_workflow::<RalphRun>()?.build();
         let replayed = WorkflowReplayer::new(options)?.replay_workflow(history).await;
         assert!(replayed.is_ok(), "{replayed:?}");

@@ -48,7 +48,7 @@ pub use crate::run::{Action, Role};
 /// - It keeps no state of its own, since the next call may come from another process. What it needs
 ///   later, it has [remembered](Verdict::remember).
 /// - Evidence is raw. The agent gets it as it is.
-/// - Every gate but a review is also asked for a baseline: see [`Phase`](crate::Phase).
+/// - Every gate but a review is also asked for a baseline: see [`Phase`].
 /// - It starts processes only through [`Inspection::supervisor`], and ends soon after
 ///   [`Inspection::cancelled`] resolves. A check or review that ran out of time has failed.
 #[async_trait]

@@ -3,6 +3,7 @@
 //! The clone plays the part of the user's checkout. Only the commands in this file reach the network,
 //! and only they get the credentials for that.
 
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,8 +49,9 @@ pub struct Remote {
     pub(super) url: String,
     environment: Environment,
     pub(super) patience: Duration,
-    /// Set once the clone has been made or brought up to date.
-    refreshed: Arc<OnceCell<()>>,
+    /// Set once the clone has been made or brought up to date. A panic leaves it unset, so `Git` stays
+    /// `UnwindSafe`.
+    refreshed: Arc<AssertUnwindSafe<OnceCell<()>>>,
 }
 
 impl Remote {
