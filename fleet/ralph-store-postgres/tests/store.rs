@@ -34,7 +34,7 @@ fn history() -> (RunId, Vec<Record>) {
 }
 
 async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_mins(1), work).await.expect("it never happened")
+    tokio::time::timeout(Duration::from_mins(1), work).await.unwrap()
 }
 
 #[track_caller]
