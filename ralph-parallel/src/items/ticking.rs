@@ -83,6 +83,12 @@ impl Version {
         }
         let ours = self.with_statuses(statuses.iter().copied().enumerate())?;
 
+        // Most lanes change nothing but marks, and each mark that is set below reads the plan again.
+        let earlier_marks = places.iter().map(|at| (at[2], base.list.items[at[0]].status));
+        if theirs.with_statuses(earlier_marks).is_ok_and(|text| text == base.text) {
+            return Ok(ours);
+        }
+
         // With the same marks in all three, the texts differ only in what was written.
         let marks =
             |side: usize| places.iter().map(|at| (at[side], statuses[at[1]])).collect::<Vec<_>>();

@@ -16,6 +16,8 @@ pub(super) async fn between(repo: &Repo, from: &Snapshot, to: &Snapshot) -> Resu
     }
     let listing: Vec<&[u8]> = fields(&output.listing).collect();
     let entries = listing.as_chunks().0.iter();
+    let paths = entries.clone().map(|[_, file]| file.to_vec()).collect();
+    repo.remember_changes(&from.tree, &to.tree, paths);
     let changes = entries.filter_map(|[about, file]| change(about, repo.local(file)));
     let mut diff = Diff::new(changes.collect());
     diff.patch = Some(output.patch.unwrap_or_default().into_string());

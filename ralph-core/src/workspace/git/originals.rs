@@ -194,6 +194,13 @@ async fn converted(
     index: &Index,
     files: &[Vec<u8>],
 ) -> Result<Vec<Converted>, BoxError> {
+    // Git converts only between LF in the blob and CRLF in the file, so mostly it need not be asked.
+    let (top, mut files) = (repo.top.clone(), files.to_vec());
+    let files = blocking(move || {
+        files.retain(|file| may_have_carriage_return(&top.join(path(file))));
+        files
+    });
+    let files: Paths = files.await?;
     if files.is_empty() {
         return Ok(Vec::new());
     }
@@ -215,6 +222,11 @@ async fn converted(
         (is_converted && wanted.contains(file)).then(|| Converted { file: file.to_vec(), blob })
     };
     Ok(repo.list(list).await?.iter().filter_map(convert).collect())
+}
+
+fn may_have_carriage_return(file: &Path) -> bool {
+    mode_of(file).is_some()
+        && read_file(file).map_or(true, |bytes| memchr::memchr(b'\r', &bytes).is_some())
 }
 
 /// Agents tidy up with `git checkout .` or `git clean`, and take the user's uncommitted work along.

@@ -76,6 +76,8 @@ pub(super) struct Repo {
     /// Settings that are fixed for this tree on top of [`SETTINGS`].
     pinned: Arc<Mutex<Vec<(String, String)>>>,
     last_head: Arc<Mutex<Head>>,
+    /// The ids of two trees that were compared, and the paths that differ.
+    last_changes: Arc<Mutex<([String; 2], Paths)>>,
 }
 
 impl Repo {
@@ -91,6 +93,7 @@ impl Repo {
             empty_tree: String::new(),
             pinned: Arc::default(),
             last_head: Arc::default(),
+            last_changes: Arc::default(),
         };
         let ask = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --show-prefix";
         let answer = repo
@@ -296,7 +299,17 @@ impl Repo {
 
     /// The paths that differ between two trees or commits.
     pub async fn changed(&self, from: &str, to: &str) -> Result<Paths, BoxError> {
+        if let (trees, paths) = &*lock(&self.last_changes)
+            && *trees == [from, to]
+        {
+            return Ok(paths.clone());
+        }
         self.list(self.git(["diff-tree", "-r", "-z", "--name-only", from, to])).await
+    }
+
+    /// Spares [`changed`](Self::changed) a process, if it is asked about the trees with these ids.
+    pub fn remember_changes(&self, from: &str, to: &str, paths: Paths) {
+        *lock(&self.last_changes) = ([from.to_owned(), to.to_owned()], paths);
     }
 
     /// A setting as the user's own git would read it.
@@ -329,8 +342,13 @@ impl Repo {
             }
         }
         let head = self.ask_for_head().await?;
-        lock(&self.last_head).clone_from(&head);
+        self.expect_head(&head);
         Ok(head)
+    }
+
+    /// Spares the next call of [`head`](Self::head) a process, if it finds `HEAD` there.
+    pub fn expect_head(&self, head: &Head) {
+        lock(&self.last_head).clone_from(head);
     }
 
     async fn ask_for_head(&self) -> Result<Head, BoxError> {

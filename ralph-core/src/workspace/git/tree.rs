@@ -139,6 +139,7 @@ impl GitTree {
         let (repo, index) = (&self.run.repo, &mut *self.index.lock().await);
         let mut head = head_of(snapshot);
         let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
+        let mut has_new_commit = false;
         if let (Some(own), Some(subject)) = (&self.run.own, commit)
             && !is_committed(&head)
         {
@@ -146,25 +147,37 @@ impl GitTree {
             if head.tree.as_ref() != Some(&tree) {
                 let commit = repo.commit(&tree, head.commit.as_deref().as_slice(), subject).await?;
                 repo.set_ref(&own.working(), Some(&commit)).await?;
-                repo.run(repo.git(["reset", "-q"])).await?;
-                (head.commit, head.tree) = (Some(commit), Some(tree));
+                (head.commit, head.tree, has_new_commit) = (Some(commit), Some(tree), true);
+                repo.expect_head(&head);
             }
         }
-        if let Some(commit) = &head.commit {
-            self.run.publish(commit).await?;
-        }
-        // Content that no commit holds would not survive the agent's `git gc --prune=now`.
-        if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
-            let name = if keep.is_empty() { "start" } else { "accepted" };
-            self.run.keep(&self.run.run_ref(name), &snapshot.tree).await?;
-        }
+        let accepted = snapshot.clone().at(head.clone());
+        let keep_content = async {
+            if let Some(commit) = &head.commit {
+                self.run.publish(commit).await?;
+            }
+            // Content that no commit holds would not survive the agent's `git gc --prune=now`.
+            if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
+                let name = if keep.is_empty() { "start" } else { "accepted" };
+                self.run.keep(&self.run.run_ref(name), &snapshot.tree).await?;
+            }
+            Ok::<(), BoxError>(())
+        };
+        let update_checkout = async {
+            if has_new_commit {
+                // With a path, it updates the index alone, and takes no lock on the refs.
+                repo.run(repo.git(["reset", "-q", "--", "."])).await?;
+            }
+            match &self.originals {
+                Some(originals) => originals.record(&self.run, index, &accepted, keep).await,
+                None if keep.is_empty() => leftovers::record_setup(&self.run).await,
+                None => Ok(()),
+            }
+        };
+        // Neither is cut off if the other fails, since a killed git leaves locks behind.
+        let (kept, updated) = tokio::join!(keep_content, update_checkout);
+        kept.and(updated)?;
         self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
-        let accepted = snapshot.clone().at(head);
-        match &self.originals {
-            Some(originals) => originals.record(&self.run, index, &accepted, keep).await?,
-            None if keep.is_empty() => leftovers::record_setup(&self.run).await?,
-            None => {}
-        }
         Ok(accepted)
     }
 
