@@ -29,6 +29,8 @@ struct Runner {
     need_file: &'static str,
 }
 
+/// Python reuses its bytecode after an edit that keeps the size and falls in the same second, as a
+/// scripted fix does. So no Python in these tests writes any.
 const PYTEST: Runner = Runner {
     command: "PYTHONDONTWRITEBYTECODE=1 pytest-3 -q",
     setup: "echo 'def add(a, b): return a - b' > $CODE; echo '[project]' > pyproject.toml",
@@ -310,7 +312,9 @@ async fn a_fix_under_ctest_with_inner_counts_is_verified() {
         printf 'cmake_minimum_required(VERSION 3.20)\nproject(calc NONE)\nenable_testing()\n' > CMakeLists.txt
         echo 'add_test(NAME all COMMAND pytest-3 ${CMAKE_SOURCE_DIR}/test_calc.py)' >> CMakeLists.txt"#,
     );
-    let check = CommandGate::shell("cmake -B build && ctest --test-dir build --output-on-failure");
+    let check = CommandGate::shell(
+        "cmake -B build && PYTHONDONTWRITEBYTECODE=1 ctest --test-dir build --output-on-failure",
+    );
     let builder = project.in_worktree(shell(&["sed -i 's/a - b/a + b/' calc.py"])).gate(check);
     let outcome = finish(builder.standard_guards()).await;
     assert_eq!((outcome.verified, outcome.iterations), (true, 1));
