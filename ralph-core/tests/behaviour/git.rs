@@ -256,6 +256,23 @@ async fn careless_git_ends_with_all_work_on_the_runs_branch() {
 }
 
 #[tokio::test]
+async fn the_agent_finds_nothing_uncommitted_after_our_commit() {
+    for is_linked in [true, false] {
+        let project = Project::git("echo 1 > file; touch gone; echo notes.md > .gitignore");
+        project.write("notes.md", "Ignored, and in every snapshot.");
+        let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+        let agent = shell(&[
+            "echo 2 > staged; git add staged; echo 3 > staged; echo 4 > file; rm gone; touch new",
+            "git diff-index --quiet HEAD && test -z \"$(git status -s)\" && touch done",
+        ]);
+        let outcome =
+            finish(project.on(workspace, agent).notes("notes.md").gate(needs("done"))).await;
+        assert_eq!((outcome.reason, outcome.iterations), (Reason::Done, 2));
+        assert_eq!(on_branch(&project), ".gitignore PROMPT.md done file new staged");
+    }
+}
+
+#[tokio::test]
 async fn odd_files_and_a_nested_repository_are_work_like_any_other() {
     let project = Project::git("");
     let agent = shell(&[

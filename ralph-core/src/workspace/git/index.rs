@@ -291,6 +291,17 @@ impl Index {
         Ok(committable)
     }
 
+    /// Makes the working tree's own index hold `head`, so that `git status` is clean after our commit.
+    /// `git reset` would do the same, and look at every file again.
+    pub async fn copy_to_working_tree(&mut self, head: &Head) -> Result<(), BoxError> {
+        let tree = self.repo.tree_of(head);
+        if !self.holds(&tree) {
+            self.load(&tree, head).await?;
+        }
+        let (from, to) = (self.file.clone(), self.repo.git_dir.join("index"));
+        Ok(blocking(move || replace_index(&from, &to)).await??)
+    }
+
     async fn update(&self, flags: &[&str], files: &[Vec<u8>]) -> Result<(), BoxError> {
         if files.is_empty() {
             return Ok(());
@@ -382,6 +393,16 @@ impl Index {
         };
         Ok(blocking(move || files.into_iter().filter(is_text).collect()).await?)
     }
+}
+
+/// Copies the index file `from` over `to`, under the lock that git itself takes.
+fn replace_index(from: &Path, to: &Path) -> io::Result<()> {
+    let (mut source, lock) = (fs::File::open(from)?, to.with_extension("lock"));
+    let mut copy = fs::File::create_new(&lock)?;
+    io::copy(&mut source, &mut copy)?;
+    // Git reads again any file that is as new as its index, so the copy must not look newer.
+    copy.set_modified(source.metadata()?.modified()?)?;
+    fs::rename(lock, to)
 }
 
 fn always_excluded() -> impl Iterator<Item = String> {

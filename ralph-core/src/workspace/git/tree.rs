@@ -165,8 +165,7 @@ impl GitTree {
         };
         let update_checkout = async {
             if has_new_commit {
-                // With a path, it updates the index alone, and takes no lock on the refs.
-                repo.run(repo.git(["reset", "-q", "--", "."])).await?;
+                index.copy_to_working_tree(&head).await?;
             }
             match &self.originals {
                 Some(originals) => originals.record(&self.run, index, &accepted, keep).await,
