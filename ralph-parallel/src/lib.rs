@@ -76,10 +76,7 @@ impl<'a> Parallel<'a> {
         lanes: u32,
         describe: impl Fn() -> Result<LoopBuilder, BoxError> + Send + Sync + 'a,
     ) -> Self {
-        // Notes that git ignores pass from lane to lane only if they are named.
-        let notes: Vec<String> = notes_beside(&plan);
-        let describe = move || Ok(notes.iter().fold(describe()?, LoopBuilder::notes));
-        Self { work: Work::Items(plan), lanes, describe: Box::new(describe), observers: Vec::new() }
+        Self::new(Work::Items(plan), lanes, describe)
     }
 
     /// Has `lanes` lanes each do the whole task, and delivers the one that `chooser` picks among those
@@ -89,7 +86,17 @@ impl<'a> Parallel<'a> {
         chooser: impl Fn(&[Candidate]) -> Option<usize> + Send + Sync + 'static,
         describe: impl Fn() -> Result<LoopBuilder, BoxError> + Send + Sync + 'a,
     ) -> Self {
-        let work = Work::BestOf(Box::new(chooser));
+        Self::new(Work::BestOf(Box::new(chooser)), lanes, describe)
+    }
+
+    fn new(
+        work: Work,
+        lanes: u32,
+        describe: impl Fn() -> Result<LoopBuilder, BoxError> + Send + Sync + 'a,
+    ) -> Self {
+        // Notes that git ignores pass between the run and its lanes only if they are named.
+        let notes: Vec<String> = usual_notes(&work);
+        let describe = move || Ok(notes.iter().fold(describe()?, LoopBuilder::notes));
         Self { work, lanes, describe: Box::new(describe), observers: Vec::new() }
     }
 
@@ -148,9 +155,10 @@ impl fmt::Debug for Parallel<'_> {
     }
 }
 
-fn notes_beside(plan: &Plan) -> Vec<String> {
+fn usual_notes(work: &Work) -> Vec<String> {
     let mut notes: Vec<String> =
         ["progress.txt", "ACTIVITY.md", "activity.md", "GUARDRAILS.md"].map(String::from).into();
+    let Work::Items(plan) = work else { return notes };
     let beside_plan = plan.path().with_file_name("progress.txt").to_string_lossy().into_owned();
     if plan.path().is_relative() && !beside_plan.contains(['*', '?', '[', ']', '{', '}', '\\']) {
         notes.push(beside_plan);

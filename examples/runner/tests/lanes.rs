@@ -142,6 +142,19 @@ fn notes_that_git_ignores_pass_from_lane_to_lane() {
 }
 
 #[test]
+fn notes_that_git_ignores_are_delivered_with_the_best_lane() {
+    let project = Project::new();
+    project.write(".gitignore", "progress.txt\n");
+    project.commit();
+    project.write("progress.txt", "earlier\n");
+    let agent = "seq $RALPH_LANE > work; echo lane $RALPH_LANE >> progress.txt";
+    let summary = project.run(agent, "test -e work", &["--best-of=2"]).ends(0, "completed", "done");
+    let notes = std::fs::read_to_string(common::workspace(&summary).join("progress.txt")).unwrap();
+    assert_eq!(notes, "earlier\nlane 1\n");
+    assert!(!project.git(&["ls-tree", summary["branch"].as_str().unwrap()]).contains("progress"));
+}
+
+#[test]
 fn a_suite_that_only_now_gets_its_turn_has_not_been_broken() {
     let project = project();
     let gate = r#"suite() {

@@ -106,3 +106,26 @@ async fn an_item_that_is_added_meanwhile_survives_the_delivery() {
         tokio::join!(finish(Parallel::best_of(2, choose::smallest_diff, describe)), owner);
     assert_eq!((outcome.reason, rig.file(PLAN)), (Reason::Done, "- [x] a\n- [x] b\n".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lane_that_never_finishes_leaves_enough_for_the_review_of_the_winner() {
+    let rig = Rig::new("");
+    let work = |call: Call| async move {
+        minutes(10).await;
+        call.append("code", if call.lane() == 1 { "right" } else { "wrong" }).await;
+        call.spend(1);
+        Ok(Reply::new(""))
+    };
+    let review = |call: Call| async move {
+        call.spend(1);
+        Ok(Reply::new("<verdict>APPROVE</verdict>"))
+    };
+    let describe = || {
+        let builder = rig.builder(rig.agent(work)).stop_when(MaxCost::usd(10));
+        Ok(builder.gate(is_right()).gate(gate::Critic::new(rig.agent(review))))
+    };
+    let outcome = finish(Parallel::best_of(2, choose::smallest_diff, describe)).await;
+    assert_eq!((outcome.verified, rig.file("code")), (true, "right\n".into()), "{outcome}");
+    assert!(outcome.iterations > 5, "{outcome}");
+    assert!(outcome.usage.cost.amount() <= Some(Money::usd(10)), "{outcome}");
+}
