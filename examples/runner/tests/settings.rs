@@ -130,3 +130,14 @@ fn the_help_leads_with_ten_flags() {
         "agent model prompt plan gate setup max-cost max-time max-iterations sandbox"
     );
 }
+
+#[test]
+fn the_start_shows_the_limits_and_the_sandbox() {
+    let project = Project::new();
+    let run = ["run", "--agent-cmd", "touch work", "--gate", "test -e work"];
+    let plain = project.ralph(&run).exits(0).says("limits    20 iterations, no --max-cost\n");
+    assert!(!plain.out.contains("  sandbox "), "{}", plain.out);
+    project
+        .ralph(&[&run[..], &["--max-iterations=3", "--max-time=2h", "--sandbox-cmd=env"]].concat())
+        .says("limits    3 iterations, 2h, no --max-cost\n  sandbox   env\n");
+}

@@ -21,7 +21,8 @@ fn a_question_shows_everywhere_as_text_and_its_answer_reaches_the_agent() {
     assert!(report.contains("Waiting for your answer") && !report.contains("<b>Cents"));
 
     project.ralph(&["answer", "Whole cents"]).exits(0).says("ralph resume");
-    project.ralph(&["status"]).says("pending   answer: Whole cents");
+    let status = project.ralph(&["status"]).says("pending   answer: Whole cents");
+    assert!(!status.out.contains("ralph answer --run"), "{}", status.out);
     let summary = project.ralph(&["resume", "--json"]).ends(0, "completed", "done");
     assert_eq!((&summary["iterations"], &summary["questions"]), (&json!(2), &json!([])));
     project.ralph(&["answer", "Again"]).exits(2).complains("no open question");

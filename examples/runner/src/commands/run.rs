@@ -141,9 +141,8 @@ impl Ended {
         if !settings.output.json
             && let Ok(state) = runs.store.state(&self.run).await
         {
-            for (label, step) in
-                ending::next_steps(&state, false, runs, &runs.merge_status(&state).await)
-            {
+            let merge_status = runs.merge_status(&state).await;
+            for (label, step) in ending::next_steps(&state, false, runs, &merge_status).await {
                 term::say(term::field(label, step));
             }
         }

@@ -39,7 +39,7 @@ pub async fn status(which: &Which, json: bool) -> Result {
     }
     lines.extend(runs.pending(&state, live).await?.into_iter().map(|what| field("pending", what)));
     lines.extend(facts(&state));
-    let steps = ending::next_steps(&state, live, &runs, &merge_status);
+    let steps = ending::next_steps(&state, live, &runs, &merge_status).await;
     lines.extend(steps.into_iter().map(|(label, step)| field(label, step)));
     say(lines.join("\n"));
     Ok(ExitCode::SUCCESS)

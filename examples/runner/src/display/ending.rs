@@ -2,6 +2,7 @@
 
 use console::style;
 use ralph_core::run::{Message, Money, Reason, RunState, Snapshot, Status, Summary};
+use ralph_core::store::StateStore;
 use ralph_core::workspace::MergeStatus;
 
 use crate::runs::Runs;
@@ -56,7 +57,7 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
 }
 
 /// Where the work is, and commands to paste, each under a label.
-pub fn next_steps(
+pub async fn next_steps(
     state: &RunState,
     live: bool,
     runs: &Runs,
@@ -90,7 +91,10 @@ pub fn next_steps(
             (_, None) => {}
         }
     }
-    if state.open_questions().next().is_some() || state.plan().is_some_and(|plan| plan.blocked > 0)
+    let is_blocked = state.plan().is_some_and(|plan| plan.blocked > 0);
+    let sent = runs.store.inbox(state.id(), state.messages_taken()).await.unwrap_or_default();
+    if (is_blocked || state.open_questions().next().is_some())
+        && !sent.iter().any(Message::is_answer)
     {
         steps.push(("answer", runs.message_command("answer", state.id(), "'TEXT'")));
     }

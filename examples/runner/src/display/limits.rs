@@ -8,6 +8,7 @@ use ralph_core::policy::{
 use ralph_core::text::duration;
 
 use crate::settings::{Iterations, Limits, Settings};
+use crate::term::count;
 
 fn default_of<P: StopPolicy + Default>() -> u64 {
     P::default().settings().as_u64().unwrap_or_default()
@@ -19,6 +20,16 @@ pub fn iterations(limits: &Limits) -> Option<u64> {
         Some(Iterations::Unlimited) => None,
         None => Some(default_of::<MaxIterations>()),
     }
+}
+
+/// The limits on the whole run in one line. A missing limit on cost is worth saying.
+pub fn in_brief(limits: &Limits) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    parts.extend(iterations(limits).map(|most| count(most, "iteration")));
+    parts.extend(limits.max_time.map(duration));
+    parts.extend(limits.max_tokens.map(|most| count(most, "token")));
+    parts.push(limits.max_cost.map_or("no --max-cost".into(), |most| most.to_string()));
+    parts.join(", ")
 }
 
 /// Each limit under its flag's name.

@@ -6,7 +6,8 @@ use console::style;
 use ralph_core::observer::{AgentEvent, Event};
 use ralph_core::run::{Action, Attempt, GateReport, PlanProgress, Role, RunId, Usage};
 
-use super::ending;
+use super::{ending, limits};
+use crate::settings::Settings;
 use crate::term::{self, brief, clean, count};
 
 const WIDTH: usize = 160;
@@ -15,6 +16,8 @@ const EVIDENCE_LINES: usize = 6;
 #[derive(Default)]
 pub struct Lines {
     verbose: bool,
+    /// What the start of a run says about its settings.
+    settings: Vec<String>,
     /// Each iteration repeats these, and once is enough.
     model_and_credential: HashSet<String>,
     /// The agent's latest line, held back until the gates start.
@@ -27,6 +30,20 @@ impl Lines {
         Self { verbose, ..Self::default() }
     }
 
+    /// For a run whose settings are known. Its start then shows its limits and its sandbox.
+    pub fn with_settings(settings: &Settings) -> Self {
+        let workspace = &settings.workspace;
+        let mut lines: Vec<String> =
+            vec![term::field("limits", limits::in_brief(&settings.limits))];
+        let sandbox = match &workspace.sandbox_cmd {
+            Some(command) => Some(brief(command, WIDTH)),
+            None if workspace.sandbox_offline => Some("bubblewrap, offline".into()),
+            None => workspace.sandbox.then(|| "bubblewrap".into()),
+        };
+        lines.extend(sandbox.map(|sandbox| term::field("sandbox", sandbox)));
+        Self { settings: lines, ..Self::new(settings.output.verbose) }
+    }
+
     pub fn of(&mut self, event: &Event) -> Vec<String> {
         match event {
             Event::Started { agent, resumed, summary, .. } => {
@@ -35,6 +52,7 @@ impl Lines {
                     vec![style(format!("{verb} run {}", summary.run)).bold().to_string()];
                 lines.push(term::field("agent", brief(agent, WIDTH)));
                 lines.extend(summary.workspace.iter().map(|dir| term::field("in", dir.display())));
+                lines.extend_from_slice(&self.settings);
                 lines
             }
             Event::Notice { text, .. } => vec![notice(text)],

@@ -47,10 +47,7 @@ impl Display {
         let (sender, receiver) = mpsc::channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let human = (!settings.output.json).then(|| {
-            (
-                Lines::new(settings.output.verbose),
-                Panel::new(&settings.limits, settings.output.verbose),
-            )
+            (Lines::with_settings(settings), Panel::new(&settings.limits, settings.output.verbose))
         });
         let unwritten = Arc::clone(&backlog);
         let thread = thread::Builder::new().spawn(move || show(&receiver, &unwritten, human))?;

@@ -81,7 +81,7 @@ pub async fn write(which: &Which, files: Files) -> Result {
         state: &state,
         summary: runs::summary(&state, live, &merge_status),
         delivery: Delivery::of(&state, &runs.git(), settings.as_ref()).await,
-        steps: ending::next_steps(&state, live, &runs, &merge_status),
+        steps: ending::next_steps(&state, live, &runs, &merge_status).await,
     };
     // In the project, the page would be an uncommitted change that the next run starts from.
     let usual_page = runs.store.path(&Artifact::new(state.id(), 0, "report.html"));
