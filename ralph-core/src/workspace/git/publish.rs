@@ -115,7 +115,7 @@ impl Published {
     }
 
     /// Copies `object` and what it needs into the user's repository.
-    async fn send(&self, own: &Own, repo: &Repo, object: &str) -> Result<(), BoxError> {
+    pub async fn send(&self, own: &Own, repo: &Repo, object: &str) -> Result<(), BoxError> {
         // The branch stands in for the marker if someone has deleted the run's refs.
         let published = self.marker.as_ref().or(self.tip.as_ref());
         let have: Vec<&str> = self.latest.iter().chain(published).map(String::as_str).collect();
@@ -133,6 +133,37 @@ impl Published {
             return Ok(());
         }
         transfer_submodules(own, repo, &own.checkout, [earlier, object]).await
+    }
+
+    /// Moves the branch to `commit`, which has been sent. If it may not, this returns what to tell
+    /// the user, once.
+    pub async fn move_branch(
+        self,
+        own: &Own,
+        repo: &Repo,
+        commit: &str,
+    ) -> Result<Option<String>, BoxError> {
+        let (latest, marker) = (own.run_ref(LATEST), own.run_ref(PUBLISHED));
+        if self.tip.as_deref() != Some(commit)
+            && let Some(obstacle) = self.obstacle(repo, commit).await?
+        {
+            own.checkout.set_ref(&latest, Some(commit)).await?;
+            let notice = format!(
+                "{} {obstacle}, so it stays where it is. The work goes to {latest}.",
+                own.branch
+            );
+            return Ok(self.latest.is_none().then_some(notice));
+        }
+        // Naming the old value makes git refuse if the branch has moved since we looked.
+        let old = self.tip.unwrap_or_else(|| "0".repeat(commit.len()));
+        let mut updates =
+            format!("update {} {commit} {old}\nupdate {marker} {commit}\n", own.delivered());
+        if self.latest.is_some() {
+            updates += &format!("delete {latest}\n");
+        }
+        let update = own.checkout.git(["update-ref", "--no-deref", "-m", "ralph", "--stdin"]);
+        own.checkout.run(update.stdin(updates)).await?;
+        Ok(None)
     }
 
     /// Why the branch may not be moved to `commit`, if it may not.
@@ -173,25 +204,5 @@ pub(super) async fn branch(
         return Ok(None);
     }
     found.send(own, repo, commit).await?;
-    let (latest, marker) = (own.run_ref(LATEST), own.run_ref(PUBLISHED));
-    if found.tip.as_deref() != Some(commit)
-        && let Some(obstacle) = found.obstacle(repo, commit).await?
-    {
-        own.checkout.set_ref(&latest, Some(commit)).await?;
-        let notice = format!(
-            "{} {obstacle}, so it stays where it is. The work goes to {latest}.",
-            own.branch
-        );
-        return Ok(found.latest.is_none().then_some(notice));
-    }
-    // Naming the old value makes git refuse if the branch has moved since we looked.
-    let old = found.tip.unwrap_or_else(|| "0".repeat(commit.len()));
-    let mut updates =
-        format!("update {} {commit} {old}\nupdate {marker} {commit}\n", own.delivered());
-    if found.latest.is_some() {
-        updates += &format!("delete {latest}\n");
-    }
-    let update = own.checkout.git(["update-ref", "--no-deref", "-m", "ralph", "--stdin"]);
-    own.checkout.run(update.stdin(updates)).await?;
-    Ok(None)
+    found.move_branch(own, repo, commit).await
 }

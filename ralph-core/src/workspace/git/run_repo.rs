@@ -1,7 +1,7 @@
 //! The repository as one run sees it.
 
 use super::own::{Kind, Own, refs_of};
-use super::publish;
+use super::publish::{self, Published};
 use super::push::Pusher;
 use super::repo::Repo;
 use super::setup::Setup;
@@ -65,6 +65,38 @@ impl RunRepo {
         }
         self.keep(&saved, commit).await?;
         Ok(saved)
+    }
+
+    /// Commits `tree` on the run's branch, publishes the commit, and returns it.
+    ///
+    /// Most iterations end here, and starting git is most of their cost, so calls that do not depend
+    /// on each other run together. None is cut off if another fails: a killed git leaves locks behind.
+    pub async fn commit(
+        &self,
+        own: &Own,
+        tree: &str,
+        parent: Option<&str>,
+        subject: &str,
+    ) -> Result<String, BoxError> {
+        let (repo, branch) = (&self.repo, own.working());
+        if own.kind == Kind::Linked {
+            let commit = repo.commit(tree, parent.as_slice(), subject).await?;
+            repo.set_ref(&branch, Some(&commit)).await?;
+            own.follow_sandbox(&commit).await?;
+            return Ok(commit);
+        }
+        let (commit, found) =
+            tokio::join!(repo.commit(tree, parent.as_slice(), subject), Published::read(own));
+        let (commit, found) = (commit?, found?);
+        let (sent, moved) =
+            tokio::join!(found.send(own, repo, &commit), repo.set_ref(&branch, Some(&commit)));
+        sent.and(moved)?;
+        // The user's branch moves last, so that a crash never leaves it ahead of the run's.
+        self.move_followers(&commit).await?;
+        if let Some(notice) = found.move_branch(own, repo, &commit).await? {
+            self.opening.notice(notice);
+        }
+        Ok(commit)
     }
 
     /// Moves the user's branch up to accepted work.

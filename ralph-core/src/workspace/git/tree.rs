@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 
 use super::index::{self, Index};
 use super::originals::Originals;
+use super::own::Own;
 use super::private::Start;
 use super::push::{Lists, State};
 use super::repo::{Identity, head_of};
@@ -136,26 +137,22 @@ impl GitTree {
         &self,
         Accept { snapshot, keep, commit }: Accept<'_>,
     ) -> Result<Snapshot, BoxError> {
-        let (repo, index) = (&self.run.repo, &mut *self.index.lock().await);
+        let index = &mut *self.index.lock().await;
         let mut head = head_of(snapshot);
         let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
-        let mut has_new_commit = false;
+        let mut new_head = None;
         if let (Some(own), Some(subject)) = (&self.run.own, commit)
             && !is_committed(&head)
         {
-            let tree = index.committable(&snapshot.tree, &head).await?;
-            if head.tree.as_ref() != Some(&tree) {
-                let commit = repo.commit(&tree, head.commit.as_deref().as_slice(), subject).await?;
-                repo.set_ref(&own.working(), Some(&commit)).await?;
-                (head.commit, head.tree, has_new_commit) = (Some(commit), Some(tree), true);
-                repo.expect_head(&head);
-            }
+            new_head = self.commit_work(own, index, snapshot, subject).await?;
+        }
+        if let Some(new_head) = new_head {
+            head = new_head;
+        } else if let Some(commit) = &head.commit {
+            self.run.publish(commit).await?;
         }
         let accepted = snapshot.clone().at(head.clone());
         let keep_content = async {
-            if let Some(commit) = &head.commit {
-                self.run.publish(commit).await?;
-            }
             // Content that no commit holds would not survive the agent's `git gc --prune=now`.
             if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
                 let name = if keep.is_empty() { "start" } else { "accepted" };
@@ -163,10 +160,7 @@ impl GitTree {
             }
             Ok::<(), BoxError>(())
         };
-        let update_checkout = async {
-            if has_new_commit {
-                index.copy_to_working_tree(&head).await?;
-            }
+        let record_checkout = async {
             match &self.originals {
                 Some(originals) => originals.record(&self.run, index, &accepted, keep).await,
                 None if keep.is_empty() => leftovers::record_setup(&self.run).await,
@@ -174,10 +168,34 @@ impl GitTree {
             }
         };
         // Neither is cut off if the other fails, since a killed git leaves locks behind.
-        let (kept, updated) = tokio::join!(keep_content, update_checkout);
-        kept.and(updated)?;
+        let (kept, recorded) = tokio::join!(keep_content, record_checkout);
+        kept.and(recorded)?;
         self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
         Ok(accepted)
+    }
+
+    /// Commits and publishes what the agent left uncommitted, if a commit may hold any of it.
+    async fn commit_work(
+        &self,
+        own: &Own,
+        index: &mut Index,
+        snapshot: &Snapshot,
+        subject: &str,
+    ) -> Result<Option<Head>, BoxError> {
+        let mut head = head_of(snapshot);
+        let tree = index.committable(&snapshot.tree, &head).await?;
+        if head.tree.as_ref() == Some(&tree) {
+            return Ok(None);
+        }
+        head.tree = Some(tree.clone());
+        let (commit, copied) = tokio::join!(
+            self.run.commit(own, &tree, head.commit.as_deref(), subject),
+            index.copy_to_working_tree(&head),
+        );
+        head.commit = Some(commit?);
+        copied?;
+        self.run.repo.expect_head(&head);
+        Ok(Some(head))
     }
 
     async fn deliver(&self) -> Result<(), BoxError> {
