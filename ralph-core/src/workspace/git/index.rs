@@ -195,8 +195,12 @@ impl Index {
         Ok(())
     }
 
-    pub fn holds(&self, tree: &str) -> bool {
-        self.loaded.as_ref().is_some_and(|(loaded, _)| loaded == tree)
+    /// Like [`load`](Self::load), but does nothing if the index holds `tree` already.
+    pub async fn load_if_needed(&mut self, tree: &str, head: &Head) -> Result<(), BoxError> {
+        if self.loaded.as_ref().is_some_and(|(loaded, _)| loaded == tree) {
+            return Ok(());
+        }
+        self.load(tree, head).await
     }
 
     pub fn passes_over(&self, file: &[u8]) -> bool {
@@ -294,10 +298,7 @@ impl Index {
     /// Makes the working tree's own index hold `head`, so that `git status` is clean after our commit.
     /// `git reset` would do the same, and look at every file again.
     pub async fn copy_to_working_tree(&mut self, head: &Head) -> Result<(), BoxError> {
-        let tree = self.repo.tree_of(head);
-        if !self.holds(&tree) {
-            self.load(&tree, head).await?;
-        }
+        self.load_if_needed(&self.repo.tree_of(head), head).await?;
         let (from, to) = (self.file.clone(), self.repo.git_dir.join("index"));
         Ok(blocking(move || replace_index(&from, &to)).await??)
     }

@@ -65,9 +65,7 @@ impl Originals {
         } else {
             repo.changed(from, &accepted.tree).await?
         };
-        if !index.holds(&accepted.tree) {
-            index.load(&accepted.tree, &head_of(accepted)).await?;
-        }
+        index.load_if_needed(&accepted.tree, &head_of(accepted)).await?;
         let converted = converted(repo, index, &changed).await?;
         if let Some(start) = keep.first() {
             warn_of_wiped_work(run, start, accepted, &changed).await?;

@@ -220,9 +220,7 @@ impl GitTree {
     /// Whether the tree is still as in `previous`. Gates mostly leave it so.
     async fn is_unchanged(&self, previous: &Snapshot, index: &mut Index) -> Result<bool, BoxError> {
         let head = head_of(previous);
-        if !index.holds(&previous.tree) {
-            index.load(&previous.tree, &head).await?;
-        }
+        index.load_if_needed(&previous.tree, &head).await?;
         let (now, is_stale) = tokio::try_join!(self.run.repo.head(), index.is_stale())?;
         Ok(now == head && !is_stale)
     }
