@@ -9,6 +9,7 @@ use super::own::Own;
 use super::private::quoted;
 use super::repo::Repo;
 use super::submodules;
+use crate::workspace::Opening;
 use crate::{BoxError, blocking};
 
 /// The commit at which we last left the branch. If the branch is anywhere else, the user moved it.
@@ -135,24 +136,26 @@ impl Published {
         transfer_submodules(own, repo, &own.checkout, [earlier, object]).await
     }
 
-    /// Moves the branch to `commit`, which has been sent. If it may not, this returns what to tell
-    /// the user, once.
+    /// Moves the branch to `commit`, which has been sent. If it may not, the user is told, once.
     pub async fn move_branch(
         self,
         own: &Own,
         repo: &Repo,
         commit: &str,
-    ) -> Result<Option<String>, BoxError> {
+        opening: &Opening,
+    ) -> Result<(), BoxError> {
         let (latest, marker) = (own.run_ref(LATEST), own.run_ref(PUBLISHED));
         if self.tip.as_deref() != Some(commit)
             && let Some(obstacle) = self.obstacle(repo, commit).await?
         {
             own.checkout.set_ref(&latest, Some(commit)).await?;
-            let notice = format!(
-                "{} {obstacle}, so it stays where it is. The work goes to {latest}.",
-                own.branch
-            );
-            return Ok(self.latest.is_none().then_some(notice));
+            if self.latest.is_none() {
+                opening.notice(format!(
+                    "{} {obstacle}, so it stays where it is. The work goes to {latest}.",
+                    own.branch
+                ));
+            }
+            return Ok(());
         }
         // Naming the old value makes git refuse if the branch has moved since we looked.
         let old = self.tip.unwrap_or_else(|| "0".repeat(commit.len()));
@@ -162,8 +165,7 @@ impl Published {
             updates += &format!("delete {latest}\n");
         }
         let update = own.checkout.git(["update-ref", "--no-deref", "-m", "ralph", "--stdin"]);
-        own.checkout.run(update.stdin(updates)).await?;
-        Ok(None)
+        own.checkout.run(update.stdin(updates)).await
     }
 
     /// Why the branch may not be moved to `commit`, if it may not.
@@ -193,16 +195,17 @@ pub(super) async fn run_ref(
     own.checkout.set_ref(name, Some(object)).await
 }
 
-/// Moves the user's branch to `commit`. If it may not, this returns what to tell the user, once.
+/// Moves the user's branch to `commit`. If it may not, the user is told, once.
 pub(super) async fn branch(
     own: &Own,
     repo: &Repo,
     commit: &str,
-) -> Result<Option<String>, BoxError> {
+    opening: &Opening,
+) -> Result<(), BoxError> {
     let found = Published::read(own).await?;
     if found.tip.as_deref() == Some(commit) && found.marker == found.tip {
-        return Ok(None);
+        return Ok(());
     }
     found.send(own, repo, commit).await?;
-    found.move_branch(own, repo, commit).await
+    found.move_branch(own, repo, commit, opening).await
 }

@@ -82,7 +82,7 @@ impl RunRepo {
         if own.kind == Kind::Linked {
             let commit = repo.commit(tree, parent.as_slice(), subject).await?;
             repo.set_ref(&branch, Some(&commit)).await?;
-            own.follow_sandbox(&commit).await?;
+            self.publish(&commit).await?;
             return Ok(commit);
         }
         let (commit, found) =
@@ -93,9 +93,7 @@ impl RunRepo {
         sent.and(moved)?;
         // The user's branch moves last, so that a crash never leaves it ahead of the run's.
         self.move_followers(&commit).await?;
-        if let Some(notice) = found.move_branch(own, repo, &commit).await? {
-            self.opening.notice(notice);
-        }
+        found.move_branch(own, repo, &commit, &self.opening).await?;
         Ok(commit)
     }
 
@@ -106,10 +104,7 @@ impl RunRepo {
             return own.follow_sandbox(commit).await;
         }
         self.move_followers(commit).await?;
-        if let Some(notice) = publish::branch(own, &self.repo, commit).await? {
-            self.opening.notice(notice);
-        }
-        Ok(())
+        publish::branch(own, &self.repo, commit, &self.opening).await
     }
 
     /// Has a branch of the agent's follow the accepted work from now on. Returns whether it is new.

@@ -198,9 +198,7 @@ async fn check_out(
         Kind::Linked => add_worktree(&own, commit, content).await?,
         Kind::Private => {
             // The branch keeps the user's `git gc` from taking objects that the new repository borrows.
-            if let Some(notice) = publish::branch(&own, &own.checkout, commit).await? {
-                opening.notice(notice);
-            }
+            publish::branch(&own, &own.checkout, commit, &opening).await?;
             let (branch, is_sandboxed) = (own.public(), own.is_sandboxed);
             let start =
                 Start { branch: Some(&branch), commit: Some(commit), content, is_sandboxed };
