@@ -91,11 +91,7 @@ pub async fn next_steps(
             (_, None) => {}
         }
     }
-    let is_blocked = state.plan().is_some_and(|plan| plan.blocked > 0);
-    let sent = runs.store.inbox(state.id(), state.messages_taken()).await.unwrap_or_default();
-    if (is_blocked || state.open_questions().next().is_some())
-        && !sent.iter().any(Message::is_answer)
-    {
+    if needs_answer(state, runs).await {
         steps.push(("answer", runs.message_command("answer", state.id(), "'TEXT'")));
     }
     if live {
@@ -115,6 +111,16 @@ pub async fn next_steps(
         steps.push(("resume", command("resume") + &flag_to_raise(state)));
     }
     steps
+}
+
+/// Whether the run has a question or a blocked item, and no answer is waiting in its inbox.
+async fn needs_answer(state: &RunState, runs: &Runs) -> bool {
+    let is_blocked = state.plan().is_some_and(|plan| plan.blocked > 0);
+    if !is_blocked && state.open_questions().next().is_none() {
+        return false;
+    }
+    let pending = runs.store.inbox(state.id(), state.messages_taken()).await.unwrap_or_default();
+    !pending.iter().any(Message::is_answer)
 }
 
 /// What to add to `resume` so that the limit which stopped the run does not stop it again.
