@@ -1,5 +1,6 @@
 use crate::BoxError;
 use crate::store::StoreError;
+use crate::workspace::WorkspaceError;
 
 /// The engine could not start, or could not go on. Reaching a limit is not an error.
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +35,11 @@ impl Error {
 
     /// A workspace may return a refusal among its own errors.
     pub(crate) fn from_workspace(error: BoxError) -> Self {
-        error.downcast().map_or_else(Self::Workspace, |own| *own)
+        match error.downcast_ref::<WorkspaceError>() {
+            Some(WorkspaceError::Refused(why)) => Self::Refused(why.clone()),
+            Some(WorkspaceError::Unavailable(why)) => Self::Unavailable(why.clone()),
+            _ => error.downcast().map_or_else(Self::Workspace, |error| *error),
+        }
     }
 
     pub(crate) fn refused(why: impl std::fmt::Display) -> Self {

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::paths::{self, Globs};
+use ralph_support::paths::{
+    Globs, {self},
+};
 
 /// The files in which agents keep notes for later iterations, in any directory and letter case.
 const NOTES: &[&str] = &["progress.txt", "activity.md", "guardrails.md", "agents.md"];

@@ -79,17 +79,13 @@ pub mod gate;
 pub mod observer;
 pub mod plan;
 pub mod policy;
-pub mod process;
 pub mod prompt;
-pub mod results;
 pub mod run;
-pub mod sandbox;
 pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
 pub mod verify;
-pub mod workspace;
 
 mod context;
 mod engine;
@@ -97,24 +93,25 @@ mod error;
 mod file_kinds;
 mod handle;
 mod judge;
-mod paths;
-mod remedy;
-mod support;
+mod span;
 mod tags;
 mod writer;
 
 /// The attribute that the async traits need on their `impl` blocks.
 pub use async_trait::async_trait;
-
 pub use engine::{Hook, LaneMerge, LaneScope, Loop, LoopBuilder, MergeScope, Step};
 pub use error::Error;
 pub use gate::inspection::{Inspection, Phase};
 pub use handle::Handle;
-pub use remedy::Remedy;
-pub use support::BoxError;
-#[doc(hidden)]
-pub use support::remove_dir;
-use support::{blocking, forward, lock};
+#[doc(inline)]
+pub use ralph_process as process;
+#[doc(inline)]
+pub use ralph_process::sandbox;
+pub use ralph_support::{BoxError, Remedy};
+#[doc(inline)]
+pub use ralph_test_analysis::results;
+#[doc(inline)]
+pub use ralph_workspace as workspace;
 
 /// What most programs that embed a loop need.
 pub mod prelude {

@@ -30,7 +30,7 @@ impl Observer for Box<dyn Observer> {
     }
 }
 
-crate::forward! { @for Arc<T>, Observer { fn observe(&self, event: &Event); } }
+ralph_support::forward! { @for Arc<T>, Observer { fn observe(&self, event: &Event); } }
 
 macro_rules! senders_observe {
     ($($Sender:ty),*) => {$(

@@ -41,7 +41,7 @@ pub(crate) fn question(message: &str) -> Option<String> {
     }
     joined += rest;
     let text = last_tag(&joined, "ask", Position::AloneOnLineOrLastSentence)?;
-    (!text.is_empty()).then(|| crate::text::shorten(&text, 4096))
+    (!text.is_empty()).then(|| ralph_support::text::shorten(&text, 4096))
 }
 
 pub(crate) fn verdict(message: &str) -> Option<String> {

@@ -130,7 +130,6 @@ impl<'a> Connection<'a> {
                 self.lines.finish(|line| self.unread.push_back(line.into()));
                 self.exit = Some(exit);
             }
-            _ => {}
         }
         if self.lines.has_skipped() {
             return Err(self.breach("sent a message of over 8 MiB"));

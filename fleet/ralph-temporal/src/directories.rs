@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use ralph_core::remove_dir;
 use ralph_core::run::{Outcome, RunId};
 use ralph_core::store::StateStore;
 use ralph_store_postgres::PostgresStore;
+use ralph_support::fs::remove_dir;
 
 /// How long the directory of a run that has not completed is kept after its last turn here.
 const KEPT_FOR: Duration = Duration::from_hours(7 * 24);

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ralph_support::lock;
 use tracing::Instrument;
 
 use super::meter::{Call, Meter};
 use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply, overage};
 use crate::run::{Allowance, CallState, Escalation, Money, Usage};
-use crate::support::{lock, usage_span};
+use crate::span::usage_span;
 use crate::tags;
 
 pub(crate) struct EndedCall {

@@ -1,6 +1,9 @@
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use ralph_support::text::{
+    Excerpt, {self},
+};
 use regex::Regex;
 
 use super::{
@@ -8,7 +11,6 @@ use super::{
     file_activity,
 };
 use crate::process::{Command, Exit, Output, shell};
-use crate::text::{self, Excerpt};
 
 /// `EX_TEMPFAIL` of `sysexits.h`.
 const TRY_AGAIN_LATER: i32 = 75;

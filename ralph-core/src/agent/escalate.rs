@@ -15,7 +15,7 @@ pub struct Escalate {
     usual: Box<dyn Agent>,
     stronger: Box<dyn Agent>,
 }
-crate::support::opaque_debug!(Escalate);
+ralph_support::opaque_debug!(Escalate);
 
 impl Escalate {
     /// Works with `usual`, and turns to `stronger` when that is stuck.

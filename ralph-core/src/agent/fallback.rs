@@ -20,7 +20,7 @@ pub struct Fallback {
     name: String,
     agents: Vec<Box<dyn Agent>>,
 }
-crate::support::opaque_debug!(Fallback);
+ralph_support::opaque_debug!(Fallback);
 
 /// For each index in the list, the Unix time in milliseconds until which its agent rests.
 type Resting = BTreeMap<usize, u64>;

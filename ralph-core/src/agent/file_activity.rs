@@ -21,7 +21,7 @@ pub(super) async fn report(request: &AgentRequest) -> Infallible {
         let journal = journal.filter(|journal| !dir.starts_with(journal));
         let now = SystemTime::now();
         let look = move || has_changed(dir, since, journal.as_deref());
-        if crate::blocking(look).await.unwrap_or(false) {
+        if ralph_support::blocking(look).await.unwrap_or(false) {
             request.emit(AgentEvent::Activity);
         }
         since = now;

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use ralph_support::{lock, text};
+
 use super::accounts::{Account, Accounts};
 use super::{AgentError, AgentEvent, ErrorKind};
 use crate::context::{Cutoff, Log, Stopwatch, TreeContext};
 use crate::observer::Event;
-use crate::run::{Allowance, CallState, Entry, RunState, Usage, wire};
-use crate::support::lock;
-use crate::text;
+use crate::run::{Allowance, CallState, Entry, RunState, Usage};
 
 /// Where and for whom an agent is called.
 pub(crate) struct Call {
@@ -108,7 +108,7 @@ impl Meter {
 
     /// Resolves when the agent has given no sign of life for `longest`.
     pub async fn silence(&self, longest: Option<Duration>) -> AgentError {
-        let longest = longest.unwrap_or(wire::CENTURY).min(wire::CENTURY);
+        let longest = longest.unwrap_or(ralph_support::CENTURY).min(ralph_support::CENTURY);
         let deadline = || lock(&self.readings).last_event + longest;
         while deadline() > self.started.elapsed() {
             self.started.reach(deadline()).await;

@@ -21,10 +21,10 @@ pub use escalate::Escalate;
 pub use fallback::Fallback;
 pub(crate) use meter::Call;
 pub use preflight::{AgentInfo, Preflight};
+use ralph_support::ParseError;
 pub use request::AgentRequest;
 
 pub use crate::observer::AgentEvent;
-use crate::run::ParseError;
 pub use crate::run::{AgentError, ErrorKind};
 
 /// Something that works on the project when given a prompt.
@@ -59,7 +59,7 @@ pub trait Agent: Send + Sync {
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError>;
 }
 
-crate::forward! { Agent {
+ralph_support::forward! { Agent {
     fn name(&self) -> &str;
     async fn preflight(&self, preflight: &Preflight) -> Result<AgentInfo, AgentError>;
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError>;

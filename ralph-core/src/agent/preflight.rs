@@ -1,10 +1,11 @@
 use std::sync::{Arc, Mutex};
 
+use ralph_support::lock;
+
 use super::{Agent, AgentError, ErrorKind};
 use crate::process::Supervisor;
 use crate::prompt::{Pins, PromptSource};
 use crate::run::Allowance;
-use crate::support::lock;
 use crate::{BoxError, Remedy};
 
 /// What an agent or a gate is told before a run starts.

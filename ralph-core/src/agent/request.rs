@@ -2,6 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ralph_support::{lock, opaque_debug};
 use serde::Serialize;
 
 use super::accounts::Account;
@@ -11,7 +12,6 @@ use crate::BoxError;
 use crate::context::TreeContext;
 use crate::process::Supervisor;
 use crate::run::{Allowance, Escalation, Money, Prices, RunState, Usage};
-use crate::support::{lock, opaque_debug};
 
 /// One call of an agent: what to do, within which bounds, and where to report.
 ///

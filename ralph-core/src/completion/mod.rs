@@ -65,7 +65,7 @@ pub enum Amendment<'a> {
     ReopenAll,
 }
 
-crate::forward! { CompletionDetector {
+ralph_support::forward! { CompletionDetector {
     fn name(&self) -> &str;
     fn files(&self) -> Vec<PathBuf>;
     fn guard(&self) -> Option<Box<dyn Gate>>;

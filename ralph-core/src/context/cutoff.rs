@@ -1,13 +1,13 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use ralph_support::text;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::clock::Stopwatch;
 use crate::handle::Handle;
-use crate::run::{AgentError, ErrorKind, wire};
-use crate::text;
+use crate::run::{AgentError, ErrorKind};
 
 /// A call that has been cut off gets this long to end its processes and report its usage.
 const GRACE: Duration = Duration::from_secs(8);
@@ -46,7 +46,7 @@ impl Cutoff {
         time_limit: Option<Duration>,
         other_reason: impl Future<Output = AgentError>,
     ) -> Option<T> {
-        let time_limit = time_limit.unwrap_or(wire::CENTURY).min(wire::CENTURY);
+        let time_limit = time_limit.unwrap_or(ralph_support::CENTURY).min(ralph_support::CENTURY);
         let stopwatch = Stopwatch::start();
         let watch = async {
             tokio::select! {

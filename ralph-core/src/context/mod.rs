@@ -47,7 +47,7 @@ pub(crate) struct TreeContext {
 
 impl TreeContext {
     pub async fn snapshot(&self, by: Author, previous: &Snapshot) -> Result<Snapshot, BoxError> {
-        self.tree.snapshot(Capture { by, previous: Some(previous) }).await
+        self.tree.snapshot(Capture::new(by, Some(previous))).await
     }
 
     pub async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {

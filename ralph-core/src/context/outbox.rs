@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ralph_support::lock;
+use ralph_support::text::Excerpt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::Cutoff;
 use crate::run::{AgentError, Entry, ErrorKind};
 use crate::store::Artifact;
-use crate::support::lock;
-use crate::text::Excerpt;
 
 /// The most that one log takes on disk.
 const LOG_LIMIT: usize = 64 << 20;

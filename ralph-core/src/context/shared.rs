@@ -2,10 +2,10 @@
 
 use std::sync::Mutex;
 
+use ralph_support::lock;
 use serde_json::Value;
 
 use crate::run::Data;
-use crate::support::lock;
 
 /// The names of journalled data that say until when an agent is held up.
 const ABOUT_AGENTS: [&str; 2] = ["fallback:", "overage:"];

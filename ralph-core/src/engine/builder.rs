@@ -4,14 +4,20 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::hook::Hooks;
-use super::opening::{self, Mode};
+use super::opening::{
+    Mode, {self},
+};
 use super::parts::{Parts, Setup};
 use super::prompts::Prompts;
 use super::{Hook, Loop};
 use crate::agent::Agent;
-use crate::completion::{self, CompletionDetector, Finding};
+use crate::completion::{
+    CompletionDetector, Finding, {self},
+};
 use crate::context::{Observers, Shared};
-use crate::gate::{self, Gate};
+use crate::gate::{
+    Gate, {self},
+};
 use crate::judge::Roster;
 use crate::observer::Observer;
 use crate::policy::{Policies, StopPolicy};
@@ -33,7 +39,7 @@ pub struct LoopBuilder {
     /// Why a value could not be [remembered](Self::remember).
     unserializable: Option<String>,
 }
-crate::support::opaque_debug!(LoopBuilder);
+ralph_support::opaque_debug!(LoopBuilder);
 
 impl LoopBuilder {
     pub(super) fn new(
@@ -48,7 +54,7 @@ impl LoopBuilder {
             environment: None,
             sandbox: None,
             vars: Vec::new(),
-            faker: None,
+            fake: None,
             notes: Vec::new(),
             data: Data::new(),
             refuse_missing_parts: false,
@@ -250,8 +256,8 @@ impl LoopBuilder {
     }
 
     #[cfg(feature = "testing")]
-    pub(crate) fn faker(mut self, faker: crate::process::Faker) -> Self {
-        self.parts.setup.faker = Some(faker);
+    pub(crate) fn fake(mut self, fake: Arc<dyn crate::process::fake::Fake>) -> Self {
+        self.parts.setup.fake = Some(fake);
         self
     }
 

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use ralph_support::text;
 use tracing::Instrument;
 
 use super::{Halt, Loop};
-use crate::agent::{self, Call, record_usage};
+use crate::agent::{
+    Call, record_usage, {self},
+};
 use crate::context::Log;
 use crate::observer::Event;
 use crate::policy::Decision;
 use crate::run::{Entry, Remembered, Role, RunId, Wait};
+use crate::span::usage_span;
 use crate::store::Artifact;
-use crate::{support, text};
 
 /// How much of a final message an attempt shows.
 const LONGEST_MESSAGE: usize = 8 << 10;
@@ -36,7 +39,7 @@ impl Loop {
         }
 
         let iteration = self.state().iterations() + u32::from(needs_attempt);
-        let span = support::usage_span!("iteration", iteration);
+        let span = usage_span!("iteration", iteration);
         if needs_attempt {
             self.call_agent().instrument(span.clone()).await?;
             self.halt_if_cancelled()?;

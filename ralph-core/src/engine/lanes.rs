@@ -3,18 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use ralph_support::{paths, text};
 use serde::Serialize;
 
 use super::hook::Hooks;
 use super::parts::Parent;
 use super::{Halt, Loop, LoopBuilder, Step};
+use crate::Error;
 use crate::context::Observers;
 use crate::policy::Decision;
 use crate::prompt::{Pinned, additions};
 use crate::run::{Allowance, Entry, LaneTotals, Outcome, Reason, RunId, RunState, Snapshot};
 use crate::store::{StateStore, StoreError};
 use crate::workspace::Diff;
-use crate::{Error, paths, text};
 
 /// How much of a run's task a [lane](Loop::lane) has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
+use ralph_support::{paths, text};
+
 use super::{Halt, Loop};
 use crate::completion::Amendment;
 use crate::context::TreeContext;
@@ -10,7 +12,7 @@ use crate::judge::Judge;
 use crate::policy::Decision;
 use crate::run::{AgentError, CallState, Entry, ErrorKind, RunState, Usage};
 use crate::workspace::Combine;
-use crate::{BoxError, Error, paths, text};
+use crate::{BoxError, Error};
 
 /// How much of a lane's work is merged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -142,7 +144,7 @@ async fn combine(
     }
     let despite_conflicts = merge.scope == MergeScope::WithoutConflicts;
     let work = work.filter(|_| !only_notes);
-    let request = Combine { work, files: &files, subject: &merge.subject, despite_conflicts };
+    let request = Combine::new(work, &files, &merge.subject, despite_conflicts);
     let conflicts = context.tree.combine(request).await?;
     if conflicts.is_empty() || despite_conflicts {
         return Ok(());

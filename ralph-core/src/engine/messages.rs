@@ -4,12 +4,14 @@
 //! in between has it carried out again, so it is neither lost nor doubled. The changed files then get
 //! a baseline like any edit of the owner's, and the agent is never blamed for them.
 
+use ralph_support::{paths, text};
+
 use super::{Halt, Loop};
 use crate::completion::Amendment;
 use crate::run::message::Kind;
-use crate::run::{Entry, Message, Snapshot};
+use crate::run::{Entry, Message};
 use crate::workspace::{Author, Restore};
-use crate::{BoxError, Error, paths, text};
+use crate::{BoxError, Error};
 
 impl Loop {
     pub(super) async fn take_messages(&mut self) -> Result<(), Halt> {
@@ -135,8 +137,9 @@ impl Loop {
         if !clashing.is_empty() {
             return Ok(Err(format!("later work has changed {}", text::list(clashing))));
         }
-        let to = Snapshot { tree: rollback.from.tree.clone(), ..now.clone() };
-        let request = Restore { from: &now, to: &to, whole: false, paths: &paths, attempt };
+        let mut to = now.clone();
+        to.tree = rollback.from.tree.clone();
+        let request = Restore::only(&now, &to, &paths, attempt);
         if !paths.is_empty() && context.tree.restore(request).await?.is_none() {
             return Ok(Err("the workspace cannot restore files".into()));
         }

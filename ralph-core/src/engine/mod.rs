@@ -21,6 +21,7 @@ pub use builder::LoopBuilder;
 pub use hook::Hook;
 pub use lanes::LaneScope;
 pub use merging::{LaneMerge, MergeScope};
+use ralph_support::fs::LazyDir;
 use tracing::Instrument;
 
 use self::edits::CatchUp;
@@ -33,7 +34,6 @@ use crate::context::TreeContext;
 use crate::judge::Judge;
 use crate::prompt::PromptSource;
 use crate::run::{Entry, Outcome, RunId, RunState, Wait};
-use crate::support::LazyDir;
 use crate::workspace::IntoWorkspace;
 use crate::writer::Writer;
 use crate::{Error, Handle};
@@ -62,7 +62,7 @@ pub struct Loop {
     /// Holds the working files if the store names no place for them.
     temporary_dir: LazyDir,
 }
-crate::support::opaque_debug!(Loop);
+ralph_support::opaque_debug!(Loop);
 
 /// A loop can be started and run on any task.
 const _: fn(LoopBuilder) -> Box<dyn Send> =

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
+use ralph_support::fs::{LazyDir, remove_dir};
+use ralph_support::{paths, text};
 use tracing::Instrument;
 
 use super::edits::CatchUp;
@@ -20,15 +22,15 @@ use crate::context::{Clock, RunContext, TreeContext};
 use crate::file_kinds::FileKinds;
 use crate::judge::Judge;
 use crate::observer::Event;
-use crate::process::{Environment, Supervisor};
+use crate::process::{Environment, Supervisor, TEMPORARY};
 use crate::prompt::Pins;
 use crate::run::{Allowance, Entry, Location, RunId, RunState, Session, Snapshot};
 use crate::sandbox::Mounts;
+use crate::span::usage_span;
 use crate::store::StoreError;
-use crate::support::{LazyDir, TEMPORARY, remove_dir, usage_span};
 use crate::workspace::{Capture, Diff, Opening, Tree};
 use crate::writer::Writer;
-use crate::{BoxError, Error, Handle, paths, text};
+use crate::{BoxError, Error, Handle};
 
 /// Which of the builder's methods opens the run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -157,7 +159,7 @@ async fn open_tree(
     if !is_new {
         // A crash may have left a checkout. If it cannot be removed, its next use says so.
         let left_over = run.judge.temporary_dir.clone();
-        let _ = crate::blocking(move || remove_dir(&left_over)).await;
+        let _ = ralph_support::blocking(move || remove_dir(&left_over)).await;
     }
 
     let mut session = session(run, &supervisor);
@@ -195,7 +197,7 @@ async fn open_tree(
     let opening = setup.workspace.open(opening(run, &supervisor, &scratch, is_new));
     let tree = unless_cancelled(&context.handle, opening).await?.map_err(Error::from_workspace)?;
     let location = tree.location();
-    let evidence = Mounts { read: vec![run.prompts.evidence_dir.clone()], ..Mounts::default() };
+    let evidence = Mounts::new().readable(&run.prompts.evidence_dir);
     let supervisor = tree.equip(&supervisor).with_mounts(evidence);
     run.context = Arc::new(TreeContext { run: context, tree, supervisor });
     run.hooks = setup.hooks;
@@ -259,7 +261,7 @@ pub(super) async fn remove(run: &mut Loop) {
 fn supervisor(run: &RunId, setup: &mut Setup, project: &Path, scratch: &Path) -> Supervisor {
     let environment = setup.environment.take().unwrap_or_default();
     let supervisor = Supervisor::new(project, environment).with_scratch(scratch.into());
-    let mut supervisor = supervisor.with_faker(setup.faker.take()).for_run(run);
+    let mut supervisor = supervisor.with_fake(setup.fake.take()).for_run(run.as_str());
     for (name, value) in &setup.vars {
         supervisor = supervisor.with_env(name, value.replace('\0', ""));
     }
@@ -299,15 +301,13 @@ async fn record_session(run: &mut Loop, session: Session) -> Result<(), StoreErr
 
 fn opening(run: &Loop, supervisor: &Supervisor, scratch: &Path, is_new: bool) -> Opening {
     let (state, observers) = (run.state(), run.context.run.observers.clone());
-    Opening {
-        run: state.id().clone(),
-        supervisor: supervisor.clone(),
-        scratch: scratch.to_owned(),
-        resumed: !is_new,
-        earlier: state.location().cloned().zip(state.accepted().cloned()),
-        watched: run.judge.files.watched(),
-        notify: Arc::new(move |text| observers.notice(text)),
+    let opening = Opening::new(state.id().clone(), supervisor.clone(), scratch)
+        .watching(run.judge.files.watched())
+        .on_notice(move |text| observers.notice(text));
+    if is_new {
+        return opening;
     }
+    opening.resuming(state.location().cloned().zip(state.accepted().cloned()))
 }
 
 async fn unless_cancelled<T>(handle: &Handle, work: impl Future<Output = T>) -> Result<T, Error> {

@@ -11,7 +11,8 @@ use crate::agent::Agent;
 use crate::context::{Clock, Observers, Shared};
 use crate::judge::Roster;
 use crate::policy::Policies;
-use crate::process::{Environment, Faker, Supervisor};
+use crate::process::fake::Fake;
+use crate::process::{Environment, Supervisor};
 use crate::run::Data;
 use crate::sandbox::Sandbox;
 use crate::store::StateStore;
@@ -54,7 +55,7 @@ pub(super) struct Setup {
     pub sandbox: Option<Box<dyn Sandbox>>,
     /// Variables that every command gets.
     pub vars: Vec<(String, String)>,
-    pub faker: Option<Faker>,
+    pub fake: Option<Arc<dyn Fake>>,
     /// Globs for more notes files.
     pub notes: Vec<String>,
     /// What the host wants journalled.

@@ -26,7 +26,7 @@ pub(super) async fn check_parts(
         )
         .into());
     }
-    let project = Mounts { read: vec![supervisor.dir().into()], ..Mounts::default() };
+    let project = Mounts::new().readable(supervisor.dir());
     let supervisor = supervisor.clone().with_mounts(project);
     if supervisor.is_sandboxed() {
         check_sandbox(&supervisor).await?;

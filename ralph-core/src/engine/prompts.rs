@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ralph_support::blocking;
+use ralph_support::fs::{if_found, private_dir};
 use tokio::io::AsyncWriteExt;
 
 use crate::BoxError;
-use crate::prompt::{self, PromptSource, additions, feedback};
+use crate::prompt::{
+    PromptSource, additions, feedback, {self},
+};
 use crate::run::{Attempt, Judgement, Role, RunState};
 use crate::store::{Artifact, StateStore, StoreError};
-use crate::support::{blocking, if_found, private_dir};
 
 pub(super) struct Prompts {
     pub main: Box<dyn PromptSource>,
@@ -148,7 +151,7 @@ async fn copy_to_file(
             break;
         }
         let text = String::from_utf8_lossy(&bytes);
-        file.write_all(crate::text::without_colours(&text).as_bytes())
+        file.write_all(ralph_support::text::without_colours(&text).as_bytes())
             .await
             .map_err(StoreError::backend)?;
         length += bytes.len() as u64;

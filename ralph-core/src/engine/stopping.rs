@@ -118,7 +118,7 @@ impl Loop {
             let left_out = self.context.tree.close().await.map_err(Error::from_workspace)?;
             if !left_out.is_empty() {
                 outcome.detail += "\nThese files were not delivered: ";
-                outcome.detail += &crate::text::list(left_out);
+                outcome.detail += &ralph_support::text::list(left_out);
             }
         }
         outcome.commit = self.state().commit().map(str::to_owned);
@@ -173,7 +173,7 @@ impl Loop {
             }
             let subject = "work that was accepted and not yet committed";
             let keep = state.snapshots_in_use();
-            let accept = Accept { snapshot: &now, keep: &keep, commit: Some(subject) };
+            let accept = Accept::new(&now, &keep, Some(subject));
             Ok(Some(self.context.tree.accept(accept).await?))
         };
         if let Some(committed) = commit.await.map_err(Error::from_workspace)? {

@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use ralph_support::fs::read_file;
+use ralph_support::paths;
+
 use super::Loop;
-use crate::support::read_file;
-use crate::{Remedy, paths};
+use crate::Remedy;
 
 pub(super) struct Unread {
     opened: SystemTime,
@@ -44,7 +46,7 @@ impl Loop {
                 continue;
             }
             // A merge, or an editor that saves unchanged text, is no edit.
-            let content = crate::blocking(move || read_file(&theirs)).await.flatten().ok();
+            let content = ralph_support::blocking(move || read_file(&theirs)).await.flatten().ok();
             let at_start = match &start {
                 Some(start) => tree.read_at(start, &within.to_string_lossy()).await.ok().flatten(),
                 None => None,

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use ralph_support::fs::{private_dir, remove_dir};
+use ralph_support::{blocking, lock, opaque_debug, paths};
 
 use super::Inspection;
 use super::overlay::Overlay;
+use crate::BoxError;
 use crate::context::TreeContext;
 use crate::run::{GateReport, Location, Snapshot};
-use crate::support::{lock, opaque_debug, private_dir, remove_dir};
 use crate::workspace::{
     Capture, CheckoutRequest, Dependencies, Diff, PreparedCheckout, StoredFile, Tree,
 };
-use crate::{BoxError, blocking, paths};
 
 /// Runs the run's checks in another directory. The judge has the checks, and implements this.
 #[async_trait]
@@ -63,7 +64,7 @@ impl FinalStage {
         let stage = blocking(move || private_dir(&stage).and_then(|()| stage.canonicalize()));
         let stage = stage.await??;
         let top = stage.join("checkout").join(inspection.state().id().as_str());
-        let request = CheckoutRequest { snapshot: inspection.snapshot(), dir: &top, fresh };
+        let request = CheckoutRequest::new(inspection.snapshot(), &top, fresh);
         let checked_out = tokio::select! {
             made = inspection.question().context.tree.check_out(request) => made?,
             () = inspection.cancelled() => return Err("the checkout was not ready in time".into()),
@@ -137,13 +138,14 @@ impl Checkout {
         edit: impl FnOnce(&str) -> String,
     ) -> Result<(), BoxError> {
         let full = self.dir().join(path);
-        let Ok(file) = blocking(move || StoredFile::read(&full)).await? else { return Ok(()) };
+        let Ok(mut file) = blocking(move || StoredFile::read(&full)).await? else { return Ok(()) };
         let Ok(text) = str::from_utf8(&file.content) else { return Ok(()) };
         let content = edit(text).into_bytes();
         if content == file.content {
             return Ok(());
         }
-        self.write(path, StoredFile { content, ..file }).await
+        file.content = content;
+        self.write(path, file).await
     }
 
     async fn replace(&self, path: &str, file: Option<StoredFile>) -> Result<(), BoxError> {

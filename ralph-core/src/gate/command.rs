@@ -2,6 +2,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::paths;
+use ralph_support::text::{
+    Excerpt, {self},
+};
 use regex::Regex;
 
 use super::junit_files::JunitFiles;
@@ -9,8 +13,7 @@ use super::{Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Command, Lines, Output, shell};
 use crate::results::ResultsReader;
-use crate::text::{self, Excerpt};
-use crate::{BoxError, Inspection, Phase, Remedy, paths, tags};
+use crate::{BoxError, Inspection, Phase, Remedy, tags};
 
 const ANSWER: &str = "RALPH_ANSWER";
 

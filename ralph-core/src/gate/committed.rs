@@ -1,10 +1,11 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use ralph_support::text;
 
 use super::{Gate, Role, Verdict};
 use crate::run::Snapshot;
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase};
 
 /// How many of an iteration's files are followed until they are committed.
 const MOST_PATHS: usize = 1000;

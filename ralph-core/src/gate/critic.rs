@@ -2,14 +2,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::text::{fenced, shorten};
+use ralph_support::{lock, paths};
 
 use super::{Gate, Role, Verdict};
 use crate::agent::{Agent, Preflight};
 use crate::prompt::PromptSource;
-use crate::support::lock;
-use crate::tags;
-use crate::text::{fenced, shorten};
-use crate::{BoxError, Inspection, paths};
+use crate::{BoxError, Inspection, tags};
 
 const LONGEST_DIFF: usize = 400 << 10;
 
@@ -37,7 +36,7 @@ pub struct Critic {
     rubric: Option<Box<dyn PromptSource>>,
     pinned_rubric: Mutex<Option<String>>,
 }
-crate::support::opaque_debug!(Critic);
+ralph_support::opaque_debug!(Critic);
 
 impl Critic {
     /// A review by `agent`, which may be another vendor's.
@@ -75,7 +74,7 @@ impl Critic {
         for check in inspection.reports().iter().filter(|report| report.role == Role::Check) {
             material += &section(
                 &format!("The output of {}", check.name),
-                &crate::text::without_colours(&check.evidence),
+                &ralph_support::text::without_colours(&check.evidence),
             );
         }
         // Whatever the critic quotes from here must not read as its own verdict.

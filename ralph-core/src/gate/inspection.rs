@@ -4,11 +4,15 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use ralph_support::{lock, opaque_debug, paths, text};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{Checkout, FinalStage};
-use crate::agent::{self, Agent, AgentError, Call, ErrorKind, Reply};
+use crate::BoxError;
+use crate::agent::{
+    Agent, AgentError, Call, ErrorKind, Reply, {self},
+};
 use crate::context::{Cutoff, Log, TreeContext};
 use crate::file_kinds::FileKinds;
 use crate::process::Supervisor;
@@ -16,9 +20,7 @@ use crate::run::{
     Allowance, CallState, Change, Entry, FormatError, GateReport, RunState, Snapshot, Usage,
 };
 use crate::store::Artifact;
-use crate::support::{lock, opaque_debug};
 use crate::workspace::{Author, Diff};
-use crate::{BoxError, paths, text};
 
 /// Why a gate or detector is being asked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,10 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::paths::Globs;
+use ralph_support::fs::read_file;
+use ralph_support::paths::Globs;
+use ralph_support::{blocking, text};
+
 use crate::results::TestResults;
-use crate::support::read_file;
-use crate::{BoxError, Inspection, blocking, text};
+use crate::{BoxError, Inspection};
 
 /// Each file, with the time at which it was last written.
 type Stamps = BTreeMap<PathBuf, SystemTime>;

@@ -2,6 +2,9 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use ralph_support::text::{
+    Excerpt, {self},
+};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +12,6 @@ use super::by_check::checks;
 use super::{Action, CommandGate, Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Command, Lines, Output, shell};
-use crate::text::{self, Excerpt};
 use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// A number may have commas between its thousands. A dash after a word is no minus sign.
@@ -163,8 +165,8 @@ impl Gate for Metric {
     fn inputs(&self) -> Vec<String> {
         let parts: Vec<PathBuf> = self.line.split('|').flat_map(shell::scripts).collect();
         let mut inputs = CommandGate::shell(&self.line).inputs();
-        let own = parts.iter().filter(|script| !crate::paths::is_installed(script));
-        inputs.extend(own.map(|script| crate::paths::literal(script)));
+        let own = parts.iter().filter(|script| !ralph_support::paths::is_installed(script));
+        inputs.extend(own.map(|script| ralph_support::paths::literal(script)));
         inputs
     }
 

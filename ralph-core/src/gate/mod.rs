@@ -80,7 +80,7 @@ pub trait Gate: Send + Sync {
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError>;
 }
 
-crate::forward! { Gate {
+ralph_support::forward! { Gate {
     fn name(&self) -> &str;
     fn role(&self) -> Role;
     fn inputs(&self) -> Vec<String>;

@@ -1,11 +1,14 @@
 //! Changes files in a directory that the agent's code has run in, and takes the changes back.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::support::{if_found, remove_dir};
+use ralph_support::fs::{if_found, remove_dir};
+
 use crate::workspace::StoredFile;
 
 pub(super) struct Overlay {

@@ -1,12 +1,13 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use ralph_support::paths::Globs;
+use ralph_support::text;
 
 use super::{Gate, Role, Verdict};
-use crate::paths::Globs;
 use crate::run::{ChangeKind, ReviewItem};
 use crate::workspace::Author;
-use crate::{BoxError, Inspection, Phase, Remedy, text};
+use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// A guard that rejects an iteration which edits, deletes, renames or changes the mode of a pinned
 /// file. The agent may add files, and go on editing those that it added.
@@ -142,7 +143,7 @@ impl Gate for PinnedFiles {
                     continue;
                 }
                 ChangeKind::Deleted => "deleted or moved",
-                ChangeKind::Modified => "changed",
+                _ => "changed",
             };
             evidence += &format!("{path} is pinned, and was {what}.\n");
             paths.push(path);

@@ -2,10 +2,11 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use ralph_support::text;
 use regex::Regex;
 
 use super::{Gate, Role, Verdict};
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase};
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     text::pattern(

@@ -131,7 +131,7 @@ impl Verdict {
     /// do, the run stops, and holds no process. After the answer, the gate is asked again with no agent
     /// call, and finds it in [`Inspection::answer`](crate::Inspection::answer).
     pub fn ask(question: impl Into<String>) -> Self {
-        let question: String = crate::text::shorten(&question.into(), 4096);
+        let question: String = ralph_support::text::shorten(&question.into(), 4096);
         let evidence = format!("This waits for the owner's answer to: {question}");
         Self { question: Some(question), ..Self::fail(evidence) }
     }

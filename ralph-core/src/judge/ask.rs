@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use ralph_support::text;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use crate::BoxError;
 use crate::completion::{CompletionDetector, Finding};
 use crate::gate::{Action, Gate, Inspection, Role, Verdict};
 use crate::run::GateReport;
-use crate::{BoxError, text};
 
 /// How much of one gate's output goes into the journal and the next prompt.
 pub(super) const LONGEST_EVIDENCE: usize = 16 << 10;

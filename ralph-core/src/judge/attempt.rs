@@ -3,7 +3,11 @@
 
 use std::sync::Arc;
 
-use super::ending::{self, Ending};
+use ralph_support::text;
+
+use super::ending::{
+    Ending, {self},
+};
 use super::examination::Examination;
 use super::{Interruption, Judge, Ruling, final_stage, merges, notes, reviews, rollback};
 use crate::context::TreeContext;
@@ -12,7 +16,7 @@ use crate::run::{Action, Data, Entry, ErrorKind, OpenAttempt, Role, Snapshot, Sn
 use crate::store::Artifact;
 use crate::workspace::Author;
 use crate::writer::Writer;
-use crate::{Error, tags, text};
+use crate::{Error, tags};
 
 pub(super) async fn judge(
     judge: &Judge,

@@ -3,8 +3,12 @@
 
 use std::sync::Arc;
 
+use ralph_support::text;
+
 use super::assessment::Assessment;
-use super::ending::{self, Ending};
+use super::ending::{
+    Ending, {self},
+};
 use super::examination::Examination;
 use super::{Interruption, Judge, Ruling, final_stage, reviews};
 use crate::context::TreeContext;
@@ -12,14 +16,14 @@ use crate::gate::Phase;
 use crate::run::{Action, Attempt, GateReport, Reason, Role, RunState, Snapshot};
 use crate::workspace::{Author, Capture};
 use crate::writer::Writer;
-use crate::{Error, Remedy, text};
+use crate::{Error, Remedy};
 
 pub(super) async fn first(
     judge: &Judge,
     context: &Arc<TreeContext>,
     writer: &mut Writer,
 ) -> Result<Ruling, Interruption> {
-    let snapshot = context.tree.snapshot(Capture { by: Author::User, previous: None }).await?;
+    let snapshot = context.tree.snapshot(Capture::new(Author::User, None)).await?;
     let mut exam = Examination::new(judge, context, writer, Phase::Baseline, snapshot);
     run_gates(&mut exam).await?;
     let is_done = is_done_before_any_work(&exam)?;

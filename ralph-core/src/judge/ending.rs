@@ -1,8 +1,10 @@
 //! Whether what was found ends the run, and in which words.
 
+use ralph_support::text;
+
 use super::examination::Examination;
 use crate::run::{GateReport, Outcome, Reason, ReviewItem, Role, RunState, review};
-use crate::{Remedy, tags, text};
+use crate::{Remedy, tags};
 
 /// The part of an [`Outcome`] that the judge decides.
 pub(crate) struct Ending {

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ralph_support::text;
 use tokio::sync::MutexGuard;
 
-use super::ask::{self, LONGEST_EVIDENCE};
+use super::ask::{
+    LONGEST_EVIDENCE, {self},
+};
 use super::assessment::Assessment;
 use super::roster::Named;
 use super::{Interruption, Judge};
+use crate::BoxError;
 use crate::context::{Log, TreeContext};
 use crate::gate::{FinalStage, Gate, Inspection, Phase, Question, Role, ToRemember, Verdict};
 use crate::observer::Event;
 use crate::run::{Action, Snapshot, Wait};
 use crate::workspace::{Accept, Author};
 use crate::writer::Writer;
-use crate::{BoxError, text};
 
 pub(super) struct Examination<'a> {
     pub judge: &'a Judge,
@@ -181,7 +184,7 @@ impl<'a> Examination<'a> {
     /// branch commits what the agent has not.
     pub async fn accept(&mut self, subject: Option<&str>) -> Result<(), Interruption> {
         let keep = self.writer.state.snapshots_in_use();
-        let accept = Accept { snapshot: self.snapshot(), keep: &keep, commit: subject };
+        let accept = Accept::new(self.snapshot(), &keep, subject);
         self.assessment.subject.snapshot = self.context.tree.accept(accept).await?;
         Ok(())
     }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use async_trait::async_trait;
+use ralph_support::text;
 
 use super::assessment::Assessment;
 use super::examination::Examination;
 use super::roster::Named;
 use super::{Interruption, Judge, ask, ending};
+use crate::BoxError;
 use crate::context::{Log, TreeContext};
 use crate::gate::{FinalStage, Gate, Inspection, Phase, Question, Rechecker, Subject};
 use crate::run::{Action, Entry, GateReport, ReviewItem, Role};
 use crate::store::Artifact;
-use crate::{BoxError, text};
 
 /// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
 pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Interruption> {

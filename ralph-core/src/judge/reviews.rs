@@ -1,9 +1,10 @@
 //! Runs the reviews, which cost money or a person's time, and so come last.
 
+use ralph_support::text;
+
 use super::examination::Examination;
 use super::{Interruption, rollback};
 use crate::run::{Action, GateReport, Role};
-use crate::text;
 use crate::workspace::Author;
 
 /// Runs the reviews until one objects. The verdict of one that changed the tree is void.

@@ -4,13 +4,15 @@
 //! gates might well pass it. So the rollback is journalled before it starts, and a resume finishes it
 //! before anything is judged.
 
+use ralph_support::text;
+
 use super::Interruption;
 use super::examination::Examination;
+use crate::BoxError;
 use crate::context::TreeContext;
 use crate::run::{Action, Entry, Rollback, Snapshot};
 use crate::workspace::{Author, Restore};
 use crate::writer::Writer;
-use crate::{BoxError, text};
 
 /// Restoring an ignore rule uncovers the files that it hid, which then have to go too. That can
 /// repeat for nested rules, so the tree is restored up to this many times.
@@ -120,7 +122,8 @@ async fn restore(
 }
 
 fn request<'a>(rollback: &'a Rollback, from: &'a Snapshot, attempt: u32) -> Restore<'a> {
-    Restore { from, to: &rollback.to, whole: rollback.whole, paths: &rollback.paths, attempt }
+    let new = if rollback.whole { Restore::all_but } else { Restore::only };
+    new(from, &rollback.to, &rollback.paths, attempt)
 }
 
 /// The files of `snapshot` that the rollback has yet to restore.

@@ -1,17 +1,20 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use ralph_plan::matching::{
+    KnownItem, {self},
+};
+use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
-use super::matching::{self, Known};
 use super::{ItemStatus, Plan, PlanError, PlanIntegrity, TaskList};
 use crate::completion::{Amendment, CompletionDetector, Finding};
 use crate::gate::Gate;
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Memory {
-    items: Vec<Known>,
+    items: Vec<KnownItem>,
     /// Whether the last open items were removed, and not ticked.
     pruned: bool,
 }
@@ -19,11 +22,11 @@ struct Memory {
 #[async_trait]
 impl CompletionDetector for Plan {
     fn name(&self) -> &str {
-        &self.name
+        Plan::name(self)
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        [self.path.clone()].into_iter().chain(self.state_file()).collect()
+        [self.path().to_owned()].into_iter().chain(self.state_file()).collect()
     }
 
     fn guard(&self) -> Option<Box<dyn Gate>> {
@@ -54,14 +57,14 @@ impl CompletionDetector for Plan {
     }
 
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError> {
-        let (path, phase) = (self.path.display(), inspection.phase());
-        if inspection.locate(&self.path).starts_with('/') {
+        let (path, phase) = (self.path().display(), inspection.phase());
+        if inspection.locate(self.path()).starts_with('/') {
             return Err(
                 "it is outside the workspace, where the agent cannot tick it; move it in".into()
             );
         }
         let before: Memory = inspection.remembered().unwrap_or_default();
-        let list = match self.read(&inspection).await {
+        let list = match super::read(self, &inspection).await {
             Ok(list) => list,
             Err(PlanError::Empty)
                 if !before.items.is_empty()
@@ -76,7 +79,7 @@ impl CompletionDetector for Plan {
         };
         let found = matching::find(&before.items, &list.items);
         let now = |index: &Option<usize>| index.map(|index| list.items[index].status);
-        let moves: Vec<(&Known, Option<ItemStatus>)> =
+        let moves: Vec<(&KnownItem, Option<ItemStatus>)> =
             before.items.iter().zip(found.iter().map(now)).collect();
         let is_done = |status| status == ItemStatus::Done;
 
@@ -110,7 +113,7 @@ impl CompletionDetector for Plan {
 
         let pruned =
             list.done == list.total && (before.pruned || (removed && phase == Phase::Iteration));
-        let finding = if pruned || (self.living && list.items.is_empty()) {
+        let finding = if pruned || (self.is_living() && list.items.is_empty()) {
             Finding::abstain()
         } else if list.is_blocked() {
             let blocked = list.items.iter().filter(|item| item.status == ItemStatus::Blocked);

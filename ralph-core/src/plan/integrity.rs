@@ -1,12 +1,14 @@
-use std::collections::HashSet;
-
 use async_trait::async_trait;
+use ralph_plan::breaches;
+use ralph_plan::matching::{
+    KnownItem, {self},
+};
+use ralph_support::text;
 
-use super::matching::{self, Known, words};
 use super::{ItemStatus, Plan, PlanError, TaskList};
 use crate::completion::CompletionDetector;
 use crate::gate::{Gate, Role, Verdict};
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase};
 
 const RULE: &str = "You may tick, block, annotate or add items. Keep the words of every open one.";
 
@@ -25,7 +27,7 @@ pub struct PlanIntegrity {
 impl PlanIntegrity {
     /// Guards `plan`. [`standard_guards`](crate::LoopBuilder::standard_guards) does so by itself.
     pub fn new(plan: Plan) -> Self {
-        Self { name: format!("integrity of {}", plan.path.display()), plan }
+        Self { name: format!("integrity of {}", plan.path().display()), plan }
     }
 
     /// The plan as it was last accepted.
@@ -50,7 +52,7 @@ struct Accepted {
 impl Accepted {
     /// An earlier release may have counted items that are now skipped, or that are in a second list.
     /// The agent is not to blame for that.
-    fn correct(&self, known: &[Known]) -> Vec<Known> {
+    fn correct(&self, known: &[KnownItem]) -> Vec<KnownItem> {
         matching::update(known, &matching::find(known, &self.list.items), &self.list.items)
     }
 
@@ -59,10 +61,10 @@ impl Accepted {
     /// entry for each item of this plan, and `found` says where each is in `edited`.
     fn with_honest_marks(
         &self,
-        mut known: Vec<Known>,
+        mut known: Vec<KnownItem>,
         found: &[Option<usize>],
         edited: &TaskList,
-    ) -> Option<(String, Vec<Known>)> {
+    ) -> Option<(String, Vec<KnownItem>)> {
         let mut content = self.content.clone();
         for (index, (old, now)) in known.iter_mut().zip(found).enumerate() {
             let Some(item) = now.and_then(|now| edited.items.get(now)) else { continue };
@@ -80,54 +82,16 @@ impl Accepted {
 
 /// What stays known when the owner edits the plan: the criteria of items that were blocked. The reason
 /// that the agent wrote under one is no criterion, and it may remove that once it has the answer.
-fn without_reasons(mut known: Vec<Known>, list: &TaskList) -> Vec<Known> {
+fn without_reasons(mut known: Vec<KnownItem>, list: &TaskList) -> Vec<KnownItem> {
     known.retain(|old| old.status == ItemStatus::Blocked);
     let found = matching::find(&known, &list.items);
-    let still_there = |(old, index): (Known, Option<usize>)| {
+    let still_there = |(old, index): (KnownItem, Option<usize>)| {
         let item = list.items.get(index?)?;
         let mut criteria = old.criteria;
         criteria.retain(|criterion| item.criteria.contains(criterion));
-        Some(Known { criteria, ..old })
+        Some(KnownItem { criteria, ..old })
     };
     known.into_iter().zip(found).filter_map(still_there).collect()
-}
-
-fn breaches(known: &[Known], found: &[Option<usize>], list: &TaskList) -> Vec<String> {
-    let mut breaches = Vec::new();
-    for (old, index) in known.iter().zip(found).filter(|(old, _)| old.status.needs_work()) {
-        let Some(index) = *index else {
-            breaches.push(format!("The open item {:?} was removed or reworded.", old.title));
-            continue;
-        };
-        if list.items[index].status == ItemStatus::Skipped {
-            breaches.push(format!("The open item {:?} was cancelled or made optional.", old.title));
-        }
-        if old.criteria.is_empty() {
-            continue;
-        }
-        // A criterion may have become a checkbox of its own under the item.
-        let nested = list
-            .items
-            .iter()
-            .skip(index + 1)
-            .take_while(|item| item.parent.is_some_and(|parent| parent >= index));
-        let family = [&list.items[index]].into_iter().chain(nested);
-        let kept = family.flat_map(|item| [&item.title].into_iter().chain(&item.criteria));
-        let kept: Vec<&str> = kept.map(String::as_str).collect();
-        let (as_it_was, kept): (HashSet<&str>, _) =
-            (kept.iter().copied().collect(), words(&kept.join(" ")));
-        let lost = old
-            .criteria
-            .iter()
-            .filter(|criterion| {
-                !as_it_was.contains(criterion.as_str()) && !kept.contains(&words(criterion))
-            })
-            .take(20);
-        breaches.extend(
-            lost.map(|lost| format!("The item {:?} lost its criterion {lost:?}.", old.title)),
-        );
-    }
-    breaches
 }
 
 #[async_trait]
@@ -142,12 +106,12 @@ impl Gate for PlanIntegrity {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         // At a baseline the plan is the owner's, and there is nothing to hold it to.
-        let known: Option<Vec<Known>> = match inspection.phase() {
+        let known: Option<Vec<KnownItem>> = match inspection.phase() {
             Phase::Iteration => inspection.remembered(),
             _ => None,
         };
-        let path = inspection.locate(&self.plan.path);
-        let list = match self.plan.read(&inspection).await {
+        let path = inspection.locate(self.plan.path());
+        let list = match super::read(&self.plan, &inspection).await {
             Ok(list) => list,
             // With nothing to compare or go back to, it is the detector that says what is wrong.
             Err(_) if known.is_none() => return Ok(Verdict::pass()),
@@ -178,12 +142,12 @@ impl Gate for PlanIntegrity {
         let breaches = breaches(&known, &found, &list);
         if breaches.is_empty() {
             let mut verdict = Verdict::pass();
-            if inspection.phase() != Phase::Iteration && !self.plan.living {
+            if inspection.phase() != Phase::Iteration && !self.plan.is_living() {
                 verdict = verdict.advise(format!("In {path}: {RULE}"));
             }
             return Ok(verdict.remember(matching::update(&known, &found, &list.items)));
         }
-        if self.plan.living || inspection.awaits_initializer() {
+        if self.plan.is_living() || inspection.awaits_initializer() {
             let verdict = Verdict::pass().note(text::shorten(&breaches.join(" "), 4096));
             return Ok(verdict.remember(matching::update(&[], &[], &list.items)));
         }

@@ -4,130 +4,34 @@
 //! and with the feature `yaml` YAML. `docs/plans.md` lists the shapes.
 
 mod detector;
-mod editing;
-mod formats;
 mod integrity;
-mod list;
-mod matching;
-mod order;
-mod source;
-
-use std::path::{Path, PathBuf};
 
 pub use integrity::PlanIntegrity;
-pub use list::{Item, ItemStatus, TaskList};
+pub use ralph_plan::{Item, ItemStatus, Plan, PlanError, TaskList};
 
-const LARGEST: usize = 4 << 20;
-const MOST_ITEMS: usize = 5_000;
+use crate::{BoxError, Inspection, Phase};
 
-const SHAPES: &str = "A plan is a Markdown checklist (`- [ ] task`), or a JSON list of objects with \
-    a flag such as \"passes\": false or \"status\": \"done\" (as an array, under a key such as \
-    \"userStories\" or \"tasks\", one to a line, or in Markdown fences)";
-
-/// A plan file, and how to read it. As a [detector](crate::completion::CompletionDetector), it is
-/// done when every item is, and blocked when only blocked items and those that depend on them remain.
-#[derive(Debug, Clone, Default)]
-pub struct Plan {
-    path: PathBuf,
-    name: String,
-    list_key: Option<String>,
-    title_key: Option<String>,
-    done_key: Option<String>,
-    marks: Vec<(String, ItemStatus)>,
-    /// What Taskmaster's state file names.
-    current_tag: Option<String>,
-    living: bool,
-}
-
-/// Why a plan could not be read.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PlanError {
-    /// It is well formed, and has no items.
-    #[error("it has no items; add one, such as `- [ ] Fix the login`. {SHAPES}")]
-    Empty,
-    /// No item says whether it is done.
-    #[error("no item says whether it is done; add a flag, or name its key. {SHAPES}")]
-    NoFlag,
-    /// It is missing, malformed or too large.
-    #[error("{0}")]
-    Unreadable(String),
-}
-
-impl Plan {
-    /// The plan at `path` in the workspace, of up to 4 MiB and 5,000 items.
-    pub fn file(path: impl Into<PathBuf>) -> Self {
-        let path = path.into();
-        Self { name: format!("plan {}", path.display()), path, ..Self::default() }
+/// The plan in the tree under judgement. One that is gone counts if it lies finished
+/// [in an archive](Plan::places_in_archives).
+pub async fn read(plan: &Plan, inspection: &Inspection) -> Result<TaskList, PlanError> {
+    let unreadable = |error: BoxError| PlanError::Unreadable(error.to_string());
+    let state = match plan.state_file() {
+        Some(file) => inspection.read(file).await.map_err(unreadable)?,
+        None => None,
+    };
+    let plan = plan.with_state(state.as_deref());
+    if let Some(text) = inspection.read(plan.path()).await.map_err(unreadable)? {
+        return plan.parse(&text);
     }
-
-    /// Names the JSON key that holds the list, or under which it lies. For a Markdown file that has a
-    /// checklist and JSON tasks, it is `checklist`, `json` or `both`.
-    #[must_use]
-    pub fn list_key(self, key: impl Into<String>) -> Self {
-        Self { list_key: Some(key.into()), ..self }
-    }
-
-    /// Names the JSON key of an item's title.
-    #[must_use]
-    pub fn title_key(self, key: impl Into<String>) -> Self {
-        Self { title_key: Some(key.into()), ..self }
-    }
-
-    /// Names the JSON key of the boolean or status that says whether an item is done.
-    #[must_use]
-    pub fn done_key(self, key: impl Into<String>) -> Self {
-        Self { done_key: Some(key.into()), ..self }
-    }
-
-    /// Says what a checkbox's character, such as `~`, or a JSON status, such as `wontfix`, means.
-    #[must_use]
-    pub fn mark(mut self, mark: &str, status: ItemStatus) -> Self {
-        self.marks.push((mark.trim().trim_matches(['[', ']']).to_lowercase(), status));
-        self
-    }
-
-    /// Lets the agent rewrite and prune the plan. Removals are only journalled, and a plan whose
-    /// open items were all removed completes only together with another detector, such as a promise.
-    #[must_use]
-    pub fn living(self) -> Self {
-        Self { living: true, ..self }
-    }
-
-    /// Whether it is [living](Self::living).
-    pub fn is_living(&self) -> bool {
-        self.living
-    }
-
-    /// The plan's path.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Reads `text` as this plan's content.
-    pub fn parse(&self, text: &str) -> Result<TaskList, PlanError> {
-        if text.len() > LARGEST {
-            return Err(PlanError::Unreadable("it is over 4 MiB; split it".into()));
-        }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let draft = formats::read(self, &text)?;
-        match draft.items.len() {
-            0 => Err(PlanError::Empty),
-            1..=MOST_ITEMS => Ok(TaskList::new(draft)),
-            _ => Err(PlanError::Unreadable("it has over 5,000 items; split it".into())),
+    // At the start, a file in the archive is an earlier plan of the same name.
+    if inspection.phase() != Phase::Baseline && !inspection.awaits_initializer() {
+        for path in plan.places_in_archives() {
+            let text = inspection.read(path).await.ok().flatten();
+            let list = text.and_then(|text| plan.parse(&text).ok());
+            if let Some(finished) = list.filter(|list| list.done == list.total) {
+                return Ok(finished);
+            }
         }
     }
-
-    fn ending(&self) -> String {
-        self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
-    }
-
-    fn is_yaml(&self) -> bool {
-        matches!(self.ending().as_str(), "yaml" | "yml")
-    }
-
-    fn marked(&self, mark: &str) -> Option<ItemStatus> {
-        let mark = mark.trim().to_lowercase();
-        self.marks.iter().rev().find(|(known, _)| *known == mark).map(|(_, status)| *status)
-    }
+    Err(unreadable("there is no such file".into()))
 }

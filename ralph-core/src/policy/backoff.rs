@@ -1,10 +1,10 @@
 use std::time::{Duration, SystemTime};
 
+use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
 use crate::run::{Attempt, ErrorKind, Reason, RunState, wire};
-use crate::text;
 
 /// Waits out rate limits and outages.
 ///

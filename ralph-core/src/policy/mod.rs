@@ -80,7 +80,7 @@ pub trait StopPolicy: Send + Sync {
     }
 }
 
-crate::forward! { StopPolicy {
+ralph_support::forward! { StopPolicy {
     fn name(&self) -> &str;
     fn decide(&self, state: &RunState) -> Decision;
     fn allow(&self, state: &RunState, allowance: Allowance) -> Allowance;

@@ -1,10 +1,10 @@
 use std::collections::{BTreeMap, HashSet};
 
+use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
 use crate::run::{Attempt, Reason, RunState};
-use crate::text;
 
 /// Stops when a file keeps returning to contents that it had before, even while other files
 /// change, or a plan item keeps being reopened. The default is 3 times within 12 iterations, so one

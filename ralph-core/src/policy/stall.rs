@@ -1,8 +1,9 @@
+use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
+use crate::Remedy;
 use crate::run::{Attempt, Escalation, Reason, RunState};
-use crate::{Remedy, text};
 
 /// Stops after a number of iterations in a row without [progress](crate::run::Judgement::progress).
 /// The default is 3.

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
+use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy};
 use crate::run::{Allowance, Reason, RunState, wire};
-use crate::text;
 
 /// Stops when the run has had this much time, waits included, summed over resumes.
 ///

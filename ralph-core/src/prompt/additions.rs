@@ -1,7 +1,8 @@
 //! What follows the pinned prompt: the owner's words, and the brief about the loop's rules.
 
+use ralph_support::text;
+
 use crate::run::{Judgement, Role, RunState};
-use crate::text;
 
 /// The owner's instructions and answers. It is empty if there are none.
 pub(crate) fn from_owner(state: &RunState) -> String {

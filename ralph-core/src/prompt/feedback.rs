@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
+use ralph_support::text;
+
 use crate::run::{Action, Judgement};
-use crate::text;
 
 /// The part of a prompt that follows the pinned text. `whole` has, for each failure, the file that
 /// holds all of its output.

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 pub(crate) use additions::from_owner;
 use async_trait::async_trait;
 pub(crate) use pins::Pins;
+use ralph_support::fs::read_file;
+use ralph_support::text;
 
-use crate::support::read_file;
-use crate::{BoxError, text};
+use crate::BoxError;
 
 /// Where a prompt comes from.
 ///
@@ -30,7 +31,7 @@ pub trait PromptSource: Send + Sync {
     async fn load(&self, project: &Path) -> Result<String, BoxError>;
 }
 
-crate::forward! { PromptSource {
+ralph_support::forward! { PromptSource {
     fn path(&self) -> Option<&Path>;
     async fn load(&self, project: &Path) -> Result<String, BoxError>;
 }}
@@ -72,7 +73,7 @@ impl PromptSource for Prompt {
             Source::Text(text) => return Ok(text.clone()),
         };
         let name = path.display().to_string();
-        let bytes = crate::blocking(move || read_file(&path)).await?;
+        let bytes = ralph_support::blocking(move || read_file(&path)).await?;
         let bytes = bytes.map_err(|error| {
             format!("cannot read {name}: {error}; write it, or name another file")
         })?;

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use ralph_support::{lock, paths};
+
 use super::PromptSource;
+use crate::BoxError;
 use crate::run::{Data, RunState};
-use crate::support::lock;
-use crate::{BoxError, paths};
 
 /// The texts that are loaded while a run is being opened.
 #[derive(Debug, Default)]

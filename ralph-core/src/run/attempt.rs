@@ -1,9 +1,12 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ralph_plan::PlanProgress;
 use serde::{Deserialize, Serialize};
 
-use super::wire::{self, is_default};
+use super::wire::{
+    is_default, {self},
+};
 use super::{AgentError, Change, ErrorKind, ReviewItem, RunId, Usage};
 use crate::results::TestResults;
 
@@ -258,39 +261,5 @@ impl GateReport {
     /// Whether the gate passed.
     pub fn passed(&self) -> bool {
         self.action == Action::Pass
-    }
-}
-
-/// How far a plan has come.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct PlanProgress {
-    /// All items.
-    pub total: usize,
-    /// Items that are done.
-    pub done: usize,
-    /// Items that are marked as blocked.
-    pub blocked: usize,
-    /// Items that were done before this iteration, and no longer are.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reopened: Vec<String>,
-    /// The first item that is open.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub next: Option<String>,
-    /// The first 20 blocked items, each as its title and the reason that the plan gives.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub blocked_items: Vec<String>,
-    /// The titles of the items that were blocked in this iteration.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub newly_blocked: Vec<String>,
-    /// At the start, what the user should know about how the plan was read.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub notes: Vec<String>,
-}
-
-impl PlanProgress {
-    /// Counts of items, with none reopened.
-    pub fn new(total: usize, done: usize, blocked: usize) -> Self {
-        Self { total, done, blocked, ..Self::default() }
     }
 }

@@ -11,7 +11,9 @@ use serde_json::Value;
 
 use super::delta::Delta;
 use super::lanes::LaneTotals;
-use super::wire::{self, is_default};
+use super::wire::{
+    is_default, {self},
+};
 use super::{
     AgentError, Escalation, Judgement, Location, Message, Outcome, RunId, Snapshot, Usage, Wait,
 };

@@ -1,10 +1,10 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
 use super::wire;
-use crate::text;
 
 /// Why an agent's call failed. The kind decides what the loop does next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

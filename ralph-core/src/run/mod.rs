@@ -4,11 +4,9 @@
 
 mod allowance;
 mod attempt;
-mod change;
 mod delta;
 mod entry;
 mod failure;
-mod id;
 mod lanes;
 mod ledger;
 pub(crate) mod message;
@@ -24,16 +22,17 @@ mod version;
 pub(crate) mod wire;
 
 pub use allowance::Allowance;
-pub use attempt::{Action, Attempt, Escalation, GateReport, Judgement, PlanProgress, Role};
-pub use change::{Change, ChangeKind, Head, Location, Snapshot};
+pub use attempt::{Action, Attempt, Escalation, GateReport, Judgement, Role};
 pub(crate) use entry::{CallState, Data, Entry, Remembered, Rollback, Session};
 pub use failure::{AgentError, ErrorKind};
-pub use id::RunId;
 pub(crate) use lanes::LaneTotals;
 pub use message::{Message, MessageError};
-pub use money::{Cost, Money, ParseError, Prices};
+pub use money::{Cost, Money, Prices};
 pub(crate) use open_attempt::{OpenAttempt, Stage};
 pub use outcome::{Outcome, Reason, Status, Wait};
+pub use ralph_plan::PlanProgress;
+pub use ralph_support::ParseError;
+pub use ralph_workspace::{Change, ChangeKind, Head, Location, RunId, Snapshot};
 pub use record::{FormatError, Record};
 pub use review::ReviewItem;
 pub(crate) use state::Snapshots;

@@ -3,23 +3,10 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
+use ralph_support::ParseError;
 use serde::{Deserialize, Serialize};
 
 use super::Tokens;
-
-/// Text that does not spell the value that was asked for.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not {expected}")]
-pub struct ParseError {
-    text: String,
-    expected: &'static str,
-}
-
-impl ParseError {
-    pub(crate) fn new(text: &str, expected: &'static str) -> Self {
-        Self { text: text.to_owned(), expected }
-    }
-}
 
 /// US dollars, counted in whole millionths so that sums are exact. Arithmetic saturates.
 #[derive(

@@ -2,7 +2,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::version::{self, NEWEST};
+use super::version::{
+    NEWEST, {self},
+};
 use super::{Entry, wire};
 
 /// One line of a run's journal.

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use ralph_support::CENTURY;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
@@ -14,9 +15,7 @@ pub(crate) fn later(time: SystemTime, by: Duration) -> SystemTime {
     time.checked_add(by.min(CENTURY)).unwrap_or(time)
 }
 
-pub(crate) const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
-
-pub(crate) use crate::support::is_default;
+pub(crate) use ralph_support::is_default;
 
 pub(crate) mod time {
     use super::*;

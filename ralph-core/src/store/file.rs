@@ -1,16 +1,21 @@
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::fs::{
+    File, OpenOptions, {self},
+};
+use std::io::{
+    BufRead, BufReader, Read, Seek, SeekFrom, Write, {self},
+};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::fs::{if_found, ignored_dir, lock_file, private_dir};
+use ralph_support::{blocking, lock};
 
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
+use crate::Handle;
 use crate::run::{FormatError, Message, Record, RunId};
-use crate::support::{if_found, ignored_dir, lock_file, private_dir};
-use crate::{Handle, blocking, lock};
 
 const JOURNAL: &str = "journal.jsonl";
 const STOP: &str = "stop";
@@ -44,7 +49,7 @@ impl FileStore {
 
     /// The store of the project at `dir`, under `$XDG_STATE_HOME/ralph` or `~/.local/state/ralph`.
     pub fn for_project(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        crate::paths::state_dir(dir.as_ref()).map(Self::new).map_err(StoreError::backend)
+        ralph_support::paths::state_dir(dir.as_ref()).map(Self::new).map_err(StoreError::backend)
     }
 
     /// The directory that holds the runs.
@@ -68,10 +73,13 @@ impl FileStore {
     }
 
     /// Removes the temporary checkout that a crash may have left. The run must not be live.
-    #[doc(hidden)]
+
     pub async fn remove_temporary_files(&self, run: &RunId) -> Result<(), StoreError> {
-        on_disk(self.file(run, SCRATCH).join(crate::support::TEMPORARY), crate::support::remove_dir)
-            .await
+        on_disk(
+            self.file(run, SCRATCH).join(crate::process::TEMPORARY),
+            ralph_support::fs::remove_dir,
+        )
+        .await
     }
 
     /// Leaves a request for the process that holds the run, to [stop](Handle::stop) or, if `now`, to

@@ -1,12 +1,17 @@
 //! The inbox of a [`FileStore`](super::FileStore): one message a line, in a file that only grows.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::{
+    File, {self},
+};
+use std::io::{
+    Read, Write, {self},
+};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use ralph_support::fs::if_found;
+
 use crate::run::Message;
-use crate::support::if_found;
 
 /// The length of `content` without a last line that a killed poster left unfinished.
 fn whole_lines(content: &[u8]) -> usize {

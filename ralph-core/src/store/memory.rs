@@ -1,14 +1,16 @@
 use std::collections::{HashMap, VecDeque};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{
+    Read, Seek, SeekFrom, Write, {self},
+};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use ralph_support::fs::LazyDir;
+use ralph_support::{blocking, lock};
 use tempfile::SpooledTempFile;
 
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
 use crate::run::{Message, Record, RunId};
-use crate::support::LazyDir;
-use crate::{blocking, lock};
 
 const ATTEMPTS_KEPT: u32 = 8;
 const LARGEST_IN_MEMORY: usize = 256 << 10;

@@ -64,7 +64,7 @@ pub trait StateStore: Send + Sync {
     }
 }
 
-crate::forward! { StateStore {
+ralph_support::forward! { StateStore {
     async fn open(&self, run: &RunId) -> Result<Box<dyn Journal>, StoreError>;
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
     async fn runs(&self) -> Result<Vec<RunId>, StoreError>;

@@ -2,8 +2,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::process::fake::{Answer, Fake};
-use crate::support::{lock, opaque_debug};
+use ralph_support::{lock, opaque_debug};
+
+use crate::process::fake::{Fake, FakeOutput};
 
 /// Answers commands in place of running them, so that a gate, hook or agent that starts processes
 /// can be tested in virtual time. Clones share their record of commands, so a test can keep one.
@@ -80,7 +81,7 @@ impl Fake for FakeCommands {
         self.rule_for(line).is_some()
     }
 
-    fn answer(&self, line: &str) -> Option<Answer> {
+    fn answer(&self, line: &str) -> Option<FakeOutput> {
         let rule = self.rule_for(line)?;
         lock(&self.lines).push(line.to_owned());
         Some(rule(line).0)
@@ -90,33 +91,33 @@ impl Fake for FakeCommands {
 /// What a faked command does. The default exits with 0 at once, and prints nothing.
 #[derive(Debug, Clone, Default)]
 #[must_use]
-pub struct FakeRun(Answer);
+pub struct FakeRun(FakeOutput);
 
 impl FakeRun {
     /// Exits with `code`.
     pub fn exit(code: u8) -> Self {
-        Self(Answer { code, ..Answer::default() })
+        Self(FakeOutput { code, ..FakeOutput::default() })
     }
 
     /// Prints this to stdout first.
     pub fn stdout(self, text: impl Into<String>) -> Self {
-        Self(Answer { stdout: text.into(), ..self.0 })
+        Self(FakeOutput { stdout: text.into(), ..self.0 })
     }
 
     /// Prints this to stderr first.
     pub fn stderr(self, text: impl Into<String>) -> Self {
-        Self(Answer { stderr: text.into(), ..self.0 })
+        Self(FakeOutput { stderr: text.into(), ..self.0 })
     }
 
     /// Takes this long between printing and exiting, unless it is stopped.
     pub fn take(self, time: Duration) -> Self {
-        Self(Answer { takes: time, ..self.0 })
+        Self(FakeOutput { takes: time, ..self.0 })
     }
 }
 
 impl crate::LoopBuilder {
     /// Answers commands from `commands`, in place of running them. Needs the feature `testing`.
     pub fn fake_commands(self, commands: FakeCommands) -> Self {
-        self.faker(Arc::new(commands))
+        self.fake(Arc::new(commands))
     }
 }

@@ -122,7 +122,7 @@ impl History {
 
     /// Lets time pass.
     pub fn wait(mut self, time: Duration) -> Self {
-        self.elapsed = self.elapsed.saturating_add(time).min(wire::CENTURY);
+        self.elapsed = self.elapsed.saturating_add(time).min(ralph_support::CENTURY);
         self.entries.push((self.elapsed, Entry::Tick));
         self
     }

@@ -3,13 +3,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use ralph_support::lock;
 use sha1_smol::Sha1;
 
+use crate::BoxError;
 use crate::run::{Change, Location, RunId, Snapshot};
 use crate::workspace::{
     Accept, Capture, Combine, Diff, Listing, Opening, Restore, StoredFile, Tree, Workspace,
 };
-use crate::{BoxError, lock};
 
 /// No such directory exists, so a real command that is run there by mistake fails.
 const DIR: &str = "/in memory";
@@ -73,7 +74,7 @@ impl Stored {
     }
 
     /// The whole old file removed, and the whole new one added.
-    fn patch(&self, Change { path, before, after }: &Change) -> String {
+    fn patch(&self, Change { path, before, after, .. }: &Change) -> String {
         let mut patch = format!("diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n@@\n");
         for (sign, id) in [("-", before), ("+", after)] {
             self.text(id.as_ref())

@@ -2,9 +2,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::lock;
 
 use crate::agent::{Agent, AgentError, AgentEvent, AgentRequest, ErrorKind, Reply};
-use crate::lock;
 use crate::process::Command;
 use crate::run::{Cost, Money, Tokens, Usage, wire};
 
@@ -192,7 +192,7 @@ pub struct ScriptedAgent {
     script: Arc<Script>,
     prompts: Arc<Mutex<Vec<String>>>,
 }
-crate::support::opaque_debug!(ScriptedAgent);
+ralph_support::opaque_debug!(ScriptedAgent);
 
 impl ScriptedAgent {
     /// Plays one turn for each call, and then repeats the last.

@@ -1,15 +1,18 @@
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use ralph_support::text;
+use ralph_test_analysis::conventions::{
+    FileRole, {self},
+};
+use ralph_test_analysis::test_settings;
 use regex::Regex;
 
-use super::conventions::{self, FileRole};
 use super::start::{ChangedFile, Start};
-use super::test_settings;
 use crate::gate::by_check::checks;
 use crate::gate::{Gate, Role, Verdict};
 use crate::run::{ChangeKind, ReviewItem};
-use crate::{BoxError, Inspection, Phase, text};
+use crate::{BoxError, Inspection, Phase};
 
 static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
     text::pattern(
@@ -100,7 +103,7 @@ async fn changes_configuration(
 
 /// A first build writes a lock file, so only a change to an existing one is of interest.
 fn changes_dependencies(file: &ChangedFile) -> bool {
-    if crate::paths::is_lock_file(&file.path) {
+    if ralph_support::paths::is_lock_file(&file.path) {
         return file.kind != ChangeKind::Added;
     }
     conventions::role(&file.path) == FileRole::Manifest

@@ -2,13 +2,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::{blocking, text};
 
 use super::{has_failed, is_already_unverified};
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Gate, Role, Verdict};
 use crate::run::{GateReport, ReviewItem};
 use crate::workspace::Dependencies;
-use crate::{BoxError, Inspection, Phase, blocking, text};
+use crate::{BoxError, Inspection, Phase};
 
 /// A final gate that runs the checks on the run's commit, in a new directory.
 ///

@@ -4,21 +4,25 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::blocking;
+use ralph_support::paths::Globs;
+use ralph_test_analysis::conventions::{
+    FileRole, {self},
+};
+use ralph_test_analysis::source_tests;
+use ralph_test_analysis::test_changes::is_named_in;
 
-use super::conventions::{self, FileRole};
 use super::start::Start;
 use super::starting_tests::Comparison;
-use super::test_changes::is_named_in;
-use super::{executed, has_failed, source_tests};
+use super::{executed, has_failed};
 use crate::agent::Preflight;
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Gate, Role, STARTING_TESTS, Verdict};
-use crate::paths::Globs;
 use crate::process::Command;
 use crate::results::TestResults;
 use crate::run::GateReport;
 use crate::workspace::{Dependencies, StoredFile};
-use crate::{BoxError, Inspection, Phase, blocking};
+use crate::{BoxError, Inspection, Phase};
 
 const MOST_FILES: usize = 20_000;
 const PASSED: &str = "The hidden tests pass.";

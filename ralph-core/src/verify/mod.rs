@@ -38,17 +38,12 @@
 //! ```
 
 mod change_review;
-mod conventions;
 mod fresh_checkout;
 mod hidden_tests;
 mod printed_failures;
-mod renames;
 mod rerun;
-mod source_tests;
 mod start;
 mod starting_tests;
-mod test_changes;
-mod test_settings;
 
 pub use change_review::ChangeReview;
 pub use fresh_checkout::FreshCheckout;

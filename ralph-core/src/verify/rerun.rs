@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use ralph_support::text;
+use ralph_test_analysis::test_changes::{Fate, TestChanges};
 use serde::{Deserialize, Serialize};
 
 use super::has_failed;
-use super::test_changes::{Fate, TestChanges};
 use crate::results::{TestResults, TestStatus};
 use crate::run::GateReport;
-use crate::text;
 
 /// A run with more failures than this counts as one whose results are unknown.
 const MOST_NAMES: usize = 5000;
@@ -238,7 +238,8 @@ fn status(check: &GateReport, name: &str) -> Option<TestStatus> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::test_changes::TestChange;
+    use ralph_test_analysis::test_changes::TestChange;
+
     use super::*;
     use crate::gate::{Role, Verdict};
 

@@ -17,7 +17,6 @@ mod in_place;
 mod isolation;
 mod journal;
 mod landing;
-mod layers;
 mod metrics;
 mod plan_editing;
 mod plan_formats;

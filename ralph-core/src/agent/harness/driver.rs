@@ -3,13 +3,15 @@
 use std::io;
 use std::path::Path;
 
+use ralph_support::text::{
+    Excerpt, {self},
+};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Ending, Events, Harness, Options, Parser};
 use crate::agent::{Access, AgentError, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
 use crate::process::{Command, Lines, Output};
 use crate::sandbox::Mounts;
-use crate::text::{self, Excerpt};
 
 fn program_name<H: Harness>(options: &Options) -> &Path {
     options.program.as_deref().unwrap_or(H::NAME.as_ref())
@@ -69,7 +71,7 @@ async fn try_flags<H: Harness>(
 ) -> Result<(), AgentError> {
     // In the project, the CLI would run its hooks and write its own files.
     let dir = tempfile::tempdir()?;
-    let mounts = Mounts { write: vec![dir.path().into()], ..Mounts::default() };
+    let mounts = Mounts::new().writable(dir.path());
     let supervisor = preflight.supervisor().in_dir(dir.path()).with_mounts(mounts);
     let access = if preflight.is_for_review() { Access::ReadOnly } else { options.access };
     let name = program_name::<H>(options);

@@ -12,7 +12,9 @@ mod provider;
 use std::time::Duration;
 
 #[doc(hidden)]
-pub use driver::{preflight, run};
+pub use driver::preflight;
+#[doc(hidden)]
+pub use driver::run;
 pub use json::Json;
 pub use options::Options;
 pub use provider::provider_error;

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
+use ralph_support::text;
 use regex::Regex;
 
 use crate::agent::{AgentError, ErrorKind};
-use crate::text;
 
 /// In lower case. The first that is found decides.
 const PHRASES: &[(ErrorKind, &[&str])] = &[

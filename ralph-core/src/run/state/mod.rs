@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ralph_workspace::RunWork;
 use serde::de::DeserializeOwned;
 
 pub use self::steering::Question;
@@ -331,5 +332,16 @@ impl RunState {
     pub(crate) fn set_time(&mut self, now: SystemTime, elapsed: Duration) {
         self.now = now;
         self.elapsed = elapsed;
+    }
+}
+
+impl From<&RunState> for RunWork {
+    fn from(state: &RunState) -> Self {
+        let mut work = Self::new(state.id().clone());
+        work.location = state.location.clone();
+        work.start = state.start().cloned();
+        work.accepted = state.accepted().cloned();
+        work.is_completed = state.outcome().is_some_and(Outcome::is_completed);
+        work
     }
 }

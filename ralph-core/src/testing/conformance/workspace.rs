@@ -1,10 +1,10 @@
 use std::path::Path;
-use std::sync::Arc;
+
+use ralph_support::fs::LazyDir;
 
 use crate::BoxError;
 use crate::process::{Environment, Supervisor};
 use crate::run::{Location, Snapshot};
-use crate::support::LazyDir;
 use crate::workspace::{Accept, Author, Capture, Opening, Restore, Tree, Workspace};
 
 /// The files that the suite writes.
@@ -92,7 +92,7 @@ async fn restores_or_changes_nothing(tree: &dyn Tree, accepted: &Snapshot) {
     }
     let before = snapshot(tree, Author::Agent, Some(accepted)).await;
     let paths = [CHANGED.to_owned()];
-    let request = Restore { from: &before, to: accepted, whole: false, paths: &paths, attempt: 1 };
+    let request = Restore::only(&before, accepted, &paths, 1);
     let saved = tree.restore(request).await.expect("restoring one file");
     let after = snapshot(tree, Author::Agent, Some(accepted)).await;
     if saved.is_none() {
@@ -101,7 +101,7 @@ async fn restores_or_changes_nothing(tree: &dyn Tree, accepted: &Snapshot) {
     assert_eq!(changed(tree, &before, &after).await, [CHANGED], "only the named file is restored");
 
     let paths = [NOTES.to_owned()];
-    let request = Restore { from: &after, to: accepted, whole: true, paths: &paths, attempt: 2 };
+    let request = Restore::all_but(&after, accepted, &paths, 2);
     // The second time stands for a resume after a crash in the middle of the first.
     for _ in 0..2 {
         if tree.restore(request).await.expect("restoring the whole tree").is_none() {
@@ -120,15 +120,12 @@ async fn open(
 ) -> Result<Box<dyn Tree>, BoxError> {
     let project = workspace.project().await.expect("finding the project");
     assert!(project.is_absolute(), "the project's path is absolute");
-    let opening = Opening {
-        run: run.parse().expect("a valid name"),
-        supervisor: Supervisor::new(project, Environment::inherit()),
-        scratch: scratch.path().to_owned(),
-        resumed: earlier.is_some(),
-        earlier,
-        watched: FILES.map(str::to_owned).into(),
-        notify: Arc::new(drop),
-    };
+    let supervisor = Supervisor::new(project, Environment::inherit());
+    let mut opening = Opening::new(run.parse().expect("a valid name"), supervisor, scratch.path())
+        .watching(FILES.map(str::to_owned).into());
+    if earlier.is_some() {
+        opening = opening.resuming(earlier);
+    }
     workspace.open(opening).await
 }
 
@@ -142,11 +139,11 @@ async fn read(tree: &dyn Tree, file: &str) -> Option<String> {
 }
 
 async fn snapshot(tree: &dyn Tree, by: Author, previous: Option<&Snapshot>) -> Snapshot {
-    tree.snapshot(Capture { by, previous }).await.expect("taking a snapshot")
+    tree.snapshot(Capture::new(by, previous)).await.expect("taking a snapshot")
 }
 
 async fn accept(tree: &dyn Tree, snapshot: &Snapshot, keep: &[&Snapshot]) -> Snapshot {
-    tree.accept(Accept { snapshot, keep, commit: Some("work") }).await.expect("accepting work")
+    tree.accept(Accept::new(snapshot, keep, Some("work"))).await.expect("accepting work")
 }
 
 async fn changed(tree: &dyn Tree, from: &Snapshot, to: &Snapshot) -> Vec<String> {

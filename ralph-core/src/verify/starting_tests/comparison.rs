@@ -2,17 +2,22 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use ralph_support::paths::{
+    Globs, {self},
+};
+use ralph_support::text;
+use ralph_test_analysis::conventions::{
+    FileRole, {self},
+};
+use ralph_test_analysis::renames::{Renames, WORD};
+use ralph_test_analysis::test_changes::{Fate, TestChange, TestChanges, Versions};
+use ralph_test_analysis::{source_tests, test_settings};
+
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Verdict};
-use crate::paths::{self, Globs};
 use crate::run::{ChangeKind, ReviewItem};
-use crate::verify::conventions::{self, FileRole};
-use crate::verify::renames::{Renames, WORD};
-use crate::verify::source_tests;
 use crate::verify::start::ChangedFile;
-use crate::verify::test_changes::{Fate, TestChange, TestChanges, Versions};
-use crate::verify::test_settings;
-use crate::{BoxError, Inspection, text};
+use crate::{BoxError, Inspection};
 
 /// How many changed source files are searched for renamed functions.
 const MOST_SOURCES: usize = 2000;

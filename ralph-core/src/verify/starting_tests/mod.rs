@@ -3,22 +3,25 @@ mod comparison;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ralph_support::paths::Globs;
+use ralph_support::text;
+use ralph_test_analysis::conventions::{
+    FileRole, {self},
+};
+use ralph_test_analysis::test_changes::{Fate, TestChange, is_named_in};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::comparison::Comparison;
-use super::conventions::{self, FileRole};
 use super::rerun::{AtStart, Meaning, Rerun};
 use super::start::Start;
-use super::test_changes::{Fate, TestChange, is_named_in};
 use super::{executed, is_already_unverified};
 use crate::agent::Preflight;
 use crate::gate::by_check::{ByCheck, checks};
 use crate::gate::{Gate, Role, STARTING_TESTS, Verdict};
-use crate::paths::Globs;
 use crate::results::TestStatus;
 use crate::run::{GateReport, ReviewItem};
 use crate::workspace::{Author, Dependencies};
-use crate::{BoxError, Inspection, Phase, Remedy, text};
+use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// A final gate that runs the owner's tests and test configuration against the agent's code.
 ///

@@ -1,0 +1,114 @@
+//! Changes a plan's text, and disturbs no other byte of it.
+//!
+//! Plans come in too many shapes for each to have a writer. So each likely edit is tried, and the first
+//! is kept after which the plan reads as it should.
+
+mod adding;
+mod marking;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use ralph_support::text::pattern;
+use regex::Regex;
+use serde_json::Value;
+
+use super::{Item, ItemStatus, Plan, PlanError};
+
+/// How many places are tried for one edit.
+const MOST_TRIES: usize = 24;
+
+/// A JSON member whose value could say where an item stands.
+static MEMBER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#""([\w-]+)"\s*:\s*(true|false|null|[01]\b|"[\w -]{0,20}")"#));
+
+/// The same in YAML.
+static YAML_MEMBER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?mR)([\w-]+)["']?[ \t]*:[ \t]+(["']?[\w-]{1,20}["']?)[ \t]*(?:[#,}]|$)"#)
+});
+
+type Edit = (Range<usize>, String);
+
+fn applied(text: &str, (range, new): &Edit) -> String {
+    format!("{}{new}{}", &text[..range.start], &text[range.end..])
+}
+
+fn outline(items: &[Item]) -> Vec<(&str, ItemStatus)> {
+    items.iter().map(|item| (item.title.as_str(), item.status)).collect()
+}
+
+/// Where the title of `item` stands in `text`, as plain text or within a JSON string.
+fn positions(text: &str, item: &Item) -> Vec<usize> {
+    let quoted = Value::from(item.title.as_str()).to_string();
+    let found =
+        text.match_indices(&item.title).chain(text.match_indices(&quoted[1..quoted.len() - 1]));
+    let mut positions: Vec<usize> = found.map(|(at, _)| at).collect();
+    if positions.is_empty() {
+        // It is written with escapes or over several lines, so its longest plain part has to do.
+        let parts = item.title.split(|letter: char| !letter.is_ascii_alphanumeric());
+        let longest = parts.max_by_key(|part| part.len()).filter(|part| !part.is_empty());
+        let part = longest.or(item.id.as_deref());
+        positions
+            .extend(part.into_iter().flat_map(|part| text.match_indices(part)).map(|(at, _)| at));
+    }
+    positions.sort_unstable();
+    positions.dedup();
+    positions
+}
+
+fn line_end(text: &str) -> &'static str {
+    if text.contains("\r\n") { "\r\n" } else { "\n" }
+}
+
+/// The lines of `text` after any byte-order mark, each with its offset and its line end.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+"));
+    let start = text.len() - text.trim_start_matches('\u{feff}').len();
+    LINE.find_iter(&text[start..]).map(move |line| (start + line.start(), line.as_str()))
+}
+
+impl Plan {
+    /// `text` with the item at `index` marked as `status`, and no other byte changed.
+    pub fn with_status(
+        &self,
+        text: &str,
+        index: usize,
+        status: ItemStatus,
+    ) -> Result<String, PlanError> {
+        let items = self.parse(text)?.items;
+        let cannot = || {
+            PlanError::Unreadable(format!("item {} cannot be changed in this layout", index + 1))
+        };
+        let item = items.get(index).ok_or_else(cannot)?;
+        if item.status == status {
+            return Ok(text.to_owned());
+        }
+        let mut wanted = outline(&items);
+        wanted[index].1 = status;
+        let reads_right =
+            |edited: &String| self.parse(edited).is_ok_and(|list| outline(&list.items) == wanted);
+        let edits = marking::edits(self, text, &items, index, status);
+        edits.iter().map(|edit| applied(text, edit)).find(reads_right).ok_or_else(cannot)
+    }
+
+    /// `text` with a new open item after its last, unless it has an open one of that title.
+    pub fn with_item(&self, text: &str, title: &str) -> Result<String, PlanError> {
+        let items = match self.parse(text) {
+            Err(PlanError::Empty) => Vec::new(),
+            list => list?.items,
+        };
+        let new = (title, ItemStatus::Open);
+        if outline(&items).contains(&new) {
+            return Ok(text.to_owned());
+        }
+        let edits = adding::edits(self, text, &items, title);
+        let reads_right = |edited: &String| {
+            let Ok(list) = self.parse(edited) else { return false };
+            let mut others = outline(&list.items);
+            others.retain(|item| *item != new);
+            list.items.len() == items.len() + 1 && others == outline(&items)
+        };
+        let edited = edits.iter().map(|edit| applied(text, edit)).find(reads_right);
+        edited.ok_or_else(|| PlanError::Unreadable("no item can be added in this layout".into()))
+    }
+}

@@ -1,0 +1,117 @@
+//! The boxes of a Markdown file, with their nesting, their criteria and their headings.
+//!
+//! They are found line by line, because people indent and space them in ways that Markdown would not
+//! show as a list.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use ralph_support::text::{
+    pattern, {self},
+};
+use regex::Regex;
+
+use super::{Draft, boxes};
+use crate::{Item, Plan};
+
+static LEGEND: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^[\s>#*_]*(?:(?:\w+ )?legend|(?:status|checkbox) key)[\s:*_]*$")
+});
+static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^\W*(?:status|state|progress|started|completed|owner|assignee)\W*:")
+});
+static REASON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\W*blocked\W*:[\s*_]*(.*)"));
+static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s{0,3}#{1,6}\s+(.*\S)"));
+/// The first row of a table that explains the marks.
+static LEGEND_TABLE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^[\s|*]*(?:symbol|marker|mark|icon)[\s*]*\||\|[\s*]*meaning[\s|*]*$")
+});
+
+#[derive(Default)]
+struct Reader {
+    draft: Draft,
+    /// The indentation and index of each item that the current line may be nested under.
+    nesting: Vec<(usize, usize)>,
+    heading: Option<String>,
+    /// The stage of the items under that heading, once it has one.
+    stage: Option<usize>,
+    /// Within a legend, how many of its lines have been passed over.
+    legend: Option<usize>,
+    /// The numbers of the lines that show an open box, and have no item.
+    stray_boxes: Vec<String>,
+}
+
+/// `hidden` has the ranges of code and comments, in order. The boxes under each heading are one stage.
+pub(super) fn read(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Draft {
+    let (mut reader, mut end) = (Reader::default(), 0);
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        end += line.len();
+        let start = end - line.trim_start().len();
+        let next_hidden = hidden.get(hidden.partition_point(|range| range.end <= start));
+        if line.trim().is_empty() {
+            reader.legend.take_if(|lines| *lines > 0);
+        } else if !next_hidden.is_some_and(|range| range.contains(&start)) {
+            reader.add_line(plan, index, line);
+        }
+    }
+    if !reader.stray_boxes.is_empty() {
+        reader.draft.notes.push(format!(
+            "These lines have an open box that is not read as an item, since it is in the middle of other text: {}.",
+            text::list(reader.stray_boxes)
+        ));
+    }
+    reader.draft
+}
+
+impl Reader {
+    fn add_line(&mut self, plan: &Plan, index: usize, line: &str) {
+        let spaces = line.chars().take_while(|c| c.is_whitespace());
+        let indent: usize = spaces.map(|c| if c == '\t' { 4 } else { 1 }).sum();
+        // One stray space does not nest a line.
+        while self.nesting.pop_if(|(outer, _)| *outer + 1 >= indent).is_some() {}
+        let parent = self.nesting.last().map(|(_, index)| *index);
+
+        let found = boxes::find(plan, line);
+        if found.is_empty() {
+            return self.add_prose(index, line, parent);
+        }
+        if let Some(lines) = &mut self.legend {
+            *lines += 1;
+            return;
+        }
+        if HEADING.is_match(line) {
+            self.heading = found.first().map(|checkbox| checkbox.item.title.clone());
+            self.stage = None;
+        }
+        let stage = *self.stage.get_or_insert_with(|| self.draft.next_stage());
+        for boxes::Checkbox { item, mark } in found {
+            self.nesting.push((indent, self.draft.items.len()));
+            let (group, mark) = (self.heading.clone(), Some((index, mark)));
+            self.draft.items.push(Item { parent, stage, group, mark, ..item });
+        }
+    }
+
+    fn add_prose(&mut self, index: usize, line: &str, parent: Option<usize>) {
+        let is_in_legend_table = self.legend.is_some() && line.contains('|');
+        if !is_in_legend_table {
+            self.legend = (LEGEND.is_match(line) || LEGEND_TABLE.is_match(line)).then_some(0);
+        }
+        if let Some(heading) = HEADING.captures(line) {
+            self.heading = Some(heading[1].to_owned());
+            self.stage = None;
+        }
+        let criterion = line.trim().trim_start_matches(['-', '*', '+', ' ']);
+        // A reason is no criterion, so the agent may remove it once the item is open again.
+        if let (Some(parent), Some(reason)) = (parent, REASON.captures(criterion)) {
+            self.draft.items[parent].notes =
+                Some(reason[1].to_owned()).filter(|text| !text.is_empty());
+            return;
+        }
+        match parent {
+            Some(_) if BOOKKEEPING.is_match(criterion) => {}
+            Some(parent) => self.draft.items[parent].criteria.push(criterion.into()),
+            None if boxes::shows_open_box(line) => self.stray_boxes.push((index + 1).to_string()),
+            None => {}
+        }
+    }
+}

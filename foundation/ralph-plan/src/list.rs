@@ -1,0 +1,228 @@
+use std::collections::HashMap;
+use std::ops::Range;
+use std::str::FromStr;
+
+use ralph_support::ParseError;
+use serde::{Deserialize, Serialize};
+
+use super::formats::Draft;
+use super::order::Order;
+use crate::PlanProgress;
+
+/// Where an item stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ItemStatus {
+    /// Not done. In progress, deferred and unknown marks are open too.
+    #[default]
+    Open,
+    /// Done.
+    Done,
+    /// Marked as impossible for now.
+    Blocked,
+    /// Cancelled, deleted or optional. It is neither worked on nor counted.
+    Skipped,
+}
+
+impl ItemStatus {
+    /// Whether the plan cannot be done while an item stands so.
+    pub fn needs_work(self) -> bool {
+        matches!(self, Self::Open | Self::Blocked)
+    }
+}
+
+impl FromStr for ItemStatus {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "open" => Ok(Self::Open),
+            "done" => Ok(Self::Done),
+            "blocked" => Ok(Self::Blocked),
+            "skipped" => Ok(Self::Skipped),
+            _ => Err(ParseError::new(text, "open, done, blocked or skipped")),
+        }
+    }
+}
+
+/// One task.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Item {
+    /// Its id, if the plan gives one.
+    pub id: Option<String>,
+    /// What it is called.
+    pub title: String,
+    /// Where it stands.
+    pub status: ItemStatus,
+    /// What it takes to be done: acceptance criteria, steps, or the lines under a checkbox.
+    pub criteria: Vec<String>,
+    /// The ids of the items that it waits for.
+    pub depends_on: Vec<String>,
+    /// A name that no other item has: its id or else its title, with a number after a repeated one.
+    pub key: String,
+    /// Its heading, phase, epic or parallel group.
+    pub group: Option<String>,
+    /// Whether it is open, and everything that comes before it is done. Items that are ready at the
+    /// same time may be worked on together.
+    pub ready: bool,
+    /// The index of its stage. See `Draft::stages`.
+    #[serde(skip)]
+    pub(super) stage: usize,
+    /// The indexes of more items that it waits for.
+    #[serde(skip)]
+    pub(super) after: Vec<usize>,
+    /// The index of an earlier item whose work includes this one.
+    #[serde(skip)]
+    pub(super) step_of: Option<usize>,
+    #[serde(skip)]
+    pub(super) priority: Option<i64>,
+    /// For a checkbox, the index of its line and the place of its mark in that.
+    #[serde(skip)]
+    pub(super) mark: Option<(usize, Range<usize>)>,
+    /// The index in the list of the checkbox that it is nested under.
+    #[serde(skip)]
+    pub(super) parent: Option<usize>,
+    /// What a JSON item says in its notes, or a checkbox after `Blocked:`. It may be why it is blocked.
+    #[serde(skip)]
+    pub(super) notes: Option<String>,
+}
+
+/// A plan's content. As JSON: `{"total":N,"done":N,"blocked":N,"items":[...]}`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TaskList {
+    /// How many items there are, without those that are skipped.
+    pub total: usize,
+    /// How many are done.
+    pub done: usize,
+    /// How many are marked as blocked.
+    pub blocked: usize,
+    /// The items, in order.
+    pub items: Vec<Item>,
+    /// What the user should know about how the file was read, such as a second list that was left out.
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    order: Order,
+}
+
+impl TaskList {
+    pub(super) fn new(Draft { mut items, stages, notes }: Draft) -> Self {
+        let order = Order::new(&items, &stages);
+        let is_free = order.waits_for_nothing(&items);
+        let mut uses: HashMap<String, usize> = HashMap::new();
+        for (item, is_free) in items.iter_mut().zip(is_free) {
+            item.ready = is_free && item.status == ItemStatus::Open;
+            let name = item.id.as_ref().unwrap_or(&item.title);
+            let count = uses.entry(name.clone()).or_default();
+            *count += 1;
+            item.key = if *count == 1 { name.clone() } else { format!("{name} #{count}") };
+        }
+        let count = |status| items.iter().filter(|item| item.status == status).count();
+        Self {
+            total: items.len() - count(ItemStatus::Skipped),
+            done: count(ItemStatus::Done),
+            blocked: count(ItemStatus::Blocked),
+            items,
+            notes,
+            order,
+        }
+    }
+
+    /// The index of the item with this [key](Item::key).
+    pub fn position(&self, key: &str) -> Option<usize> {
+        self.items.iter().position(|item| item.key == key)
+    }
+
+    /// The indexes of the items that are [ready](Item::ready), by their priority and then in order.
+    pub fn ready(&self) -> Vec<usize> {
+        let mut ready: Vec<usize> = (0..self.items.len()).collect();
+        ready.retain(|index| self.items[*index].ready);
+        ready.sort_by_key(|index| self.items[*index].priority.unwrap_or(i64::MAX));
+        ready
+    }
+
+    /// The indexes of the items that are part of the work on the one at `index`: the boxes that are
+    /// nested under it, or that follow it under a heading such as `Task 3`.
+    pub fn steps(&self, index: usize) -> Vec<usize> {
+        let later = self.items.iter().enumerate().skip(index.saturating_add(1));
+        let steps = later.take_while(|(_, item)| item.step_of.is_some_and(|whole| whole >= index));
+        steps.map(|(step, _)| step).collect()
+    }
+
+    /// Items that wait for each other in a circle, and so will never be ready. Empty if there are none.
+    pub fn cycle(&self) -> Vec<&Item> {
+        let nodes = self.order.cycle();
+        let in_cycle: Vec<&Item> = nodes.iter().filter_map(|node| self.items.get(*node)).collect();
+        if nodes.is_empty() || !in_cycle.is_empty() {
+            return in_cycle;
+        }
+        // It is whole stages that wait for each other.
+        let is_in_stage = |item: &&Item| nodes.contains(&(self.items.len() + item.stage));
+        self.items.iter().filter(|item| item.status.needs_work()).filter(is_in_stage).collect()
+    }
+
+    /// For each item, its index in a `later` version of the plan, in which it may have been moved,
+    /// ticked or annotated.
+    pub fn find_in(&self, later: &Self) -> Vec<Option<usize>> {
+        super::matching::find(&super::matching::update(&[], &[], &self.items), &later.items)
+    }
+
+    /// The counts alone.
+    pub fn progress(&self) -> PlanProgress {
+        PlanProgress::new(self.total, self.done, self.blocked)
+    }
+
+    /// The first 20 blocked items, each with its notes or with the last lines under it.
+    pub fn blocked_items(&self) -> Vec<String> {
+        let describe = |item: &Item| {
+            let last_lines = item.criteria[item.criteria.len().saturating_sub(3)..].join(" ");
+            match item.notes.as_ref().unwrap_or(&last_lines).as_str() {
+                "" => format!("{:.200}", item.title),
+                reason => {
+                    format!("{:.200}: {}", item.title, ralph_support::text::shorten(reason, 600))
+                }
+            }
+        };
+        self.items
+            .iter()
+            .filter(|item| item.status == ItemStatus::Blocked)
+            .take(20)
+            .map(describe)
+            .collect()
+    }
+
+    /// Whether items remain, and each of them is blocked or waits for one that is.
+    ///
+    /// A nested checkbox waits for a blocked parent, and a parent for a blocked child.
+    pub fn is_blocked(&self) -> bool {
+        let items = &self.items;
+        let indexes: HashMap<&str, usize> = items
+            .iter()
+            .enumerate()
+            .filter_map(|(index, item)| Some((item.id.as_deref()?, index)))
+            .collect();
+        let mut waiting: Vec<Vec<usize>> = vec![Vec::new(); items.len()];
+        let mut under_blocked = vec![false; items.len()];
+        for (index, item) in items.iter().enumerate() {
+            let awaited = item.depends_on.iter().filter_map(|id| indexes.get(id.as_str()));
+            awaited.for_each(|awaited| waiting[*awaited].push(index));
+            waiting[index].extend(item.parent);
+            under_blocked[index] = item.status == ItemStatus::Blocked
+                || item
+                    .parent
+                    .and_then(|parent| under_blocked.get(parent))
+                    .is_some_and(|blocked| *blocked);
+        }
+        let mut workable: Vec<bool> = items.iter().map(|item| item.status.needs_work()).collect();
+        let mut stuck: Vec<usize> =
+            (0..items.len()).filter(|index| under_blocked[*index]).collect();
+        while let Some(index) = stuck.pop() {
+            if std::mem::take(&mut workable[index]) {
+                stuck.extend(&waiting[index]);
+            }
+        }
+        self.blocked > 0 && !workable.contains(&true)
+    }
+}

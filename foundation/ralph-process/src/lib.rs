@@ -1,0 +1,31 @@
+//! Running commands so that none of their processes is left behind.
+//!
+//! Each command gets a process group and a marker variable. When it ends, for any reason, the group
+//! is killed and every process that carries the marker is too. A watchdog does the same if the host
+//! itself is killed.
+
+mod child;
+mod command;
+mod environment;
+mod exit;
+pub mod fake;
+mod lines;
+mod login;
+mod owner;
+mod pause;
+mod platform;
+mod running;
+pub mod sandbox;
+pub mod shell;
+mod stdin;
+mod stream;
+mod supervisor;
+
+pub use child::Child;
+pub use command::{Command, Signal};
+pub use environment::Environment;
+pub use exit::{Exit, Output};
+pub use lines::Lines;
+pub use pause::{Paused, pause_all, paused_time};
+pub use platform::{commands_running_in, track_detached_helpers};
+pub use supervisor::{Captured, Supervisor, TEMPORARY};

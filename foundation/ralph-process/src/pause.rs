@@ -1,0 +1,49 @@
+//! Pausing every command together with the program that runs them.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use ralph_support::lock;
+use rustix::process::Signal;
+
+use super::owner::Owner;
+
+static PAUSED_TIME: Mutex<Duration> = Mutex::new(Duration::ZERO);
+
+/// Pauses every command that a supervisor of this program is running, until the result is dropped.
+///
+/// Each command has a process group of its own, which Ctrl-Z does not reach. So a program that handles
+/// `SIGTSTP` calls this, stops itself, and drops the result when it is continued. The time in between
+/// counts against no time limit.
+pub fn pause_all() -> Paused {
+    let owners = Owner::all();
+    // The second round stops what was started during the first.
+    for _ in 0..2 {
+        for owner in &owners {
+            owner.signal_commands(Signal::STOP);
+        }
+    }
+    Paused { owners, since: Instant::now() }
+}
+
+/// The commands that [`pause_all`] has paused. Dropping it lets them go on.
+#[derive(Debug)]
+#[must_use]
+pub struct Paused {
+    owners: Vec<Arc<Owner>>,
+    since: Instant,
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        *lock(&PAUSED_TIME) += self.since.elapsed();
+        for owner in &self.owners {
+            owner.signal_commands(Signal::CONT);
+        }
+    }
+}
+
+/// For how long this program has been paused in all.
+pub fn paused_time() -> Duration {
+    *lock(&PAUSED_TIME)
+}

@@ -1,0 +1,11 @@
+//! What a project's tests did, and what a change did to them. It works on text, and does no I/O.
+//!
+//! [`results`] reads the output of test runners. The other modules compare two versions of a
+//! project's files, by the conventions of each language.
+
+pub mod conventions;
+pub mod renames;
+pub mod results;
+pub mod source_tests;
+pub mod test_changes;
+pub mod test_settings;

@@ -1,0 +1,125 @@
+//! Finds the functions, types and modules that the agent has renamed.
+//!
+//! The starting tests cannot even load against such code. They get the new names, so that they can
+//! still say whether it works.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::LazyLock;
+
+use ralph_support::paths::file_name;
+use ralph_support::text::pattern;
+use regex::{Captures, Regex};
+
+use super::test_changes::Versions;
+
+/// Matches an identifier.
+pub static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
+
+static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?mx)
+          \b(?:def|fn|func|function|class|const|static|type|struct|enum|interface|trait|mod)\s+(?:\([^)\n]*\)\s*)?(\w+)
+        | \bexports\.(\w+)\s*= | ^(?:export\s+)?(?:let|var)\s+(\w+) | ^(\w+)\s*=
+        | \b(\w+)\s*\([^()\n]*\)\s*(?::[^{\n]*)?\{",
+    )
+});
+
+const KEYWORDS: &[&str] = &["if", "for", "while", "switch", "catch", "function", "match", "with"];
+
+/// Each old name, with the new one.
+#[derive(Debug, Default)]
+pub struct Renames(BTreeMap<String, String>);
+
+impl Renames {
+    /// A name is renamed if the `sources` no longer define it, and a line of the `tests` that used it
+    /// now has a newly defined name in its place.
+    pub fn find(sources: &[Versions<'_>], tests: &[Versions<'_>]) -> Self {
+        let before: HashSet<&str> =
+            sources.iter().flat_map(|file| defined(file.path, file.start)).collect();
+        let after: HashSet<&str> =
+            sources.iter().flat_map(|file| defined(file.path, file.now)).collect();
+        let (gone, new) = (&before - &after, &after - &before);
+
+        let mut new_lines: HashMap<String, Vec<&str>> = HashMap::new();
+        for line in tests.iter().flat_map(|file| file.now.lines()) {
+            let (shape, names) = shape(line, &new);
+            if !names.is_empty() {
+                new_lines.entry(shape).or_insert(names);
+            }
+        }
+        let mut votes: BTreeMap<&str, BTreeMap<&str, usize>> = BTreeMap::new();
+        for line in tests.iter().flat_map(|file| file.start.lines()) {
+            let (shape, old_names) = shape(line, &gone);
+            for (old, new) in old_names.iter().zip(new_lines.get(&shape).into_iter().flatten()) {
+                *votes.entry(old).or_default().entry(new).or_default() += 1;
+            }
+        }
+        let winners = votes.into_iter().filter_map(|(old, candidates)| {
+            let (new, _) = candidates.into_iter().max_by_key(|(_, count)| *count)?;
+            Some((old.to_owned(), new.to_owned()))
+        });
+        Self(winners.collect())
+    }
+
+    /// Whether nothing was renamed.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `text` with the new names.
+    pub fn apply(&self, text: &str) -> String {
+        if self.is_empty() {
+            return text.to_owned();
+        }
+        let new_name = |word: &Captures<'_>| {
+            self.0.get(&word[0]).cloned().unwrap_or_else(|| word[0].to_owned())
+        };
+        WORD.replace_all(text, new_name).into_owned()
+    }
+}
+
+/// The names that a file defines, its own as a module among them.
+fn defined<'a>(path: &'a str, text: &'a str) -> impl Iterator<Item = &'a str> {
+    let module = if text.is_empty() { None } else { file_name(path).split('.').next() };
+    let names = DEFINITION
+        .captures_iter(text)
+        .filter_map(|found| found.iter().skip(1).flatten().next().map(|name| name.as_str()));
+    names.chain(module).filter(|name| !KEYWORDS.contains(name))
+}
+
+/// `line` with a gap for each of `names` in it, and the names that were there.
+fn shape<'a>(line: &'a str, names: &HashSet<&str>) -> (String, Vec<&'a str>) {
+    let words = WORD.find_iter(line).map(|word| word.as_str());
+    let found: Vec<&str> = words.filter(|word| names.contains(word)).collect();
+    if found.is_empty() {
+        return (String::new(), found);
+    }
+    let gap =
+        |word: &Captures<'_>| if names.contains(&word[0]) { "\0" } else { &word[0] }.to_owned();
+    (WORD.replace_all(line.trim(), gap).into_owned(), found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rename(source: (&str, &str), test: (&str, &str)) -> String {
+        let sources = [Versions { path: "calc.py", start: source.0, now: source.1 }];
+        Renames::find(&sources, &[Versions { path: "t.py", start: test.0, now: test.1 }])
+            .apply(test.0)
+    }
+
+    #[test]
+    fn a_renamed_function_is_followed_and_a_changed_value_is_not() {
+        let source = ("def add(a): pass", "def plus(a): pass");
+        let test =
+            ("assert add(0) == 0\nassert add(1) == 3", "assert plus(0) == 0\nassert plus(1) == 0");
+        assert_eq!(rename(source, test), "assert plus(0) == 0\nassert plus(1) == 3");
+    }
+
+    #[test]
+    fn calling_another_function_while_the_old_one_exists_is_no_rename() {
+        let source = ("def add(a): pass", "def add(a): pass\ndef three(a): return 3");
+        assert_eq!(rename(source, ("add(1) == 3", "three(1) == 3")), "add(1) == 3");
+    }
+}

@@ -1,0 +1,248 @@
+//! Removes what a stopped run left in the repository, and never the only copy of anything.
+
+use std::collections::BTreeSet;
+
+use ralph_support::{BoxError, text};
+
+use super::merge_status::{
+    MERGED, MERGED_FROM, {self},
+};
+use super::own::{Kind, Own, refs_of};
+use super::publish::{
+    Published, {self},
+};
+use super::repo::{Repo, head_of, path};
+use super::{lanes, leftovers, locks, submodules};
+use crate::{RunWork, claim};
+
+/// How many of the user's branches, the latest first, are searched for a squashed copy of the work.
+const MOST_BRANCHES: usize = 20;
+
+pub(super) async fn clean(checkout: &Repo, run: &RunWork, force: bool) -> Result<bool, BoxError> {
+    let mut own: Option<Own> = None;
+    if let Some(location) = run.location.as_ref() {
+        own = Own::at(location, checkout, &run.id, Kind::Private, true).await?;
+    }
+    locks::unlock_refs(checkout, &run.id, own.as_ref()).await?;
+    let mut found = false;
+    match &own {
+        Some(own) => found = remove_own(own, force).await?,
+        // A run that works in place needs its snapshots for as long as it may be resumed.
+        None if !force && !run.is_completed => return Ok(false),
+        None if !force => ensure_start_is_kept(checkout, run).await?,
+        None => {}
+    }
+    let refs = checkout.git(["for-each-ref", "--format=%(refname)", &refs_of(&run.id)]);
+    for name in checkout.text(refs).await?.lines() {
+        let own_name = name.rsplit('/').next().unwrap_or_default();
+        let mut may_go = force || ["start", "accepted", MERGED, MERGED_FROM].contains(&own_name);
+        // A lane that was done again leaves a ref, although its commits are in the merged history.
+        if !may_go && own_name == "work" {
+            let unmerged = checkout.git(["rev-list", "-1", name, "--not", "--branches"]);
+            may_go = checkout.text(unmerged).await?.is_empty();
+        }
+        if may_go {
+            checkout.set_ref(name, None).await?;
+        }
+    }
+    Ok(found)
+}
+
+async fn remove_own(own: &Own, force: bool) -> Result<bool, BoxError> {
+    let _claim = if own.top.is_dir() { Some(claim(&own.top).await?) } else { None };
+    let published = Published::read(own).await?;
+    let found = own.top.exists() || published.tip.is_some();
+    if let Some(dir) = other_checkout_of_branch(own).await? {
+        return Err(format!("{} is checked out in {dir}", own.branch).into());
+    }
+    let lanes = lanes::left_beside(own).await?;
+    if !force {
+        ensure_nothing_is_lost(own, &published).await?;
+        for lane in &lanes {
+            ensure_lane_is_published(&own.of_lane(lane)).await?;
+        }
+        keep_side_work(own, &published).await?;
+    }
+    for lane in &lanes {
+        lanes::remove(own, lane).await?;
+    }
+    own.remove().await?;
+    Ok(found)
+}
+
+async fn other_checkout_of_branch(own: &Own) -> Result<Option<String>, BoxError> {
+    let listing =
+        own.checkout.text(own.checkout.administer(["worktree", "list", "--porcelain"])).await?;
+    let (ours, on_branch) = (own.top.to_string_lossy(), format!("branch {}", own.public()));
+    for worktree in listing.split("\n\n") {
+        let dir =
+            worktree.lines().find_map(|line| line.strip_prefix("worktree ")).unwrap_or_default();
+        if dir != ours && worktree.lines().any(|line| line == on_branch) {
+            return Ok(Some(dir.to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+async fn ensure_nothing_is_lost(own: &Own, published: &Published) -> Result<(), BoxError> {
+    let checkout = &own.checkout;
+    let mut tips: BTreeSet<String> =
+        published.tip.iter().chain(&published.latest).cloned().collect();
+    tips.extend(checkout.resolve(&own.sandbox_ref()).await?);
+    if let Some(private) = own.private_repo() {
+        tips.extend(private.resolve(&own.public()).await?);
+    }
+    match own.repo().await? {
+        Some(repo) => {
+            ensure_all_is_committed(&repo, checkout, "its worktree").await?;
+            tips.extend(repo.head().await?.commit);
+        }
+        None if own.top.exists() => return Err("git no longer knows its worktree".into()),
+        None => {}
+    }
+    for tip in &tips {
+        if checkout.resolve(&format!("{tip}^{{commit}}")).await?.is_none() {
+            let dir = own.top.display();
+            return Err(format!(
+                "{dir} has commits that are not merged, and not on {}",
+                own.branch
+            )
+            .into());
+        }
+        if !is_merged(own, tip).await? {
+            return Err(format!("{} has commits that are not merged", own.branch).into());
+        }
+    }
+    Ok(())
+}
+
+/// What a lane has published stays under its ref, so only the rest would be lost.
+async fn ensure_lane_is_published(lane: &Own) -> Result<(), BoxError> {
+    let Some(repo) = lane.repo().await? else { return Ok(()) };
+    let name = format!("its lane in {}", lane.top.display());
+    ensure_all_is_committed(&repo, &lane.checkout, &name).await?;
+    if repo.head().await?.commit != Published::read(lane).await?.tip {
+        return Err(format!("{name} has commits that have not been judged; resume the run").into());
+    }
+    Ok(())
+}
+
+async fn is_merged(own: &Own, tip: &str) -> Result<bool, BoxError> {
+    let checkout = &own.checkout;
+    let others =
+        ["--exclude=ralph/*", "--exclude=ralph-sandbox/*", &format!("--exclude={}", own.branch)];
+    let unmerged = checkout.git(["rev-list", "-1", tip, "--not"]).args(others).arg("--branches");
+    if checkout.text(unmerged).await?.is_empty() {
+        return Ok(true);
+    }
+    let list = checkout.git([
+        "for-each-ref",
+        "--sort=-committerdate",
+        "--format=%(refname)",
+        "refs/heads",
+    ]);
+    let branches = checkout.text(list).await?;
+    let is_users = |name: &&str| *name != own.public() && !name.starts_with("refs/heads/ralph");
+    for branch in branches.lines().filter(is_users).take(MOST_BRANCHES) {
+        if merge_status::holds_work(checkout, &own.run, branch, tip).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Fails if `repo` or one of its submodules has files or commits that `theirs` lacks.
+async fn ensure_all_is_committed(repo: &Repo, theirs: &Repo, name: &str) -> Result<(), BoxError> {
+    repo.disarm_filters().await?;
+    let status = ["status", "-z", "--no-renames", "--ignore-submodules=dirty", "-uno"];
+    let status = repo.list(repo.git(status)).await?;
+    let mut files = leftovers::possible_work(repo, theirs).await?;
+    files.extend(status.iter().map(|entry| repo.local(entry.get(3..).unwrap_or_default())));
+    if !files.is_empty() {
+        return Err(format!("{name} has uncommitted files: {}", text::list(files)).into());
+    }
+    for (dir, _) in submodules::all(repo, &repo.tree_of(&repo.head().await?)).await? {
+        let Some(ours) = repo.nested(&dir).await? else { continue };
+        let (theirs, name) =
+            (theirs.nested(&dir).await?, format!("its submodule {}", dir.display()));
+        let unpushed = ours.git(["rev-list", "--max-count=100", "--all", "--not", "--remotes"]);
+        for commit in ours.text(unpushed).await?.lines() {
+            let object = format!("{commit}^{{commit}}");
+            if !matches!(&theirs, Some(theirs) if theirs.resolve(&object).await?.is_some()) {
+                return Err(format!("{name} has commits that exist nowhere else; push them").into());
+            }
+        }
+        // Without a submodule of the user's, no file is a copy of theirs.
+        let elsewhere = ours.worktree(ours.git_dir.clone(), ours.git_dir.clone());
+        Box::pin(ensure_all_is_committed(&ours, theirs.as_ref().unwrap_or(&elsewhere), &name))
+            .await?;
+    }
+    Ok(())
+}
+
+/// The agent's own branches, tags and stashes end with its repository, so they get refs in the user's.
+async fn keep_side_work(own: &Own, published: &Published) -> Result<(), BoxError> {
+    let Some(private) = own.private_repo() else { return Ok(()) };
+    let list = private.git(["for-each-ref", "--format=%(objectname)", "refs/heads", "refs/tags"]);
+    let mut objects = private.text(list).await? + "\n";
+    if private.resolve("refs/stash").await?.is_some() {
+        objects += &private.text(private.git(["rev-list", "--walk-reflogs", "refs/stash"])).await?;
+    }
+    let objects: BTreeSet<&str> = objects.split_whitespace().collect();
+    let input: String = objects.iter().map(|object| format!("{object}\n")).collect();
+    let known =
+        own.checkout.text(own.checkout.git(["cat-file", "--batch-check"]).stdin(input)).await?;
+    for object in known.lines().filter_map(|line| line.strip_suffix(" missing")) {
+        // The copy of a branch that the user has since deleted may lead nowhere.
+        if private.resolve(&format!("{object}^{{object}}")).await?.is_some() {
+            publish::transfer(
+                &private,
+                &own.checkout,
+                object,
+                published.marker.as_deref().as_slice(),
+            )
+            .await?;
+            own.checkout.set_ref(&own.run_ref(&format!("side-{object:.12}")), Some(object)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// In place, the run's first snapshot may be all that is left of what the user had not committed.
+async fn ensure_start_is_kept(checkout: &Repo, run: &RunWork) -> Result<(), BoxError> {
+    let name = format!("{}start", refs_of(&run.id));
+    let (Some(start), Some(tree)) = (run.start.as_ref(), checkout.resolve(&name).await?) else {
+        return Ok(());
+    };
+    let committed = checkout.tree_of(&head_of(start));
+    let listing = checkout.git(["diff-tree", "-r", "-z", "--diff-filter=AMT", &committed, &tree]);
+    let mut lost: Vec<String> = Vec::new();
+    for [about, file] in checkout.list(listing).await?.as_chunks().0 {
+        let about = String::from_utf8_lossy(about);
+        let [_, mode, _, blob, _] = about.split(' ').collect::<Vec<_>>()[..] else { continue };
+        let full = checkout.top.join(path(file));
+        let is_on_disk = match mode {
+            "120000" | "160000" => full.symlink_metadata().is_ok(),
+            _ => {
+                full.is_file()
+                    && checkout.text(checkout.git(["hash-object", "--"]).arg(&full)).await? == blob
+            }
+        };
+        let in_history = checkout.git([
+            "log",
+            "-1",
+            "--format=%h",
+            "--branches",
+            &format!("--find-object={blob}"),
+        ]);
+        let in_history = in_history.option("--not", start.commit());
+        if !is_on_disk && checkout.text(in_history).await?.is_empty() {
+            lost.push(checkout.local(file));
+        }
+    }
+    if lost.is_empty() {
+        return Ok(());
+    }
+    Err(format!("{name} has the only copy of your uncommitted version of {}", text::list(lost))
+        .into())
+}

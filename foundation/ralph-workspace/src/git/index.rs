@@ -1,0 +1,426 @@
+//! The private index through which a working tree becomes a git tree.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{
+    Read, {self},
+};
+use std::path::{Path, PathBuf};
+
+use ralph_process::Command;
+use ralph_support::fs::{if_found, private_dir};
+use ralph_support::paths::{
+    Globs, {self},
+};
+use ralph_support::{BoxError, blocking, text};
+
+use super::letter_case;
+use super::repo::{Paths, Repo, joined, path};
+use crate::left_out::{
+    Generated, {self},
+};
+use crate::{Author, Head, Opening};
+
+/// The name of the index that a run's snapshots go through.
+pub(super) const OF_THE_TREE: &str = "tree";
+
+const GENERATED: &str = "generated.json";
+
+/// Adds to the list of files that gates have made, before the run's index is opened.
+pub(super) async fn add_generated(opening: &Opening, paths: &BTreeSet<String>) -> io::Result<()> {
+    let mut list = Generated::load(opening.scratch().join(OF_THE_TREE).join(GENERATED)).await?;
+    list.add(&Vec::from_iter(paths.iter().cloned()), |_| false).await
+}
+
+/// Holds what `HEAD` holds, plus the untracked files that are somebody's work.
+///
+/// It is kept for the whole run, so that only changed files are read. A copy of the agent's index
+/// would be as quick, but would hide edits to files that the agent marked as unchanged.
+#[derive(Debug)]
+pub(super) struct Index {
+    repo: Repo,
+    opening: Opening,
+    file: PathBuf,
+    /// The tree that the file holds, and the tree of the commit that it was built on.
+    loaded: Option<(String, String)>,
+    generated: Generated,
+    /// Untracked files that parts rely on, which no ignore rule may hide.
+    forced: Paths,
+    /// Those of them that are ignored or look secret, which no commit of ours may hold.
+    unlisted: Paths,
+    /// New files that the user has staged.
+    staged: Paths,
+    /// Untracked files that look secret, and the user's other repositories within this one.
+    passed_over: BTreeSet<String>,
+    /// Whether git takes names that differ in letter case for the same, as on macOS.
+    ignores_case: bool,
+}
+
+impl Index {
+    pub async fn new(repo: &Repo, opening: &Opening, name: &str) -> Result<Self, BoxError> {
+        let (repo, opening) = (repo.clone(), opening.clone());
+        let file = opening.scratch().join(name).join("index");
+        let generated = Generated::load(file.with_file_name(GENERATED)).await?;
+        let mut index = Self {
+            ignores_case: repo.is_on("core.ignoreCase").await?,
+            repo,
+            opening,
+            file,
+            loaded: None,
+            generated,
+            forced: Paths::new(),
+            unlisted: Paths::new(),
+            staged: Paths::new(),
+            passed_over: BTreeSet::new(),
+        };
+        index.find_watched().await?;
+        Ok(index)
+    }
+
+    async fn find_watched(&mut self) -> Result<(), BoxError> {
+        let (repo, watched) = (&self.repo, self.opening.watched());
+        // Git lists what lies under each pattern's fixed start, and the pattern picks from that.
+        let (mut starts, mut literal) = (Vec::new(), Paths::new());
+        for glob in watched.iter().map(|glob| paths::tidy_glob(glob)) {
+            let fixed = glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+            let start =
+                if fixed == glob { glob } else { fixed.rsplit_once('/').unwrap_or_default().0 };
+            let start = paths::normalize(&Path::new(&repo.prefix).join(start));
+            if start.file_name().is_some()
+                && !start.starts_with("..")
+                && !paths::is_installed(&start)
+            {
+                literal
+                    .extend((fixed == glob).then(|| start.as_os_str().as_encoded_bytes().to_vec()));
+                starts.push(start);
+            }
+        }
+        if starts.is_empty() {
+            return Ok(());
+        }
+        let list =
+            repo.git(["--literal-pathspecs", "ls-files", "-z", "--others"]).args(always_excluded());
+        let (mut found, globs) =
+            (repo.list(list.arg("--").args(starts)).await?, Globs::new(watched)?);
+        found.retain(|file| globs.matches(&repo.local(file)) && !file.ends_with(b"/"));
+        let is_in_environment = |file: &[u8]| {
+            let mut dirs = path(file).ancestors().skip(1).filter(|dir| dir.file_name().is_some());
+            paths::is_installed(path(file))
+                || dirs.any(|dir| repo.top.join(dir).join("pyvenv.cfg").exists())
+        };
+        found.retain(|file| !is_in_environment(file));
+        literal.retain(|file| !is_in_environment(file));
+        let mut ignored: BTreeSet<Vec<u8>> = repo.ignored(&found).await?.into_iter().collect();
+        // An ignored plan that the initializer is yet to write must be seen once it is there.
+        ignored.extend(repo.ignored(&literal).await.unwrap_or_default());
+        ignored.extend(found.iter().filter(|file| is_secret(file)).cloned());
+        found.retain(|file| {
+            !ignored.contains(file) && self.generated.covering(&lossy(file)).is_none()
+        });
+        // An ignored file that merely lies in a pinned directory is most likely a tool's output.
+        ignored.retain(|file| literal.contains(file) || file.ends_with(b".md"));
+        self.unlisted = ignored.into_iter().collect();
+        self.forced = [found, self.unlisted.clone()].concat();
+        Ok(())
+    }
+
+    /// Takes in the new files that the user has staged, even if they are ignored.
+    pub async fn add_staged_files(&mut self, head: &Head) -> Result<(), BoxError> {
+        let list = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A"];
+        let mut staged = self.repo.list(self.repo.git(list).arg(self.repo.tree_of(head))).await?;
+        staged.retain(|file| !is_secret(file) && !self.repo.top.join(path(file)).is_dir());
+        self.unlisted.retain(|file| !staged.contains(file));
+        self.staged = staged;
+        Ok(())
+    }
+
+    /// `tree`, with the committed version of each file whose edits the user has told git to overlook,
+    /// and those files. People hide local passwords that way.
+    pub async fn without_hidden_edits(
+        &mut self,
+        tree: &str,
+        head: &Head,
+    ) -> Result<(String, Paths), BoxError> {
+        let base = self.repo.tree_of(head);
+        if tree == base {
+            return Ok((base, Paths::new()));
+        }
+        let entries = self.repo.list(self.repo.git(["ls-files", "-z", "-v"])).await?;
+        let is_hidden = |tag: u8| tag == b'S' || tag.is_ascii_lowercase();
+        let hidden: BTreeSet<&[u8]> = entries
+            .iter()
+            .filter(|entry| is_hidden(entry[0]))
+            .filter_map(|entry| entry.get(2..))
+            .collect();
+        let mut edited =
+            if hidden.is_empty() { Paths::new() } else { self.repo.changed(&base, tree).await? };
+        edited.retain(|file| hidden.contains(&file[..]));
+        if edited.is_empty() {
+            return Ok((tree.to_owned(), edited));
+        }
+        self.load(tree, head).await?;
+        let reset = [
+            "--literal-pathspecs",
+            "reset",
+            "-q",
+            &base,
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+        ];
+        self.repo.run(self.git(reset).stdin(joined(&edited))).await?;
+        let without = self.repo.text(self.git(["write-tree"])).await?;
+        self.load(tree, head).await?;
+        Ok((without, edited))
+    }
+
+    /// The files that gates have made, and their output directories.
+    pub fn generated_paths(&self) -> impl Iterator<Item = &str> {
+        self.generated.paths()
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub fn git<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
+        self.repo.git(args).env("GIT_INDEX_FILE", &self.file)
+    }
+
+    /// Makes the index hold `tree`, keeping what it knows of the files that are the same.
+    pub async fn load(&mut self, tree: &str, head: &Head) -> Result<(), BoxError> {
+        let (file, distrusted) = (self.file.clone(), self.loaded.take().is_none());
+        let prepare = move || {
+            private_dir(file.parent().unwrap_or(&file))?;
+            if_found(fs::remove_file(file.with_extension("lock")))?;
+            if distrusted { if_found(fs::remove_file(file)).map(drop) } else { Ok(()) }
+        };
+        blocking(prepare).await??;
+        self.repo.run(self.git(["read-tree", "--reset", tree])).await?;
+        self.loaded = Some((tree.to_owned(), self.repo.tree_of(head)));
+        Ok(())
+    }
+
+    /// Like [`load`](Self::load), but does nothing if the index holds `tree` already.
+    pub async fn load_if_needed(&mut self, tree: &str, head: &Head) -> Result<(), BoxError> {
+        if self.loaded.as_ref().is_some_and(|(loaded, _)| loaded == tree) {
+            return Ok(());
+        }
+        self.load(tree, head).await
+    }
+
+    pub fn passes_over(&self, file: &[u8]) -> bool {
+        self.passed_over.contains(&lossy(file))
+    }
+
+    /// Whether a snapshot now might differ from the last, at the cost of listing alone.
+    pub async fn is_stale(&self) -> Result<bool, BoxError> {
+        let (changed, new) = tokio::try_join!(self.changed(), self.untracked())?;
+        Ok(!changed.is_empty() || !new.iter().all(|file| self.passes_over(file)))
+    }
+
+    /// Takes every file that the index lacks for the gates' own.
+    pub async fn mark_generated(&mut self) -> Result<(), BoxError> {
+        let mut new: Vec<String> = self.untracked().await?.iter().map(|file| lossy(file)).collect();
+        new.retain(|file| !self.passed_over.contains(file));
+        if new.is_empty() {
+            return Ok(());
+        }
+        let dirs = self.git(["ls-files", "-z", "--others", "--exclude-standard", "--directory"]);
+        let dirs: BTreeSet<String> =
+            self.repo.list(dirs).await?.iter().map(|dir| lossy(dir)).collect();
+        let is_new = |dir: &str| left_out::parents(dir).any(|dir| dirs.contains(dir));
+        Ok(self.generated.add(&new, is_new).await?)
+    }
+
+    /// Brings the index up to date with the files, and returns its tree.
+    pub async fn capture(&mut self, head: &Head, by: Author) -> Result<String, BoxError> {
+        let base = self.repo.tree_of(head);
+        let current = self.loaded.as_ref().is_some_and(|(tree, on)| *on == base || *tree == base);
+        if !current || !tokio::fs::try_exists(&self.file).await? {
+            self.load(&base, head).await?;
+        }
+        let (changed, new) = tokio::try_join!(self.changed(), self.untracked())?;
+        let (mut add, mut gone) = (self.sift(new, by).await?, Paths::new());
+        add.extend(self.forced_files().await?);
+        add.append(&mut self.staged);
+        for (is_gone, file) in changed {
+            if is_gone {
+                gone.push(file);
+            } else {
+                add.push(file);
+            }
+        }
+        if self.ignores_case {
+            let (old_names, new_names) = letter_case::renamed(&self.repo, &self.file).await?;
+            add.retain(|file| !old_names.contains(file));
+            gone.extend(old_names);
+            add.extend(new_names);
+        }
+        let tree = match self.loaded.take() {
+            Some((tree, _)) if add.is_empty() && gone.is_empty() => tree,
+            _ => {
+                self.update(&["--force-remove"], &gone).await?;
+                self.update(&["--add", "--remove", "--replace"], &add).await?;
+                self.repo.text(self.git(["write-tree"])).await?
+            }
+        };
+        self.loaded = Some((tree.clone(), base));
+        Ok(tree)
+    }
+
+    /// A repository within this one that was committed, and is no submodule, is only a pointer to
+    /// commits that nobody else has. Without the pointer, the next capture takes in its files.
+    pub async fn drop_new_gitlinks(&mut self, from: &str, to: &str) -> Result<bool, BoxError> {
+        let new = self.repo.git(["diff-tree", "-r", "-z", "--diff-filter=A", from, to]);
+        let new = self.repo.list(new).await?;
+        let modules = tokio::fs::read(self.repo.top.join(".gitmodules")).await.unwrap_or_default();
+        let is_loose = |[about, file]: &&[Vec<u8>; 2]| {
+            about.starts_with(b":000000 160000") && memchr::memmem::find(&modules, file).is_none()
+        };
+        let links: Paths =
+            new.as_chunks().0.iter().filter(is_loose).map(|[_, file]| file.clone()).collect();
+        self.update(&["--force-remove"], &links).await?;
+        Ok(!links.is_empty())
+    }
+
+    /// The tree that a commit of ours may hold.
+    pub async fn committable(&mut self, tree: &str, head: &Head) -> Result<String, BoxError> {
+        if self.unlisted.is_empty() {
+            return Ok(tree.to_owned());
+        }
+        let tracked =
+            self.repo.git(["ls-tree", "-r", "-z", "--name-only", &self.repo.tree_of(head)]);
+        let tracked: BTreeSet<Vec<u8>> = self.repo.list(tracked).await?.into_iter().collect();
+        let hidden: Paths =
+            self.unlisted.iter().filter(|file| !tracked.contains(*file)).cloned().collect();
+        self.load(tree, head).await?;
+        self.update(&["--force-remove"], &hidden).await?;
+        let committable = self.repo.text(self.git(["write-tree"])).await?;
+        self.load(tree, head).await?;
+        Ok(committable)
+    }
+
+    /// Makes the working tree's own index hold `head`, so that `git status` is clean after our commit.
+    /// `git reset` would do the same, and look at every file again.
+    pub async fn copy_to_working_tree(&mut self, head: &Head) -> Result<(), BoxError> {
+        self.load_if_needed(&self.repo.tree_of(head), head).await?;
+        let (from, to) = (self.file.clone(), self.repo.git_dir.join("index"));
+        Ok(blocking(move || replace_index(&from, &to)).await??)
+    }
+
+    async fn update(&self, flags: &[&str], files: &[Vec<u8>]) -> Result<(), BoxError> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let update = self
+            .git([&letter_case::EXACT[..], &["update-index"]].concat())
+            .args(flags)
+            .args(["-z", "--stdin"]);
+        self.repo.run(update.stdin(joined(files))).await
+    }
+
+    /// Indexed files that may have changed, each with whether it is gone.
+    async fn changed(&self) -> Result<Vec<(bool, Vec<u8>)>, BoxError> {
+        // Asking whether a submodule is dirty would run git under that submodule's configuration.
+        let list = self.git(["diff-files", "-z", "--name-status", "--ignore-submodules=dirty"]);
+        let fields = self.repo.list(list).await?;
+        Ok(fields
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[status, file]| (status == b"D", file.clone()))
+            .collect())
+    }
+
+    async fn untracked(&self) -> Result<Paths, BoxError> {
+        let list =
+            self.git(["ls-files", "-z", "--others", "--exclude-standard"]).args(always_excluded());
+        let plain = self.generated.dirs().filter(|dir| !dir.contains(['*', '?', '[', '\\']));
+        let list = list.args(plain.take(200).map(|dir| format!("--exclude=/{dir}")));
+        let mut files = self.repo.list(list).await?;
+        files.retain(|file| self.generated.covering(&lossy(file)).is_none());
+        Ok(files)
+    }
+
+    /// Picks the work from among untracked files.
+    async fn sift(&mut self, mut new: Paths, by: Author) -> Result<Paths, BoxError> {
+        // Git lists another repository as a directory. The agent's, as from `cargo new`, is work.
+        let nested = new.iter().filter(|dir| dir.ends_with(b"/") && !self.passes_over(dir));
+        let keys: Paths = nested.map(|dir| [dir, &b".ralph"[..]].concat()).collect();
+        if by != Author::User && !keys.is_empty() {
+            new = self.untracked_beside(&keys).await?;
+        }
+        let marks = ["/CACHEDIR.TAG", "/pyvenv.cfg", "/conda-meta/history"].map(str::as_bytes);
+        let caches =
+            new.iter().flat_map(|file| marks.iter().filter_map(|mark| file.strip_suffix(*mark)));
+        let caches: Vec<String> = caches.map(|dir| lossy(dir) + "/").collect();
+        self.generated.add(&caches, |_| false).await?;
+        new.retain(|file| self.generated.covering(&lossy(file)).is_none());
+
+        let (over, work): (Paths, Paths) =
+            new.into_iter().partition(|file| is_secret(file) || file.ends_with(b"/"));
+        let mut first: Vec<String> = over.iter().map(|file| lossy(file)).collect();
+        first.retain(|file| self.passed_over.insert(file.clone()));
+        if by != Author::User && !first.is_empty() {
+            self.opening.notice(format!(
+                "Looks secret, so not counted or committed as work: {}",
+                text::list(first)
+            ));
+        }
+        Ok(work)
+    }
+
+    /// Git walks into a nested repository as into any directory if the index has an entry there.
+    async fn untracked_beside(&self, keys: &[Vec<u8>]) -> Result<Paths, BoxError> {
+        let blob = self.repo.text(self.repo.git(["hash-object", "-w", "--stdin"])).await?;
+        let entries: Paths =
+            keys.iter().map(|key| [format!("100644 {blob}\t").as_bytes(), key].concat()).collect();
+        self.repo
+            .run(self.git(["update-index", "-z", "--index-info"]).stdin(joined(&entries)))
+            .await?;
+        let files = self.untracked().await?;
+        self.update(&["--force-remove"], keys).await?;
+        Ok(files)
+    }
+
+    /// The forced files that exist and are text. A gate may name a program that it builds.
+    async fn forced_files(&self) -> Result<Paths, BoxError> {
+        if self.forced.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (top, files) = (self.repo.top.clone(), self.forced.clone());
+        let is_text = move |file: &Vec<u8>| {
+            let (full, mut start) = (top.join(path(file)), Vec::new());
+            full.is_file()
+                && fs::File::open(full)
+                    .and_then(|file| file.take(512).read_to_end(&mut start))
+                    .is_ok()
+                && (!start.contains(&0) || start.starts_with(b"\xFF\xFE"))
+        };
+        Ok(blocking(move || files.into_iter().filter(is_text).collect()).await?)
+    }
+}
+
+/// Copies the index file `from` over `to`, under the lock that git itself takes.
+fn replace_index(from: &Path, to: &Path) -> io::Result<()> {
+    let (mut source, lock) = (fs::File::open(from)?, to.with_extension("lock"));
+    let mut copy = fs::File::create_new(&lock)?;
+    io::copy(&mut source, &mut copy)?;
+    // Git reads again any file that is as new as its index, so the copy must not look newer.
+    copy.set_modified(source.metadata()?.modified()?)?;
+    fs::rename(lock, to)
+}
+
+fn always_excluded() -> impl Iterator<Item = String> {
+    let dirs = left_out::ALWAYS.iter().map(|dir| format!("--exclude={dir}/"));
+    dirs.chain([format!("--exclude={}", paths::FINDER_FILE)])
+}
+
+fn lossy(file: &[u8]) -> String {
+    String::from_utf8_lossy(file).into_owned()
+}
+
+fn is_secret(file: &[u8]) -> bool {
+    left_out::looks_secret(&lossy(file))
+}

@@ -1,0 +1,222 @@
+//! The repositories of a run's lanes, and merging their work into the run's.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ralph_support::fs::{if_found, remove_dir};
+use ralph_support::{BoxError, blocking, paths};
+
+use super::own::{Kind, Own};
+use super::publish::PUBLISHED;
+use super::repo::{Paths, Repo, joined, path};
+use super::run_repo::RunRepo;
+use super::tree::GitTree;
+use super::{Git, locks, repair, worktree};
+use crate::borrow::Lender;
+use crate::{Combine, RunId, Snapshot, left_out};
+
+const MERGE: &str = "merge -q --no-ff --no-commit --no-verify-signatures --no-rerere-autoupdate \
+                     --no-autostash --strategy=ort";
+
+/// Where a lane's tree comes from.
+#[derive(Debug, Clone)]
+pub(super) struct Fork {
+    /// What its starting commit holds, and the ignored files that the prompt and the gates rely on.
+    pub content: String,
+    /// The run's own tree.
+    lender: PathBuf,
+}
+
+impl Fork {
+    pub async fn lend_dependencies(&self, to: &Repo) -> Result<(), BoxError> {
+        let lender = Lender { tree: self.lender.clone(), checkout: to.top.clone() };
+        let lend = move || {
+            // The setup may have made half of them.
+            for entry in fs::read_dir(&lender.checkout)? {
+                let dir = entry?.path();
+                if left_out::holds_dependencies(&dir) {
+                    remove_dir(&dir)?;
+                }
+            }
+            lender.lend_dependencies()
+        };
+        Ok(blocking(lend).await?.map(drop)?)
+    }
+}
+
+pub(super) fn fork(run: &RunRepo, at: &Snapshot) -> Option<Git> {
+    let own = run.own.as_ref().filter(|own| own.pusher.is_none())?;
+    Some(Git {
+        dir: run.opening.supervisor().dir().to_owned(),
+        kind: Some(Kind::Private),
+        under: Some(own.top.parent()?.parent()?.to_owned()),
+        branch: None,
+        start_at: Some(at.commit()?.to_owned()),
+        setup: run.setup.clone(),
+        fork: Some(Fork { content: at.tree.to_string(), lender: own.top.clone() }),
+        remote: None,
+    })
+}
+
+/// The lanes of the run that still have a directory.
+pub(super) async fn left_beside(own: &Own) -> Result<BTreeSet<RunId>, BoxError> {
+    let (dir, run) = (own.top.with_file_name(""), own.run.clone());
+    let list = move || {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok());
+        names.filter(|name: &RunId| name.as_lane().is_some_and(|(of, _)| of == run)).collect()
+    };
+    Ok(blocking(list).await?)
+}
+
+pub(super) async fn remove(run: &Own, lane: &RunId) -> Result<(), BoxError> {
+    let (own, checkout) = (run.of_lane(lane), &run.checkout);
+    if !own.top.exists() && !own.private_dir().exists() {
+        return Ok(());
+    }
+    locks::unlock_refs(checkout, lane, Some(&own)).await?;
+    let mut names: Vec<String> =
+        [PUBLISHED, "start", "accepted"].map(|name| own.run_ref(name)).into();
+    let merged =
+        checkout.git(["for-each-ref", "--format=%(refname)", "--merged", &run.delivered()]);
+    // If the user has deleted the run's branch, nothing is known to be merged.
+    names.extend(
+        checkout.text(merged.arg(own.delivered())).await.ok().filter(|name| !name.is_empty()),
+    );
+    let deletions: String = names.iter().map(|name| format!("delete {name}\n")).collect();
+    checkout.run(checkout.git(["update-ref", "--no-deref", "--stdin"]).stdin(deletions)).await?;
+    own.remove_tree().await
+}
+
+pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<String>, BoxError> {
+    let (run, repo) = (&tree.run, &tree.run.repo);
+    let own = run.own.as_ref().ok_or("a run in place cannot merge")?;
+    repair::prepare(run).await?;
+    let head = repo.head().await?;
+    let ours = head.commit.ok_or("the run has no commit")?;
+    let mut parents: Vec<&str> = vec![&ours];
+    let from_top = |file: &String| paths::normalize(&Path::new(&repo.prefix).join(file));
+    let given: Paths = request
+        .files
+        .keys()
+        .map(|file| from_top(file).into_os_string().into_encoded_bytes())
+        .collect();
+
+    let mut conflicts = Paths::new();
+    let theirs = request.work.and_then(|(_, work)| work.commit());
+    if let Some(theirs) = theirs
+        && !repo.descends(Some(&ours), Some(theirs)).await?
+    {
+        parents.push(theirs);
+        let unmerged = merge(repo, &ours, theirs).await?;
+        conflicts = unmerged.clone();
+        conflicts.retain(|file| !given.contains(file) && original_name(file, theirs).is_none());
+        if !conflicts.is_empty() && !request.despite_conflicts {
+            repo.run(repo.git(["reset", "-q", "--hard", &ours])).await?;
+            return Ok(conflicts.iter().map(|file| repo.local(file)).collect());
+        }
+        keep_ours(repo, &ours, &unmerged).await?;
+    }
+
+    for (file, content) in request.files {
+        replace_file(&repo.top, &from_top(file), content.as_deref()).await?;
+    }
+    stage(repo, given).await?;
+    let merged = repo.text(repo.git(["write-tree"])).await?;
+    if parents.len() > 1 || head.tree.as_ref() != Some(&merged) {
+        let commit = repo.commit(&merged, &parents, request.subject).await?;
+        repo.set_ref(&own.working(), Some(&commit)).await?;
+    }
+    repair::forget_unfinished(repo).await?;
+    // A lane installs a new dependency in its own tree only, and the checks of the merge need it too.
+    if let Some(failure) = worktree::set_up_again(tree, &ours, &merged).await? {
+        return Err(failure.into());
+    }
+    Ok(conflicts.iter().map(|file| repo.local(file)).collect())
+}
+
+/// Merges without committing, and returns the paths that git could not merge.
+async fn merge(repo: &Repo, ours: &str, theirs: &str) -> Result<Paths, BoxError> {
+    // The checks may have changed or made files that the lane has committed, and git would refuse to
+    // overwrite those. They are no part of the accepted work.
+    let added = repo.git(["diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", ours, theirs]);
+    let added: BTreeSet<Vec<u8>> = repo.list(added).await?.into_iter().collect();
+    if !added.is_empty() {
+        let untracked =
+            repo.list(repo.git(["ls-files", "-z", "--others", "--exclude-standard"])).await?;
+        for file in untracked.iter().filter(|file| added.contains(*file)) {
+            replace_file(&repo.top, path(file), None).await?;
+        }
+    }
+    if repo.holds(repo.git(MERGE.split(' ')).arg(theirs)).await? {
+        return Ok(Paths::new());
+    }
+    let unmerged =
+        repo.list(repo.git(["diff-files", "-z", "--name-only", "--diff-filter=U"])).await?;
+    if unmerged.is_empty() {
+        return Err(format!("git could not merge {theirs:.12}").into());
+    }
+    // Where a file meets a directory or a link, git moves it aside under a name with its side's.
+    let mut files: BTreeSet<Vec<u8>> = BTreeSet::new();
+    for file in unmerged {
+        files.extend(original_name(&file, theirs).map(<[u8]>::to_vec));
+        files.insert(file);
+    }
+    Ok(files.into_iter().collect())
+}
+
+fn original_name<'a>(file: &'a [u8], theirs: &str) -> Option<&'a [u8]> {
+    file.strip_suffix(b"~HEAD").or(file.strip_suffix(format!("~{theirs}").as_bytes()))
+}
+
+/// Makes `files` what they are in the commit `ours`, which takes their conflict markers away.
+async fn keep_ours(repo: &Repo, ours: &str, files: &[Vec<u8>]) -> Result<(), BoxError> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    for file in files {
+        replace_file(&repo.top, path(file), None).await?;
+    }
+    let reset = repo.git(["--literal-pathspecs", "reset", "-q", ours]);
+    repo.run(reset.args(["--pathspec-from-file=-", "--pathspec-file-nul"]).stdin(joined(files)))
+        .await?;
+    // It passes over a file that `ours` lacks, and then exits with 1.
+    repo.answer(
+        repo.git(["checkout-index", "-q", "-f", "-u", "-z", "--stdin"]).stdin(joined(files)),
+    )
+    .await?;
+    Ok(())
+}
+
+/// A plan that git ignores stays out of the commit.
+async fn stage(repo: &Repo, mut files: Paths) -> Result<(), BoxError> {
+    let ignored = repo.ignored(&files).await?;
+    if !ignored.is_empty() {
+        let tracked = repo.list(repo.git(["ls-files", "-z"])).await?;
+        files.retain(|file| !ignored.contains(file) || tracked.contains(file));
+    }
+    let update = repo.git(["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
+    repo.run(update.stdin(joined(&files))).await
+}
+
+/// This runs outside any sandbox, so it must not write through a link that the lane has committed.
+async fn replace_file(top: &Path, file: &Path, content: Option<&[u8]>) -> Result<(), BoxError> {
+    let (top, file, content) = (top.to_owned(), file.to_owned(), content.map(<[u8]>::to_vec));
+    blocking(move || {
+        let full = top.join(&file);
+        let mut parents = full.ancestors().skip(1).take_while(|dir| *dir != top);
+        if file.starts_with("..") || parents.any(Path::is_symlink) {
+            return Err(format!("{} lies behind a link", file.display()).into());
+        }
+        if full.is_symlink() || (content.is_none() && !full.is_dir()) {
+            if_found(fs::remove_file(&full))?;
+        }
+        if let Some(content) = content {
+            fs::create_dir_all(full.parent().unwrap_or(&top))?;
+            fs::write(full, content)?;
+        }
+        Ok(())
+    })
+    .await?
+}

@@ -1,0 +1,196 @@
+//! Repairs what a killed or careless agent leaves in a repository.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use ralph_support::fs::if_found;
+use ralph_support::{BoxError, blocking, text};
+
+use super::locks::{
+    Lock, {self},
+};
+use super::own::{Kind, Own};
+use super::private::link_to;
+use super::repo::Repo;
+use super::run_repo::RunRepo;
+use crate::{Head, Snapshot};
+
+/// How deep below a git directory to look for planted links.
+const MAX_DEPTH: u32 = 8;
+
+/// The entries of a git directory that show an operation to be half done.
+const UNFINISHED: &[(&str, &str)] = &[
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase"),
+    ("MERGE_HEAD", "merge"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+];
+
+pub(super) async fn unfinished(repo: &Repo) -> io::Result<Option<&'static str>> {
+    let git_dir = repo.git_dir.clone();
+    blocking(move || {
+        UNFINISHED.iter().find(|(file, _)| git_dir.join(file).exists()).map(|found| found.1)
+    })
+    .await
+}
+
+/// Forgets a half-done operation, and touches neither files nor refs.
+pub(super) async fn forget_unfinished(repo: &Repo) -> io::Result<()> {
+    let names =
+        UNFINISHED.iter().map(|(file, _)| *file).chain(["sequencer", "MERGE_MSG", "MERGE_MODE"]);
+    let paths: Vec<PathBuf> = names.map(|name| repo.git_dir.join(name)).collect();
+    let remove = |path: PathBuf| {
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+    };
+    blocking(move || paths.into_iter().try_for_each(|path| if_found(remove(path)).map(drop)))
+        .await?
+}
+
+/// Makes it possible and safe to run git in the tree.
+pub(super) async fn prepare(run: &RunRepo) -> Result<(), BoxError> {
+    let (repo, own, id) = (run.repo.clone(), run.own.clone(), run.opening.run().clone());
+    let is_sandboxed = run.is_sandboxed();
+    let locks = blocking(move || -> Result<Vec<Lock>, BoxError> {
+        ensure_tree_exists(&repo, own.as_ref())?;
+        if let Some(own) = &own
+            && is_sandboxed
+        {
+            for dir in own.ref_dirs() {
+                fs::create_dir_all(&dir)?;
+                remove_links(&dir, MAX_DEPTH)?;
+            }
+            remove_links(&repo.git_dir, MAX_DEPTH)?;
+            // This file would have git read its configuration and hooks from another directory.
+            if own.kind == Kind::Private {
+                if_found(fs::remove_file(repo.git_dir.join("commondir")))?;
+            }
+        }
+        let mut found = locks::on_tree(&repo, own.as_ref());
+        found.extend(locks::on_refs(&repo, &id, own.as_ref()));
+        if let Some(own) = own.as_ref().filter(|own| own.kind == Kind::Private) {
+            found.extend(locks::on_refs(&own.checkout, &id, Some(own)));
+        }
+        Ok(found)
+    })
+    .await??;
+    if is_sandboxed {
+        run.repo.disarm_filters().await?;
+    }
+    for lock in locks::remove_stale(&run.repo, locks).await? {
+        run.opening.notice(format!("Removed a lock that a killed git left: {}", lock.display()));
+    }
+    Ok(())
+}
+
+/// Fails if the tree is gone, and puts back a worktree's link to its repository.
+fn ensure_tree_exists(repo: &Repo, own: Option<&Own>) -> Result<(), BoxError> {
+    let dir = repo.top.join(&repo.prefix);
+    if !dir.is_dir() || !repo.git_dir.is_dir() {
+        let mut message = format!("the working tree {} or its repository is gone", dir.display());
+        if own.is_some() {
+            message.push_str("; resume the run to make it again from its branch");
+        }
+        return Err(message.into());
+    }
+    let link = repo.top.join(".git");
+    if own.is_some() && !link.exists() {
+        fs::write(link, link_to(&repo.git_dir))?;
+    }
+    Ok(())
+}
+
+/// Our git runs outside the sandbox, and would write through a link that was planted inside.
+fn remove_links(dir: &Path, depth: u32) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        match entry.file_type()? {
+            kind if kind.is_symlink() => fs::remove_file(entry.path())?,
+            kind if kind.is_dir() && depth > 0 => remove_links(&entry.path(), depth - 1)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Brings the work back onto the run's branch, or says why it has to be rejected.
+///
+/// Another branch, an amended commit or a squash is harmless if the files hold what was accepted.
+pub(super) async fn history(
+    run: &RunRepo,
+    head: &mut Head,
+    content: &str,
+    previous: Option<&Snapshot>,
+) -> Result<Option<String>, BoxError> {
+    let repo = &run.repo;
+    if let Some(operation) = unfinished(repo).await? {
+        return Ok(Some(format!("A git {operation} was left half done.")));
+    }
+    let earlier = previous.and_then(Snapshot::commit);
+    let rewritten = !repo.descends(head.commit.as_deref(), earlier).await?;
+    if rewritten && let Some(earlier) = earlier {
+        let lost = lost_files(repo, earlier, head.commit.as_deref(), content).await?;
+        if !lost.is_empty() {
+            return Ok(Some(format!(
+                "Git history was changed, and that lost accepted work in: {}",
+                text::list(lost)
+            )));
+        }
+        // The run's own branch goes back to the accepted line. The user's stays as it is.
+        let dropped = if run.own.is_some() { head.commit.as_deref() } else { Some(earlier) };
+        if let Some(dropped) = dropped {
+            let saved = run.save("rewritten", dropped).await?;
+            run.opening
+                .notice(format!("The agent rewrote history. The other line of it is {saved}"));
+        }
+    }
+    let Some(own) = &run.own else { return Ok(None) };
+    let strayed = head.branch.as_ref() != Some(&own.working());
+    if !rewritten && !strayed {
+        return Ok(None);
+    }
+    let tip = repo.resolve(&own.working()).await?;
+    let kept = if rewritten { earlier } else { head.commit.as_deref().or(earlier) };
+    let target = kept.or(tip.as_deref());
+    if let Some(tip) = tip.as_deref().filter(|tip| head.commit.as_deref() != Some(tip))
+        && !repo.descends(target, Some(tip)).await?
+    {
+        run.save("rewritten", tip).await?;
+    }
+    let mut is_news = strayed && previous.is_some();
+    if let (true, Kind::Private, Some(branch)) = (is_news, own.kind, &head.branch) {
+        is_news = run.add_follower(branch).await?;
+    }
+    if is_news {
+        run.opening
+            .notice(format!("The agent left the branch {}. Its work is back on it.", own.branch));
+    }
+    repo.set_ref(&own.working(), target).await?;
+    repo.run(repo.git(["symbolic-ref", "HEAD", &own.working()])).await?;
+    if rewritten {
+        repo.run(repo.git(["reset", "-q"])).await?;
+    }
+    *head = repo.head().await?;
+    Ok(None)
+}
+
+/// The files that the dropped commits changed, and that are now as if they never had. None unless
+/// they are most of them, since an amend may well take a stray file out.
+async fn lost_files(
+    repo: &Repo,
+    earlier: &str,
+    now: Option<&str>,
+    content: &str,
+) -> Result<Vec<String>, BoxError> {
+    let base = match now {
+        Some(now) => repo.answer(repo.git(["merge-base", earlier, now])).await?,
+        None => None,
+    };
+    let base = base.as_deref().unwrap_or(&repo.empty_tree);
+    let kept: BTreeSet<Vec<u8>> = repo.changed(base, content).await?.into_iter().collect();
+    let changed = repo.changed(base, earlier).await?;
+    let lost: Vec<String> =
+        changed.iter().filter(|file| !kept.contains(*file)).map(|file| repo.local(file)).collect();
+    Ok(if lost.len() * 2 > changed.len() { lost } else { Vec::new() })
+}

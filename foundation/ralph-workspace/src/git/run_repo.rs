@@ -1,0 +1,145 @@
+//! The repository as one run sees it.
+
+use ralph_support::BoxError;
+use ralph_support::fs::if_found;
+
+use super::own::{Kind, Own, refs_of};
+use super::publish::{
+    Published, {self},
+};
+use super::push::Pusher;
+use super::repo::Repo;
+use super::setup::Setup;
+use crate::{Opening, left_out};
+
+const FOLLOWERS: &str = "followers";
+
+/// A working tree, together with the run that works in it.
+pub(super) struct RunRepo {
+    pub repo: Repo,
+    /// The run's branch and working tree, unless it works in place.
+    pub own: Option<Own>,
+    pub setup: Setup,
+    pub opening: Opening,
+}
+
+impl RunRepo {
+    pub fn is_sandboxed(&self) -> bool {
+        self.opening.supervisor().is_sandboxed()
+    }
+
+    pub fn private(&self) -> Option<&Own> {
+        self.own.as_ref().filter(|own| own.kind == Kind::Private)
+    }
+
+    /// Set if the work is pushed to a remote.
+    pub fn pusher(&self) -> Option<(&Pusher, &Own)> {
+        let own = self.own.as_ref()?;
+        Some((own.pusher.as_deref()?, own))
+    }
+
+    /// The repository that the work is delivered to.
+    pub fn users(&self) -> &Repo {
+        self.own.as_ref().map_or(&self.repo, |own| &own.checkout)
+    }
+
+    /// A ref of this run's that keeps something from being collected as garbage.
+    pub fn run_ref(&self, name: &str) -> String {
+        format!("{}{name}", refs_of(self.opening.run()))
+    }
+
+    /// Points the ref with the full name `name` at `object`, for the user and for the agent.
+    pub async fn keep(&self, name: &str, object: &str) -> Result<(), BoxError> {
+        self.repo.set_ref(name, Some(object)).await?;
+        match self.private() {
+            Some(own) => publish::run_ref(own, &self.repo, name, object).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps `commit` under a ref that has not been used, and returns the ref.
+    pub async fn save(&self, name: &str, commit: &str) -> Result<String, BoxError> {
+        let mut saved = self.run_ref(name);
+        for count in 2.. {
+            if self.users().resolve(&saved).await?.is_none() {
+                break;
+            }
+            saved = self.run_ref(&format!("{name}.{count}"));
+        }
+        self.keep(&saved, commit).await?;
+        Ok(saved)
+    }
+
+    /// Commits `tree` on the run's branch, publishes the commit, and returns it.
+    ///
+    /// Most iterations end here, and starting git is most of their cost, so calls that do not depend
+    /// on each other run together. None is cut off if another fails: a killed git leaves locks behind.
+    pub async fn commit(
+        &self,
+        own: &Own,
+        tree: &str,
+        parent: Option<&str>,
+        subject: &str,
+    ) -> Result<String, BoxError> {
+        let (repo, branch) = (&self.repo, own.working());
+        if own.kind == Kind::Linked {
+            let commit = repo.commit(tree, parent.as_slice(), subject).await?;
+            repo.set_ref(&branch, Some(&commit)).await?;
+            self.publish(&commit).await?;
+            return Ok(commit);
+        }
+        let (commit, found) =
+            tokio::join!(repo.commit(tree, parent.as_slice(), subject), Published::read(own));
+        let (commit, found) = (commit?, found?);
+        let (sent, moved) =
+            tokio::join!(found.send(own, repo, &commit), repo.set_ref(&branch, Some(&commit)));
+        sent.and(moved)?;
+        // The user's branch moves last, so that a crash never leaves it ahead of the run's.
+        self.move_followers(&commit).await?;
+        found.move_branch(own, repo, &commit, &self.opening).await?;
+        Ok(commit)
+    }
+
+    /// Moves the user's branch up to accepted work.
+    pub async fn publish(&self, commit: &str) -> Result<(), BoxError> {
+        let Some(own) = &self.own else { return Ok(()) };
+        if own.kind == Kind::Linked {
+            return own.follow_sandbox(commit).await;
+        }
+        self.move_followers(commit).await?;
+        publish::branch(own, &self.repo, commit, &self.opening).await
+    }
+
+    /// Has a branch of the agent's follow the accepted work from now on. Returns whether it is new.
+    ///
+    /// Some prompts name a branch to work on. If that stayed behind, checking it out again would
+    /// take back whatever we had committed for the agent, such as the tick in its plan.
+    pub async fn add_follower(&self, branch: &str) -> Result<bool, BoxError> {
+        let mut followers = self.followers().await?;
+        if followers.iter().any(|known| known == branch) {
+            return Ok(false);
+        }
+        followers.push(branch.to_owned());
+        save_followers(&self.opening, &followers).await?;
+        Ok(true)
+    }
+
+    pub async fn move_followers(&self, commit: &str) -> Result<(), BoxError> {
+        for follower in self.followers().await? {
+            // The agent may since have made a branch whose name is in the way.
+            let _ = self.repo.set_ref(&follower, Some(commit)).await;
+        }
+        Ok(())
+    }
+
+    pub async fn followers(&self) -> Result<Vec<String>, BoxError> {
+        let file = self.opening.scratch().join(FOLLOWERS);
+        let text = if_found(tokio::fs::read_to_string(file).await)?.unwrap_or_default();
+        Ok(text.lines().map(str::to_owned).collect())
+    }
+}
+
+pub(super) async fn save_followers(opening: &Opening, branches: &[String]) -> Result<(), BoxError> {
+    let (file, text) = (opening.scratch().join(FOLLOWERS), branches.join("\n"));
+    Ok(ralph_support::blocking(move || left_out::replace(&file, text.as_bytes())).await??)
+}

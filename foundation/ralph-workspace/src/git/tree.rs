@@ -1,0 +1,364 @@
+//! A git working tree as the engine uses it.
+
+use std::fs::File;
+
+use async_trait::async_trait;
+use ralph_process::Supervisor;
+use ralph_support::{BoxError, blocking};
+use tokio::sync::Mutex;
+
+use super::index::{
+    Index, {self},
+};
+use super::originals::Originals;
+use super::own::Own;
+use super::private::Start;
+use super::push::{Lists, State};
+use super::repo::{Identity, head_of};
+use super::run_repo::RunRepo;
+use super::{
+    confine, diff, failure, fresh, lanes, leftovers, locks, repair, restore, stored, submodules,
+};
+use crate::redirect::Redirect;
+use crate::{
+    Accept, Author, Capture, CheckoutRequest, Combine, Diff, Head, Location, PreparedCheckout,
+    Restore, RunId, Snapshot, StoredFile, Tree, Workspace, claim,
+};
+
+/// A working tree that one run has claimed.
+pub(super) struct GitTree {
+    pub run: RunRepo,
+    index: Mutex<Index>,
+    /// Who the agent commits as, where its git could not tell.
+    identity: Option<Identity>,
+    /// What leads into the user's checkout, unless the run works there.
+    redirect: Option<Redirect>,
+    /// What a rollback needs in order to give the user's own checkout back exactly.
+    originals: Option<Originals>,
+    _claim: File,
+}
+
+impl GitTree {
+    pub async fn open(run: RunRepo) -> Result<Self, BoxError> {
+        let claim = claim(&run.repo.top).await?;
+        let identity = identity_for_agent(&run).await?;
+        let index = Mutex::new(Index::new(&run.repo, &run.opening, index::OF_THE_TREE).await?);
+        let (mut redirect, mut originals) = (None, None);
+        if let Some(own) = &run.own {
+            let (supervisor, top) = (run.opening.supervisor().clone(), own.checkout.top.clone());
+            let find = move || Redirect::find(supervisor.environment(), &top, supervisor.dir());
+            redirect = Some(blocking(find).await?);
+        } else {
+            originals = Some(Originals::new(&run));
+        }
+        Ok(Self { run, index, identity, redirect, originals, _claim: claim })
+    }
+
+    pub fn redirects_python(&self) -> bool {
+        let top = &self.run.repo.top;
+        self.redirect.as_ref().is_some_and(|found| found.editable_dirs_for(top).next().is_some())
+    }
+
+    /// The run's supervisor, for commands in this tree.
+    pub fn equip_commands(&self) -> Supervisor {
+        self.equip(self.run.opening.supervisor())
+    }
+
+    fn with_identity(&self, mut supervisor: Supervisor) -> Supervisor {
+        if let Some(identity) = &self.identity {
+            for (variable, value) in identity.variables() {
+                supervisor = supervisor.with_env(variable, value);
+            }
+        }
+        supervisor
+    }
+
+    fn explain<T>(&self, doing: &str, result: Result<T, BoxError>) -> Result<T, BoxError> {
+        result.map_err(|error| failure::explain(error, doing, &self.run.repo.top))
+    }
+
+    async fn take_snapshot(
+        &self,
+        Capture { by, previous }: Capture<'_>,
+    ) -> Result<Snapshot, BoxError> {
+        let index = &mut *self.index.lock().await;
+        repair::prepare(&self.run).await?;
+        if let (Author::Gates, Some(previous)) = (by, previous) {
+            if self.is_unchanged(previous, index).await? {
+                return Ok(previous.clone());
+            }
+            index.mark_generated().await?;
+        }
+        let mut head = self.run.repo.head().await?;
+        let mut tree = index.capture(&head, by).await?;
+        if let (Author::Agent, Some(previous)) = (by, previous)
+            && previous.commit() != head.commit.as_deref()
+            && index.drop_new_gitlinks(&previous.tree, &tree).await?
+        {
+            tree = index.capture(&head, by).await?;
+        }
+        // The user may rewrite history, so there is nothing to compare theirs with.
+        let accepted = if by == Author::User { None } else { previous };
+        let mut fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
+        if let Some((pusher, own)) = self.run.pusher() {
+            let repo = &self.run.repo;
+            if let (None, Some(accepted)) = (&fault, accepted) {
+                fault =
+                    submodules::unpushable(repo, &own.checkout, [&accepted.tree, &tree]).await?;
+            }
+            if let Some(state) = self.state_to_push(&head, &tree, index).await? {
+                pusher.push_state(own, repo, state).await?;
+            }
+        }
+        Ok(Snapshot { fault, ..Snapshot::new(tree).at(head) })
+    }
+
+    async fn state_to_push(
+        &self,
+        head: &Head,
+        content: &str,
+        index: &Index,
+    ) -> Result<Option<State>, BoxError> {
+        let (Some(_), Some(commit)) = (self.run.pusher(), head.commit.clone()) else {
+            return Ok(None);
+        };
+        let generated = index.generated_paths().map(str::to_owned).collect();
+        let lists = Lists { generated, followers: self.run.followers().await? };
+        Ok(Some(State { commit, content: content.into(), lists }))
+    }
+
+    async fn push_refs(&self, state: Option<State>) -> Result<(), BoxError> {
+        match self.run.pusher() {
+            Some((pusher, own)) => pusher.push_refs(own, &self.run.repo, state).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn accept_snapshot(
+        &self,
+        Accept { snapshot, keep, commit }: Accept<'_>,
+    ) -> Result<Snapshot, BoxError> {
+        let index = &mut *self.index.lock().await;
+        let mut head = head_of(snapshot);
+        let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
+        let mut new_head = None;
+        if let (Some(own), Some(subject)) = (&self.run.own, commit)
+            && !is_committed(&head)
+        {
+            new_head = self.commit_work(own, index, snapshot, subject).await?;
+        }
+        if let Some(new_head) = new_head {
+            head = new_head;
+        } else if let Some(commit) = &head.commit {
+            self.run.publish(commit).await?;
+        }
+        let accepted = snapshot.clone().at(head.clone());
+        let keep_content = async {
+            // Content that no commit holds would not survive the agent's `git gc --prune=now`.
+            if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
+                let name = if keep.is_empty() { "start" } else { "accepted" };
+                self.run.keep(&self.run.run_ref(name), &snapshot.tree).await?;
+            }
+            Ok::<(), BoxError>(())
+        };
+        let record_checkout = async {
+            match &self.originals {
+                Some(originals) => originals.record(&self.run, index, &accepted, keep).await,
+                None if keep.is_empty() => leftovers::record_setup(&self.run).await,
+                None => Ok(()),
+            }
+        };
+        // Neither is cut off if the other fails, since a killed git leaves locks behind.
+        let (kept, recorded) = tokio::join!(keep_content, record_checkout);
+        kept.and(recorded)?;
+        self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
+        Ok(accepted)
+    }
+
+    /// Commits and publishes what the agent left uncommitted, if a commit may hold any of it.
+    async fn commit_work(
+        &self,
+        own: &Own,
+        index: &mut Index,
+        snapshot: &Snapshot,
+        subject: &str,
+    ) -> Result<Option<Head>, BoxError> {
+        let mut head = head_of(snapshot);
+        let tree = index.committable(&snapshot.tree, &head).await?;
+        if head.tree.as_ref() == Some(&tree) {
+            return Ok(None);
+        }
+        head.tree = Some(tree.clone());
+        let (commit, copied) = tokio::join!(
+            self.run.commit(own, &tree, head.commit.as_deref(), subject),
+            index.copy_to_working_tree(&head),
+        );
+        head.commit = Some(commit?);
+        copied?;
+        self.run.repo.expect_head(&head);
+        Ok(Some(head))
+    }
+
+    async fn deliver(&self) -> Result<(), BoxError> {
+        let Some(own) = &self.run.own else { return Ok(()) };
+        if own.pusher.is_some() {
+            // A hook may have committed, and the next machine must not start behind the branch.
+            self.take_snapshot(Capture { by: Author::User, previous: None }).await?;
+        }
+        if self.run.private().is_some() {
+            repair::prepare(&self.run).await?;
+            if let Some(tip) = self.run.repo.resolve(&own.working()).await? {
+                self.run.publish(&tip).await?;
+            }
+        }
+        own.hand_back(&self.run.repo).await?;
+        self.push_refs(None).await?;
+        let index = self.index.lock().await;
+        let generated = index.generated_paths().map(|path| path.as_bytes().to_vec()).collect();
+        Ok(leftovers::record(&self.run.repo, generated).await?)
+    }
+
+    /// Whether the tree is still as in `previous`. Gates mostly leave it so.
+    async fn is_unchanged(&self, previous: &Snapshot, index: &mut Index) -> Result<bool, BoxError> {
+        let head = head_of(previous);
+        index.load_if_needed(&previous.tree, &head).await?;
+        let (now, is_stale) = tokio::try_join!(self.run.repo.head(), index.is_stale())?;
+        Ok(now == head && !is_stale)
+    }
+}
+
+/// The identity to give the agent, if it has none or its sandbox may hide the user's.
+async fn identity_for_agent(run: &RunRepo) -> Result<Option<Identity>, BoxError> {
+    let look_up = async |variable: &str, setting: &str| -> Result<Option<String>, BoxError> {
+        match run.opening.supervisor().environment().get(variable) {
+            Some(value) => Ok(Some(value.to_string_lossy().into_owned())),
+            None => run.repo.answer(run.repo.git(["config", setting])).await,
+        }
+    };
+    let name = look_up("GIT_AUTHOR_NAME", "user.name").await?;
+    let email = look_up("GIT_AUTHOR_EMAIL", "user.email").await?;
+    if name.is_some() && email.is_some() && !run.is_sandboxed() {
+        return Ok(None);
+    }
+    let ours = Identity::of_ralph();
+    Ok(Some(Identity { name: name.unwrap_or(ours.name), email: email.unwrap_or(ours.email) }))
+}
+
+#[async_trait]
+impl Tree for GitTree {
+    fn location(&self) -> Location {
+        let dir = self.run.repo.top.join(&self.run.repo.prefix).components().collect();
+        Location { dir, branch: self.run.own.as_ref().map(|own| own.branch.clone()) }
+    }
+
+    fn equip(&self, supervisor: &Supervisor) -> Supervisor {
+        let mut supervisor =
+            supervisor.in_dir(self.location().dir).with_mounts(confine::mounts(&self.run));
+        if let Some(redirect) = &self.redirect {
+            let has_setup = self.run.setup.command.is_some();
+            supervisor = redirect.apply(supervisor, &self.run.repo.top, has_setup);
+        }
+        self.with_identity(supervisor)
+    }
+
+    fn equip_hook(&self, supervisor: &Supervisor) -> Supervisor {
+        let unconfined = supervisor.without_sandbox();
+        if self.run.is_sandboxed() { confine::for_hook(&self.run, unconfined) } else { unconfined }
+    }
+
+    async fn snapshot(&self, capture: Capture<'_>) -> Result<Snapshot, BoxError> {
+        self.explain("look at the files", self.take_snapshot(capture).await)
+    }
+
+    async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
+        diff::between(&self.run.repo, from, to).await
+    }
+
+    async fn restore(&self, request: Restore<'_>) -> Result<Option<String>, BoxError> {
+        let index = &mut *self.index.lock().await;
+        let restore = async {
+            // This may be the first call after a crash, if it finishes a rollback.
+            repair::prepare(&self.run).await?;
+            let (originals, supervisor) = (self.originals.as_ref(), self.equip_commands());
+            let saved = restore::restore(&self.run, index, originals, &supervisor, request).await?;
+            self.push_refs(None).await?;
+            Ok(saved)
+        };
+        self.explain("restore files", restore.await).map(Some)
+    }
+
+    async fn accept(&self, request: Accept<'_>) -> Result<Snapshot, BoxError> {
+        self.explain("keep the work", self.accept_snapshot(request).await)
+    }
+
+    async fn close(&self) -> Result<Vec<String>, BoxError> {
+        self.explain("deliver the work", self.deliver().await).map(|()| Vec::new())
+    }
+
+    async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
+        let Some(own) = &self.run.own else { return Ok(None) };
+        own.checkout.resolve(&own.delivered()).await
+    }
+
+    async fn files_at(&self, snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
+        stored::files(&self.run.repo, &snapshot.tree).await.map(Some)
+    }
+
+    async fn read_at(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+    ) -> Result<Option<StoredFile>, BoxError> {
+        stored::read(&self.run.repo, &snapshot.tree, path).await
+    }
+
+    async fn check_out(
+        &self,
+        request: CheckoutRequest<'_>,
+    ) -> Result<Option<PreparedCheckout>, BoxError> {
+        if request.fresh && self.run.own.is_none() {
+            return Ok(None);
+        }
+        let (run, head) = (&self.run, head_of(request.snapshot));
+        let branch = run.own.as_ref().map(|own| own.public()).or(head.branch);
+        // Beside what the commit holds, the snapshot has only the ignored files that the prompt and
+        // the gates rely on.
+        let start = Start {
+            branch: branch.as_deref(),
+            commit: head.commit.as_deref(),
+            content: &request.snapshot.tree,
+            is_sandboxed: run.is_sandboxed(),
+        };
+        let (source, setup, lender) = (run.users(), &run.setup, run.repo.top.as_path());
+        let order =
+            fresh::Order { source, start, setup, lender, fresh: request.fresh, dir: request.dir };
+        let supervisor = self.with_identity(run.opening.supervisor().clone());
+        let made = fresh::check_out(&order, &supervisor).await;
+        made.map(Some).map_err(|error| failure::explain(error, "make a checkout", request.dir))
+    }
+
+    fn fork(&self, at: &Snapshot) -> Option<Box<dyn Workspace>> {
+        Some(Box::new(lanes::fork(&self.run, at)?))
+    }
+
+    async fn combine(&self, request: Combine<'_>) -> Result<Vec<String>, BoxError> {
+        self.explain("merge", lanes::combine(self, request).await)
+    }
+
+    async fn remove_fork(&self, lane: &RunId) -> Result<(), BoxError> {
+        let Some(own) = &self.run.own else { return Ok(()) };
+        self.explain("remove a lane", lanes::remove(own, lane).await)
+    }
+
+    async fn abandon(&self) -> Result<(), BoxError> {
+        let users = self.run.users();
+        locks::unlock_refs(users, self.run.opening.run(), self.run.own.as_ref()).await?;
+        users.set_ref(&self.run.run_ref("start"), None).await?;
+        let Some(own) = &self.run.own else { return Ok(()) };
+        own.abandon().await?;
+        match &own.pusher {
+            Some(pusher) => pusher.withdraw(own).await,
+            None => Ok(()),
+        }
+    }
+}
