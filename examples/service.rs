@@ -1,142 +1,152 @@
-//! A service: several loops at once in their own worktrees, with one stream of events, one loop
-//! cancelled, and one budget for all. A real agent must report its cost, and spends up to $2.
+//! A bot: it takes jobs from a queue, runs two at a time, merges what is verified, and reports on each.
+//! Every event goes to one log, as a line of JSON. A real agent spends up to $1 on a job.
 //!
 //! `cargo run --example service [AGENT]`
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ralph_core::agent::{AgentError, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
 use ralph_core::prelude::*;
 use ralph_core::testing::{ScriptedAgent, Turn};
 use ralph_examples::{Scratch, agent};
-use tokio::sync::{Mutex, mpsc};
+use ralph_report::Report;
+use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::task::JoinSet;
 
-/// Money that several loops draw on. Each call reserves its share before it starts, so the same
-/// remainder is never handed out twice.
-///
-/// A call is cut off when its reports reach its share, so it can pass that by one model response.
-struct Budget {
-    total: Money,
-    per_call: Money,
-    /// Spent, or reserved by calls in progress.
-    taken: Mutex<Money>,
+const JOBS_AT_ONCE: usize = 2;
+
+struct Job {
+    name: RunId,
+    task: String,
+    /// The command that passes when the task is done.
+    check: String,
+    /// What stands in for a real agent.
+    script: Turn,
 }
 
-impl Budget {
-    fn new(total: Money, per_call: Money) -> Arc<Self> {
-        Arc::new(Self { total, per_call, taken: Mutex::default() })
-    }
-
-    async fn reserve(&self) -> Money {
-        let mut taken = self.taken.lock().await;
-        let share = self.total.saturating_sub(*taken).min(self.per_call);
-        *taken += share;
-        share
-    }
-
-    async fn settle(&self, share: Money, cost: Money) {
-        let mut taken = self.taken.lock().await;
-        *taken = taken.saturating_sub(share) + cost;
-    }
+#[derive(Debug, PartialEq)]
+enum Fate {
+    Merged,
+    NeedsPerson(String),
 }
 
-/// A policy sees one run only, so what spans runs is a wrapper around the agent.
-struct Budgeted<A>(A, Arc<Budget>);
+struct Bot {
+    repository: Git,
+    store: FileStore,
+    reports: PathBuf,
+    log: mpsc::UnboundedSender<String>,
+    /// Merges take turns, since each is tested against the branch as the one before has left it.
+    merging: Mutex<()>,
+}
 
-#[async_trait]
-impl<A: Agent> Agent for Budgeted<A> {
-    fn name(&self) -> &str {
-        self.0.name()
+impl Bot {
+    /// The same description runs a job and merges it, so the merge is tested by the job's own check.
+    fn describe(&self, job: &Job) -> Result<LoopBuilder, BoxError> {
+        let (agent, log) = (agent(ScriptedAgent::new([job.script.clone()]))?, self.log.clone());
+        Ok(Loop::builder(agent, Prompt::text(&job.task), self.repository.clone())
+            .id(job.name.clone())
+            .gate(CommandGate::shell(&job.check))
+            .standard_guards()
+            .stop_when(MaxCost::usd(1))
+            .store(self.store.clone())
+            .observe_stamped(move |event| {
+                if let Ok(line) = serde_json::to_string(event) {
+                    let _ = log.send(line);
+                }
+            }))
     }
 
-    async fn preflight(&self, preflight: &Preflight) -> Result<AgentInfo, AgentError> {
-        let info = self.0.preflight(preflight).await?;
-        let unpriced = || AgentError::new(ErrorKind::Config, "it reports no cost; give its prices");
-        info.cost.then_some(info).ok_or_else(unpriced)
+    async fn work_on(&self, job: &Job) -> Result<Fate, BoxError> {
+        let outcome = self.describe(job)?.start().await?.run().await?;
+        let fate = if outcome.verified {
+            self.merge(job).await?
+        } else {
+            Fate::NeedsPerson(outcome.to_string())
+        };
+
+        let report = Report::read(&self.store, &job.name, &self.repository).await?;
+        let file = self.reports.join(job.name.as_str());
+        std::fs::write(file.with_extension("html"), report.html().await?)?;
+        std::fs::write(file.with_extension("md"), report.pull_request())?;
+        Ok(fate)
     }
 
-    async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
-        let Self(agent, budget) = self;
-        let share = budget.reserve().await;
-        if share == Money::ZERO {
-            return Err(AgentError::new(ErrorKind::Budget, "the shared budget is used up"));
+    async fn merge(&self, job: &Job) -> Result<Fate, BoxError> {
+        let _turn = self.merging.lock().await;
+        loop {
+            return match self.describe(job)?.merge(&job.name).await {
+                Ok(_) | Err(MergeError::NothingToMerge) => Ok(Fate::Merged),
+                // A person has committed while the checks ran, so they have to run again.
+                Err(MergeError::BranchMoved) => continue,
+                Err(MergeError::Other(error)) => Err(error),
+                Err(error) => Ok(Fate::NeedsPerson(error.to_string())),
+            };
         }
-        let result = agent.run(request.clone().limit_cost(share)).await;
+    }
 
-        // Unknown is not zero: a call that ran and gave no full account keeps its whole share.
-        let cost = request.usage().cost;
-        let is_known = cost.is_exact() || result.as_ref().is_err_and(|e| e.kind.is_refusal());
-        let reported = cost.amount().unwrap_or_default();
-        budget.settle(share, if is_known { reported } else { reported.max(share) }).await;
-        result
+    /// Works until the queue is closed and empty. One job's error does not end the others.
+    async fn serve(self, mut queue: mpsc::Receiver<Job>) -> Result<Vec<(RunId, Fate)>, BoxError> {
+        let (bot, slots) = (Arc::new(self), Arc::new(Semaphore::new(JOBS_AT_ONCE)));
+        let mut tasks = JoinSet::new();
+        while let Some(job) = queue.recv().await {
+            let (bot, slot) = (Arc::clone(&bot), Arc::clone(&slots).acquire_owned().await?);
+            tasks.spawn(async move {
+                let fate = bot.work_on(&job).await;
+                drop(slot);
+                (job.name, fate.unwrap_or_else(|error| Fate::NeedsPerson(error.to_string())))
+            });
+        }
+        Ok(tasks.join_all().await)
     }
 }
 
-/// Makes progress for ever, at 25 cents an iteration.
-fn tireless() -> ScriptedAgent {
-    ScriptedAgent::by_iteration(|n| {
-        Turn::new().take(Duration::from_millis(100)).edit("poem.txt", n.to_string()).spend(0.25)
+/// A job to create `file`, whose scripted agent writes `written`.
+fn job(name: &str, file: &str, written: &str) -> Result<Job, BoxError> {
+    Ok(Job {
+        name: name.parse()?,
+        task: format!("Create {file}, with one line about it."),
+        check: format!("test -s {file}"),
+        script: Turn::new().edit(written, "One line.\n").spend(0.25),
     })
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let scratch = Scratch::with(&[])?;
-    let budget = Budget::new(Money::usd(2), Money::usd(0.50));
-    let (sender, mut events) = mpsc::unbounded_channel();
-
-    let start = async |name: &'static str, prompt: &str, scripted: ScriptedAgent| {
-        let agent = Budgeted(agent(scripted)?, Arc::clone(&budget));
-        let worktree = Git::private(scratch.project()).under(scratch.state());
-        let sender = sender.clone();
-        let ralph = Loop::builder(agent, Prompt::text(prompt), worktree)
-            .id(name.parse()?)
-            .gate(CommandGate::shell("test -e done.txt"))
-            .observe(move |event: &Event| drop(sender.send((name, event.clone()))));
-        Ok::<_, BoxError>(ralph.start().await?)
+    let (log, mut lines) = mpsc::unbounded_channel::<String>();
+    let bot = Bot {
+        repository: Git::private(scratch.project()).under(scratch.state()),
+        store: FileStore::new(scratch.state()),
+        reports: scratch.state(),
+        log,
+        merging: Mutex::default(),
     };
-    let once = |turn| ScriptedAgent::new([turn]);
-    let done = Turn::new().edit("done.txt", "").spend(0.25);
-    let quick = start("quick", "Create done.txt.", once(done)).await?;
-    let unwanted = start("unwanted", "Write a novel.", once(Turn::new().hang())).await?;
-    let endless =
-        start("endless", "Add a verse to poem.txt. Touch no other file.", tireless()).await?;
+    let (jobs, queue) = mpsc::channel(16);
+    let serving = tokio::spawn(bot.serve(queue));
+    for new in [
+        job("readme", "README.md", "README.md")?,
+        job("licence", "LICENSE", "LICENSE")?,
+        job("changelog", "CHANGELOG.md", "CHANGES.txt")?,
+    ] {
+        jobs.send(new).await.map_err(|_| "the bot has stopped")?;
+    }
+    drop(jobs);
 
-    let handle = unwanted.handle();
-    let [quick, unwanted, endless] = [quick, unwanted, endless].map(|run| tokio::spawn(run.run()));
-    // The stream ends when the last loop has dropped its sender.
-    drop(sender);
-    while let Some((name, event)) = events.recv().await {
+    // The reader could be another process. The log ends when the bot does.
+    while let Some(line) = lines.recv().await {
+        let StampedEvent { run, event, .. } = serde_json::from_str(&line)?;
         match event {
-            Event::AttemptStarted { .. } if name == "unwanted" => handle.cancel(),
-            Event::AttemptFinished { total, .. } => println!("{name}: {} so far", total.cost),
-            Event::Stopped(summary) => println!("{name}: {}: {}", summary.outcome, summary.detail),
+            Event::AttemptFinished { total, .. } => println!("{run}: {} so far", total.cost),
+            Event::Stopped(summary) => println!("{run}: {}: {}", summary.outcome, summary.detail),
             _ => {}
         }
     }
-
-    println!("{} of {} is gone.", budget.taken.lock().await, budget.total);
-    assert_eq!(quick.await??.status(), Status::Completed);
-    assert_eq!(unwanted.await??.status(), Status::Interrupted);
-    assert_eq!(endless.await??.status(), Status::Limit);
-    Ok(())
-}
-
-#[tokio::test(start_paused = true)]
-async fn loops_that_start_together_spend_the_budget_once() -> Result<(), BoxError> {
-    let budget = Budget::new(Money::usd(1), Money::usd(0.25));
-    let mut runs = tokio::task::JoinSet::new();
-    for _ in 0..10 {
-        let agent = Budgeted(tireless(), Arc::clone(&budget));
-        let files = ralph_core::testing::MemoryWorkspace::new();
-        runs.spawn(Loop::builder(agent, Prompt::text("Go."), files).start().await?.run());
+    let fates = serving.await??;
+    for (run, fate) in &fates {
+        let text = std::fs::read_to_string(scratch.state().join(format!("{run}.md")))?;
+        println!("\n# {run}: {fate:?}\n\n{text}");
     }
-
-    let mut spent = Money::ZERO;
-    for outcome in runs.join_all().await {
-        spent += outcome?.usage.cost.amount().unwrap_or_default();
-    }
-    assert_eq!(spent, Money::usd(1));
+    assert!(fates.iter().filter(|(_, fate)| *fate == Fate::Merged).count() >= 2);
+    assert!(["README.md", "LICENSE"].iter().all(|file| scratch.project().join(file).exists()));
     Ok(())
 }

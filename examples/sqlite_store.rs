@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ralph_core::prelude::*;
-use ralph_core::run::{Record, RunId};
-use ralph_core::store::{Artifact, Journal, StoreError};
+
 use ralph_core::testing::{ScriptedAgent, Turn};
 use ralph_examples::{Scratch, agent, print};
 use rusqlite::{Connection, OptionalExtension, params};
@@ -19,6 +18,7 @@ use tokio::sync::Mutex;
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS records (run TEXT, seq INT, json TEXT, UNIQUE (run, seq));
+    CREATE TABLE IF NOT EXISTS messages (run TEXT, json TEXT);
     CREATE TABLE IF NOT EXISTS chunks (artifact TEXT, start INT, bytes BLOB, UNIQUE (artifact, start));";
 
 #[derive(Clone)]
@@ -47,12 +47,8 @@ impl SqliteStore {
         done.map_err(StoreError::backend)?.map_err(StoreError::backend)
     }
 
-    async fn texts(
-        &self,
-        sql: &'static str,
-        run: Option<&RunId>,
-    ) -> Result<Vec<String>, StoreError> {
-        let run = rusqlite::params_from_iter(run.map(RunId::to_string));
+    async fn texts(&self, sql: &'static str, run: &RunId) -> Result<Vec<String>, StoreError> {
+        let run = [run.to_string()];
         self.with(move |db| {
             Ok(db.prepare(sql)?.query_map(run, |row| row.get(0))?.collect::<Result<_, _>>()?)
         })
@@ -78,16 +74,39 @@ impl StateStore for SqliteStore {
     }
 
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
-        let rows = self.texts("SELECT json FROM records WHERE run = ? ORDER BY seq", Some(run));
+        let rows = self.texts("SELECT json FROM records WHERE run = ? ORDER BY seq", run);
         let records: Result<_, _> =
             rows.await?.iter().map(|json| Record::from_json(json.as_bytes())).collect();
         records.map_err(|error| StoreError::unreadable(run, error))
     }
 
     async fn runs(&self) -> Result<Vec<RunId>, StoreError> {
-        let names =
-            self.texts("SELECT run FROM records WHERE seq = 0 ORDER BY rowid", None).await?;
-        names.iter().map(|name| name.parse().map_err(StoreError::backend)).collect()
+        let sql = "SELECT run, json FROM records WHERE seq = 0 ORDER BY rowid";
+        self.with(move |db| {
+            let mut runs: Vec<RunId> = Vec::new();
+            for row in db.prepare(sql)?.query_map([], |row| row.try_into())? {
+                let (run, first): (String, String) = row?;
+                if !Record::from_json(first.as_bytes()).is_ok_and(|first| first.opens_lane()) {
+                    runs.push(run.parse()?);
+                }
+            }
+            Ok(runs)
+        })
+        .await
+    }
+
+    async fn post(&self, run: &RunId, message: &Message) -> Result<(), StoreError> {
+        let sql = "INSERT INTO messages SELECT run, ?2 FROM records WHERE run = ?1 AND seq = 0";
+        let row = (run.to_string(), serde_json::to_string(message).map_err(StoreError::backend)?);
+        let added = self.with(move |db| Ok(db.execute(sql, row)?)).await?;
+        if added == 1 { Ok(()) } else { Err(StoreError::NotFound(run.clone())) }
+    }
+
+    async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError> {
+        let rows =
+            self.texts("SELECT json FROM messages WHERE run = ? ORDER BY rowid", run).await?;
+        let unread = rows.iter().skip(usize::try_from(skip).unwrap_or(usize::MAX));
+        unread.map(|json| serde_json::from_str(json).map_err(StoreError::backend)).collect()
     }
 
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError> {
@@ -132,6 +151,7 @@ impl Journal for Writer {
         let run = self.run.to_string();
         let delete = move |db: &Connection| {
             db.execute("DELETE FROM chunks WHERE artifact GLOB ? || '/*'", [&run])?;
+            db.execute("DELETE FROM messages WHERE run = ?", [&run])?;
             db.execute("DELETE FROM records WHERE run = ?", [&run])?;
             Ok(())
         };
@@ -172,5 +192,7 @@ async fn main() -> Result<(), BoxError> {
 #[tokio::test]
 async fn it_keeps_the_contract_of_a_store() {
     let dir = tempfile::tempdir().unwrap();
-    ralph_core::testing::conformance::store(|| SqliteStore::connect(dir.path()).unwrap()).await;
+    let skipped =
+        ralph_core::testing::conformance::store(|| SqliteStore::connect(dir.path()).unwrap()).await;
+    assert_eq!(skipped, ["liveness"]);
 }

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use ralph_support::paths::{
-    Globs, {self},
-};
+use ralph_support::paths::{self, Globs};
 
-/// The files in which agents keep notes for later iterations, in any directory and letter case.
-const NOTES: &[&str] = &["progress.txt", "activity.md", "guardrails.md", "agents.md"];
+/// The usual names of the files in which agents keep notes for later iterations. A file of one of these
+/// names is a notes file in any directory and letter case.
+pub const NOTES_FILES: &[&str] =
+    &["progress.txt", "ACTIVITY.md", "activity.md", "GUARDRAILS.md", "AGENTS.md"];
 
 #[derive(Debug, Default)]
 pub(crate) struct FileKinds {
@@ -64,7 +64,8 @@ impl FileKinds {
 
     pub fn is_note(&self, path: &str) -> bool {
         let name = paths::file_name(path);
-        NOTES.iter().any(|note| name.eq_ignore_ascii_case(note)) || self.note_globs.matches(path)
+        NOTES_FILES.iter().any(|note| name.eq_ignore_ascii_case(note))
+            || self.note_globs.matches(path)
     }
 
     pub fn is_work(&self, path: &str) -> bool {

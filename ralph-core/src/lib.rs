@@ -81,6 +81,7 @@ pub mod plan;
 pub mod policy;
 pub mod prompt;
 pub mod run;
+pub mod scheduler;
 pub mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -91,6 +92,7 @@ mod context;
 mod engine;
 mod error;
 mod file_kinds;
+mod halt;
 mod handle;
 mod judge;
 mod span;
@@ -99,7 +101,7 @@ mod writer;
 
 /// The attribute that the async traits need on their `impl` blocks.
 pub use async_trait::async_trait;
-pub use engine::{Hook, LaneMerge, LaneScope, Loop, LoopBuilder, MergeScope, Step};
+pub use engine::{Hook, Loop, LoopBuilder, MergeOptions, Merged, Step};
 pub use error::Error;
 pub use gate::inspection::{Inspection, Phase};
 pub use handle::Handle;
@@ -112,18 +114,28 @@ pub use ralph_support::{BoxError, Remedy};
 pub use ralph_test_analysis::results;
 #[doc(inline)]
 pub use ralph_workspace as workspace;
+pub use ralph_workspace::MergeError;
 
-/// What most programs that embed a loop need.
+/// What most programs that embed a loop need, and all that it takes to write an [`Agent`](agent::Agent), a
+/// [`Gate`](gate::Gate), a [`StateStore`](store::StateStore) or a [`StopPolicy`](policy::StopPolicy).
 pub mod prelude {
-    pub use crate::agent::{Access, Agent, CommandAgent};
+    pub use crate::agent::{
+        Access, Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, CommandAgent, ErrorKind,
+        Preflight, Reply,
+    };
     pub use crate::completion::{CompletionDetector, Finding, Promise};
     pub use crate::gate::{CommandGate, Critic, Gate, PinnedFiles, Role, Verdict};
-    pub use crate::observer::Event;
+    pub use crate::observer::{Event, StampedEvent};
     pub use crate::plan::Plan;
     pub use crate::policy::{Decision, MaxCost, MaxIterations, MaxTime, MaxTokens, StopPolicy};
     pub use crate::prompt::Prompt;
-    pub use crate::run::{Message, Money, Outcome, Reason, RunState, Status};
-    pub use crate::store::{FileStore, StateStore};
-    pub use crate::workspace::Git;
-    pub use crate::{BoxError, Handle, Inspection, Loop, Step, async_trait};
+    pub use crate::run::{
+        Allowance, Cost, Message, Money, Outcome, Reason, Record, RunId, RunState, Status, Tokens,
+        Usage,
+    };
+    pub use crate::store::{Artifact, FileStore, Journal, StateStore, StoreError};
+    pub use crate::workspace::{Capability, Git};
+    pub use crate::{
+        BoxError, Handle, Inspection, Loop, LoopBuilder, MergeError, Phase, Step, async_trait,
+    };
 }

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::run::{Attempt, GateReport, Judgement, RunId, Summary, Usage, Wait, wire};
+use crate::run::{Attempt, GateReport, Judgement, RunId, RunState, Summary, Usage, Wait, wire};
 
 /// Gets every [`Event`] of a loop, in order. Any `Fn(&Event)` is one, and so is a channel's sender.
 ///
 /// # Contract
 ///
-/// It is called on the loop's own task, so it must return quickly. It cannot affect the run. Text in
+/// It is called on the loop's own task, so it must return quickly. It cannot affect the run, not even by
+/// a panic. Text in
 /// events comes from agents and gates as it is: escape it before it reaches a terminal or a page.
 pub trait Observer: Send + Sync {
     /// Takes the next event.
@@ -48,7 +50,7 @@ senders_observe!(
 );
 
 /// Something that happened in a loop. As JSON, it is an object whose `type` is the variant's name.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
@@ -81,8 +83,11 @@ pub enum Event {
         /// The iteration that it is an attempt at.
         iteration: u32,
         /// Set if no agent is called, and the work of this lane is merged instead.
-        #[serde(skip_serializing_if = "Option::is_none")]
+        #[serde(default, skip_serializing_if = "Option::is_none")]
         lane: Option<RunId>,
+        /// The plan item of that lane, or else the one that the agent is to [work on](crate::run::RunState::item).
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        item: Option<String>,
     },
     /// The agent, or a reviewing agent, did something.
     Agent(AgentEvent),
@@ -109,10 +114,72 @@ pub enum Event {
     Stopped(Box<Summary>),
 }
 
+impl Event {
+    /// Announces the attempt that `state` has open.
+    pub(crate) fn for_open_attempt(state: &RunState) -> Option<Self> {
+        let Attempt { number, iteration, lane, item, .. } = state.current()?.clone();
+        let item = if lane.is_some() { item } else { state.item().map(str::to_owned) };
+        Some(Self::AttemptStarted { number, iteration, lane, item })
+    }
+}
+
+/// An [`Event`] with its run and its time, for a program that has several runs or passes events to
+/// another process. Get them with [`observe_stamped`](crate::LoopBuilder::observe_stamped).
+///
+/// As JSON, it is the event's object with `run`, `at` and for a lane `parent` added.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct StampedEvent {
+    /// The run, or the lane, in which it happened.
+    pub run: RunId,
+    /// For a lane, the run that it works for.
+    pub parent: Option<RunId>,
+    /// When it happened, by the run's clock.
+    pub at: SystemTime,
+    /// What happened.
+    pub event: Event,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    /// A summary has this field already, so it is not written twice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parent: Option<RunId>,
+    #[serde(with = "wire::time")]
+    at: SystemTime,
+}
+
+impl Serialize for StampedEvent {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct EventFirst<'a> {
+            #[serde(flatten)]
+            event: &'a Event,
+            #[serde(flatten)]
+            stamp: Stamp,
+        }
+
+        let run = (!matches!(self.event, Event::Stopped(_))).then(|| self.run.clone());
+        let stamp = Stamp { run, parent: self.parent.clone(), at: self.at };
+        EventFirst { event: &self.event, stamp }.serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for StampedEvent {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let json = serde_json::Value::deserialize(from)?;
+        let Stamp { run, parent, at } = Stamp::deserialize(&json).map_err(D::Error::custom)?;
+        let run = run.ok_or_else(|| D::Error::missing_field("run"))?;
+        Ok(Self { run, parent, at, event: Event::deserialize(&json).map_err(D::Error::custom)? })
+    }
+}
+
 /// What an agent reports while it runs. Each one counts as a sign of life.
 ///
 /// As JSON, `event` is the variant's name and `data` its content.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", content = "data", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum AgentEvent {

@@ -1,3 +1,5 @@
 //! Text that comes from files and processes, and text that goes to people.
 
-pub use ralph_support::text::{Excerpt, decode, duration, fenced, list, shorten};
+pub use ralph_support::text::{
+    Excerpt, decode, decode_for_editing, duration, fenced, list, shorten,
+};

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
-use crate::context::{Clock, Message, Outbox};
+use crate::context::{Clock, Outbox, PendingWrite};
 use crate::run::{Entry, Outcome, Record, RunState};
 use crate::store::{Artifact, Journal, StoreError};
 
@@ -18,11 +18,13 @@ pub(crate) struct Writer {
     pub state: Arc<RunState>,
     pub clock: Clock,
     pub outbox: Outbox,
-    messages: UnboundedReceiver<Message>,
+    messages: UnboundedReceiver<PendingWrite>,
     /// Records that were written while the state was shared. Applying them at once would copy the
     /// whole state each time.
     unapplied: Vec<Record>,
     last_write: Instant,
+    /// Whether the time that passes is journalled. It is not after the run has stopped.
+    pub ticks: bool,
     /// The first write that failed during [`drive`](Self::drive).
     failure: Option<StoreError>,
 }
@@ -38,6 +40,7 @@ impl Writer {
             messages,
             unapplied: Vec::new(),
             last_write: Instant::now(),
+            ticks: true,
             failure: None,
         }
     }
@@ -98,8 +101,8 @@ impl Writer {
                 biased;
                 Some(message) = self.messages.recv() => message,
                 () = ended.notified() => break,
-                () = sleep_until(next_tick), if self.failure.is_none() => {
-                    Message::Record(Box::new(Entry::Tick))
+                () = sleep_until(next_tick), if self.ticks && self.failure.is_none() => {
+                    PendingWrite::Record(Box::new(Entry::Tick))
                 }
             };
             self.write_message(message).await;
@@ -109,14 +112,16 @@ impl Writer {
         }
     }
 
-    async fn write_message(&mut self, message: Message) {
+    async fn write_message(&mut self, message: PendingWrite) {
         let written = match message {
             // Usage is still worth trying to record after a failure, and logs are not.
-            Message::Record(entry) => {
+            PendingWrite::Record(entry) => {
                 self.append(*entry).await.map(|record| self.unapplied.push(record))
             }
-            Message::Bytes(..) if self.failure.is_some() => Ok(()),
-            Message::Bytes(artifact, bytes, _permit) => self.journal.write(&artifact, &bytes).await,
+            PendingWrite::Bytes(..) if self.failure.is_some() => Ok(()),
+            PendingWrite::Bytes(artifact, bytes, _permit) => {
+                self.journal.write(&artifact, &bytes).await
+            }
         };
         if let Err(error) = written {
             self.outbox.report_journal_failure();

@@ -3,6 +3,7 @@
 use ralph_core::Remedy;
 use ralph_core::observer::{AgentEvent, Event};
 
+/// The flag or command of `ralph` that carries out `remedy`, if there is one.
 pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
     match remedy {
         Remedy::AddPlan => Some("--plan"),
@@ -28,6 +29,7 @@ pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
     }
 }
 
+/// Adds this command's flags to the advice in one of the library's messages.
 pub fn with_flags(message: &str) -> String {
     Remedy::annotate(message, flag_for)
 }

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use clap::Parser;
 use ralph_core::run::{Message, RunId};
 
+use crate::Result;
 use crate::commands::steer::{self, Addressee};
-use crate::commands::{clean, demo, doctor, init, logs, merge, plan, replay, run, status, stop};
+use crate::commands::{
+    clean, demo, doctor, init, logs, merge, plan, replay, report, run, status, stop,
+};
 use crate::runs::{Place, Which};
 use crate::settings::{Layer, Limits, PlanFormat};
-use crate::{Result, report};
 
 /// Runs a coding agent again and again, with a fresh context each time, until checks pass.
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! Builds a loop from the settings. To make a binary of your own, start by copying this file.
+//! Builds a loop from the settings.
 
 use std::path::Path;
 
@@ -18,9 +18,7 @@ use ralph_core::prompt::Prompt;
 use ralph_core::run::ReviewItem;
 use ralph_core::sandbox::{Bubblewrap, CommandPrefix, Sandbox};
 use ralph_core::store::FileStore;
-use ralph_core::verify::{
-    ChangeReview, FreshCheckout, HiddenTests, PrintedFailures, StartingTests,
-};
+use ralph_core::verify::{FreshCheckout, HiddenTests, StartingTests};
 use ralph_core::workspace::{Git, IntoWorkspace};
 use ralph_core::{Hook, Loop, LoopBuilder};
 use ralph_parallel::{Parallel, choose};
@@ -29,7 +27,11 @@ use crate::settings::{Hooks, Iterations, Limits, PlanFormat, PlanKey, Settings};
 use crate::{Result, agents};
 
 /// The loop that `settings` describe, for the project in the directory `project`.
-pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Result<LoopBuilder> {
+pub(crate) fn describe(
+    settings: &Settings,
+    project: &Path,
+    store: &FileStore,
+) -> Result<LoopBuilder> {
     let workspace = &settings.workspace;
     let mut run = if !workspace.in_place {
         describe_in(settings, repository(settings, project, store))?
@@ -62,7 +64,7 @@ pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result
 }
 
 /// The run with lanes that `settings` ask for, if they do. `describe` gives the loop of one lane.
-pub fn lanes<'a>(
+pub(crate) fn lanes<'a>(
     settings: &Settings,
     describe: impl Fn() -> Result<LoopBuilder> + Send + Sync + 'a,
 ) -> Result<Option<Parallel<'a>>> {
@@ -84,12 +86,13 @@ pub fn lanes<'a>(
 }
 
 /// The workspace of a run that has a branch of its own.
-pub fn repository(settings: &Settings, project: &Path, store: &FileStore) -> Git {
+fn repository(settings: &Settings, project: &Path, store: &FileStore) -> Git {
     let is_linked = settings.workspace.linked_worktree;
     let git = if is_linked { Git::worktree(project) } else { Git::private(project) };
     with_branch_and_setup(git.under(store.dir()), settings)
 }
 
+/// Gives `git` the branch and the setup command of `settings`.
 pub fn with_branch_and_setup(mut git: Git, settings: &Settings) -> Git {
     if let Some(name) = &settings.workspace.branch {
         git = git.branch(name);
@@ -109,6 +112,7 @@ pub fn with_branch_and_setup(mut git: Git, settings: &Settings) -> Git {
     git
 }
 
+/// Adds the variables that `settings` passes on to `environment`.
 pub fn environment(settings: &Settings, mut environment: Environment) -> Environment {
     for name in &settings.workspace.env {
         environment = environment.pass(name);
@@ -141,7 +145,8 @@ fn with_guards(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     for glob in &guards.unprotect {
         pinned = pinned.except(glob);
     }
-    run = run.gate(pinned);
+    run = run.standard_guards().gate(pinned);
+    // The standard guards have this only with the plan's detector, which the lanes of its items lack.
     if let Some(plan) = plan(settings) {
         run = run.gate(PlanIntegrity::new(plan));
     }
@@ -151,8 +156,8 @@ fn with_guards(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     if guards.require_commit {
         run = run.gate(Committed::new());
     }
-    if !guards.allow_fewer_tests {
-        run = run.gate(TestCount::new());
+    if guards.allow_fewer_tests {
+        run = run.without_guard(TestCount::new());
     }
     for glob in &guards.notes {
         run = run.notes(glob);
@@ -219,12 +224,12 @@ fn with_critics(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     run
 }
 
-/// The final gates, in the order in which they run.
+/// What the settings change about the standard final gates, and add to them.
 fn with_verification(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     let verification = &settings.verification;
-    run = run.require_verified(verification.require_verified).gate(PrintedFailures::new());
-    if !verification.no_fresh_checkout && !settings.workspace.in_place {
-        run = run.gate(FreshCheckout::new());
+    run = run.require_verified(verification.require_verified);
+    if verification.no_fresh_checkout {
+        run = run.without_guard(FreshCheckout::new());
     }
     let mut starting_tests = StartingTests::new();
     for glob in &verification.tests {
@@ -236,7 +241,7 @@ fn with_verification(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     if settings.guards.allow_fewer_tests {
         starting_tests = starting_tests.allow_fewer();
     }
-    run = run.gate(starting_tests).gate(ChangeReview::new());
+    run = run.gate(starting_tests);
     if let Some(dir) = &verification.hidden_tests {
         run = run.gate(HiddenTests::new(dir));
     }
@@ -294,12 +299,13 @@ fn hook(command: &str, hooks: &Hooks) -> Hook {
     hook
 }
 
+/// The plan that `settings` names, if any.
 pub fn plan(settings: &Settings) -> Option<Plan> {
     let plan = plan_in(settings.task.plan.as_ref()?, &settings.task.plan_format);
     Some(if settings.guards.living_plan { plan.living() } else { plan })
 }
 
-pub fn plan_in(file: &Path, format: &PlanFormat) -> Plan {
+pub(crate) fn plan_in(file: &Path, format: &PlanFormat) -> Plan {
     let mut plan = Plan::file(file);
     for key in &format.plan_key {
         plan = match key {
@@ -315,7 +321,7 @@ pub fn plan_in(file: &Path, format: &PlanFormat) -> Plan {
 }
 
 /// A policy for each limit on the run that was given. The library has the defaults.
-pub fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
+pub(crate) fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
     let mut policies: Vec<Box<dyn StopPolicy>> = Vec::new();
     match limits.max_iterations {
         Some(Iterations::AtMost(most)) => policies.push(Box::new(MaxIterations::new(most))),
@@ -337,6 +343,7 @@ pub fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
     policies
 }
 
+/// The sandbox that `settings` asks for, if any.
 pub fn sandbox(
     settings: &Settings,
     project: &Path,

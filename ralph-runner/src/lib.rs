@@ -1,26 +1,42 @@
-//! The parts of the `ralph` command, which `ralph-fleet` shares. They are no stable API: to build on
-//! them, copy them.
+//! The `ralph` command. It parses (`settings`), composes (`compose`) and displays (`display`), and has
+//! no loop logic of its own.
 //!
-//! This is the complete example of a binary built on `ralph-core`. It parses (`settings`), composes
-//! (`compose`) and displays (`display`, `report`), and has no loop logic of its own.
+//! `ralph-fleet` takes the same flags and prints the same lines, so it uses what is public here. That
+//! changes with the command: build a program of your own on `ralph-core`.
 
-#![doc(hidden)]
 #![allow(missing_debug_implementations)]
 
 pub mod advice;
 mod agents;
 mod awake;
-pub mod cli;
+mod cli;
 pub mod commands;
 pub mod compose;
 pub mod display;
-pub mod report;
-pub mod runs;
+mod runs;
 pub mod settings;
 mod signals;
 pub mod term;
 
+use std::process::ExitCode;
+
+use clap::Parser;
+
 /// The exit code of a command that was refused before it did anything.
 pub const REFUSED: u8 = 2;
 
-pub type Result<T = std::process::ExitCode> = std::result::Result<T, ralph_core::BoxError>;
+/// What a command ends with.
+pub type Result<T = ExitCode> = std::result::Result<T, ralph_core::BoxError>;
+
+/// Carries out the command that this process was given.
+pub fn main() -> ExitCode {
+    let command = cli::Command::parse();
+    // This program starts processes from one thread only, so no other can be taken for a helper.
+    ralph_core::process::track_detached_helpers();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let done = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(command.execute()));
+    done.unwrap_or_else(|error| {
+        term::complain("error", advice::with_flags(&error.to_string()));
+        ExitCode::from(REFUSED)
+    })
+}

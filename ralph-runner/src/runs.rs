@@ -64,12 +64,12 @@ impl Place {
     /// The runs among which `run` is. Without a name, the current directory's if it has any, and
     /// otherwise those with the repository's latest run.
     pub async fn holding(&self, run: Option<&RunId>) -> Result<Runs> {
-        let of_lane = run.and_then(RunId::as_lane).map(|(run, _)| run);
-        let run = of_lane.as_ref().or(run);
+        // A lane is in no list of runs, and can be looked at by its name.
         let latest_in = async |runs: &Runs| -> Result<Option<RunId>> {
-            let mut names = runs.store.runs().await?;
-            names.retain(|name| run.is_none_or(|wanted| name == wanted));
-            Ok(names.pop())
+            match run {
+                Some(run) => Ok(runs.store.dir().join(run.as_str()).is_dir().then(|| run.clone())),
+                None => Ok(runs.store.runs().await?.pop()),
+            }
         };
         let mut best = (None, self.here()?);
         if latest_in(&best.1).await?.is_some() {
@@ -116,6 +116,13 @@ impl Which {
         let runs = self.place.holding(self.run.as_ref()).await?;
         let state = runs.load(self.run.as_ref()).await?;
         Ok((runs, state))
+    }
+
+    /// As [`load`](Self::load), with what the run's lanes have used by now, and whether the run is live.
+    pub async fn load_current(&self) -> Result<(Runs, RunState, bool)> {
+        let (runs, state) = self.load().await?;
+        let (state, live) = ralph_report::current_state(&runs.store, state.id()).await?;
+        Ok((runs, state, live))
     }
 }
 
@@ -197,23 +204,17 @@ impl Runs {
 }
 
 /// A lane can be looked at by its name. Everything else is done to its run.
-pub fn refuse_lane(id: &RunId) -> Result<()> {
-    match id.as_lane() {
-        Some((run, _)) => Err(format!("{id} is a lane; name its run, {run}").into()),
+pub fn refuse_lane(state: &RunState) -> Result<()> {
+    match state.parent() {
+        Some(run) => Err(format!("{} is a lane; name its run, {run}", state.id()).into()),
         None => Ok(()),
     }
 }
 
 /// The run's summary as it holds today. A branch that has moved on is no longer verified.
 pub fn summary(state: &RunState, live: bool, merge_status: &MergeStatus) -> Summary {
-    let mut summary = state.summary(live);
+    let mut summary = state.summary_at(live, merge_status.tip.as_deref());
     summary.detail = advice::with_flags(&summary.detail);
-    if let (true, Some(commit), Some(tip)) = (summary.verified, &summary.commit, &merge_status.tip)
-        && tip != commit
-    {
-        summary.detail =
-            format!("the branch is at {tip:.12}, and it is {commit:.12} that was verified");
-        summary.verified = false;
-    }
+
     summary
 }

@@ -101,7 +101,7 @@ fn every_command_finds_the_state_directory_that_the_file_names() {
 
 #[test]
 fn the_reference_names_every_flag() {
-    let reference = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/runner.md");
+    let reference = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/runner.md");
     let reference = std::fs::read_to_string(reference).unwrap();
     let help = Project::without_git().ralph(&["run", "--help"]).exits(0).says("--gate").out;
     let words = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');

@@ -1,20 +1,23 @@
 //! Several lanes do the whole task, and the best of them is merged.
 
-use ralph_core::run::{Allowance, GateReport, Message, Outcome, Reason, Role, RunState, Status};
-use ralph_core::{Error, LaneMerge, LaneScope, MergeScope};
+use ralph_core::Error;
+use ralph_core::run::{GateReport, Message, Outcome, Reason, Role, RunState, Status};
+use ralph_core::scheduler::{MergeScope, Scope};
+use ralph_core::workspace::{LineKind, PatchLine, patch_lines};
 
 use crate::Chooser;
 use crate::choose::Candidate;
 use crate::crew::Crew;
 use crate::lane::{Lane, settled_lane};
+use crate::merging::merge_of;
 
 pub(crate) async fn run(crew: &mut Crew<'_>, chooser: &Chooser) -> Result<Outcome, Error> {
     crew.catch_up().await?;
     // The work may be done already, or may have to be set up first.
-    while Lane::all(crew.run.state()).is_empty() {
+    while crew.run.state().lanes().is_empty() {
         let needs_initializer = crew.run.state().awaits_initializer();
-        let allowance = Allowance::default().limit_iterations(needs_initializer.into());
-        if let Some(outcome) = crew.step(allowance).await? {
+        let ended = if needs_initializer { crew.step().await? } else { crew.prepare().await? };
+        if let Some(outcome) = ended {
             return Ok(outcome);
         }
         if !needs_initializer {
@@ -30,15 +33,15 @@ pub(crate) async fn run(crew: &mut Crew<'_>, chooser: &Chooser) -> Result<Outcom
         let Some(chosen) = chosen else { return give_up(crew, &lanes).await };
         unfinished = chosen.outcome().filter(|outcome| !outcome.is_completed()).cloned();
     }
-    for lane in Lane::all(crew.run.state()) {
-        crew.run.remove_lane(&lane.id).await?;
+    for lane in crew.run.state().lanes() {
+        crew.run.remove_lane(&lane).await?;
     }
     // With a metric, the best lane may have gone on until it stalled. The run need not stall again.
     if let Some(outcome) = unfinished {
         return crew.run.stop_for(outcome.reason, &outcome.detail).await;
     }
     loop {
-        if let Some(outcome) = crew.step(Allowance::default()).await? {
+        if let Some(outcome) = crew.step().await? {
             return Ok(outcome);
         }
     }
@@ -54,7 +57,7 @@ fn has_delivered(run: &RunState) -> bool {
 
 /// Runs every lane that has not completed, and returns them all.
 async fn work(crew: &mut Crew<'_>) -> Result<Vec<(Lane, RunState)>, Error> {
-    let known = Lane::all(crew.run.state());
+    let known = Lane::all(crew.run.state())?;
     let mut lanes: Vec<(Lane, Option<RunState>)> = Vec::new();
     for slot in 1..=crew.lanes.max(known.len() as u32) {
         let run = crew.run.state();
@@ -77,7 +80,7 @@ async fn work(crew: &mut Crew<'_>) -> Result<Vec<(Lane, RunState)>, Error> {
                 if let Some(state) = &state {
                     pass_on_answer(crew.run.state(), crew.run.store(), state).await?;
                 }
-                let builder = crew.describe(&lane, LaneScope::Whole).await?;
+                let builder = crew.describe(&lane, Scope::Whole).await?;
                 crew.spawn(lane, builder, state, None, None);
             }
         }
@@ -152,14 +155,12 @@ async fn deliver(
     for (lane, state) in lanes.iter().filter(|(_, state)| rank(state) == best_rank) {
         let Some((start, work)) = state.start().zip(state.accepted()) else { continue };
         let patch = crew.run.diff(start, work).await?.patch.unwrap_or_default();
-        let is_change = |line: &&str| {
-            line.starts_with(['+', '-']) && !line.starts_with("+++ ") && !line.starts_with("--- ")
-        };
+        let is_change = |line: &PatchLine| matches!(line.kind, LineKind::Added | LineKind::Removed);
         candidates.push(Candidate {
             lane: lane.clone(),
             state: state.clone(),
             metric: kept_reports(state).find_map(|report| report.metric),
-            changed_lines: patch.lines().filter(is_change).count(),
+            changed_lines: patch_lines(&patch).filter(is_change).count(),
         });
     }
     while crew.may_merge() && !candidates.is_empty() {
@@ -171,7 +172,8 @@ async fn deliver(
         // A promise that the lane has kept holds for the run too.
         let last = state.attempts().last().filter(|_| best_rank > 1);
         let message = last.map_or(subject.clone(), |attempt| attempt.message.clone());
-        crew.merge(LaneMerge::new(&state, MergeScope::All, subject).message(message)).await?;
+        let merge = merge_of(&crew.run, &state, MergeScope::All, &subject).await?;
+        crew.merge(merge.message(message)).await?;
         if has_delivered(crew.run.state()) {
             return Ok(Some(state));
         }
@@ -186,17 +188,20 @@ async fn give_up(crew: &mut Crew<'_>, lanes: &[(Lane, RunState)]) -> Result<Outc
     }
     let asking = lanes.iter().find_map(|(_, state)| Some((state, question_of(state)?)));
     if let Some((state, question)) = asking {
-        let message = format!("<ask>{question}</ask>");
-        crew.merge(LaneMerge::new(state, MergeScope::Notes, "a question").message(message)).await?;
+        let merge = merge_of(&crew.run, state, MergeScope::GivenFiles, "a question").await?;
+        crew.merge(
+            merge.message(question).ask(question.split_whitespace().collect::<Vec<_>>().join(" ")),
+        )
+        .await?;
     }
     // This finds a limit that the lanes have reached together.
-    if let Some(outcome) = crew.step(Allowance::default().limit_iterations(0)).await? {
+    if let Some(outcome) = crew.prepare().await? {
         return Ok(outcome);
     }
     let mut detail = String::from("no lane has work that passes and was chosen");
     let mut reason: Option<Reason> = asking.map(|_| Reason::Question);
     for (lane, outcome) in lanes.iter().filter_map(|(lane, state)| Some((lane, state.outcome()?))) {
-        detail += &format!("\n{}: {}", lane.kept_as(), outcome.detail);
+        detail += &format!("\n{}: {}", lane.kept_as(crew.run.state().id()), outcome.detail);
         if !outcome.is_completed() {
             reason.get_or_insert(outcome.reason);
         }

@@ -9,21 +9,43 @@ use std::sync::Arc;
 use ralph_core::run::{Allowance, Money, RunState, Wait};
 use tokio::sync::watch;
 
-/// Iterations, millionths of a dollar and tokens. `None` stands for no cap, or for a figure that is unknown.
-type Amounts = [Option<u64>; 3];
+/// One value for each of the three things that a run can be capped on.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PerCap<T> {
+    iterations: T,
+    /// In millionths of a dollar.
+    cost: T,
+    tokens: T,
+}
+
+impl<T> PerCap<T> {
+    fn all(&self) -> [&T; 3] {
+        [&self.iterations, &self.cost, &self.tokens]
+    }
+
+    fn all_mut(&mut self) -> [&mut T; 3] {
+        [&mut self.iterations, &mut self.cost, &mut self.tokens]
+    }
+
+    fn cost_and_tokens(&mut self) -> [&mut T; 2] {
+        [&mut self.cost, &mut self.tokens]
+    }
+}
+
+/// `None` stands for no cap, or for a figure that is unknown.
+type Amounts = PerCap<Option<u64>>;
 
 /// What counts against the caps.
 pub(crate) fn charged(state: &RunState) -> Amounts {
-    [
-        Some(state.iterations().into()),
-        state.charged_cost().map(Money::micros),
-        state.charged_tokens(),
-    ]
+    Amounts {
+        iterations: Some(state.iterations().into()),
+        cost: state.charged_cost().map(Money::micros),
+        tokens: state.charged_tokens(),
+    }
 }
-
 /// One cap.
 #[derive(Clone, Copy, Default)]
-struct Pot {
+struct Cap {
     /// What is not spent yet. `None` if there is no cap.
     left: Option<u64>,
     reserved: u64,
@@ -31,9 +53,19 @@ struct Pot {
     largest: Option<u64>,
 }
 
+impl Cap {
+    /// Reserves as much as it can of what is `wanted`, given what is left. `None` if there is no cap.
+    fn reserve(&mut self, wanted: impl Fn(&Self, u64) -> u64) -> Option<u64> {
+        let left = self.left?;
+        let share = wanted(self, left).min(left.saturating_sub(self.reserved));
+        self.reserved += share;
+        Some(share)
+    }
+}
+
 #[derive(Default)]
-struct Books {
-    pots: [Pot; 3],
+struct Balances {
+    caps: PerCap<Cap>,
     permits: usize,
     /// Among how many lanes what is left is shared.
     lanes: u64,
@@ -45,7 +77,7 @@ struct Books {
 
 #[derive(Clone)]
 pub(crate) struct Budget {
-    books: Arc<watch::Sender<Books>>,
+    balances: Arc<watch::Sender<Balances>>,
 }
 
 /// The right to make one attempt. Dropping it frees what it has reserved.
@@ -54,47 +86,47 @@ pub(crate) struct Permit {
     shares: Amounts,
 }
 
-impl Books {
+impl Balances {
     fn is_spent(&self) -> bool {
-        self.is_closed || self.pots.iter().any(|pot| pot.left == Some(0))
+        self.is_closed || self.caps.all().iter().any(|cap| cap.left == Some(0))
     }
 
     fn has_room(&self) -> bool {
-        let has_room = |pot: &Pot| {
-            let Some(left) = pot.left else { return true };
+        let has_room = |cap: &Cap| {
+            let Some(left) = cap.left else { return true };
             // Until one attempt has shown what an attempt costs, only one is made at a time.
-            pot.largest.is_some_and(|largest| left.saturating_sub(pot.reserved) >= largest.max(1))
+            cap.largest.is_some_and(|largest| left.saturating_sub(cap.reserved) >= largest.max(1))
         };
-        !self.is_spent() && (self.permits == 0 || self.pots.iter().all(has_room))
+        !self.is_spent() && (self.permits == 0 || self.caps.all().into_iter().all(has_room))
     }
 }
 
 impl Budget {
     pub fn new(lanes: u32) -> Self {
-        let books = Books { lanes: lanes.into(), ..Books::default() };
-        Self { books: Arc::new(watch::Sender::new(books)) }
+        let balances = Balances { lanes: lanes.into(), ..Balances::default() };
+        Self { balances: Arc::new(watch::Sender::new(balances)) }
     }
 
     /// Says how many lanes can work now. A lane that works alone is not held to a part of the budget.
     pub fn share_among(&self, lanes: usize) {
-        self.books.send_modify(|books| books.lanes = lanes as u64);
+        self.balances.send_modify(|balances| balances.lanes = lanes as u64);
     }
 
     /// Takes in that an attempt was cut off at its share. How much it needed is unknown, so later
     /// ones get twice as much.
     pub fn widen_shares(&self) {
-        self.books.send_modify(|books| {
-            for pot in &mut books.pots[1..] {
-                pot.largest = pot.largest.map(|largest| largest.saturating_mul(2));
+        self.balances.send_modify(|balances| {
+            for cap in balances.caps.cost_and_tokens() {
+                cap.largest = cap.largest.map(|largest| largest.saturating_mul(2));
             }
         });
     }
 
     /// Keeps what one iteration may cost from the lanes, for the run's own review.
     pub fn keep_for_review(&self) {
-        self.books.send_modify(|books| {
-            for pot in &mut books.pots[1..] {
-                pot.left = pot.left.map(|left| left.saturating_sub(pot.largest.unwrap_or(0)));
+        self.balances.send_modify(|balances| {
+            for cap in balances.caps.cost_and_tokens() {
+                cap.left = cap.left.map(|left| left.saturating_sub(cap.largest.unwrap_or(0)));
             }
         });
     }
@@ -106,67 +138,75 @@ impl Budget {
             allowance.cost().map(Money::micros),
             allowance.tokens(),
         ];
-        self.books.send_modify(|books| {
-            for ((pot, left), used) in books.pots.iter_mut().zip(left).zip(charged(run)) {
+        self.balances.send_modify(|balances| {
+            for ((cap, left), used) in
+                balances.caps.all_mut().into_iter().zip(left).zip(charged(run).all())
+            {
                 // A cap on a figure that is missing cannot be enforced, so nothing more may be spent.
-                pot.left = left.map(|left| if used.is_some() { left } else { 0 });
+                cap.left = left.map(|left| if used.is_some() { left } else { 0 });
                 let mean = used.and_then(|used| used.checked_div(run.iterations().into()));
-                pot.largest = pot.largest.max(mean);
+                cap.largest = cap.largest.max(mean);
             }
-            books.pots[0].largest = Some(1);
+            balances.caps.iterations.largest = Some(1);
         });
     }
 
     /// Takes in that what a lane is charged has gone from `before` to `after`.
     pub fn charge(&self, before: Amounts, after: Amounts) {
-        let has_iterated = after[0] > before[0];
-        self.books.send_modify(|books| {
-            for ((pot, before), after) in books.pots.iter_mut().zip(before).zip(after) {
+        let has_iterated = after.iterations > before.iterations;
+        self.balances.send_modify(|balances| {
+            for ((cap, before), after) in
+                balances.caps.all_mut().into_iter().zip(before.all()).zip(after.all())
+            {
                 let used = after.map(|after| after.saturating_sub(before.unwrap_or(0)));
-                pot.left = pot.left.map(|left| used.map_or(0, |used| left.saturating_sub(used)));
+                cap.left = cap.left.map(|left| used.map_or(0, |used| left.saturating_sub(used)));
                 if has_iterated {
-                    pot.largest = pot.largest.max(used);
+                    cap.largest = cap.largest.max(used);
                 }
             }
         });
     }
 
     pub fn is_spent(&self) -> bool {
-        self.books.borrow().is_spent()
+        self.balances.borrow().is_spent()
     }
 
     /// No permit is given from now on.
     pub fn close(&self) {
-        self.books.send_modify(|books| books.is_closed = true);
+        self.balances.send_modify(|balances| balances.is_closed = true);
     }
 
     /// Has every lane sit out a wait that one of them was given.
     pub fn pause(&self, wait: Wait) {
-        self.books.send_modify(|books| {
-            books.pause =
-                books.pause.take().into_iter().chain([wait]).max_by_key(|wait| wait.until);
+        self.balances.send_modify(|balances| {
+            balances.pause =
+                balances.pause.take().into_iter().chain([wait]).max_by_key(|wait| wait.until);
         });
     }
 
     pub fn latest_pause(&self) -> Option<Wait> {
-        self.books.borrow().pause.clone()
+        self.balances.borrow().pause.clone()
     }
 
     /// A permit for the first attempt of a new lane, if there is room for one now.
     pub fn reserve_for_new_lane(&self) -> Option<Permit> {
-        let is_wanted_by_others = self.books.borrow().waiting > 0;
+        let is_wanted_by_others = self.balances.borrow().waiting > 0;
         if is_wanted_by_others { None } else { self.try_reserve() }
     }
 
     /// Waits for a permit. `None` if there will be none.
     pub async fn reserve(&self) -> Option<Permit> {
-        let mut changes = self.books.subscribe();
+        let mut changes = self.balances.subscribe();
         let _waiting = Waiting::new(self);
         loop {
             if let Some(permit) = self.try_reserve() {
                 return Some(permit);
             }
-            if changes.wait_for(|books| books.is_spent() || books.has_room()).await.ok()?.is_spent()
+            if changes
+                .wait_for(|balances| balances.is_spent() || balances.has_room())
+                .await
+                .ok()?
+                .is_spent()
             {
                 return None;
             }
@@ -174,23 +214,21 @@ impl Budget {
     }
 
     fn try_reserve(&self) -> Option<Permit> {
-        let mut shares: Amounts = [None; 3];
-        let is_reserved = self.books.send_if_modified(|books| {
-            if !books.has_room() {
+        let mut shares = Amounts::default();
+        let is_reserved = self.balances.send_if_modified(|balances| {
+            if !balances.has_room() {
                 return false;
             }
-            for (index, pot) in books.pots.iter_mut().enumerate() {
-                let Some(left) = pot.left else { continue };
-                let wanted = match pot.largest {
-                    _ if index == 0 => 1,
-                    Some(largest) => largest.max(left.div_ceil(books.lanes.max(1))),
-                    None => left,
-                };
-                let share = wanted.min(left.saturating_sub(pot.reserved));
-                pot.reserved += share;
-                shares[index] = Some(share);
-            }
-            books.permits += 1;
+            let (lanes, caps) = (balances.lanes.max(1), &mut balances.caps);
+            let fair_share = |cap: &Cap, left: u64| {
+                cap.largest.map_or(left, |largest| largest.max(left.div_ceil(lanes)))
+            };
+            shares = Amounts {
+                iterations: caps.iterations.reserve(|_, _| 1),
+                cost: caps.cost.reserve(fair_share),
+                tokens: caps.tokens.reserve(fair_share),
+            };
+            balances.permits += 1;
             true
         });
         is_reserved.then(|| Permit { budget: self.clone(), shares })
@@ -199,7 +237,7 @@ impl Budget {
 
 impl Permit {
     pub fn allowance(&self) -> Allowance {
-        let (mut allowance, [_, cost, tokens]) = (Allowance::default(), self.shares);
+        let (mut allowance, Amounts { cost, tokens, .. }) = (Allowance::default(), self.shares);
         if let Some(cost) = cost {
             allowance = allowance.limit_cost(Money::from_micros(cost));
         }
@@ -212,11 +250,11 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.budget.books.send_modify(|books| {
-            for (pot, share) in books.pots.iter_mut().zip(self.shares) {
-                pot.reserved -= share.unwrap_or(0);
+        self.budget.balances.send_modify(|balances| {
+            for (cap, share) in balances.caps.all_mut().into_iter().zip(self.shares.all()) {
+                cap.reserved -= share.unwrap_or(0);
             }
-            books.permits -= 1;
+            balances.permits -= 1;
         });
     }
 }
@@ -226,13 +264,13 @@ struct Waiting<'a>(&'a Budget);
 
 impl<'a> Waiting<'a> {
     fn new(budget: &'a Budget) -> Self {
-        budget.books.send_modify(|books| books.waiting += 1);
+        budget.balances.send_modify(|balances| balances.waiting += 1);
         Self(budget)
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.books.send_modify(|books| books.waiting -= 1);
+        self.0.balances.send_modify(|balances| balances.waiting -= 1);
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ralph_core::observer::Event;
 use ralph_core::policy::{Decision, MaxIterations};
 use ralph_core::run::{Allowance, Outcome, Reason, RunState, Status};
-use ralph_core::{Error, LaneMerge, LaneScope, Loop, LoopBuilder, Step};
+use ralph_core::scheduler::{LaneMerge, NewLane, Scheduler, Scope};
+use ralph_core::{Error, LoopBuilder, Step};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -19,7 +20,7 @@ use crate::{Describe, LaneObserver, refusal};
 const POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Crew<'a> {
-    pub run: Loop,
+    pub run: Scheduler,
     pub lanes: u32,
     pub budget: Budget,
     /// Why the run is to stop once its lanes have ended.
@@ -48,7 +49,7 @@ pub(crate) fn is_over(lane: &RunState) -> bool {
 
 impl<'a> Crew<'a> {
     pub fn new(
-        run: Loop,
+        run: Scheduler,
         lanes: u32,
         describe: Box<Describe<'a>>,
         observers: Vec<Arc<LaneObserver>>,
@@ -134,11 +135,9 @@ impl<'a> Crew<'a> {
     }
 
     /// Journals `lane`, and returns its description.
-    pub async fn describe(&mut self, lane: &Lane, scope: LaneScope) -> Result<LoopBuilder, Error> {
-        // This record is written first, so that a resume finds all that a lane may have spent.
-        self.run.remember(&lane::data_name(&lane.id), lane).await?;
-        let builder = (self.describe)().map_err(refusal)?;
-        let mut builder = self.run.lane(builder, scope).await?;
+    pub async fn describe(&mut self, lane: &Lane, scope: Scope) -> Result<LoopBuilder, Error> {
+        let new = NewLane::new(lane.number(), scope).item(lane.item.clone()).remember(lane);
+        let mut builder = self.run.lane(new, (self.describe)().map_err(refusal)?).await?;
         // The budget has the count of all lanes.
         builder =
             builder.stop_when(MaxIterations::unlimited()).env("RALPH_LANE", lane.slot.to_string());
@@ -224,11 +223,25 @@ impl<'a> Crew<'a> {
 
     /// An ordinary step of the run's own loop, for what no lane can do: an initializer, a failure that
     /// belongs to no item, or the ending. No lane may be at work.
-    pub async fn step(&mut self, allowance: Allowance) -> Result<Option<Outcome>, Error> {
+    pub async fn step(&mut self) -> Result<Option<Outcome>, Error> {
         if self.is_halted {
             return self.stop_if_due().await;
         }
-        match self.run.step_within(allowance).await? {
+        let step = self.run.step_within(Allowance::default()).await?;
+        self.outcome_after(step).await
+    }
+
+    /// As [`step`](Self::step), with no call of the agent. It finds an ending, or a limit that has been reached.
+    pub async fn prepare(&mut self) -> Result<Option<Outcome>, Error> {
+        if self.is_halted {
+            return self.stop_if_due().await;
+        }
+        let step = self.run.prepare().await?;
+        self.outcome_after(step).await
+    }
+
+    async fn outcome_after(&mut self, step: Step) -> Result<Option<Outcome>, Error> {
+        match step {
             Step::Finished(outcome) => Ok(Some(outcome)),
             Step::Wait(wait) => self.run.sleep_through(&wait).await.map(|()| None),
             _ => Ok(None),

@@ -1,6 +1,6 @@
 //! What a run's journal knows of each lane.
 
-use ralph_core::run::{Attempt, ErrorKind, RunId, RunState};
+use ralph_core::run::{Attempt, MergeFailure, RunId, RunState};
 use ralph_core::store::{StateStore, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -22,40 +22,35 @@ pub struct Lane {
 
 impl Lane {
     /// Every lane that `run` has started, oldest first.
-    pub fn all(run: &RunState) -> Vec<Self> {
-        (1..).map_while(|number| Self::named(run, &run.id().lane(number))).collect()
+    pub fn all(run: &RunState) -> Result<Vec<Self>, StoreError> {
+        run.lanes().iter().filter_map(|id| Self::named(run, id).transpose()).collect()
     }
 
     /// The lane of `run` with this name.
-    pub fn named(run: &RunState, id: &RunId) -> Option<Self> {
-        run.data(&data_name(id))
+    pub fn named(run: &RunState, id: &RunId) -> Result<Option<Self>, StoreError> {
+        run.lane_data(id)
+            .map_err(|error| StoreError::unreadable(format!("run {}", run.id()), error))
     }
 
     /// Counts the run's lanes, from 1.
     pub fn number(&self) -> u32 {
-        self.id.as_lane().map_or(0, |(_, number)| number)
+        self.id.lane_number().unwrap_or(0)
     }
-
     /// The attempt of `run` that settled this lane: by merging it, by rejecting it, or by blocking its item.
     pub fn settled_by<'a>(&self, run: &'a RunState) -> Option<&'a Attempt> {
         let mut later = run.attempts().iter().skip(self.attempts_before);
         later.find(|attempt| settled_lane(attempt) == Some(&self.id))
     }
 
-    /// The ref that has this lane's work, for as long as the run's branch has not.
-    pub fn kept_as(&self) -> String {
-        let run = self.id.as_lane().map_or(self.id.clone(), |(run, _)| run);
+    /// The ref that has this lane's work, for as long as the branch of its `run` has not.
+    pub fn kept_as(&self, run: &RunId) -> String {
         format!("refs/ralph/{run}/lane-{}/work", self.number())
     }
 }
 
-pub(crate) fn data_name(lane: &RunId) -> String {
-    format!("lane:{lane}")
-}
-
 /// A merge that a crash or a cancel cut off settles nothing, and is made again.
 pub(crate) fn settled_lane(attempt: &Attempt) -> Option<&RunId> {
-    attempt.lane.as_ref().filter(|_| attempt.error_kind() != Some(ErrorKind::Interrupted))
+    attempt.lane.as_ref().filter(|_| attempt.merge_failure != Some(MergeFailure::Interrupted))
 }
 
 /// `None` for a lane that was journalled, and did not get as far as a journal of its own.
@@ -70,19 +65,19 @@ pub(crate) async fn state_of(
 }
 
 /// Adds to `run` what its unsettled lanes have used since its own journal last heard of them, and
-/// returns those lanes. A reader of a live or a crashed run needs this for true totals.
+/// returns it with those lanes. A reader of a live or a crashed run needs this for true totals.
 pub async fn count_lanes(
     store: &dyn StateStore,
-    run: &mut RunState,
-) -> Result<Vec<(Lane, RunState)>, StoreError> {
+    mut run: RunState,
+) -> Result<(RunState, Vec<(Lane, RunState)>), StoreError> {
     let mut unsettled: Vec<(Lane, RunState)> = Vec::new();
-    for lane in Lane::all(run) {
-        if lane.settled_by(run).is_none()
+    for lane in Lane::all(&run)? {
+        if lane.settled_by(&run).is_none()
             && let Some(state) = state_of(store, &lane).await?
         {
-            run.count_lane(&state);
+            run = run.with_lane(&state);
             unsettled.push((lane, state));
         }
     }
-    Ok(unsettled)
+    Ok((run, unsettled))
 }

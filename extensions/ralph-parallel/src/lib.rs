@@ -30,6 +30,7 @@ mod crew;
 mod gates;
 mod items;
 mod lane;
+mod merging;
 mod worker;
 
 use std::fmt;
@@ -38,6 +39,7 @@ use std::sync::Arc;
 use ralph_core::observer::Event;
 use ralph_core::plan::Plan;
 use ralph_core::run::{Outcome, RunId, RunState};
+use ralph_core::scheduler::{NOTES_FILES, Scheduler};
 use ralph_core::{BoxError, Error, Handle, Loop, LoopBuilder};
 
 use self::choose::Candidate;
@@ -156,8 +158,9 @@ impl fmt::Debug for Parallel<'_> {
 }
 
 fn usual_notes(work: &Work) -> Vec<String> {
-    let mut notes: Vec<String> =
-        ["progress.txt", "ACTIVITY.md", "activity.md", "GUARDRAILS.md"].map(String::from).into();
+    // An `AGENTS.md` that git ignores is the user's private one, which no run takes along.
+    let shared = NOTES_FILES.iter().filter(|name| **name != "AGENTS.md");
+    let mut notes: Vec<String> = shared.map(|name| (*name).to_owned()).collect();
     let Work::Items(plan) = work else { return notes };
     let beside_plan = plan.path().with_file_name("progress.txt").to_string_lossy().into_owned();
     if plan.path().is_relative() && !beside_plan.contains(['*', '?', '[', ']', '{', '}', '\\']) {
@@ -202,7 +205,7 @@ impl ParallelLoop<'_> {
             return Ok(outcome.clone());
         }
         let Parallel { work, lanes, describe, observers } = self.parallel;
-        let mut crew = Crew::new(self.run, lanes, describe, observers);
+        let mut crew = Crew::new(Scheduler::new(self.run), lanes, describe, observers);
         let result = match work {
             Work::Items(plan) => Box::pin(items::run(&mut crew, &plan)).await,
             Work::BestOf(chooser) => Box::pin(best_of::run(&mut crew, &*chooser)).await,

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use ralph_core::policy::Decision;
-use ralph_core::run::{Allowance, Attempt, ErrorKind, Message, RunId, RunState, Wait};
+use ralph_core::run::{Attempt, ErrorKind, Message, RunId, RunState, Wait};
+use ralph_core::scheduler::{MergeScope, Scheduler};
 use ralph_core::store::StoreError;
-use ralph_core::{Error, LaneMerge, Loop, LoopBuilder, MergeScope, Step};
+use ralph_core::{Error, LoopBuilder, Step};
 use tokio::sync::{mpsc, watch};
 
 use crate::budget::{Budget, Permit, charged};
 use crate::lane::settled_lane;
+use crate::merging::merge_of;
 
 /// The work of an earlier lane on the same item, which the new one starts with.
 pub(crate) struct Earlier {
@@ -37,10 +39,10 @@ impl Worker {
         id: RunId,
         before: Option<RunState>,
     ) -> Result<RunState, Error> {
-        let mut lane = match &before {
+        let mut lane = Scheduler::new(match &before {
             Some(state) if state.outcome().is_some() => builder.resume(&id).await?,
             _ => builder.open(&id).await?,
-        };
+        });
         // A call that a crash has cut off is charged only now.
         if let Some(before) = before {
             self.budget.charge(charged(&before), charged(lane.state()));
@@ -53,8 +55,8 @@ impl Worker {
     }
 
     /// Returns whether the lane goes on.
-    async fn make_attempt(&mut self, lane: &mut Loop) -> Result<bool, Error> {
-        match self.step(lane, Allowance::default().limit_iterations(0)).await? {
+    async fn make_attempt(&mut self, lane: &mut Scheduler) -> Result<bool, Error> {
+        match self.step(lane, None).await? {
             Step::Finished(_) => return Ok(false),
             Step::Wait(wait) => return self.sit_out(lane, wait).await.map(|()| true),
             _ => {}
@@ -81,7 +83,7 @@ impl Worker {
         {
             lane.sleep_through(slept.insert(pause)).await?;
         }
-        if let Step::Finished(_) = self.step(lane, permit.allowance()).await? {
+        if let Step::Finished(_) = self.step(lane, Some(&permit)).await? {
             return Ok(false);
         }
         let last = lane.state().attempts().last();
@@ -89,7 +91,7 @@ impl Worker {
             self.budget.widen_shares();
         }
         // If the attempt has met a rate limit, the others have to know before they get its permit.
-        if let Step::Wait(wait) = self.step(lane, Allowance::default().limit_iterations(0)).await? {
+        if let Step::Wait(wait) = self.step(lane, None).await? {
             self.share(lane, wait);
         }
         drop(permit);
@@ -97,27 +99,31 @@ impl Worker {
         Ok(true)
     }
 
-    async fn step(&self, lane: &mut Loop, allowance: Allowance) -> Result<Step, Error> {
+    /// The agent is called only with a permit.
+    async fn step(&self, lane: &mut Scheduler, permit: Option<&Permit>) -> Result<Step, Error> {
         self.pass_on_instructions(lane).await?;
         let before = charged(lane.state());
-        let step = lane.step_within(allowance).await;
+        let step = match permit {
+            Some(permit) => lane.step_within(permit.allowance()).await,
+            None => lane.prepare().await,
+        };
         self.budget.charge(before, charged(lane.state()));
         step
     }
 
-    async fn sit_out(&self, lane: &mut Loop, wait: Wait) -> Result<(), Error> {
+    async fn sit_out(&self, lane: &mut Scheduler, wait: Wait) -> Result<(), Error> {
         self.share(lane, wait.clone());
         lane.sleep_through(&wait).await
     }
 
     /// Every lane has the same agent, so its rate limit holds for them all. A gate's wait does not.
-    fn share(&self, lane: &Loop, wait: Wait) {
+    fn share(&self, lane: &Scheduler, wait: Wait) {
         if lane.state().current().is_none() {
             self.budget.pause(wait);
         }
     }
 
-    async fn pass_on_instructions(&self, lane: &Loop) -> Result<(), StoreError> {
+    async fn pass_on_instructions(&self, lane: &Scheduler) -> Result<(), StoreError> {
         let (state, store) = (lane.state(), lane.store());
         let known = state.instructions().len();
         let new: Vec<String> = self.instructions.borrow().iter().skip(known).cloned().collect();
@@ -135,7 +141,7 @@ impl Worker {
 }
 
 async fn take_over(
-    lane: &mut Loop,
+    lane: &mut Scheduler,
     Earlier { state, plan: (path, text) }: Earlier,
 ) -> Result<(), Error> {
     if lane.state().outcome().is_some() || lane.catch_up().await? != Decision::Continue {
@@ -143,9 +149,10 @@ async fn take_over(
     }
     if lane.state().attempts().iter().all(|attempt| settled_lane(attempt).is_none()) {
         let merge =
-            LaneMerge::new(&state, MergeScope::WithoutConflicts, "earlier work on this item");
+            merge_of(lane, &state, MergeScope::WithoutConflicts, "earlier work on this item")
+                .await?;
         // If that calls for a stop, so does the next step.
-        let _ = lane.merge_lane(merge.write(path, text)).await?;
+        let _ = lane.merge_lane(merge.write(lane.locate(&path), Some(text.into()))).await?;
     }
     Ok(())
 }

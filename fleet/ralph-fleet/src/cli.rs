@@ -2,13 +2,12 @@
 
 use clap::Parser;
 use ralph_core::run::{Message, RunId};
-use ralph_runner::commands::logs;
+use ralph_runner::Result;
+use ralph_runner::commands::{logs, report};
 use ralph_runner::settings::Layer;
-use ralph_runner::{Result, report};
-use ralph_store_postgres::PostgresStore;
-use ralph_temporal::Fleet;
 
-use crate::variables::DATABASE;
+use crate::connect::connect;
+
 use crate::{demo, inspect, job, steer, submit, worker};
 
 const AFTER_HELP: &str = "\
@@ -129,10 +128,4 @@ impl Command {
             }
         }
     }
-}
-
-pub async fn connect() -> Result<Fleet> {
-    let url = std::env::var(DATABASE).ok().filter(|url| !url.trim().is_empty());
-    let url = url.ok_or(format!("set {DATABASE} to the fleet's postgres:// URL"))?;
-    Ok(Fleet::connect(PostgresStore::connect(url.trim()).await?).await?)
 }

@@ -108,7 +108,7 @@ fn log(worker: u8, run: RunId) -> impl Observer {
     move |event: &Event| {
         let what = match event {
             Event::AttemptStarted { iteration, .. } => format!("iteration {iteration}"),
-            Event::Stopped(summary) => ending::headline(summary),
+            Event::Stopped(summary) => ralph_report::wording::headline(summary),
             _ => return,
         };
         say(format!("worker {worker} │ {run} │ {what}"));

@@ -8,16 +8,18 @@ use futures::{StreamExt, stream};
 use ralph_core::run::{Money, RunId, Summary};
 use ralph_core::store::StateStore;
 use ralph_core::workspace::{Git, Remote, Workspace};
+use ralph_report::Report;
 use ralph_runner::Result;
+use ralph_runner::commands::report::{self, Files};
 use ralph_runner::commands::run::SETTINGS;
 use ralph_runner::commands::{logs, status};
+use ralph_runner::compose;
 use ralph_runner::display::ending;
-use ralph_runner::report::{self, Delivery, Files, Subject};
 use ralph_runner::settings::Layer;
 use ralph_runner::term::{self, count, field, say};
 use ralph_temporal::Fleet;
 
-use crate::cli::connect;
+use crate::connect::connect;
 use crate::overview::{Overview, with_advice};
 
 /// How many runs `list` reads at once.
@@ -103,7 +105,7 @@ fn row([run, state, iterations, cost, branch, repo]: [&str; 6]) -> String {
 fn row_of(overview: &Overview) -> String {
     let summary = overview.summary.as_ref();
     let iterations = summary.map_or(0, |summary| summary.iterations).to_string();
-    let cost = summary.map_or("-".into(), ending::cost).replace("at least ", "≥");
+    let cost = summary.map_or("-".into(), ralph_report::wording::cost).replace("at least ", "≥");
     let branch = summary.and_then(|summary| summary.branch.as_deref()).unwrap_or("-");
     let (branch, repo) = (term::brief(branch, 200), term::brief(&overview.request.repo, 200));
     row([overview.run.as_str(), &overview.in_brief(), &iterations, &cost, &branch, &repo])
@@ -158,18 +160,27 @@ pub async fn report(run: &RunId, files: Files) -> Result {
     let fleet = connect().await?;
     let overview = Overview::of(&fleet, run).await?;
     let state = overview.started()?;
-    let settings = state.data::<Layer>(SETTINGS).and_then(|layer| layer.parse().ok());
+    let settings = state.data::<Layer>(SETTINGS)?.and_then(|layer| layer.parse().ok());
+    let summary = overview.summary.clone().unwrap_or_else(|| state.summary(overview.is_active));
+    let mut report = Report::new(fleet.store(), state.clone(), summary);
     let clone = tempfile::Builder::new().prefix("ralph-report-").tempdir()?;
     let git = Git::remote(Remote::new(&overview.request.repo), clone.path());
-    let delivery = match git.project().await {
-        Ok(_) => Delivery::of(state, &git, settings.as_ref()).await,
-        Err(error) => {
-            term::complain("warning", format!("the report lists no files or plan: {error}"));
-            Delivery::default()
+    match git.project().await {
+        Ok(_) => {
+            report = report.with_changes(&git).await;
+            if let Some(plan) = settings.as_ref().and_then(compose::plan) {
+                report = report.with_plan(&plan).await;
+            }
         }
-    };
-    let summary = overview.summary.clone().unwrap_or_else(|| state.summary(overview.is_active));
-    let subject =
-        Subject { store: fleet.store(), state, summary, delivery, steps: overview.next_steps() };
-    report::save(subject, files, std::path::absolute(format!("ralph-{run}.html"))?).await
+        Err(error) => {
+            term::complain("warning", format!("the report lists no files or plan: {error}"))
+        }
+    }
+    report::save(
+        report,
+        overview.next_steps(),
+        files,
+        std::path::absolute(format!("ralph-{run}.html"))?,
+    )
+    .await
 }

@@ -4,6 +4,7 @@ use clap::Arg;
 use ralph_core::LoopBuilder;
 use ralph_core::workspace::{Git, Remote, Workspace};
 use ralph_runner::commands::run::SETTINGS;
+use ralph_runner::commands::run::following_settings;
 use ralph_runner::settings::{Layer, Settings};
 use ralph_runner::{Result, compose};
 use ralph_temporal::Job;
@@ -50,6 +51,12 @@ impl Host {
         if let Some(sandbox) = compose::sandbox(&settings, &job.dir().join("clone"), job.dir())? {
             run = run.sandbox(sandbox);
         }
+        // A gate may be missing because a resume's flags took it away, but not because this worker is old.
+        if let Some(state) = job.state()
+            && state.data::<Layer>(SETTINGS)?.as_ref() != Some(&layer)
+        {
+            run = following_settings(run, state)?;
+        }
         let environment = compose::environment(&settings, self.variables.for_runs());
         Ok(run.environment(environment).remember(SETTINGS, &layer))
     }
@@ -57,7 +64,7 @@ impl Host {
     /// A run keeps the settings that it started with, whatever is pushed to the repository later.
     async fn settings_below_flags(&self, job: &Job, request: &Request) -> Result<Layer> {
         if let Some(state) = job.state() {
-            return Ok(state.try_data(SETTINGS)?.unwrap_or_default());
+            return Ok(state.data(SETTINGS)?.unwrap_or_default());
         }
         if request.no_config {
             return Ok(Layer::default());

@@ -4,6 +4,7 @@
 
 mod advice;
 mod cli;
+mod connect;
 mod demo;
 mod inspect;
 mod job;

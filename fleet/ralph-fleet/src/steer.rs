@@ -9,7 +9,7 @@ use ralph_runner::term::{self, field, say};
 use ralph_runner::{REFUSED, Result};
 use ralph_temporal::Stop;
 
-use crate::cli::connect;
+use crate::connect::connect;
 use crate::job;
 use crate::overview::{Overview, Stage, with_advice};
 

@@ -11,7 +11,7 @@ use ralph_runner::{Result, term};
 use ralph_temporal::Fleet;
 use url::Url;
 
-use crate::cli::connect;
+use crate::connect::connect;
 use crate::job::{self, Request};
 
 #[derive(Args)]

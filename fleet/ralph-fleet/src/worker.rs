@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use crate::advice;
-use crate::cli::connect;
+use crate::connect::connect;
 use crate::job::Host;
 use crate::variables::Variables;
 

@@ -102,12 +102,6 @@ impl PostgresStore {
         Self { scratch: Some(dir.into()), ..self }
     }
 
-    /// Whether any process is the writer of `run` now.
-    pub async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
-        let sql = format!("SELECT 1 WHERE NOT pg_try_advisory_xact_lock_shared({})", session::LOCK);
-        Ok(!self.query(&sql, &[&run.as_str()]).await?.is_empty())
-    }
-
     /// Resolves when a journal that this store or a clone has opened for `run` can write no more, because
     /// it was replaced or has run out of [patience](Self::patience). Drop the loop then: it would itself
     /// notice only at its next write, and its agent would go on until that.
@@ -166,10 +160,18 @@ impl StateStore for PostgresStore {
     }
 
     async fn runs(&self) -> Result<Vec<RunId>, StoreError> {
-        let sql = "SELECT id FROM ralph_runs WHERE records > 0 ORDER BY position";
-        let mut runs = run_ids(&self.query(sql, &[]).await?)?;
-        runs.retain(|run| run.as_lane().is_none());
-        Ok(runs)
+        let sql = "SELECT id, json FROM ralph_runs JOIN ralph_records ON run = id AND seq = 0 ORDER BY position";
+        let mut rows = self.query(sql, &[]).await?;
+        // A run whose first record cannot be read is listed, so that its owner sees it.
+        let opens_lane =
+            |json: &str| Record::from_json(json.as_bytes()).is_ok_and(|first| first.opens_lane());
+        rows.retain(|row| !column(row, 1).is_ok_and(opens_lane));
+        run_ids(&rows)
+    }
+
+    async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
+        let sql = format!("SELECT 1 WHERE NOT pg_try_advisory_xact_lock_shared({})", session::LOCK);
+        Ok(!self.query(&sql, &[&run.as_str()]).await?.is_empty())
     }
 
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError> {

@@ -45,7 +45,8 @@ fn assert_has(text: &str, part: &str) {
 #[tokio::test]
 async fn it_conforms() {
     let (_server, store) = start().await;
-    conformance::store(|| store.clone()).await;
+    let dir = tempfile::tempdir().unwrap();
+    assert_eq!(conformance::store(|| store.clone().scratch_under(dir.path())).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -15,7 +15,8 @@ use temporalio_client::{
 };
 
 use crate::job::{self, PROBLEM, SUBMISSION, Submission};
-use crate::workflow::{Order, RalphRun, Stop};
+use crate::order::{Order, Stop};
+use crate::workflow::RalphRun;
 
 /// The most bytes of a job, as JSON.
 const LARGEST_JOB: usize = 1 << 20;
@@ -161,7 +162,7 @@ impl Fleet {
             return Err(FleetError::Refused(format!("run {run} is at work; stop it first")));
         }
         if let Some(state) = &state {
-            submission.resume_after(state);
+            submission.resume_after(state)?;
         }
         submission.input = to_json(input)?;
         self.store.remove_label(run, PROBLEM).await?;
@@ -222,7 +223,7 @@ impl Fleet {
         let is_over = !is_active
             && state.as_ref().and_then(RunState::outcome).is_some_and(|end| end.is_completed());
         let problem: Option<String> = self.store.label(run, PROBLEM).await?;
-        let is_unopened = state.as_ref().is_none_or(|state| submission.asks_for_resume(state))
+        let is_unopened = (state.is_none() || submission.asks_for_resume(state.as_ref())?)
             && !(is_over && problem.is_none());
         let input = submission.input;
         Ok(Progress { run: run.clone(), state, is_active, is_unopened, problem, input })

@@ -27,13 +27,14 @@ pub(crate) struct Submission {
 }
 
 impl Submission {
-    pub fn asks_for_resume(&self, state: &RunState) -> bool {
-        state.data::<u64>(RESUMES).unwrap_or(0) < self.resumes
+    pub fn asks_for_resume(&self, state: Option<&RunState>) -> Result<bool, StoreError> {
+        state.map_or(Ok(false), |state| Ok(resumes_done(state)? < self.resumes))
     }
 
     /// Several who have seen the same stop ask for the same resume, and so it is carried out once.
-    pub fn resume_after(&mut self, stopped: &RunState) {
-        self.resumes = stopped.data::<u64>(RESUMES).unwrap_or(0).saturating_add(1);
+    pub fn resume_after(&mut self, stopped: &RunState) -> Result<(), StoreError> {
+        self.resumes = resumes_done(stopped)?.saturating_add(1);
+        Ok(())
     }
 
     /// Asks for a resume if the run has stopped to wait for its owner, who has since sent it a message.
@@ -57,9 +58,14 @@ impl Submission {
             return Ok(false);
         }
         self.messages_seen = seen.saturating_add(unseen.len() as u64);
-        self.resume_after(state);
+        self.resume_after(state)?;
         Ok(true)
     }
+}
+
+fn resumes_done(state: &RunState) -> Result<u64, StoreError> {
+    let count = state.data(RESUMES).map_err(|error| StoreError::unreadable(state.id(), error))?;
+    Ok(count.unwrap_or(0))
 }
 
 pub(crate) async fn state_if_started(

@@ -35,11 +35,12 @@
 mod client;
 mod directories;
 mod job;
+mod order;
 mod turn;
 mod worker;
 mod workflow;
 
 pub use client::{Fleet, FleetError, Progress};
 pub use job::Job;
+pub use order::Stop;
 pub use worker::Worker;
-pub use workflow::Stop;

@@ -9,7 +9,7 @@ use ralph_core::run::RunState;
 use ralph_core::store::{StateStore, StoreError};
 use ralph_core::{BoxError, Error, Handle, Loop, LoopBuilder, Step};
 use ralph_store_postgres::PostgresStore;
-use temporalio_client::WorkflowQueryOptions;
+
 use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -18,10 +18,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::directories::Directories;
 use crate::job::{self, Job, PROBLEM, RESUMES, SUBMISSION, Submission};
-use crate::workflow::{Next, Order, RalphRun, Stop};
+use crate::order::{Next, Order, Stop};
 
 pub(crate) type Describe =
     Box<dyn Fn(Job) -> BoxFuture<'static, Result<LoopBuilder, BoxError>> + Send + Sync>;
+
+/// Asks the workflow of a turn whether the run is to stop.
+type QueryStop = fn(&ActivityContext) -> BoxFuture<'_, Option<Stop>>;
 
 pub(crate) struct Turns {
     pub store: PostgresStore,
@@ -30,6 +33,7 @@ pub(crate) struct Turns {
     pub turn: Duration,
     /// Set when the worker shuts down.
     pub shutdown: watch::Receiver<Option<Stop>>,
+    pub query_stop: QueryStop,
 }
 
 #[activities]
@@ -50,7 +54,7 @@ impl Turns {
             // Dropping the loop ends its agent.
             () = lost => Err(StoreError::Stale(run.clone()).into()),
             never = send_heartbeats(&ctx) => match never {},
-            never = relay_stops(&ctx, &handle) => match never {},
+            never = relay_stops(&ctx, self.query_stop, &handle) => match never {},
             never = self.relay_shutdown(&handle) => match never {},
             result = self.work(&ctx, &order, &handle) => result,
         };
@@ -83,7 +87,7 @@ impl Turns {
             return Err(Error::Refused(why.into()));
         };
         let state = job::state_if_started(&self.store, run).await?;
-        let is_resume = state.as_ref().is_some_and(|state| submission.asks_for_resume(state));
+        let is_resume = submission.asks_for_resume(state.as_ref())?;
         let is_under_way = state.is_some() && !is_resume;
         if is_under_way && state.as_ref().and_then(RunState::outcome).is_some() {
             return self.after_stop(order).await;
@@ -101,7 +105,7 @@ impl Turns {
             if let Some(mut latest) = self.store.label::<Submission>(run, SUBMISSION).await?
                 && latest.input != submission.input
             {
-                latest.resume_after(opened.state());
+                latest.resume_after(opened.state())?;
                 self.store.set_label(run, SUBMISSION, &latest).await?;
                 return Ok(Step::Continue);
             }
@@ -191,7 +195,8 @@ impl Turns {
             return Err(error);
         }
         let state = job::state_if_started(&self.store, run).await?;
-        let under_way = state.filter(|state| !submission.asks_for_resume(state));
+        let is_resume = submission.asks_for_resume(state.as_ref())?;
+        let under_way = state.filter(|_| !is_resume);
         if under_way.as_ref().and_then(RunState::outcome).is_some() {
             return Ok(Next::Nothing);
         }
@@ -235,14 +240,10 @@ async fn send_heartbeats(ctx: &ActivityContext) -> Infallible {
 
 /// A turn is cancelled when its owner stops the run, and also when Temporal has given it up. Only the
 /// workflow can tell which. It is asked again and again, since a gentle stop may become an urgent one.
-async fn relay_stops(ctx: &ActivityContext, handle: &Handle) -> Infallible {
+async fn relay_stops(ctx: &ActivityContext, query_stop: QueryStop, handle: &Handle) -> Infallible {
     ctx.cancelled().await;
-    let Some(workflow) = ctx.workflow_handle::<RalphRun>() else {
-        return std::future::pending().await;
-    };
     loop {
-        let query = workflow.query(RalphRun::stop_requested, (), WorkflowQueryOptions::default());
-        if let Ok(Ok(Some(when))) = timeout(Duration::from_secs(10), query).await {
+        if let Ok(Some(when)) = timeout(Duration::from_secs(10), query_stop(ctx)).await {
             stop(handle, when);
         }
         sleep(Duration::from_secs(1)).await;

@@ -15,8 +15,9 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::directories::Directories;
+use crate::order::Stop;
 use crate::turn::{Describe, Turns};
-use crate::workflow::{RalphRun, Stop};
+use crate::workflow::{RalphRun, query_stop};
 use crate::{Fleet, FleetError, Job};
 
 /// A stop reaches a run with the answer to a heartbeat, so within about this time.
@@ -92,6 +93,7 @@ impl Worker {
         })?);
         let (stop_turns, stops) = watch::channel(None);
         let turns = Turns {
+            query_stop,
             store: self.fleet.store().clone(),
             describe: self.describe,
             directories: Arc::clone(&directories),

@@ -6,16 +6,20 @@
 use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use ralph_core::run::RunId;
 use serde::{Deserialize, Serialize};
+use temporalio_client::WorkflowQueryOptions;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::activities::ActivityContext;
 use temporalio_sdk::workflows::select;
 use temporalio_sdk::{
     ActivityCancellationType, ActivityOptions, ContinueAsNewOptions, SyncWorkflowContext,
     TimerOptions, WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
 };
 
+use crate::order::{Next, Order, Stop};
 use crate::turn::Turns;
 
 /// After this many turns the workflow continues as new, which keeps its history short.
@@ -23,34 +27,6 @@ const MOST_TURNS: u32 = 100;
 
 /// Temporal needs such a limit. It is the heartbeats that notice a worker which is gone.
 const LONGEST_TURN: Duration = Duration::from_hours(24 * 365);
-
-/// When a run is to stop.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Stop {
-    /// Once the iteration in progress has been judged.
-    AfterIteration,
-    /// At once. The work so far is pushed, and judged on resume.
-    Now,
-}
-
-/// The input of the workflow, and of each turn.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Order {
-    pub run: RunId,
-    pub lease_ms: u64,
-    pub stop: Option<Stop>,
-}
-
-/// What is to follow a turn.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Next {
-    Turn,
-    WaitUntil(SystemTime),
-    Nothing,
-}
 
 #[workflow]
 pub(crate) struct RalphRun {
@@ -101,6 +77,14 @@ impl RalphRun {
     pub(crate) fn stop_requested(&self, _ctx: &WorkflowContextView) -> Option<Stop> {
         self.order.stop
     }
+}
+
+/// Asks the workflow that a turn belongs to whether the run is to stop. `None` too if it does not answer.
+pub(crate) fn query_stop(turn: &ActivityContext) -> BoxFuture<'_, Option<Stop>> {
+    Box::pin(async move {
+        let workflow = turn.workflow_handle::<RalphRun>()?;
+        workflow.query(RalphRun::stop_requested, (), WorkflowQueryOptions::default()).await.ok()?
+    })
 }
 
 async fn take_turn(ctx: &WorkflowContext<RalphRun>) -> Next {

@@ -7,6 +7,7 @@ mod breaches;
 mod editing;
 mod formats;
 
+mod item;
 mod list;
 pub mod matching;
 mod order;
@@ -16,7 +17,8 @@ mod source;
 use std::path::{Path, PathBuf};
 
 pub use breaches::breaches;
-pub use list::{Item, ItemStatus, TaskList};
+pub use item::{Item, ItemStatus};
+pub use list::TaskList;
 pub use progress::PlanProgress;
 
 const LARGEST: usize = 4 << 20;

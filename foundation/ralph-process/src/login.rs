@@ -4,19 +4,11 @@
 //! makes the rename fail inside, and hides a rename that is made outside. A mount of its directory
 //! would let the agent plant settings there. So the sandbox gets a private directory with a copy.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{
-    RecvTimeoutError, Sender, {self},
-};
-use std::thread::{
-    JoinHandle, {self},
-};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ralph_support::fs::{if_found, private_dir};

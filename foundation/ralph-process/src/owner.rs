@@ -1,6 +1,4 @@
-use std::io::{
-    PipeWriter, Write, {self},
-};
+use std::io::{self, PipeWriter, Write};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -9,9 +7,7 @@ use std::time::{Duration, Instant};
 use ralph_support::lock;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::platform::{
-    Family, {self},
-};
+use super::platform::{self, Family};
 
 const PREFIX: &str = "RALPH_OWNER_";
 

@@ -12,9 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::login::SharedLogin;
-use super::owner::{
-    Owner, {self},
-};
+use super::owner::{self, Owner};
 use super::platform::Family;
 use super::stdin::Stdin;
 use super::stream::Stream;

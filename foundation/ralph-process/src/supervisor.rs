@@ -10,9 +10,7 @@ use ralph_support::text::Excerpt;
 use super::child::Kind;
 use super::fake::{Fake, FakeChild};
 use super::login::SharedLogin;
-use super::owner::{
-    Owner, {self},
-};
+use super::owner::{self, Owner};
 use super::running::Process;
 use super::{Child, Command, Environment, Exit, Output};
 use crate::sandbox::{Confinement, Mounts, Sandbox};

@@ -1,10 +1,9 @@
 //! Files and directories. Every function here blocks.
 
-use std::fs::{
-    File, TryLockError, {self},
-};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::io::{Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -57,12 +56,21 @@ impl Drop for LazyDir {
     }
 }
 
-/// Reads a regular file of up to 16 MiB. Opening a FIFO would block for ever.
+/// Reads a regular file of up to 16 MiB.
 pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    match fs::metadata(path)? {
-        file if !file.is_file() => Err(io::Error::other("it is not a regular file")),
-        file if file.len() > 16 << 20 => Err(io::Error::other("it is over 16 MiB")),
-        _ => fs::read(path),
+    // Without this flag, opening a FIFO would block for ever.
+    let nonblocking = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+    read_open_file(File::options().read(true).custom_flags(nonblocking).open(path)?)
+}
+
+pub(crate) fn read_open_file(mut file: File) -> io::Result<Vec<u8>> {
+    match file.metadata()? {
+        found if !found.is_file() => Err(io::Error::other("it is not a regular file")),
+        found if found.len() > 16 << 20 => Err(io::Error::other("it is over 16 MiB")),
+        _ => {
+            let mut content: Vec<u8> = Vec::new();
+            file.read_to_end(&mut content).map(|_| content)
+        }
     }
 }
 
@@ -87,4 +95,14 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Writes a file so that a crash leaves the old content or the new.
+pub fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = file.with_extension("draft");
+    private_dir(file.parent().unwrap_or(file))?;
+    let mut written = fs::File::create(&draft)?;
+    written.write_all(content)?;
+    written.sync_data()?;
+    fs::rename(draft, file)
 }

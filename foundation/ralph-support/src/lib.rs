@@ -2,6 +2,7 @@
 //!
 //! Depend on `ralph-core`, which re-exports the parts that a program meets.
 
+pub mod beneath;
 pub mod fs;
 mod macros;
 mod parse_error;
@@ -32,7 +33,7 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 /// Locks `mutex` even if it is poisoned. None of ours guards an invariant that a panic elsewhere could break.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -11,6 +11,8 @@ macro_rules! forward {
         $(fn $name:ident(&self $(, $arg:ident: $Arg:ty)*) $(-> $Out:ty)?;)*
         $(async fn $a_name:ident(&self $(, $a_arg:ident: $AArg:ty)*) -> $AOut:ty;)*
     }) => {
+        // A method that is not forwarded would silently fall back to its default.
+        #[deny(clippy::missing_trait_methods)]
         #[async_trait::async_trait]
         impl<T: $Trait + ?Sized> $Trait for $Pointer {
             $(fn $name(&self $(, $arg: $Arg)*) $(-> $Out)? {

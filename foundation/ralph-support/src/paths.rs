@@ -100,14 +100,6 @@ pub fn state_dir(project: &Path) -> std::io::Result<PathBuf> {
     Ok(base.join("ralph").join(format!("{}-{digest:.10}", crate::text::slug(&name))))
 }
 
-/// Whether `path` lies among installed packages. Such a file is no part of the project, and makes
-/// no sense without its neighbours.
-pub fn is_installed(path: &Path) -> bool {
-    const DIRS: &[&str] = &["node_modules", ".venv", "venv", ".tox", "site-packages"];
-    let mut parents = path.parent().into_iter().flatten();
-    parents.any(|dir| DIRS.iter().any(|known| dir == *known)) || path.starts_with("vendor/bin")
-}
-
 /// Whether `path` names a file that declares a project's dependencies, or how it is built.
 pub fn is_manifest(path: &str) -> bool {
     MANIFEST.is_match(file_name(path))

@@ -13,6 +13,11 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     (!malformed).then(|| text.into_owned())
 }
 
+/// As [`decode`], but UTF-8 keeps its byte-order mark, so that the text can be written back.
+pub fn decode_for_editing(bytes: &[u8]) -> Option<String> {
+    str::from_utf8(bytes).ok().map(str::to_owned).or_else(|| decode(bytes))
+}
+
 /// Writes a duration in its two largest units, such as `1h 30m` or `45s`.
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();

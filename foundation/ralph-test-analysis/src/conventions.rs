@@ -124,13 +124,43 @@ pub fn runs_no_tests(command: &str) -> bool {
             |shellcheck|pre-commit|\w*lint|\w*fmt|format|type-?check|build|cargo\ check )\b",
         )
     });
-    LINTER.is_match(command)
-        && !command.split_whitespace().skip(1).take(2).any(|word| word == "test")
+    static REDIRECTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"\d*>&\d"));
+    const NEUTRAL: [&str; 8] = ["cd", "export", "set", "source", ".", "tee", "tail", "echo"];
+    // Each command of a chain such as `make build && make test` has to be one.
+    let line = REDIRECTION.replace_all(command, "");
+    let mut commands = line.split(['&', '|', ';', '\n']).filter(|part| {
+        part.split_whitespace().next().is_some_and(|program| !NEUTRAL.contains(&program))
+    });
+    let only_lints = |command: &str| {
+        LINTER.is_match(command)
+            && !command.split_whitespace().skip(1).take(2).any(|word| word == "test")
+    };
+    LINTER.is_match(command) && commands.all(only_lints)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_chain_runs_no_tests_only_if_none_of_its_commands_may() {
+        for linter in [
+            "ruff check .",
+            "cargo clippy --tests && cargo fmt --check",
+            "go vet ./...",
+            "cd web && eslint . 2>&1 | tail",
+        ] {
+            assert!(runs_no_tests(linter), "{linter}");
+        }
+        for check in [
+            "make build && make test",
+            "npm run build; ./check.sh",
+            "cargo test --features fmt",
+            "",
+        ] {
+            assert!(!runs_no_tests(check), "{check}");
+        }
+    }
 
     #[test]
     fn files_are_known_by_their_names() {

@@ -6,9 +6,7 @@ use std::sync::LazyLock;
 use ralph_support::text::pattern;
 use regex::Regex;
 
-use super::source_tests::{
-    SourceTest, {self},
-};
+use super::source_tests::{self, SourceTest};
 
 /// Code that keeps a test, or its neighbours, from running or from counting.
 static SKIP: LazyLock<Regex> = LazyLock::new(|| {

@@ -3,13 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::left_out;
+use crate::tool_output;
 
 /// A file over this size is not copied.
 const LARGEST_COPY: u64 = 64 << 20;
-
-/// Caches within a directory of dependencies. They hold absolute paths, and are written in place.
-const INNER_CACHES: &[&str] = &[".cache", ".vite", ".vite-temp", ".tmp"];
 
 /// The run's tree and a checkout of it. Every method blocks.
 #[derive(Clone)]
@@ -31,7 +28,7 @@ impl Lender {
                     _ if entry.file_name() == ".git" => {}
                     Err(_) => missing.push(path),
                     Ok(found) if found.is_dir() && entry.file_type()?.is_dir() => {
-                        if !left_out::is_tool_output(&entry.path()) {
+                        if !tool_output::is_tool_output(&entry.path()) {
                             pending.push(path);
                         }
                     }
@@ -46,7 +43,7 @@ impl Lender {
     /// What the checkout lacks that may be somebody's work.
     pub fn missing_work(&self) -> io::Result<Vec<String>> {
         let mut missing = self.missing()?;
-        missing.retain(|path| !left_out::is_tool_output(&self.tree.join(path)));
+        missing.retain(|path| !tool_output::is_tool_output(&self.tree.join(path)));
         Ok(missing.iter().map(|path| path.to_string_lossy().into_owned()).collect())
     }
 
@@ -55,7 +52,7 @@ impl Lender {
         let mut lent: Vec<String> = Vec::new();
         for path in self.missing()? {
             let source = self.tree.join(&path);
-            if left_out::holds_dependencies(&source) {
+            if tool_output::holds_dependencies(&source) {
                 link_all(&source, &self.checkout.join(&path))?;
                 lent.push(path.to_string_lossy().into_owned());
             }
@@ -68,7 +65,9 @@ impl Lender {
         for path in self.missing()? {
             let source = self.tree.join(&path);
             let found = fs::symlink_metadata(&source)?;
-            if !found.is_dir() && found.len() <= LARGEST_COPY && !left_out::is_tool_output(&source)
+            if !found.is_dir()
+                && found.len() <= LARGEST_COPY
+                && !tool_output::is_tool_output(&source)
             {
                 copy_all(&source, &self.checkout.join(&path))?;
             }
@@ -90,7 +89,7 @@ fn link_all(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir(to)?;
     for entry in fs::read_dir(from)? {
         let name = entry?.file_name();
-        if !INNER_CACHES.iter().any(|cache| name == *cache) {
+        if !tool_output::is_package_cache(&name.to_string_lossy()) {
             link_all(&from.join(&name), &to.join(&name))?;
         }
     }

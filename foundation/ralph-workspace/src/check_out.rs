@@ -1,13 +1,13 @@
 //! The request and the answer of [`Tree::check_out`](super::Tree::check_out).
 
 use std::ffi::OsStr;
+use std::fmt::Debug;
 use std::fs;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use ralph_process::Supervisor;
 use ralph_support::fs::read_file;
@@ -44,13 +44,31 @@ pub struct PreparedCheckout {
     pub dependencies: Dependencies,
     /// The files and directories that the tree has and the checkout lacks, without caches.
     pub missing: Vec<String>,
+    /// Set if its files are not on disk, in the directory that was asked for.
+    pub files: Option<Arc<Mutex<dyn CheckoutFiles>>>,
 }
 
 impl PreparedCheckout {
     /// A checkout in the directory of `supervisor`, which lacks nothing.
     pub fn new(supervisor: Supervisor, dependencies: Dependencies) -> Self {
-        Self { supervisor, dependencies, missing: Vec::new() }
+        Self { supervisor, dependencies, missing: Vec::new(), files: None }
     }
+}
+
+/// The files of a checkout, which a final gate may change for a while. Paths start at the workspace, and
+/// every method may block.
+pub trait CheckoutFiles: Debug + Send {
+    /// What is at `path`, if anything is. A link is returned as a link.
+    fn get(&self, path: &str) -> io::Result<Option<StoredFile>>;
+
+    /// The content that a check would read at `path`.
+    fn read(&self, path: &str) -> io::Result<Option<Vec<u8>>>;
+
+    /// Puts `file` at `path`, or with `None` removes what is there.
+    fn replace(&mut self, path: &str, file: Option<StoredFile>) -> io::Result<()>;
+
+    /// Takes back every [`replace`](Self::replace).
+    fn undo(&mut self) -> io::Result<()>;
 }
 
 /// Where the dependencies of a checkout came from.
@@ -97,7 +115,7 @@ impl StoredFile {
     }
 
     /// Makes the file, where nothing may be yet.
-    pub fn create(&self, path: &Path) -> io::Result<()> {
+    pub(crate) fn create(&self, path: &Path) -> io::Result<()> {
         if self.is_link {
             return std::os::unix::fs::symlink(OsStr::from_bytes(&self.content), path);
         }

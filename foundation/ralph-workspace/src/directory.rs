@@ -1,10 +1,6 @@
 use std::collections::HashMap;
-use std::fs::{
-    File, Metadata, {self},
-};
-use std::io::{
-    Read, {self},
-};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -18,14 +14,12 @@ use sha1_smol::Sha1;
 use tokio::sync::Mutex;
 
 use super::borrow::{Lender, copy_all};
-use super::left_out::{
-    Generated, {self},
-};
+use super::left_out::Generated;
 use super::{
     Accept, Author, Capture, CheckoutRequest, Dependencies, Diff, Listing, Opening,
     PreparedCheckout, Tree, Workspace, claim,
 };
-use crate::{Location, Snapshot};
+use crate::{Capability, Location, Snapshot, tool_output};
 
 const MOST_FILES: usize = 200_000;
 
@@ -89,8 +83,8 @@ impl Tree for Unwatched {
         Location::new(&self.dir)
     }
 
-    fn sees_changes(&self) -> bool {
-        false
+    fn capabilities(&self) -> Vec<Capability> {
+        Vec::new()
     }
 
     async fn snapshot(&self, _: Capture<'_>) -> Result<Snapshot, BoxError> {
@@ -129,6 +123,10 @@ impl Tree for Watched {
         Location::new(&self.dir)
     }
 
+    fn capabilities(&self) -> Vec<Capability> {
+        vec![Capability::Changes, Capability::Checkout]
+    }
+
     async fn snapshot(&self, capture: Capture<'_>) -> Result<Snapshot, BoxError> {
         let (generated, hashes) = &mut *self.seen.lock().await;
         let (dir, known) = (self.dir.clone(), std::mem::take(hashes));
@@ -148,7 +146,7 @@ impl Tree for Watched {
         let store = move || -> io::Result<String> {
             let json = serde_json::to_vec(&listing)?;
             let name = Sha1::from(&json).hexdigest();
-            left_out::replace(&listings.join(&name), &json).map(|()| name)
+            ralph_support::fs::replace_file(&listings.join(&name), &json).map(|()| name)
         };
         Ok(Snapshot::new(blocking(store).await??))
     }
@@ -172,9 +170,6 @@ impl Tree for Watched {
         &self,
         request: CheckoutRequest<'_>,
     ) -> Result<Option<PreparedCheckout>, BoxError> {
-        if request.fresh {
-            return Ok(None);
-        }
         let listing = self.listing(request.snapshot).await?;
         let lender = Lender { tree: self.dir.clone(), checkout: request.dir.to_owned() };
         let copy = move || {
@@ -205,7 +200,9 @@ fn walk(root: &Path, skipped: &[String], known: &Hashes) -> io::Result<Hashes> {
             let Some(meta) = if_found(entry.metadata())? else { continue };
             if meta.is_dir() {
                 let prefix = format!("{prefix}{name}/");
-                if name != ".git" && !left_out::is_tool_output(&path) && !skipped.contains(&prefix)
+                if name != ".git"
+                    && !tool_output::is_tool_output(&path)
+                    && !skipped.contains(&prefix)
                 {
                     pending.push((path, prefix));
                 }

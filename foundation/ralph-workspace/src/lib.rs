@@ -1,15 +1,23 @@
 //! Where the agent works, and how its work is compared, kept and undone.
 
 mod borrow;
+mod capability;
 mod check_out;
 mod directory;
 mod error;
 mod git;
 mod left_out;
+mod merge;
+mod on_disk;
+mod overlay;
+mod patch;
 mod redirect;
 mod run_id;
 mod run_work;
 mod snapshot;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod tool_output;
 mod tree;
 
 use std::fs::File;
@@ -17,16 +25,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use check_out::{CheckoutRequest, Dependencies, PreparedCheckout, StoredFile};
+pub use capability::Capability;
+pub use check_out::{CheckoutFiles, CheckoutRequest, Dependencies, PreparedCheckout, StoredFile};
 pub use directory::Directory;
 pub use error::WorkspaceError;
-pub use git::{FileStat, Git, Merge, MergeError, MergeStatus, MergeStyle, Remote};
+pub use git::{FileStat, Git, MergeStatus, Remote};
+pub use merge::{MergeError, MergeStyle, PreparedMerge};
+pub use on_disk::WriteError;
+pub use overlay::Overlay;
+pub use patch::{LineKind, PatchLine, patch_lines};
 use ralph_process::Supervisor;
 use ralph_support::fs::lock_file;
 use ralph_support::{BoxError, opaque_debug};
 pub use run_id::RunId;
 pub use run_work::RunWork;
 pub use snapshot::{Change, ChangeKind, Head, Location, Snapshot};
+pub use tool_output::is_installed;
 pub use tree::{Accept, Author, Capture, Combine, Diff, Listing, Restore, Tree};
 
 /// Gives each run a [`Tree`] to work in. A path is a workspace too: see [`IntoWorkspace`].
@@ -35,7 +49,8 @@ pub trait Workspace: Send + Sync {
     /// The user's directory as an absolute path, from which others such as the prompt's are taken.
     async fn project(&self) -> Result<PathBuf, BoxError>;
 
-    /// Whether a run gets a branch of its own, whose commit can be verified in a fresh checkout.
+    /// Whether a run gets a branch of its own. If so, a loop's standard guards include the fresh checkout,
+    /// and the tree needs [`Capability::FreshCheckout`].
     fn has_branch(&self) -> bool {
         false
     }
@@ -44,12 +59,26 @@ pub trait Workspace: Send + Sync {
     ///
     /// Return [`WorkspaceError::Refused`] for what the user has set up wrongly.
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError>;
+
+    /// Works out the merge of the work of `run` with the user's current branch, and changes nothing. Its
+    /// checkout runs commands with the environment and the sandbox of `supervisor`.
+    ///
+    /// This tests nothing, so call a loop's `merge` instead. The default fails with [`MergeError::NoBranch`].
+    async fn prepare_merge(
+        &self,
+        _run: RunWork,
+        _style: MergeStyle,
+        _supervisor: &Supervisor,
+    ) -> Result<Box<dyn PreparedMerge>, MergeError> {
+        Err(MergeError::NoBranch)
+    }
 }
 
 ralph_support::forward! { Workspace {
     fn has_branch(&self) -> bool;
     async fn project(&self) -> Result<PathBuf, BoxError>;
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError>;
+    async fn prepare_merge(&self, run: RunWork, style: MergeStyle, supervisor: &Supervisor) -> Result<Box<dyn PreparedMerge>, MergeError>;
 }}
 
 /// A [`Workspace`], or the path of a directory to work in.

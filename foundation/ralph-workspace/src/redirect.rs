@@ -13,6 +13,8 @@ use ralph_support::fs::read_file;
 use ralph_support::{paths, text};
 use regex::Regex;
 
+use crate::tool_output;
+
 /// Variables that list directories to load code from.
 const SEARCH_PATHS: &[&str] = &[
     "PYTHONPATH",
@@ -41,7 +43,8 @@ impl Redirect {
         let mut editable: Vec<(PathBuf, PathBuf)> = Vec::new();
         for prefix in python_prefixes(environment, top, project) {
             for dir in editable_dirs(&prefix) {
-                if let Some(within) = within(top, &dir).filter(|dir| !paths::is_installed(dir))
+                if let Some(within) =
+                    within(top, &dir).filter(|dir| !tool_output::is_installed(dir))
                     && !editable.iter().any(|(known, _)| *known == within)
                 {
                     editable.push((within, prefix.clone()));
@@ -193,7 +196,7 @@ pub(super) fn relink_packages(
             if !package.is_symlink() || within(to, &package).is_some() {
                 continue;
             }
-            let Some(source) = within(from, &package).filter(|dir| !paths::is_installed(dir))
+            let Some(source) = within(from, &package).filter(|dir| !tool_output::is_installed(dir))
             else {
                 continue;
             };

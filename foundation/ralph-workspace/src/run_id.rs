@@ -28,10 +28,10 @@ impl RunId {
         Self(format!("{self}{LANE}{number}").into())
     }
 
-    /// For the name of a lane, the name of its run and its number.
-    pub fn as_lane(&self) -> Option<(Self, u32)> {
-        let (run, number) = self.0.rsplit_once(LANE)?;
-        Some((Self(run.into()), number.parse().ok()?))
+    /// The number in a name that [`lane`](Self::lane) has made. A user may choose such a name too, so only
+    /// a run's journal says whether it is a lane.
+    pub fn lane_number(&self) -> Option<u32> {
+        self.0.rsplit_once(LANE)?.1.parse().ok()
     }
 
     /// The name as text.
@@ -45,7 +45,9 @@ impl FromStr for RunId {
 
     fn from_str(name: &str) -> Result<Self, ParseError> {
         let id = Self(name.into());
-        let valid = id.as_lane().map_or(name.len(), |(run, _)| run.0.len()) <= 64
+        // The name of a lane is that of its run, which may have the full length, and an ending.
+        let ending = id.lane_number().map_or(0, |number| format!("{LANE}{number}").len());
+        let valid = name.len().saturating_sub(ending) <= 64
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
         if !valid {

@@ -8,6 +8,10 @@ use crate::{Location, RunId, Snapshot};
 pub struct RunWork {
     /// The run's name.
     pub id: RunId,
+    /// Set if it is a lane of another run.
+    pub parent: Option<RunId>,
+    /// Its own lanes.
+    pub lanes: Vec<RunId>,
     /// Where it works, if it got as far as that.
     pub location: Option<Location>,
     /// The tree before its first iteration.
@@ -21,7 +25,15 @@ pub struct RunWork {
 impl RunWork {
     /// A run that has done nothing.
     pub fn new(id: RunId) -> Self {
-        Self { id, location: None, start: None, accepted: None, is_completed: false }
+        Self {
+            id,
+            parent: None,
+            lanes: Vec::new(),
+            location: None,
+            start: None,
+            accepted: None,
+            is_completed: false,
+        }
     }
 
     /// The run's own branch, unless it works in place.

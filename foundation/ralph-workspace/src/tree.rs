@@ -5,10 +5,9 @@ use async_trait::async_trait;
 use ralph_process::Supervisor;
 use ralph_process::sandbox::Mounts;
 use ralph_support::BoxError;
-use ralph_support::fs::{if_found, read_file};
 
 use super::{CheckoutRequest, PreparedCheckout, StoredFile, Workspace};
-use crate::{Change, Location, RunId, Snapshot};
+use crate::{Capability, Change, Location, RunId, Snapshot, on_disk};
 
 /// One run's working tree.
 ///
@@ -37,9 +36,10 @@ pub trait Tree: Send + Sync {
         supervisor.without_sandbox()
     }
 
-    /// Whether snapshots tell anything. If not, every finished attempt counts as progress.
-    fn sees_changes(&self) -> bool {
-        true
+    /// What it can do besides the required methods. List each one that you implement: the engine does not
+    /// call the methods of any other, and `testing::conformance::workspace` checks those that are listed.
+    fn capabilities(&self) -> Vec<Capability> {
+        vec![Capability::Changes]
     }
 
     /// Looks at the tree, and repairs what a killed or careless agent left in version control.
@@ -59,10 +59,10 @@ pub trait Tree: Send + Sync {
         Ok(accept.snapshot.clone())
     }
 
-    /// The run is stopping, and all work in the tree has been accepted. Returns any files that
-    /// the outcome should name as not delivered. It is called again after the last hooks have run.
-    async fn close(&self) -> Result<Vec<String>, BoxError> {
-        Ok(Vec::new())
+    /// The run is stopping, and all work in the tree has been accepted. It is called again after the last
+    /// hooks have run.
+    async fn close(&self) -> Result<(), BoxError> {
+        Ok(())
     }
 
     /// The commit that the run's branch is at now, if it has one. This changes nothing, and may be
@@ -71,12 +71,12 @@ pub trait Tree: Send + Sync {
         Ok(None)
     }
 
-    /// The paths of all files in a snapshot. `None`, the default, if this tree keeps no earlier content.
+    /// For [`Capability::History`]: the paths of all files in a snapshot.
     async fn files_at(&self, _snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
         Ok(None)
     }
 
-    /// A file as it is in a snapshot. `None` if it is not there, or this tree keeps no earlier content.
+    /// For [`Capability::History`]: a file as it is in a snapshot, or `None` if it is not there.
     async fn read_at(
         &self,
         _snapshot: &Snapshot,
@@ -85,8 +85,8 @@ pub trait Tree: Send + Sync {
         Ok(None)
     }
 
-    /// Puts the accepted work in a new directory, for final gates to run the checks
-    /// in. The engine removes the directory. `None`, the default, if this tree cannot.
+    /// For [`Capability::Checkout`] and [`Capability::FreshCheckout`]: puts the accepted work in a new
+    /// directory, for final gates to run the checks in. The engine removes the directory.
     async fn check_out(
         &self,
         _request: CheckoutRequest<'_>,
@@ -94,8 +94,8 @@ pub trait Tree: Send + Sync {
         Ok(None)
     }
 
-    /// A workspace in which a lane starts from the accepted snapshot `at`. This tree
-    /// must be able to read the lane's accepted snapshots. `None`, the default, if it cannot have lanes.
+    /// For [`Capability::Lanes`]: a workspace in which a lane starts from the accepted snapshot `at`. This
+    /// tree must be able to read the lane's accepted snapshots.
     fn fork(&self, _at: &Snapshot) -> Option<Box<dyn Workspace>> {
         None
     }
@@ -116,19 +116,17 @@ pub trait Tree: Send + Sync {
         Ok(())
     }
 
-    /// A file's present content, or `None` if there is no such file. One over 16 MiB is an error.
+    /// A file's present content, or `None` if there is no such file. One over 16 MiB is an error, and so
+    /// is a link that leads out of the tree.
     async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, BoxError> {
-        let full = self.location().dir.join(path);
-        let read = ralph_support::blocking(move || if_found(read_file(&full))).await?;
-        read.map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+        let dir = self.location().dir;
+        on_disk::read(&dir, &dir, path).await
     }
 
-    /// Writes a file, or with `None` removes it, for an agent that runs within this process.
+    /// Writes a file, or with `None` removes it. Writing through a link is an error.
     async fn write(&self, path: &Path, content: Option<&[u8]>) -> Result<(), BoxError> {
-        let full = self.location().dir.join(path);
-        let Some(content) = content else { return Ok(tokio::fs::remove_file(full).await?) };
-        tokio::fs::create_dir_all(full.parent().unwrap_or(&full)).await?;
-        Ok(tokio::fs::write(full, content).await?)
+        let dir = self.location().dir;
+        on_disk::write(&dir, &dir, path, content).await
     }
 }
 

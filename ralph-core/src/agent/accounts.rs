@@ -9,40 +9,32 @@ use std::collections::BTreeMap;
 use crate::run::Usage;
 
 /// The account of one clone of a request.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Account {
-    id: u64,
-    /// The account of the request that it was cloned from.
-    parent: Option<u64>,
-}
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Account(u64);
 
 #[derive(Debug, Default)]
 pub(super) struct Accounts {
-    last_id: u64,
-    reports: BTreeMap<u64, (Account, Usage)>,
+    last: Account,
+    reports: BTreeMap<Account, Usage>,
 }
 
 impl Accounts {
-    pub fn open(&mut self, parent: Account) -> Account {
-        self.last_id += 1;
-        Account { id: self.last_id, parent: Some(parent.id) }
+    pub fn open(&mut self) -> Account {
+        self.last.0 += 1;
+        self.last
     }
 
-    /// One agent may stream its progress through a clone, as from another task, and then give the
-    /// total through its own request. So a report also replaces the unfinished reports of clones.
     pub fn report(&mut self, account: Account, usage: Usage) {
-        self.reports
-            .retain(|_, (other, earlier)| !(other.parent == Some(account.id) && earlier.partial));
-        self.reports.insert(account.id, (account, usage));
+        self.reports.insert(account, usage);
     }
 
     /// `None` if nothing has been reported.
     pub fn total(&self) -> Option<Usage> {
-        self.reports.values().map(|(_, usage)| *usage).reduce(|a, b| a + b)
+        self.reports.values().copied().reduce(|a, b| a + b)
     }
 
     pub fn total_of_others(&self, account: Account) -> Usage {
-        let others = self.reports.values().filter(|(other, _)| *other != account);
+        let others = self.reports.iter().filter(|(other, _)| **other != account);
         others.fold(Usage::ZERO, |sum, (_, usage)| sum + *usage)
     }
 }
@@ -63,7 +55,7 @@ mod tests {
     #[test]
     fn a_report_replaces_its_own_account_and_adds_to_the_others() {
         let (mut accounts, request) = (Accounts::default(), Account::default());
-        let (first, second) = (accounts.open(request), accounts.open(request));
+        let (first, second) = (accounts.open(), accounts.open());
         accounts.report(first, spent(1).so_far());
         accounts.report(second, spent(2).so_far());
         accounts.report(first, spent(3));
@@ -75,11 +67,11 @@ mod tests {
     }
 
     #[test]
-    fn a_total_replaces_the_progress_that_was_streamed_through_a_clone() {
+    fn a_wrappers_own_report_keeps_what_an_agent_reported_before_it_was_cut_off() {
         let (mut accounts, request) = (Accounts::default(), Account::default());
-        let streamer = accounts.open(request);
-        accounts.report(streamer, spent(1).so_far());
+        let inner = accounts.open();
+        accounts.report(inner, spent(1).so_far());
         accounts.report(request, spent(2));
-        assert_eq!(cost(&accounts), Cost::Exact(Money::usd(2)));
+        assert_eq!(cost(&accounts), Cost::AtLeast(Money::usd(3)));
     }
 }

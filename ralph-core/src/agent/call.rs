@@ -3,24 +3,65 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ralph_support::lock;
+use ralph_support::{lock, text};
 use tracing::Instrument;
 
 use super::meter::{Call, Meter};
 use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply, overage};
-use crate::run::{Allowance, CallState, Escalation, Money, Usage};
+use crate::run::{Allowance, CallState, Entry, Escalation, Money, Usage};
 use crate::span::usage_span;
 use crate::tags;
 
 pub(crate) struct EndedCall {
     /// A reply is without what it only repeats of its prompt.
     pub result: Result<Reply, AgentError>,
-    pub usage: Usage,
-    pub state: CallState,
+    /// The last of what was reported, if anything was.
+    pub reported: Option<Usage>,
+    /// Whether the model said or did anything, which then has cost something.
+    pub model_answered: bool,
     pub overage_until: Option<SystemTime>,
     pub agent: Option<String>,
     pub model: Option<String>,
     pub escalation: Option<Escalation>,
+}
+
+/// How much of a final message an attempt shows.
+const LONGEST_MESSAGE: usize = 8 << 10;
+
+/// How much of it the journal keeps for the detectors.
+const LONGEST_WHOLE_MESSAGE: usize = 2 << 20;
+
+impl EndedCall {
+    /// What the call has used, and whether that is all of it.
+    pub fn usage(&self) -> (Usage, CallState) {
+        let error_kind = self.result.as_ref().err().map(|error| error.kind);
+        let usage = match self.reported {
+            Some(reported) => reported,
+            None if !self.model_answered && error_kind.is_some_and(is_free) => Usage::ZERO,
+            None => Usage::default(),
+        };
+        let is_cut = error_kind.is_some() && (usage.partial || usage == Usage::default());
+        (usage, if is_cut { CallState::Cut } else { CallState::Done })
+    }
+
+    /// The journal's record of a call that did the work.
+    pub fn into_entry(self) -> Entry {
+        let (usage, state) = self.usage();
+        let message = self.result.as_ref().map_or("", |reply| &reply.message);
+        let shortened = message.len() > LONGEST_MESSAGE;
+        Entry::AgentEnded {
+            message: text::shorten(message, LONGEST_MESSAGE),
+            shortened,
+            whole_message: shortened.then(|| text::shorten(message, LONGEST_WHOLE_MESSAGE).into()),
+            error: self.result.err(),
+            overage_until: self.overage_until,
+            usage,
+            state,
+            agent: self.agent,
+            model: self.model,
+            escalation: self.escalation,
+        }
+    }
 }
 
 pub(crate) async fn call(
@@ -59,24 +100,17 @@ pub(crate) async fn call(
     if let Some(until) = readings.overage_until {
         overage::remember(&run, readings.agent.as_deref().unwrap_or(agent.name()), until);
     }
-    let error_kind = result.as_ref().err().map(|error| error.kind);
-    let usage = match readings.accounts.total() {
-        Some(reported) => reported,
-        None if !readings.model_answered && error_kind.is_some_and(is_free) => Usage::ZERO,
-        None => Usage::default(),
-    };
-    record_usage(&span, usage);
-    let is_cut = error_kind.is_some() && (usage.partial || usage == Usage::default());
-    let state = if is_cut { CallState::Cut } else { CallState::Done };
-    EndedCall {
+    let ended = EndedCall {
         result,
-        usage,
-        state,
+        reported: readings.accounts.total(),
+        model_answered: readings.model_answered,
         overage_until: readings.overage_until,
         agent: readings.agent.take(),
         model: readings.model.take(),
         escalation: readings.escalation,
-    }
+    };
+    record_usage(&span, ended.usage().0);
+    ended
 }
 
 /// Whether a call that ends with this error, before the model has answered, has cost nothing.

@@ -1,9 +1,7 @@
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use ralph_support::text::{
-    Excerpt, {self},
-};
+use ralph_support::text::{self, Excerpt};
 use regex::Regex;
 
 use super::{

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use super::{
     Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply, overage,
 };
+use crate::context::FALLBACK;
 
 /// How long an agent rests when its service names no time.
 const REST: Duration = Duration::from_mins(5);
@@ -69,8 +70,9 @@ impl Agent for Fallback {
     }
 
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
-        let key = format!("fallback:{}", self.name);
-        let mut resting: Resting = request.state().data(&key).unwrap_or_default();
+        let key = format!("{FALLBACK}{}", self.name);
+        // A value that cannot be read is learned again from the next rate limit.
+        let mut resting: Resting = request.state().data(&key).ok().flatten().unwrap_or_default();
         let (index, _) = self.next(&resting, &request, millis(request.now()));
         let agent =
             self.agents.get(index).ok_or_else(|| AgentError::new(ErrorKind::Config, "no agent"))?;
@@ -83,7 +85,7 @@ impl Agent for Fallback {
         }
         if resting.remove(&index).is_some() {
             request.emit(AgentEvent::Notice(format!("Going back to {}.", agent.name())));
-            request.remember(&key, &resting);
+            request.context().run.remember_rate_limit(key.clone(), serde_json::json!(resting));
         }
         request.set_agent(agent.name());
         let error = match overage::run_unless_barred(agent, request.clone()).await {
@@ -95,7 +97,7 @@ impl Agent for Fallback {
             index,
             millis(error.resets_at.filter(|reset| *reset > now).unwrap_or(now + REST)),
         );
-        request.remember(&key, &resting);
+        request.context().run.remember_rate_limit(key.clone(), serde_json::json!(resting));
         let (next, free_at) = self.next(&resting, &request, millis(now));
         if let Some(next) = self.agents.get(next).filter(|_| free_at == millis(now)) {
             let (from, to) = (agent.name(), next.name());

@@ -13,8 +13,11 @@ mod preflight;
 mod request;
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+#[cfg(feature = "testing")]
+pub(crate) use call::EndedCall;
 pub(crate) use call::{call, record_usage};
 pub use command::CommandAgent;
 pub use escalate::Escalate;
@@ -65,7 +68,7 @@ ralph_support::forward! { Agent {
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError>;
 }}
 
-/// An agent from an async closure.
+/// An agent from an async closure. To change what another agent does, use [`wrap`].
 ///
 /// ```
 /// use ralph_core::agent::{self, Reply};
@@ -93,6 +96,47 @@ where
         }
     }
     FromFn(run)
+}
+
+/// An agent that has the name and the preflight of `inner`, and whose calls go to an async closure.
+///
+/// ```
+/// use ralph_core::agent::{self, Agent, CommandAgent};
+///
+/// let terse = agent::wrap(CommandAgent::shell("my-agent"), |inner, request| async move {
+///     let prompt = format!("{}\nKeep the diff small.", request.prompt());
+///     inner.run(request.with_prompt(prompt)).await
+/// });
+/// ```
+pub fn wrap<A, F, Fut>(inner: A, run: F) -> impl Agent
+where
+    A: Agent,
+    F: Fn(Arc<A>, AgentRequest) -> Fut + Send + Sync,
+    Fut: Future<Output = Result<Reply, AgentError>> + Send,
+{
+    struct Wrap<A, F>(Arc<A>, F);
+
+    #[async_trait]
+    impl<A, F, Fut> Agent for Wrap<A, F>
+    where
+        A: Agent,
+        F: Fn(Arc<A>, AgentRequest) -> Fut + Send + Sync,
+        Fut: Future<Output = Result<Reply, AgentError>> + Send,
+    {
+        fn name(&self) -> &str {
+            self.0.name()
+        }
+
+        async fn preflight(&self, preflight: &Preflight) -> Result<AgentInfo, AgentError> {
+            self.0.preflight(preflight).await
+        }
+
+        async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
+            self.1(Arc::clone(&self.0), request.with_own_account()).await
+        }
+    }
+
+    Wrap(Arc::new(inner), run)
 }
 
 /// What an agent said at the end of a call that did not fail.

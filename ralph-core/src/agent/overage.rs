@@ -3,17 +3,17 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply};
-use crate::context::RunContext;
+use crate::context::{OVERAGE, RunContext};
 
 /// Agents of one name share a subscription, whether they do the work or review it.
 fn data_name(agent: &str) -> String {
-    format!("overage:{agent}")
+    format!("{OVERAGE}{agent}")
 }
 
 /// Journals that `agent` is in overage.
 pub(super) fn remember(run: &RunContext, agent: &str, until: SystemTime) {
     let millis = until.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-    run.remember(data_name(agent), millis.into());
+    run.remember_rate_limit(data_name(agent), millis.into());
 }
 
 /// The time before which `agent` may not be called, if there is one.
@@ -21,7 +21,8 @@ pub(super) fn barred_until(agent: &dyn Agent, request: &AgentRequest) -> Option<
     if request.allowance().allows_overage() {
         return None;
     }
-    let millis: u64 = request.state().data(&data_name(agent.name()))?;
+    // A value that cannot be read is learned again from the next call.
+    let millis: u64 = request.state().data(&data_name(agent.name())).ok()??;
     UNIX_EPOCH.checked_add(Duration::from_millis(millis)).filter(|until| *until > request.now())
 }
 

@@ -11,7 +11,7 @@ use super::{AgentError, AgentEvent, ErrorKind};
 use crate::BoxError;
 use crate::context::TreeContext;
 use crate::process::Supervisor;
-use crate::run::{Allowance, Escalation, Money, Prices, RunState, Usage};
+use crate::run::{Allowance, Entry, Escalation, Money, Prices, RunState, Usage};
 
 /// One call of an agent: what to do, within which bounds, and where to report.
 ///
@@ -34,7 +34,7 @@ impl Clone for AgentRequest {
             allowance: self.allowance,
             prices: self.prices,
             meter: Arc::clone(&self.meter),
-            account: lock(&self.meter.readings).accounts.open(self.account),
+            account: lock(&self.meter.readings).accounts.open(),
         }
     }
 }
@@ -63,6 +63,11 @@ impl AgentRequest {
     /// The iteration that this call belongs to, from 1.
     pub fn iteration(&self) -> u32 {
         self.state().iterations()
+    }
+
+    /// The title of the plan item to work on: see [`RunState::item`].
+    pub fn item(&self) -> Option<&str> {
+        self.state().item()
     }
 
     /// The bounds of this call, less what other agents have used in it. The engine enforces them
@@ -114,7 +119,7 @@ impl AgentRequest {
     pub fn remember(&self, name: &str, value: impl Serialize) {
         let run = &self.context().run;
         match serde_json::to_value(value) {
-            Ok(value) => run.remember(name.into(), value),
+            Ok(value) => run.outbox.record(Entry::Data { name: name.into(), value }),
             Err(error) => run.observers.notice(format!("`{name}` cannot be journalled: {error}")),
         }
     }
@@ -129,16 +134,7 @@ impl AgentRequest {
         lock(&self.meter.readings).escalation = Some(escalation);
     }
 
-    /// The same call with another prompt, for a wrapper to pass on.
-    ///
-    /// ```
-    /// use ralph_core::agent::{self, Agent, CommandAgent};
-    ///
-    /// let terse = agent::from_fn(|request| async move {
-    ///     let prompt = format!("{}\nKeep the diff small.", request.prompt());
-    ///     CommandAgent::shell("my-agent").run(request.with_prompt(prompt)).await
-    /// });
-    /// ```
+    /// The same call with another prompt, for a [wrapper](super::wrap) to pass on.
     #[must_use]
     pub fn with_prompt(self, prompt: impl Into<String>) -> Self {
         let prompt: Arc<str> = prompt.into().into();
@@ -179,7 +175,7 @@ impl AgentRequest {
         self.context().tree.write(path.as_ref(), None).await.map_err(crashed)
     }
 
-    fn context(&self) -> &TreeContext {
+    pub(super) fn context(&self) -> &TreeContext {
         &self.meter.call.context
     }
 

@@ -110,7 +110,7 @@ where
 #[derive(Debug, Clone, Default, PartialEq)]
 #[must_use]
 pub struct Finding {
-    pub(crate) answer: Answer,
+    pub(crate) completion: Completion,
     pub(crate) problem: Option<String>,
     pub(crate) plan: Option<PlanProgress>,
     pub(crate) advanced: bool,
@@ -119,7 +119,7 @@ pub struct Finding {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) enum Answer {
+pub(crate) enum Completion {
     #[default]
     NotYet,
     Done,
@@ -135,7 +135,7 @@ impl Finding {
 
     /// All is done.
     pub fn done() -> Self {
-        Self { answer: Answer::Done, ..Self::default() }
+        Self { completion: Completion::Done, ..Self::default() }
     }
 
     /// Done if `done`, and otherwise not yet.
@@ -145,12 +145,12 @@ impl Finding {
 
     /// No objection, but no evidence either: the run completes only if another detector says done.
     pub fn abstain() -> Self {
-        Self { answer: Answer::Abstains, ..Self::default() }
+        Self { completion: Completion::Abstains, ..Self::default() }
     }
 
     /// What is left cannot be done. The run stops.
     pub fn blocked(why: impl Into<String>) -> Self {
-        Self { answer: Answer::Blocked(why.into()), ..Self::default() }
+        Self { completion: Completion::Blocked(why.into()), ..Self::default() }
     }
 
     /// Not yet, because of something that the agent is to be told and can put right.
@@ -181,7 +181,7 @@ impl Finding {
 
     /// Whether it says that all is done.
     pub fn is_done(&self) -> bool {
-        self.answer == Answer::Done
+        self.completion == Completion::Done
     }
 
     /// Whether it [abstains](Self::abstain), which a detector that wraps another has to pass on.
@@ -192,13 +192,13 @@ impl Finding {
     /// assert!(Finding::abstain().abstains() && !Finding::not_yet().abstains());
     /// ```
     pub fn abstains(&self) -> bool {
-        self.answer == Answer::Abstains
+        self.completion == Completion::Abstains
     }
 
     /// Why what is left cannot be done, if it says so.
     pub fn blocked_reason(&self) -> Option<&str> {
-        match &self.answer {
-            Answer::Blocked(why) => Some(why),
+        match &self.completion {
+            Completion::Blocked(why) => Some(why),
             _ => None,
         }
     }

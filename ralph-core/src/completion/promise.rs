@@ -1,9 +1,7 @@
 use async_trait::async_trait;
 
 use super::{CompletionDetector, Finding};
-use crate::tags::{
-    BLOCKED, squeeze, {self},
-};
+use crate::tags::{self, BLOCKED, squeeze};
 use crate::{BoxError, Inspection, Phase};
 
 /// Done when the agent's final message says `<promise>TEXT</promise>`.

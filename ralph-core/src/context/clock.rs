@@ -57,12 +57,12 @@ impl Clock {
         }
     }
 
-    /// The clock of a lane of the run that has this one. Its limit on time is then the run's.
-    pub fn for_lane(self, lane: &RunState) -> Self {
+    /// The clock of a run that works for the one that has this clock, and shares its limit on time.
+    pub fn for_child(self, child: &RunState) -> Self {
         Self {
             opened: Stopwatch::start(),
-            time_when_opened: self.now().max(lane.now()),
-            elapsed_before: self.elapsed().max(lane.elapsed()),
+            time_when_opened: self.now().max(child.now()),
+            elapsed_before: self.elapsed().max(child.elapsed()),
             ..self
         }
     }

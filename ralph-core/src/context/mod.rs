@@ -2,22 +2,23 @@
 
 mod clock;
 mod cutoff;
+mod group;
+mod observers;
 mod outbox;
-mod shared;
 
 use std::sync::Arc;
 
 pub(crate) use self::clock::{Clock, Stopwatch};
 pub(crate) use self::cutoff::Cutoff;
-pub(crate) use self::outbox::{Log, Message, Outbox};
-pub(crate) use self::shared::Shared;
+pub(crate) use self::group::{FALLBACK, OVERAGE, RunGroup};
+pub(crate) use self::observers::{ObserverList, Observers};
+pub(crate) use self::outbox::{Log, Outbox, PendingWrite};
 use crate::BoxError;
 use crate::handle::Handle;
-use crate::observer::{Event, Observer};
 use crate::process::Supervisor;
 use crate::run::{Entry, Snapshot};
 use crate::store::StateStore;
-use crate::workspace::{Author, Capture, Diff, Tree};
+use crate::workspace::{Author, Capability, Capture, Diff, StoredFile, Tree};
 
 /// What belongs to the whole run.
 pub(crate) struct RunContext {
@@ -26,13 +27,13 @@ pub(crate) struct RunContext {
     pub outbox: Outbox,
     pub handle: Handle,
     pub store: Arc<dyn StateStore>,
-    pub shared: Arc<Shared>,
+    pub group: Arc<RunGroup>,
 }
 
 impl RunContext {
-    /// Journals what an agent call wants remembered.
-    pub fn remember(&self, name: String, value: serde_json::Value) {
-        self.shared.tell(&name, &value);
+    /// Journals until when an agent is held up, and tells the other runs of the group.
+    pub fn remember_rate_limit(&self, name: String, value: serde_json::Value) {
+        self.group.set_rate_limit(name.clone(), value.clone());
         self.outbox.record(Entry::Data { name, value });
     }
 }
@@ -40,12 +41,31 @@ impl RunContext {
 /// What belongs to one working tree of a run.
 pub(crate) struct TreeContext {
     pub run: Arc<RunContext>,
-    pub tree: Box<dyn Tree>,
+    pub tree: Arc<dyn Tree>,
     /// Runs commands in that tree.
     pub supervisor: Supervisor,
 }
 
 impl TreeContext {
+    pub fn can(&self, capability: Capability) -> bool {
+        self.tree.capabilities().contains(&capability)
+    }
+
+    /// The error is meant to follow the name of the part that has the need.
+    pub fn require(&self, capability: Capability) -> Result<(), BoxError> {
+        if self.can(capability) { Ok(()) } else { Err(format!("it needs {capability}").into()) }
+    }
+
+    /// `None` only if the snapshot has no such file.
+    pub async fn read_at(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+    ) -> Result<Option<StoredFile>, BoxError> {
+        self.require(Capability::History)?;
+        self.tree.read_at(snapshot, path).await
+    }
+
     pub async fn snapshot(&self, by: Author, previous: &Snapshot) -> Result<Snapshot, BoxError> {
         self.tree.snapshot(Capture::new(by, Some(previous))).await
     }
@@ -64,24 +84,5 @@ impl TreeContext {
     ) -> Result<Vec<String>, BoxError> {
         let changes = self.diff(from, to).await?.changes;
         Ok(changes.into_iter().map(|change| change.path).collect())
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Observers(Vec<Arc<dyn Observer>>);
-
-impl Observers {
-    pub fn add(&mut self, observer: impl Observer + 'static) {
-        self.0.push(Arc::new(observer));
-    }
-
-    pub fn emit(&self, event: Event) {
-        for observer in &self.0 {
-            observer.observe(&event);
-        }
-    }
-
-    pub fn notice(&self, text: impl Into<String>) {
-        self.emit(Event::Notice { text: text.into() });
     }
 }

@@ -17,7 +17,7 @@ const LOG_LIMIT: usize = 64 << 20;
 const LOG_TAIL: usize = 1 << 20;
 
 /// Something for the engine to write.
-pub(crate) enum Message {
+pub(crate) enum PendingWrite {
     Record(Box<Entry>),
     /// The permit is given back when the bytes have been written.
     Bytes(Artifact, Vec<u8>, Option<OwnedSemaphorePermit>),
@@ -25,20 +25,20 @@ pub(crate) enum Message {
 
 #[derive(Clone)]
 pub(crate) struct Outbox {
-    sender: mpsc::UnboundedSender<Message>,
+    sender: mpsc::UnboundedSender<PendingWrite>,
     /// Makes a fast writer wait for a slow store, so that output does not pile up in memory.
     permits: Arc<Semaphore>,
     failure: Arc<Cutoff>,
 }
 
 impl Outbox {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Message>) {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<PendingWrite>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self { sender, permits: Arc::new(Semaphore::new(4)), failure: Arc::default() }, receiver)
     }
 
     pub fn record(&self, entry: Entry) {
-        let _ = self.sender.send(Message::Record(Box::new(entry)));
+        let _ = self.sender.send(PendingWrite::Record(Box::new(entry)));
     }
 
     pub fn report_journal_failure(&self) {
@@ -118,6 +118,6 @@ impl Log {
     }
 
     fn send(&self, bytes: Vec<u8>, permit: Option<OwnedSemaphorePermit>) {
-        let _ = self.outbox.sender.send(Message::Bytes(self.artifact.clone(), bytes, permit));
+        let _ = self.outbox.sender.send(PendingWrite::Bytes(self.artifact.clone(), bytes, permit));
     }
 }

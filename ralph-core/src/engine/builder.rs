@@ -1,28 +1,23 @@
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 
 use super::hook::Hooks;
-use super::opening::{
-    Mode, {self},
-};
-use super::parts::{Parts, Setup};
+use super::opening::{self, Mode};
+use super::parts::{Inherited, Parts, StartupParts};
 use super::prompts::Prompts;
 use super::{Hook, Loop};
 use crate::agent::Agent;
-use crate::completion::{
-    CompletionDetector, Finding, {self},
-};
-use crate::context::{Observers, Shared};
-use crate::gate::{
-    Gate, {self},
-};
-use crate::judge::Roster;
-use crate::observer::Observer;
+use crate::completion::{self, CompletionDetector, Finding};
+use crate::context::{ObserverList, RunGroup};
+use crate::gate::{self, Gate};
+use crate::judge::{Roster, Scope};
+use crate::observer::{Observer, StampedEvent};
 use crate::policy::{Policies, StopPolicy};
 use crate::process::Environment;
-use crate::prompt::PromptSource;
+use crate::prompt::{Pinned, PromptSource};
 use crate::run::{Data, RunId, RunState};
 use crate::sandbox::Sandbox;
 use crate::store::{MemoryStore, StateStore};
@@ -36,6 +31,8 @@ pub struct LoopBuilder {
     pub(super) parts: Parts,
     id: Option<RunId>,
     standard_guards: bool,
+    /// The names of the standard guards that are not wanted.
+    unwanted_guards: Vec<String>,
     /// Why a value could not be [remembered](Self::remember).
     unserializable: Option<String>,
 }
@@ -47,7 +44,7 @@ impl LoopBuilder {
         prompt: Box<dyn PromptSource>,
         workspace: Box<dyn Workspace>,
     ) -> Self {
-        let setup = Setup {
+        let startup = StartupParts {
             workspace,
             policies: Policies::default(),
             hooks: Hooks::default(),
@@ -57,6 +54,7 @@ impl LoopBuilder {
             fake: None,
             notes: Vec::new(),
             data: Data::new(),
+            dropped_gates: Vec::new(),
             refuse_missing_parts: false,
             is_dry_run: false,
         };
@@ -65,17 +63,23 @@ impl LoopBuilder {
             prompts: Prompts::new(prompt),
             roster: Roster::default(),
             store: Arc::new(MemoryStore::new()),
-            observers: Observers::default(),
+            observers: ObserverList::default(),
             handle: Handle::new(),
             ok_if_done: false,
             require_verified: false,
             outlives_process: false,
             start_time: None,
-            shared: Arc::default(),
-            parent: None,
-            setup,
+            group: Arc::default(),
+            inherited: None,
+            startup,
         };
-        Self { parts, id: None, standard_guards: false, unserializable: None }
+        Self {
+            parts,
+            id: None,
+            standard_guards: false,
+            unwanted_guards: Vec::new(),
+            unserializable: None,
+        }
     }
 
     /// Adds a check, a guard, a review or a final gate. Gates of one [`Role`](gate::Role) run in the order in which they were added.
@@ -93,17 +97,29 @@ impl LoopBuilder {
     /// Adds a policy. A built-in one replaces any of its kind: [default](crate::policy), journalled or
     /// added before.
     pub fn stop_when(mut self, policy: impl StopPolicy + 'static) -> Self {
-        self.parts.setup.policies.add(Box::new(policy));
+        self.parts.startup.policies.add(Box::new(policy));
         self
     }
 
     /// Adds [`PinnedFiles`](gate::PinnedFiles), [`TestCount`](gate::TestCount) and each detector's own guard, such as
     /// [`PlanIntegrity`](crate::plan::PlanIntegrity), unless one of the same name has been added.
     ///
-    /// Where the workspace has a branch, it adds the [final gates](crate::verify) too, before any
-    /// final gate of yours.
+    /// It adds the [final gates](crate::verify) too, before any final gate of yours.
     pub fn standard_guards(self) -> Self {
         Self { standard_guards: true, ..self }
+    }
+
+    /// Leaves the gate with the name of `guard` out of the [standard guards](Self::standard_guards).
+    pub fn without_guard(mut self, guard: impl Gate) -> Self {
+        self.unwanted_guards.push(guard.name().to_owned());
+        self.dropping_gate(guard.name())
+    }
+
+    /// Says that this loop lacks the gate `name` on purpose. Otherwise a run that had it is not resumed or
+    /// merged, since forgetting a gate that fails would make the work look verified.
+    pub fn dropping_gate(mut self, name: impl Into<String>) -> Self {
+        self.parts.startup.dropped_gates.push(name.into());
+        self
     }
 
     /// Gives the first iteration another prompt, which sets the project up. Checks and plans that it
@@ -162,7 +178,7 @@ impl LoopBuilder {
     /// `AGENTS.md`. Changing one is not progress, and survives a rejection. Snapshots hold a file
     /// that is named here by its path even if git ignores it.
     pub fn notes(mut self, glob: impl Into<String>) -> Self {
-        self.parts.setup.notes.push(glob.into());
+        self.parts.startup.notes.push(glob.into());
         self
     }
 
@@ -174,7 +190,16 @@ impl LoopBuilder {
 
     /// Adds an observer.
     pub fn observe(mut self, observer: impl Observer + 'static) -> Self {
-        self.parts.observers.add(observer);
+        self.parts.observers.plain.push(Arc::new(observer));
+        self
+    }
+
+    /// Adds an observer that gets each event with its run and its time, those of the run's lanes too.
+    pub fn observe_stamped(
+        mut self,
+        observer: impl Fn(&StampedEvent) + Send + Sync + 'static,
+    ) -> Self {
+        self.parts.observers.stamped.push(Arc::new(observer));
         self
     }
 
@@ -186,38 +211,38 @@ impl LoopBuilder {
 
     /// Chooses the variables that child processes get.
     pub fn environment(mut self, environment: Environment) -> Self {
-        self.parts.setup.environment = Some(environment);
+        self.parts.startup.environment = Some(environment);
         self
     }
 
     /// Sets a variable for the agent, the gates and every other command.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.parts.setup.vars.push((name.into(), value.into()));
+        self.parts.startup.vars.push((name.into(), value.into()));
         self
     }
 
-    /// Whether the run and its [lanes](Loop::lane) take turns to run their checks, as they must if those
+    /// Whether the run and its [lanes](crate::scheduler) take turns to run their checks, as they must if those
     /// need one port or database.
     pub fn serial_checks(mut self, is_serial: bool) -> Self {
-        self.parts.shared = Arc::new(Shared::with_serial_checks(is_serial));
+        self.parts.group = Arc::new(RunGroup::with_serial_checks(is_serial));
         self
     }
 
     /// Runs agents, gates and critics in `sandbox`. If it does not work, the run is refused.
     pub fn sandbox(mut self, sandbox: impl Sandbox + 'static) -> Self {
-        self.parts.setup.sandbox = Some(Box::new(sandbox));
+        self.parts.startup.sandbox = Some(Box::new(sandbox));
         self
     }
 
     /// Adds a hook that runs after each iteration has been judged.
     pub fn on_iteration(mut self, hook: Hook) -> Self {
-        self.parts.setup.hooks.on_iteration.push(hook);
+        self.parts.startup.hooks.on_iteration.push(hook);
         self
     }
 
     /// Adds a hook that runs when the run stops.
     pub fn on_stop(mut self, hook: Hook) -> Self {
-        self.parts.setup.hooks.on_stop.push(hook);
+        self.parts.startup.hooks.on_stop.push(hook);
         self
     }
 
@@ -227,7 +252,7 @@ impl LoopBuilder {
         let name: String = name.into();
         match serde_json::to_value(value) {
             Ok(value) => {
-                self.parts.setup.data.insert(name, value);
+                self.parts.startup.data.insert(name, value);
             }
             Err(error) => {
                 self.unserializable = Some(format!("`{name}` cannot be journalled: {error}"))
@@ -237,11 +262,11 @@ impl LoopBuilder {
     }
 
     /// Has [`open`](Self::open) and [`resume`](Self::resume) refuse a run that was last open with a
-    /// gate, a detector or a policy that this builder lacks. Otherwise that is only a notice.
+    /// detector or a policy that this builder lacks, as they do for a gate. Otherwise that is only a notice.
     ///
     /// Use it where steps are made by several programs, of which one may be out of date.
     pub fn refuse_missing_parts(mut self) -> Self {
-        self.parts.setup.refuse_missing_parts = true;
+        self.parts.startup.refuse_missing_parts = true;
         self
     }
 
@@ -257,7 +282,7 @@ impl LoopBuilder {
 
     #[cfg(feature = "testing")]
     pub(crate) fn fake(mut self, fake: Arc<dyn crate::process::fake::Fake>) -> Self {
-        self.parts.setup.fake = Some(fake);
+        self.parts.startup.fake = Some(fake);
         self
     }
 
@@ -318,15 +343,15 @@ impl LoopBuilder {
     ///
     /// As [`start`](Self::start).
     pub async fn dry_run(mut self) -> Result<RunState, Error> {
-        self.parts.setup.hooks = Hooks::default();
-        self.parts.setup.is_dry_run = true;
+        self.parts.startup.hooks = Hooks::default();
+        self.parts.startup.is_dry_run = true;
         let mut started = self.store(MemoryStore::new()).start().await?;
         opening::remove(&mut started).await;
         Ok(started.state().clone())
     }
 
     /// Does nothing unless they have been asked for and are not there yet.
-    pub(super) fn add_standard_guards(&mut self) {
+    fn add_standard_guards(&mut self) {
         if !std::mem::take(&mut self.standard_guards) {
             return;
         }
@@ -334,22 +359,53 @@ impl LoopBuilder {
         let mut guards: Vec<Box<dyn Gate>> =
             vec![Box::new(gate::PinnedFiles::new()), Box::new(gate::TestCount::new())];
         guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
+        let mut final_gates = verify::standard_gates(self.parts.startup.workspace.has_branch());
+        for gates in [&mut guards, &mut final_gates] {
+            gates.retain(|gate| !self.unwanted_guards.iter().any(|name| name == gate.name()));
+        }
         for guard in guards {
             if roster.gates.iter().all(|gate| gate.name != guard.name()) {
                 roster.add_gate(guard);
             }
         }
-        if self.parts.setup.workspace.has_branch() {
-            roster.put_first(verify::standard_gates());
-        }
+        roster.put_first(final_gates);
     }
 
-    async fn launch(mut self, run: RunId, mode: Mode) -> Result<Loop, Error> {
-        if let Some(why) = self.unserializable {
-            return Err(Error::refused(why));
-        }
+    /// Makes this the description of a run that works for `parent`, in `workspace`. It gets the parent's
+    /// prompt, store, handle and time, and has no hooks or initializer.
+    pub(crate) fn working_for(
+        mut self,
+        parent: &Loop,
+        inherited: Inherited,
+        workspace: Box<dyn Workspace>,
+    ) -> Self {
         self.add_standard_guards();
+        let (parts, run) = (&mut self.parts, &parent.context.run);
+        if inherited.scope == Scope::Part {
+            parts.roster.keep_guards_and_checks();
+            parts.require_verified = false;
+        }
+        let path = parent.prompts.main.path().map(Path::to_owned);
+        parts.prompts.main = Box::new(Pinned { text: parent.state().prompt().to_owned(), path });
+        parts.prompts.initializer = None;
+        parts.startup.workspace = workspace;
+        parts.startup.hooks = Hooks::default();
+        parts.observers =
+            ObserverList { plain: Vec::new(), stamped: run.observers.list.stamped.clone() };
+        parts.store = Arc::clone(&run.store);
+        parts.handle = run.handle.clone();
+        parts.group = Arc::clone(&run.group);
+        parts.inherited = Some(inherited);
+        self
+    }
+
+    pub(super) fn into_parts(mut self) -> Result<Parts, Error> {
+        self.add_standard_guards();
+        self.unserializable.map_or(Ok(self.parts), |why| Err(Error::refused(why)))
+    }
+
+    async fn launch(self, run: RunId, mode: Mode) -> Result<Loop, Error> {
         // The future is large, and a caller may hold several at once.
-        Box::pin(opening::open(self.parts, run, mode)).await
+        Box::pin(opening::open(self.into_parts()?, run, mode)).await
     }
 }

@@ -1,8 +1,9 @@
 //! Taking in changes that no agent is to blame for: the user's while the run was stopped, and hooks'.
 
-use super::{Halt, Loop};
+use super::Loop;
 use crate::Error;
-use crate::judge::{Interruption, Ruling};
+use crate::halt::Halt;
+use crate::judge::Ruling;
 use crate::observer::Event;
 use crate::run::{Entry, Reason, Remembered};
 use crate::workspace::Author;
@@ -17,7 +18,7 @@ pub(super) struct CatchUp {
 }
 
 impl Loop {
-    pub(super) async fn catch_up_with_user(&mut self) -> Result<(), Halt> {
+    pub(crate) async fn catch_up_with_user(&mut self) -> Result<(), Halt> {
         let Some(catch_up) = self.catch_up else { return Ok(()) };
         // Where rejected work could not be undone, an edited prompt may be part of that work.
         if catch_up.is_resumed_by_user && !self.state().holds_rejected_work() {
@@ -26,16 +27,16 @@ impl Loop {
         let result = if self.state().accepted().is_none() {
             self.take_first_baseline().await
         } else {
-            let has_other_parts = self.state().baseline_parts != self.judge.roster.data_keys();
+            let has_other_parts = !self.judge.roster.is_same_as(&self.state().baseline_parts);
             self.adopt_tree(Author::User, catch_up.needs_baseline || has_other_parts).await
         };
         match result {
             Ok(()) => self.catch_up = None,
             // This process has spent nothing on this tree, so the user is told what to correct.
-            Err(Interruption::CouldNotJudge { name, error }) => {
+            Err(Halt::CouldNotJudge { name, error }) => {
                 return Err(Error::refused(format!("cannot use `{name}`: {error}")).into());
             }
-            Err(interruption) => return Err(self.halt_for(interruption).await),
+            Err(halt) => return Err(halt),
         }
         if catch_up.is_resumed_by_user {
             self.take_messages().await?;
@@ -48,10 +49,7 @@ impl Loop {
         if self.state().ending.as_ref().is_some_and(|ending| !ending.is_completed()) {
             return Ok(());
         }
-        match self.adopt_tree(Author::Gates, false).await {
-            Ok(()) => Ok(()),
-            Err(interruption) => Err(self.halt_for(interruption).await),
-        }
+        self.adopt_tree(Author::Gates, false).await
     }
 
     async fn pin_prompts_again(&mut self) -> Result<(), Halt> {
@@ -66,7 +64,7 @@ impl Loop {
         Ok(self.writer.record(entry).await?)
     }
 
-    async fn take_first_baseline(&mut self) -> Result<(), Interruption> {
+    async fn take_first_baseline(&mut self) -> Result<(), Halt> {
         let ruling = self.judge.first_baseline(&self.context, &mut self.writer).await?;
         self.record_baseline(ruling).await
     }
@@ -76,15 +74,18 @@ impl Loop {
         &mut self,
         by: Author,
         needs_baseline: bool,
-    ) -> Result<(), Interruption> {
+    ) -> Result<(), Halt> {
         let Some(accepted) = self.state().accepted().cloned() else { return Ok(()) };
         if self.state().holds_rejected_work() {
             return Ok(());
         }
         let now = self.context.snapshot(by, &accepted).await?;
         if let Some(fault) = &now.fault {
-            let error = format!("{fault} Put that right, then resume.");
-            return Err(Interruption::Failed(Error::Workspace(error.into())));
+            let error = format!(
+                "{fault} Finish or abort it in {}, then resume.",
+                self.context.supervisor.dir().display()
+            );
+            return Err(Halt::Error(Error::Workspace(error.into())));
         }
         let needs_baseline = needs_baseline || self.state().steering.to_rejudge.is_some();
         // It is a commit that is verified, so another with the same files is judged again too.
@@ -99,7 +100,7 @@ impl Loop {
         Ok(())
     }
 
-    async fn record_baseline(&mut self, ruling: Ruling) -> Result<(), Interruption> {
+    async fn record_baseline(&mut self, ruling: Ruling) -> Result<(), Halt> {
         let judgement = Box::new(ruling.judgement);
         self.context.run.observers.emit(Event::Baseline(judgement.clone()));
         let entry = Entry::Baseline {
@@ -119,16 +120,17 @@ impl Loop {
             return Ok(());
         }
         if self.state().steering.awaits_owner {
-            return Err(self.halt(Reason::Question, crate::judge::waiting_for_answer()));
+            return Err(Halt::Stop(Reason::Question, crate::judge::waiting_for_answer()));
         }
-        match self.judge.blocked_reason(&self.context, &mut self.writer, accepted).await {
-            Ok(None) => Ok(()),
-            Ok(Some(why)) => {
-                let dir = self.context.supervisor.dir().display();
-                let detail = format!("{why}\nThe run reads its files in {dir}; edit it there.");
-                Err(self.halt(Reason::PlanBlocked, detail))
-            }
-            Err(interruption) => Err(self.halt_for(interruption).await),
-        }
+        let Some(why) =
+            self.judge.blocked_reason(&self.context, &mut self.writer, accepted).await?
+        else {
+            return Ok(());
+        };
+        let dir = self.context.supervisor.dir().display();
+        Err(Halt::Stop(
+            Reason::PlanBlocked,
+            format!("{why}\nThe run reads its files in {dir}; edit it there."),
+        ))
     }
 }

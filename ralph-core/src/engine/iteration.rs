@@ -2,42 +2,25 @@
 
 use std::sync::Arc;
 
-use ralph_support::text;
 use tracing::Instrument;
 
-use super::{Halt, Loop};
-use crate::agent::{
-    Call, record_usage, {self},
-};
+use super::Loop;
+use crate::agent::{self, Call, record_usage};
 use crate::context::Log;
+use crate::halt::Halt;
+use crate::judge::{Scope, Source};
 use crate::observer::Event;
 use crate::policy::Decision;
-use crate::run::{Entry, Remembered, Role, RunId, Wait};
+use crate::run::{Entry, Remembered, Role, Wait};
 use crate::span::usage_span;
-use crate::store::Artifact;
-
-/// How much of a final message an attempt shows.
-const LONGEST_MESSAGE: usize = 8 << 10;
-/// How much of it the journal keeps for the detectors.
-const LONGEST_WHOLE_MESSAGE: usize = 2 << 20;
+use crate::store::{Artifact, StoreError};
 
 impl Loop {
     pub(super) async fn iterate(&mut self) -> Result<(), Halt> {
+        self.prepare().await?;
         // An attempt that a crash, a cancel or a reviewer's rate limit left open is judged first, so
         // that nothing builds on work that the guards have not seen.
         let needs_attempt = self.state().current().is_none();
-        if needs_attempt {
-            self.catch_up_with_user().await?;
-            self.take_messages().await?;
-            self.halt_if_ended()?;
-            self.halt_if_asked()?;
-        }
-        self.halt_if_cancelled()?;
-        self.ask_policies().await?;
-        if needs_attempt && self.judge.step_allowance.iterations() == Some(0) {
-            return Ok(());
-        }
-
         let iteration = self.state().iterations() + u32::from(needs_attempt);
         let span = usage_span!("iteration", iteration);
         if needs_attempt {
@@ -53,7 +36,19 @@ impl Loop {
         self.halt_if_ended()
     }
 
-    pub(super) async fn finish_attempt(&mut self, span: tracing::Span) -> Result<(), Halt> {
+    /// Does all that comes before an attempt: takes the owner's edits and messages, and asks the policies.
+    pub(crate) async fn prepare(&mut self) -> Result<(), Halt> {
+        if self.state().current().is_none() {
+            self.catch_up_with_user().await?;
+            self.take_messages().await?;
+            self.halt_if_ended()?;
+            self.halt_if_asked()?;
+        }
+        self.halt_if_cancelled()?;
+        self.ask_policies().await
+    }
+
+    pub(crate) async fn finish_attempt(&mut self, span: tracing::Span) -> Result<(), Halt> {
         self.judge_attempt().instrument(span.clone()).await?;
         self.announce_attempt(&span);
         self.run_iteration_hooks().await?;
@@ -61,25 +56,33 @@ impl Loop {
         Ok(())
     }
 
-    pub(super) async fn start_attempt(&mut self, lane: Option<RunId>) -> Result<(), Halt> {
-        let initializer = lane.is_none() && self.state().awaits_initializer();
-        self.writer.record(Entry::AttemptStarted { initializer, lane: lane.clone() }).await?;
-        let (number, iteration) = (self.state().attempt_number(), self.state().iterations());
-        self.context.supervisor.set_iteration(iteration);
-        self.context.run.observers.emit(Event::AttemptStarted { number, iteration, lane });
+    /// Journals `started`, which opens an attempt, and tells the observers.
+    pub(crate) async fn start_attempt(&mut self, started: Entry) -> Result<(), Halt> {
+        self.writer.record(started).await?;
+        self.context.supervisor.set_iteration(self.state().iterations());
+        if let Some(event) = Event::for_open_attempt(self.state()) {
+            self.context.run.observers.emit(event);
+        }
         Ok(())
     }
 
+    /// Journals what the other runs of the group have learned about rate limits and overage.
+    pub(crate) async fn sync_rate_limits(&mut self) -> Result<(), StoreError> {
+        for (name, value) in self.context.run.group.rate_limits_missing_from(&self.state().data) {
+            self.writer.record(Entry::Data { name, value }).await?;
+        }
+        Ok(())
+    }
     async fn call_agent(&mut self) -> Result<(), Halt> {
         let run = Arc::clone(&self.context.run);
-        self.hear_of_limits().await?;
+        self.sync_rate_limits().await?;
         let checks = self.judge.roster.gates_of(Role::Check).map(|check| check.name.as_str());
-        let checks: Vec<&str> = checks.filter(|_| !self.judge.checks_may_fail).collect();
+        let checks: Vec<&str> = checks.filter(|_| self.judge.scope == Scope::Whole).collect();
         let prompt = self.prompts.for_next_attempt(self.state(), &*run.store, &checks).await?;
         let allowance = self.judge.allowance(self.state());
 
         // This record is on disk before any money is spent.
-        self.start_attempt(None).await?;
+        self.start_attempt(Entry::agent_started(self.state().awaits_initializer())).await?;
         self.writer.write_artifact(Artifact::PROMPT, &prompt).await?;
 
         let log = Log::new(self.writer.artifact(Artifact::TRANSCRIPT), &run.outbox);
@@ -96,28 +99,12 @@ impl Loop {
         };
         let ended = self.writer.drive(calling).await?;
 
-        let message = ended.result.as_ref().map_or("", |reply| &reply.message);
-        let shortened = message.len() > LONGEST_MESSAGE;
-        let entry = Entry::AgentEnded {
-            message: text::shorten(message, LONGEST_MESSAGE),
-            shortened,
-            whole_message: shortened.then(|| text::shorten(message, LONGEST_WHOLE_MESSAGE).into()),
-            error: ended.result.err(),
-            overage_until: ended.overage_until,
-            usage: ended.usage,
-            state: ended.state,
-            agent: ended.agent,
-            model: ended.model,
-            escalation: ended.escalation,
-        };
-        Ok(self.writer.record(entry).await?)
+        Ok(self.writer.record(ended.into_entry()).await?)
     }
 
     async fn judge_attempt(&mut self) -> Result<(), Halt> {
-        let ruling = match self.judge.judge_attempt(&self.context, &mut self.writer).await {
-            Ok(ruling) => ruling,
-            Err(interruption) => return Err(self.halt_for(interruption).await),
-        };
+        let source = if self.state().is_merging() { Source::OtherRun } else { Source::Agent };
+        let ruling = self.judge.judge_attempt(&self.context, &mut self.writer, source).await?;
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.needs_baseline |= ruling.has_users_edits;
         }
@@ -174,7 +161,7 @@ impl Loop {
         let (state, policies) = (self.state(), &self.judge.policies);
         if state.current().is_none() {
             return match policies.decide(state) {
-                Decision::Stop { reason, detail } => Err(self.halt(reason, detail)),
+                Decision::Stop { reason, detail } => Err(Halt::Stop(reason, detail)),
                 Decision::Wait(wait) => Ok(Some(wait)),
                 Decision::Continue => Ok(None),
             };
@@ -183,7 +170,7 @@ impl Loop {
         // is a gate that has put its verdict off until after the time limit.
         let Some(wait) = state.wait() else { return Ok(None) };
         match policies.time_limit_reached(state) {
-            Some(detail) => Err(self.halt(crate::run::Reason::Time, detail)),
+            Some(detail) => Err(Halt::Stop(crate::run::Reason::Time, detail)),
             None => Ok(Some(wait.clone())),
         }
     }

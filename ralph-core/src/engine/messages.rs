@@ -6,15 +6,16 @@
 
 use ralph_support::{paths, text};
 
-use super::{Halt, Loop};
+use super::Loop;
 use crate::completion::Amendment;
+use crate::halt::Halt;
 use crate::run::message::Kind;
 use crate::run::{Entry, Message};
-use crate::workspace::{Author, Restore};
+use crate::workspace::{Author, Restore, WriteError};
 use crate::{BoxError, Error};
 
 impl Loop {
-    pub(super) async fn take_messages(&mut self) -> Result<(), Halt> {
+    pub(crate) async fn take_messages(&mut self) -> Result<(), Halt> {
         let state = self.state();
         // Edits cannot be told from rejected work that is still in the tree, so they have to wait.
         if state.accepted().is_none() || state.holds_rejected_work() {
@@ -32,10 +33,7 @@ impl Loop {
             }
             self.writer.record(Entry::Taken(taken)).await?;
         }
-        match self.adopt_tree(Author::User, false).await {
-            Ok(()) => Ok(()),
-            Err(interruption) => Err(self.halt_for(interruption).await),
-        }
+        self.adopt_tree(Author::User, false).await
     }
 
     /// Returns the message as it has taken effect, or `None` if it has not.
@@ -94,9 +92,7 @@ impl Loop {
             for file in &mut files {
                 *file = paths::within(&self.judge.files.project, file);
                 let bytes = self.context.tree.read(file).await?.unwrap_or_default();
-                // A byte-order mark is kept.
-                contents
-                    .extend(String::from_utf8(bytes.clone()).ok().or_else(|| text::decode(&bytes)));
+                contents.extend(text::decode_for_editing(&bytes));
             }
             let Some(file) = files.first().filter(|_| contents.len() == files.len()) else {
                 continue;
@@ -105,7 +101,12 @@ impl Loop {
                 Ok(None) => {}
                 Ok(Some(new)) if new == contents[0] => return Ok(Ok(())),
                 Ok(Some(new)) => {
-                    return self.context.tree.write(file, Some(new.as_bytes())).await.map(Ok);
+                    return match self.context.tree.write(file, Some(new.as_bytes())).await {
+                        Err(error) if error.downcast_ref().is_some_and(WriteError::is_link) => {
+                            Ok(Err(format!("{} is a symbolic link", file.display())))
+                        }
+                        written => written.map(Ok),
+                    };
                 }
                 Err(error) => return Ok(Err(format!("in {} {error}", file.display()))),
             }

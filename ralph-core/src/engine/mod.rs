@@ -4,8 +4,7 @@ mod builder;
 mod edits;
 mod hook;
 mod iteration;
-mod lanes;
-mod merging;
+mod merge;
 mod messages;
 mod opening;
 mod parts;
@@ -19,18 +18,18 @@ use std::sync::Arc;
 
 pub use builder::LoopBuilder;
 pub use hook::Hook;
-pub use lanes::LaneScope;
-pub use merging::{LaneMerge, MergeScope};
+pub use merge::{MergeOptions, Merged};
+pub(crate) use parts::Inherited;
 use ralph_support::fs::LazyDir;
 use tracing::Instrument;
 
 use self::edits::CatchUp;
 use self::hook::Hooks;
-use self::prompts::Prompts;
-use self::stopping::Halt;
+pub(crate) use self::prompts::Prompts;
 use self::unread::Unread;
 use crate::agent::Agent;
 use crate::context::TreeContext;
+use crate::halt::Halt;
 use crate::judge::Judge;
 use crate::prompt::PromptSource;
 use crate::run::{Entry, Outcome, RunId, RunState, Wait};
@@ -44,11 +43,11 @@ use crate::{Error, Handle};
 /// its methods, kills the processes that it started; the run can then be resumed.
 pub struct Loop {
     agent: Box<dyn Agent>,
-    prompts: Prompts,
-    judge: Judge,
+    pub(crate) prompts: Prompts,
+    pub(crate) judge: Judge,
     hooks: Hooks,
-    writer: Writer,
-    context: Arc<TreeContext>,
+    pub(crate) writer: Writer,
+    pub(crate) context: Arc<TreeContext>,
     /// Set until the loop has caught up with what the user did while no process held the run.
     catch_up: Option<CatchUp>,
     /// The files of the user's checkout that were not read after the run was opened.
@@ -134,15 +133,13 @@ impl Loop {
         if self.state().outcome().is_none() {
             // This tells a reader that the run has not crashed, although no process may hold it.
             self.is_stepping = true;
-            if let Err(error) = self.writer.record(Entry::Paused).await {
-                return Err(self.fail(error.into()).await);
-            }
-            self.is_stepping = false;
+            let paused = self.writer.record(Entry::Paused).await;
+            self.finish_step(paused.map_err(Error::from)).await?;
         }
         Ok(step)
     }
 
-    async fn advance(&mut self) -> Result<Step, Error> {
+    pub(crate) async fn advance(&mut self) -> Result<Step, Error> {
         if let Some(outcome) = self.state().outcome() {
             return Ok(Step::Finished(outcome.clone()));
         }
@@ -150,18 +147,12 @@ impl Loop {
         let span = self.span.clone();
         let step = async {
             let result = self.iterate().await;
-            self.step_after(result).await
+            self.end_step(result).await
         };
-        match step.instrument(span).await {
-            Ok(step) => {
-                self.is_stepping = false;
-                Ok(step)
-            }
-            Err(error) => Err(self.fail(error).await),
-        }
+        step.instrument(span).await
     }
 
-    fn begin_step(&mut self) -> Result<(), Error> {
+    pub(crate) fn begin_step(&mut self) -> Result<(), Error> {
         if std::mem::replace(&mut self.is_stepping, true) {
             return Err(Error::refused(
                 "an earlier step of this loop did not finish; resume the run in a new one",
@@ -171,15 +162,23 @@ impl Loop {
     }
 
     /// Stops the run if `result` says so.
-    async fn step_after(&mut self, result: Result<(), Halt>) -> Result<Step, Error> {
-        match result {
-            Ok(()) | Err(Halt::Again) => Ok(Step::Continue),
-            Err(Halt::Wait(wait)) => Ok(Step::Wait(wait)),
-            Err(Halt::Stop(outcome)) => self.stop(*outcome).await.map(Step::Finished),
-            Err(Halt::Error(error)) => Err(error),
-        }
+    pub(crate) async fn end_step(&mut self, result: Result<(), Halt>) -> Result<Step, Error> {
+        let step = self.stop_if_due(result).await;
+        self.finish_step(step).await
     }
 
+    /// An error stops the run, and leaves the loop unfit for another step.
+    pub(crate) async fn finish_step<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
+        let value = self.or_fail(result).await?;
+        self.is_stepping = false;
+        Ok(value)
+    }
+
+    /// Awaits `work`, and meanwhile journals the time that passes, so that a crash loses little of it.
+    pub(crate) async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let done = self.writer.drive(work).await;
+        self.or_fail(done).await
+    }
     /// Sleeps until `wait` is over, by the run's clock. It ends early if the handle asks for a stop.
     pub async fn sleep_through(&mut self, wait: &Wait) -> Result<(), Error> {
         let run = Arc::clone(&self.context.run);

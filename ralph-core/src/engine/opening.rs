@@ -9,16 +9,15 @@ use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
 use ralph_support::fs::{LazyDir, remove_dir};
-use ralph_support::{paths, text};
+use ralph_support::{blocking, paths};
 use tracing::Instrument;
 
 use super::edits::CatchUp;
 use super::hook::Hooks;
-use super::lanes::LaneScope;
-use super::parts::{Parent, Parts, Setup};
+use super::parts::{Inherited, Parts, StartupParts};
 use super::unread::Unread;
 use super::{Loop, preflight};
-use crate::context::{Clock, RunContext, TreeContext};
+use crate::context::{Clock, Observers, RunContext, TreeContext};
 use crate::file_kinds::FileKinds;
 use crate::judge::Judge;
 use crate::observer::Event;
@@ -42,8 +41,8 @@ pub(super) enum Mode {
 
 pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Error> {
     let writer = open_journal(&parts, id, mode).await?;
-    let parent = parts.parent.clone();
-    let (mut run, setup) = loop_without_tree(parts, writer, mode);
+    let inherited = parts.inherited.clone();
+    let (mut run, startup) = loop_without_tree(parts, writer, mode);
     let mut is_over =
         run.state().outcome().is_some_and(|outcome| outcome.is_completed() || mode == Mode::Open);
     if is_over && mode == Mode::Resume {
@@ -56,7 +55,7 @@ pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Er
     }
     let (records_before, span) = (run.state().records, run.span.clone());
     let steps = async {
-        open_tree(&mut run, setup, parent, mode).await?;
+        open_tree(&mut run, startup, inherited, mode).await?;
         catch_up(&mut run).await
     };
     match steps.instrument(span).await {
@@ -82,21 +81,33 @@ async fn open_journal(parts: &Parts, id: RunId, mode: Mode) -> Result<Writer, Er
         }
         state => state?,
     };
-    let clock = match &parts.parent {
-        Some(parent) => parent.clock.for_lane(&state),
+    let parent = parts.inherited.as_ref().map(|inherited| &inherited.parent.run);
+    if state.records > 0 && state.parent() != parent {
+        return Err(Error::refused(match state.parent() {
+            Some(run) => format!("{} works for the run {run}; resume that one", state.id()),
+            None => format!("a run named {} exists, and is in the way", state.id()),
+        }));
+    }
+    let clock = match &parts.inherited {
+        Some(inherited) => inherited.clock.for_child(&state),
         None => Clock::continuing(&state, parts.start_time),
     };
     Ok(Writer::new(journal, state, clock))
 }
 
-fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) {
+pub(super) fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, StartupParts) {
     let run = RunContext {
         clock: writer.clock,
-        observers: parts.observers,
+        observers: Observers {
+            list: parts.observers,
+            run: writer.state.id().clone(),
+            parent: parts.inherited.as_ref().map(|inherited| inherited.parent.run.clone()),
+            clock: writer.clock,
+        },
         outbox: writer.outbox.clone(),
         handle: parts.handle,
         store: parts.store,
-        shared: parts.shared,
+        group: parts.group,
     };
     let supervisor = Supervisor::new("", Environment::default());
     let run = Loop {
@@ -108,13 +119,13 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
             policies: Arc::default(),
             ok_if_done: parts.ok_if_done,
             require_verified: parts.require_verified,
-            checks_may_fail: parts.parent.is_some_and(|parent| parent.scope == LaneScope::Part),
+            scope: parts.inherited.map(|inherited| inherited.scope).unwrap_or_default(),
             step_allowance: Allowance::default(),
             temporary_dir: PathBuf::new(),
         },
         // Hooks run in the tree, so the loop gets them when it gets a tree.
         hooks: Hooks::default(),
-        context: Arc::new(TreeContext { run: Arc::new(run), tree: Box::new(NoTree), supervisor }),
+        context: Arc::new(TreeContext { run: Arc::new(run), tree: Arc::new(NoTree), supervisor }),
         catch_up: Some(CatchUp { is_resumed_by_user: mode == Mode::Resume, needs_baseline: false }),
         unread: Unread::new(),
         announced_wait: None,
@@ -124,51 +135,31 @@ fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, Setup) 
         writer,
         temporary_dir: LazyDir::default(),
     };
-    (run, parts.setup)
+    (run, parts.startup)
 }
 
 /// Checks all that can be checked for free, and then opens the workspace.
 async fn open_tree(
     run: &mut Loop,
-    mut setup: Setup,
-    parent: Option<Parent>,
+    mut startup: StartupParts,
+    inherited: Option<Inherited>,
     mode: Mode,
 ) -> Result<(), Error> {
     let context = Arc::clone(&run.context.run);
     let is_new = run.state().records == 0;
     Supervisor::sweep(&run.state().session.marker).await;
 
-    let project = setup.workspace.project().await;
-    let project = project.map_err(|error| match Error::from_workspace(error) {
-        Error::Workspace(error) => Error::refused(error),
-        error => error,
-    })?;
-    let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
-    let mut supervisor = supervisor(run.id(), &mut setup, &project, &scratch);
-    if let Some(parent) = &parent {
-        supervisor = supervisor.with_cache_of(&parent.supervisor);
-        setup.policies.complete(&parent.policies).map_err(Error::refused)?;
-    }
-    let open_attempt = run.state().current().map(|attempt| attempt.iteration);
-    supervisor.set_iteration(open_attempt.unwrap_or(run.state().iterations()));
-    setup.policies.complete(&run.state().session.policies).map_err(Error::refused)?;
-    run.judge.policies = Arc::new(setup.policies);
-    run.judge.files = Arc::new(file_kinds(run, project, &setup.notes).map_err(Error::refused)?);
-    run.prompts.evidence_dir = scratch.join("evidence");
-    run.judge.temporary_dir = scratch.join(TEMPORARY);
+    let (supervisor, scratch) = assemble(run, &mut startup, inherited.as_ref()).await?;
     if !is_new {
         // A crash may have left a checkout. If it cannot be removed, its next use says so.
         let left_over = run.judge.temporary_dir.clone();
-        let _ = ralph_support::blocking(move || remove_dir(&left_over)).await;
+        let _ = blocking(move || remove_dir(&left_over)).await;
     }
-
     let mut session = session(run, &supervisor);
-    let missing = preflight::missing_parts(&run.state().session, &session);
-    if setup.refuse_missing_parts && !missing.is_empty() {
-        let missing = text::list(missing);
-        return Err(Error::refused(format!(
-            "the run was last open with {missing}; add that again"
-        )));
+    session.parent = inherited.map(|inherited| inherited.parent);
+    // The gates of a run that works for another are that one's to choose.
+    if session.parent.is_none() {
+        preflight::refuse_missing_parts(&run.state().session, &session, &startup)?;
     }
     // A resume pins the prompt later. It is read now too, so that a missing one changes nothing.
     let mut prompts = None;
@@ -176,13 +167,13 @@ async fn open_tree(
         prompts = Some(run.prompts.load(&run.judge.files.project).await.map_err(Error::refused)?);
     }
     let pins = Arc::new(Pins::of(Arc::clone(&run.writer.state), mode == Mode::Resume));
-    let checks = preflight::check_parts(run, &supervisor, &pins, setup.is_dry_run);
+    let checks = preflight::check_parts(run, &supervisor, &pins, startup.is_dry_run);
     let notes = unless_cancelled(&context.handle, checks).await?.map_err(Error::refused)?;
     let (pinned, notes_on_pins) = pins.finish();
     for note in notes.into_iter().chain(notes_on_pins) {
         context.observers.notice(note);
     }
-    session.data = setup.data.into_iter().chain(pinned).collect();
+    session.data = startup.data.into_iter().chain(pinned).collect();
 
     // A new run is journalled before it makes anything, and an old one only once it is sure to go on.
     if is_new {
@@ -194,13 +185,14 @@ async fn open_tree(
         let entry = Entry::Prompt { text: prompts.text, initializer: prompts.initializer };
         run.writer.record(entry).await?;
     }
-    let opening = setup.workspace.open(opening(run, &supervisor, &scratch, is_new));
+    let opening = startup.workspace.open(opening(run, &supervisor, &scratch, is_new));
     let tree = unless_cancelled(&context.handle, opening).await?.map_err(Error::from_workspace)?;
     let location = tree.location();
     let evidence = Mounts::new().readable(&run.prompts.evidence_dir);
     let supervisor = tree.equip(&supervisor).with_mounts(evidence);
-    run.context = Arc::new(TreeContext { run: context, tree, supervisor });
-    run.hooks = setup.hooks;
+    run.context = Arc::new(TreeContext { run: context, tree: tree.into(), supervisor });
+    run.hooks = startup.hooks;
+    preflight::check_needs(run).map_err(Error::refused)?;
 
     if run.context.supervisor.is_sandboxed() && scratch.starts_with(&location.dir) {
         return Err(Error::refused(
@@ -216,6 +208,35 @@ async fn open_tree(
     Ok(())
 }
 
+/// Gives the loop its policies and its paths. Returns the supervisor for the project's directory, and the
+/// directory for working files.
+pub(super) async fn assemble(
+    run: &mut Loop,
+    startup: &mut StartupParts,
+    inherited: Option<&Inherited>,
+) -> Result<(Supervisor, PathBuf), Error> {
+    let project = startup.workspace.project().await;
+    let project = project.map_err(|error| match Error::from_workspace(error) {
+        Error::Workspace(error) => Error::refused(error),
+        error => error,
+    })?;
+    let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
+    let mut supervisor = supervisor(run.id(), startup, &project, &scratch);
+    let mut policies = std::mem::take(&mut startup.policies);
+    if let Some(inherited) = inherited {
+        supervisor = supervisor.with_cache_of(&inherited.supervisor);
+        policies.complete(&inherited.policies).map_err(Error::refused)?;
+    }
+    let open_attempt = run.state().current().map(|attempt| attempt.iteration);
+    supervisor.set_iteration(open_attempt.unwrap_or(run.state().iterations()));
+    policies.complete(&run.state().session.policies).map_err(Error::refused)?;
+    run.judge.policies = Arc::new(policies);
+    run.judge.files = Arc::new(file_kinds(run, project, &startup.notes).map_err(Error::refused)?);
+    run.prompts.evidence_dir = scratch.join("evidence");
+    run.judge.temporary_dir = scratch.join(TEMPORARY);
+    Ok((supervisor, scratch))
+}
+
 /// Tells observers of the start, and takes the baseline, unless an attempt has to be judged first.
 async fn catch_up(run: &mut Loop) -> Result<(), Error> {
     let state = run.state();
@@ -228,7 +249,7 @@ async fn catch_up(run: &mut Loop) -> Result<(), Error> {
     if state.current().is_none() {
         let result = run.catch_up_with_user().await;
         // If that has stopped the run, the caller learns of it from the first step.
-        let _ = run.step_after(result).await?;
+        let _ = run.stop_if_due(result).await?;
     }
     Ok(())
 }
@@ -258,14 +279,19 @@ pub(super) async fn remove(run: &mut Loop) {
     }
 }
 
-fn supervisor(run: &RunId, setup: &mut Setup, project: &Path, scratch: &Path) -> Supervisor {
-    let environment = setup.environment.take().unwrap_or_default();
+fn supervisor(
+    run: &RunId,
+    startup: &mut StartupParts,
+    project: &Path,
+    scratch: &Path,
+) -> Supervisor {
+    let environment = startup.environment.take().unwrap_or_default();
     let supervisor = Supervisor::new(project, environment).with_scratch(scratch.into());
-    let mut supervisor = supervisor.with_fake(setup.fake.take()).for_run(run.as_str());
-    for (name, value) in &setup.vars {
+    let mut supervisor = supervisor.with_fake(startup.fake.take()).for_run(run.as_str());
+    for (name, value) in &startup.vars {
         supervisor = supervisor.with_env(name, value.replace('\0', ""));
     }
-    match setup.sandbox.take() {
+    match startup.sandbox.take() {
         Some(sandbox) => supervisor.with_sandbox(sandbox),
         None => supervisor,
     }

@@ -1,14 +1,18 @@
 //! The checks that are made before a run is opened. They spend nothing and change nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ralph_support::text;
+
 use super::Loop;
+use super::parts::StartupParts;
 use crate::agent::Preflight;
 use crate::process::{Command, Supervisor};
 use crate::prompt::Pins;
 use crate::run::{Role, Session};
 use crate::sandbox::Mounts;
-use crate::{BoxError, Remedy};
+use crate::{BoxError, Error, Remedy};
 
 /// Returns what the user should be told.
 pub(super) async fn check_parts(
@@ -53,7 +57,7 @@ pub(super) async fn check_parts(
 }
 
 /// A wrapper that swallows the command, or its exit code, would pass every check.
-async fn check_sandbox(supervisor: &Supervisor) -> Result<(), String> {
+pub(super) async fn check_sandbox(supervisor: &Supervisor) -> Result<(), String> {
     let why = match supervisor.probe(Command::shell("exit 42")).await {
         Ok(ran) if ran.exit.code() == Some(42) => return Ok(()),
         Ok(ran) => format!("{}\n{}", ran.exit, ran.stderr),
@@ -62,15 +66,44 @@ async fn check_sandbox(supervisor: &Supervisor) -> Result<(), String> {
     Err(format!("the sandbox does not work, and nothing runs without it: {}", why.trim_end()))
 }
 
-/// The gates, detectors and policies of `old` that `new` lacks.
-pub(super) fn missing_parts(old: &Session, new: &Session) -> Vec<String> {
-    let gates = old.gates.iter().filter(|name| !new.gates.contains(name));
-    let detectors = old.detectors.iter().filter(|name| !new.detectors.contains(name));
-    let policies = old.policies.keys().filter(|name| !new.policies.contains_key(*name));
+/// Refuses a gate that needs what the run's tree lacks, since it could never judge.
+pub(super) fn check_needs(run: &Loop) -> Result<(), String> {
+    for gate in &run.judge.roster.gates {
+        for capability in gate.part.needs() {
+            run.context
+                .require(capability)
+                .map_err(|why| format!("cannot use `{}`: {why}", gate.name))?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses to go on without a gate of `old`, or if `setup` asks for that without any part of it.
+pub(super) fn refuse_missing_parts(
+    old: &Session,
+    new: &Session,
+    startup: &StartupParts,
+) -> Result<(), Error> {
+    let gates = old
+        .gates
+        .iter()
+        .filter(|name| !new.gates.contains(name) && !startup.dropped_gates.contains(name));
     let mut missing: Vec<String> = gates.map(|name| format!("the gate `{name}`")).collect();
-    missing.extend(detectors.map(|name| format!("the detector `{name}`")));
-    missing.extend(policies.map(|name| format!("the policy `{name}`")));
-    missing
+    let remedy = if missing.is_empty() {
+        "add that again"
+    } else {
+        "add that again, or say that it is dropped on purpose"
+    };
+    if startup.refuse_missing_parts {
+        let detectors = old.detectors.iter().filter(|name| !new.detectors.contains(name));
+        let policies = old.policies.keys().filter(|name| !new.policies.contains_key(*name));
+        missing.extend(detectors.map(|name| format!("the detector `{name}`")));
+        missing.extend(policies.map(|name| format!("the policy `{name}`")));
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::refused(format!("the run was last open with {}; {remedy}", text::list(missing))))
 }
 
 /// What differs between two sessions, in words for the user.
@@ -79,7 +112,7 @@ pub(super) fn changed_parts<'a>(old: &'a Session, new: &'a Session) -> Vec<&'a s
     if old.agent != new.agent {
         changed.push("the agent");
     }
-    if old.gates != new.gates {
+    if BTreeSet::from_iter(&old.gates) != BTreeSet::from_iter(&new.gates) {
         changed.push("the gates");
     }
     if old.detectors != new.detectors {

@@ -8,13 +8,11 @@ use ralph_support::fs::{if_found, private_dir};
 use tokio::io::AsyncWriteExt;
 
 use crate::BoxError;
-use crate::prompt::{
-    PromptSource, additions, feedback, {self},
-};
+use crate::prompt::{self, PromptSource, additions, feedback};
 use crate::run::{Attempt, Judgement, Role, RunState};
 use crate::store::{Artifact, StateStore, StoreError};
 
-pub(super) struct Prompts {
+pub(crate) struct Prompts {
     pub main: Box<dyn PromptSource>,
     pub initializer: Option<Box<dyn PromptSource>>,
     /// Whether the last iteration's failures follow the prompt.
@@ -26,9 +24,9 @@ pub(super) struct Prompts {
     pub evidence_dir: PathBuf,
 }
 
-pub(super) type ComputedText = dyn Fn(&RunState) -> Option<String> + Send + Sync;
+pub(crate) type ComputedText = dyn Fn(&RunState) -> Option<String> + Send + Sync;
 
-pub(super) struct Loaded {
+pub(crate) struct Loaded {
     pub text: Arc<str>,
     pub initializer: Option<Arc<str>>,
 }
@@ -144,18 +142,14 @@ async fn copy_to_file(
     };
     let file = blocking(create).await.flatten().map_err(StoreError::backend)?;
     let mut file = tokio::fs::File::from(file);
-    let mut length: u64 = 0;
-    loop {
-        let bytes = store.read(artifact, length).await?;
-        if bytes.is_empty() {
-            break;
-        }
+    let (mut reader, mut is_kept) = (artifact.reader(store), false);
+    while let Some(bytes) = reader.next().await? {
         let text = String::from_utf8_lossy(&bytes);
         file.write_all(ralph_support::text::without_colours(&text).as_bytes())
             .await
             .map_err(StoreError::backend)?;
-        length += bytes.len() as u64;
+        is_kept = true;
     }
     file.flush().await.map_err(StoreError::backend)?;
-    Ok(length > 0)
+    Ok(is_kept)
 }

@@ -1,13 +1,12 @@
-//! Why a step ends early, and what is done when the run stops.
+//! What follows when a step halts, and what is done when the run stops.
 
 use std::time::Duration;
 
-use super::Loop;
+use super::{Loop, Step};
 use crate::agent::record_usage;
-use crate::judge::Interruption;
+use crate::halt::Halt;
 use crate::observer::Event;
 use crate::run::{Entry, Outcome, Reason, Wait, wire};
-use crate::store::StoreError;
 use crate::workspace::{Accept, Author};
 use crate::{BoxError, Error};
 
@@ -15,96 +14,88 @@ use crate::{BoxError, Error};
 const MOST_DEFERRALS: u32 = 6;
 const LONGEST_DEFERRAL: Duration = Duration::from_hours(6);
 
-/// Why a step cannot go on to its next line.
-pub(super) enum Halt {
-    Stop(Box<Outcome>),
-    Wait(Wait),
-    /// The journal says what the next step is to do.
-    Again,
-    Error(Error),
-}
-
-impl From<Error> for Halt {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
-}
-
-impl From<StoreError> for Halt {
-    fn from(error: StoreError) -> Self {
-        Self::Error(error.into())
-    }
-}
-
 impl Loop {
-    pub(super) fn halt(&self, reason: Reason, detail: impl Into<String>) -> Halt {
-        Halt::Stop(Box::new(self.state().outcome_for(reason, detail)))
-    }
-
     /// Halts if the last judgement has ended the run.
     pub(super) fn halt_if_ended(&self) -> Result<(), Halt> {
         if let Some(outcome) = self.completion_after_last_chance() {
-            return Err(Halt::Stop(Box::new(outcome)));
+            return Err(Halt::Ended(Box::new(outcome)));
         }
         let Some(ending) = &self.state().ending else { return Ok(()) };
         // The usage and the location are today's, which after a resume may differ.
         let now = self.state().outcome_for(ending.reason, "");
         let outcome = Outcome { usage: now.usage, location: now.location, ..ending.clone() };
-        Err(Halt::Stop(Box::new(outcome)))
+        Err(Halt::Ended(Box::new(outcome)))
     }
 
     pub(super) fn halt_if_asked(&self) -> Result<(), Halt> {
         match self.context.run.handle.stop_reason() {
-            Some(_) => Err(self.halt_on_request()),
+            Some(_) => Err(Halt::Requested),
             None => Ok(()),
         }
     }
 
-    pub(super) fn halt_if_cancelled(&self) -> Result<(), Halt> {
+    pub(crate) fn halt_if_cancelled(&self) -> Result<(), Halt> {
         let handle = &self.context.run.handle;
         // A stop waits for the judgement of an open attempt, unless a gate has put that off.
         let is_waiting = handle.stop_reason().is_some() && self.state().wait().is_some();
-        if handle.is_cancelled() || is_waiting { Err(self.halt_on_request()) } else { Ok(()) }
+        if handle.is_cancelled() || is_waiting { Err(Halt::Requested) } else { Ok(()) }
     }
 
-    fn halt_on_request(&self) -> Halt {
-        let reason = self.context.run.handle.stop_reason().unwrap_or(Reason::Requested);
-        let mut detail = String::from("stopped on request");
-        if self.state().current().is_some() {
-            detail += "; the last attempt's work is in the tree, and is judged on resume";
-        }
-        self.halt(reason, detail)
-    }
-
-    pub(super) async fn halt_for(&mut self, interruption: Interruption) -> Halt {
-        match interruption {
-            Interruption::Cancelled => self.halt_on_request(),
-            Interruption::OutOfTime(detail) => {
-                self.halt(Reason::Time, detail + " while a gate was running")
+    /// What is to follow `result`. A stop is only returned here, and not yet made.
+    pub(crate) async fn next_step(&mut self, result: Result<(), Halt>) -> Result<Step, Error> {
+        let (reason, detail) = match result {
+            Ok(()) => return Ok(Step::Continue),
+            Err(Halt::Wait(wait)) => return Ok(Step::Wait(wait)),
+            Err(Halt::Ended(outcome)) => return Ok(Step::Finished(*outcome)),
+            Err(Halt::Error(error)) => return Err(error),
+            Err(Halt::Deferred(wait)) if self.may_defer(&wait) => {
+                // The next step finds the wait in the journal, and announces it.
+                self.writer.record(Entry::Waiting(wait)).await?;
+                return Ok(Step::Continue);
             }
-            Interruption::Deferred(wait) => self.defer(wait).await,
-            Interruption::CouldNotJudge { name, error } => {
-                self.halt(Reason::GateFailed, format!("`{name}` could not judge: {error}"))
+            Err(Halt::Deferred(wait)) => {
+                (Reason::RateLimit, format!("gave up waiting for a verdict from {}", wait.why))
             }
-            Interruption::Failed(error) => Halt::Error(error),
-        }
+            Err(Halt::Stop(reason, detail)) => (reason, detail),
+            Err(Halt::CouldNotJudge { name, error }) => {
+                (Reason::GateFailed, format!("`{name}` could not judge: {error}"))
+            }
+            Err(Halt::Requested) => {
+                let mut detail = String::from("stopped on request");
+                if self.state().current().is_some() {
+                    detail += "; the last attempt's work is in the tree, and is judged on resume";
+                }
+                (self.context.run.handle.stop_reason().unwrap_or(Reason::Requested), detail)
+            }
+        };
+        Ok(Step::Finished(self.state().outcome_for(reason, detail)))
     }
 
-    async fn defer(&mut self, wait: Wait) -> Halt {
+    fn may_defer(&mut self, wait: &Wait) -> bool {
         self.writer.update_time();
         let deferrals = self.state().open.as_ref().map_or(0, |open| open.deferrals);
-        let latest = wire::later(self.state().now(), LONGEST_DEFERRAL);
-        if deferrals >= MOST_DEFERRALS || wait.until > latest {
-            let detail = format!("gave up waiting for a verdict from {}", wait.why);
-            return self.halt(Reason::RateLimit, detail);
-        }
-        match self.writer.record(Entry::Waiting(wait)).await {
-            Ok(()) => Halt::Again,
-            Err(error) => error.into(),
+        deferrals < MOST_DEFERRALS
+            && wait.until <= wire::later(self.state().now(), LONGEST_DEFERRAL)
+    }
+
+    pub(super) async fn stop_if_due(&mut self, result: Result<(), Halt>) -> Result<Step, Error> {
+        match self.next_step(result).await? {
+            Step::Finished(outcome) => self.stop(outcome).await.map(Step::Finished),
+            step => Ok(step),
         }
     }
 
-    pub(super) async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, Error> {
+    /// Stops the run if `result` is an error.
+    pub(crate) async fn or_fail<T>(
+        &mut self,
+        result: Result<T, impl Into<Error>>,
+    ) -> Result<T, Error> {
+        match result {
+            Ok(value) => Ok(value),
+            Err(error) => Err(self.fail(error.into()).await),
+        }
+    }
+    pub(crate) async fn stop(&mut self, outcome: Outcome) -> Result<Outcome, Error> {
         if self.outlives_process && outcome.reason == Reason::Signal {
             return Err(self.leave_to_next_process().await);
         }
@@ -114,12 +105,7 @@ impl Loop {
             self.record_unjudged_work().await?;
         } else if is_closed {
             self.commit_accepted_work().await?;
-            // The built-in trees name no file here, but a user's own may.
-            let left_out = self.context.tree.close().await.map_err(Error::from_workspace)?;
-            if !left_out.is_empty() {
-                outcome.detail += "\nThese files were not delivered: ";
-                outcome.detail += &ralph_support::text::list(left_out);
-            }
+            self.context.tree.close().await.map_err(Error::from_workspace)?;
         }
         outcome.commit = self.state().commit().map(str::to_owned);
         self.add_review(&mut outcome).await?;
@@ -129,7 +115,14 @@ impl Loop {
         self.run_stop_hooks().await;
         if !self.hooks.on_stop.is_empty() && is_closed {
             // This delivers what the hooks have committed. They may have removed the tree instead.
-            let _ = self.context.tree.close().await;
+            if let Err(error) = self.context.tree.close().await
+                && self.context.supervisor.dir().exists()
+            {
+                self.context
+                    .run
+                    .observers
+                    .notice(format!("What the hooks committed was not delivered: {error}"));
+            }
             if self.unverify_if_branch_moved(&mut outcome).await {
                 self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
             }
@@ -159,7 +152,7 @@ impl Loop {
     }
 
     /// A gate may have left the commit to the agent. The run's branch gets that work all the same.
-    pub(super) async fn commit_accepted_work(&mut self) -> Result<(), Error> {
+    pub(crate) async fn commit_accepted_work(&mut self) -> Result<(), Error> {
         let state = self.state();
         let Some(snapshots) = &state.snapshots else { return Ok(()) };
         let has_branch = state.location().is_some_and(|location| location.branch.is_some());

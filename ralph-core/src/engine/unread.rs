@@ -25,8 +25,10 @@ impl Unread {
 impl Loop {
     pub(super) async fn notice_unread_edits(&mut self) {
         let (project, workspace) = (&self.judge.files.project, self.context.supervisor.dir());
-        let is_lane = self.id().as_lane().is_some();
-        if is_lane || self.state().location().is_none_or(|location| location.branch.is_none()) {
+        // A run that works for another leaves this to that one.
+        if self.state().parent().is_some()
+            || self.state().location().is_none_or(|location| location.branch.is_none())
+        {
             return;
         }
         // The prompt is read again on each resume, and the plan is copied only at the start.
@@ -38,7 +40,7 @@ impl Loop {
         files.retain(|(path, ..)| !self.unread.named.contains(path));
 
         let (project, workspace) = (project.clone(), workspace.to_owned());
-        let (start, tree) = (self.state().start().cloned(), &self.context.tree);
+        let (start, context) = (self.state().start().cloned(), &self.context);
         for (path, read_at, is_prompt) in files {
             let (theirs, within) = (project.join(&path), paths::within(&project, &path));
             let written = tokio::fs::metadata(&theirs).await.and_then(|file| file.modified());
@@ -48,11 +50,13 @@ impl Loop {
             // A merge, or an editor that saves unchanged text, is no edit.
             let content = ralph_support::blocking(move || read_file(&theirs)).await.flatten().ok();
             let at_start = match &start {
-                Some(start) => tree.read_at(start, &within.to_string_lossy()).await.ok().flatten(),
+                Some(start) => {
+                    context.read_at(start, &within.to_string_lossy()).await.ok().flatten()
+                }
                 None => None,
             };
             let at_start = at_start.map(|file| file.content);
-            let ours = tree.read(&within).await.ok().flatten();
+            let ours = context.tree.read(&within).await.ok().flatten();
             if content == at_start || is_earlier_version(&content, &at_start, &ours) {
                 continue;
             }

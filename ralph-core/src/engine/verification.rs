@@ -2,7 +2,8 @@
 
 use super::Loop;
 use crate::Error;
-use crate::judge::{Ending, Interruption};
+use crate::halt::Halt;
+use crate::judge::Conclusion;
 use crate::run::{Outcome, Reason, Status, review};
 
 /// How many more iterations the agent gets when its work is done, and could not be verified.
@@ -16,7 +17,7 @@ impl Loop {
             return None;
         }
         let reports = &state.unverified.as_ref()?.reports;
-        Some(Ending::completed(Reason::Done, reports).into_outcome(state))
+        Some(Conclusion::completed(Reason::Done, reports).into_outcome(state))
     }
 
     pub(super) fn completion_after_last_chance(&self) -> Option<Outcome> {
@@ -48,8 +49,8 @@ impl Loop {
         }
         match self.judge.review(&self.context, &mut self.writer, accepted).await {
             Ok(items) => review::add_new(&mut outcome.review, &items),
-            Err(Interruption::Failed(error)) => return Err(error),
-            Err(Interruption::CouldNotJudge { name, error }) => {
+            Err(Halt::Error(error)) => return Err(error),
+            Err(Halt::CouldNotJudge { name, error }) => {
                 let notice = format!("`{name}` could not list what to review: {error}");
                 self.context.run.observers.notice(notice);
             }
@@ -60,15 +61,19 @@ impl Loop {
 
     /// Returns whether it changed the outcome.
     pub(super) async fn unverify_if_branch_moved(&mut self, outcome: &mut Outcome) -> bool {
-        let (true, Some(verified)) = (outcome.verified, &outcome.commit) else { return false };
-        // A hook may have merged the branch and removed the worktree. The commit is verified still.
-        let Ok(Some(tip)) = self.context.tree.branch_tip().await else { return false };
-        if tip == *verified {
+        if !outcome.verified {
             return false;
         }
-        outcome.detail =
-            format!("the branch is at {tip:.12}, and it is {verified:.12} that was verified");
-        outcome.verified = false;
-        true
+        match self.context.tree.branch_tip().await {
+            Ok(Some(tip)) => outcome.unverify_if_moved(&tip),
+            // A hook may have merged the branch and removed it. The commit is verified still.
+            Ok(None) => false,
+            Err(error) => {
+                outcome.detail =
+                    format!("the branch may have moved since it was verified: {error}");
+                outcome.verified = false;
+                true
+            }
+        }
     }
 }

@@ -3,9 +3,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::paths;
-use ralph_support::text::{
-    Excerpt, {self},
-};
+use ralph_support::text::{self, Excerpt};
 use regex::Regex;
 
 use super::junit_files::JunitFiles;
@@ -118,7 +116,7 @@ impl Gate for CommandGate {
 
     fn inputs(&self) -> Vec<String> {
         let scripts = shell::scripts(&self.line);
-        let own = scripts.iter().filter(|script| !paths::is_installed(script));
+        let own = scripts.iter().filter(|script| !crate::workspace::is_installed(script));
         own.map(|script| paths::literal(script)).collect()
     }
 

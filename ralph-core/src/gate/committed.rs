@@ -5,6 +5,7 @@ use ralph_support::text;
 
 use super::{Gate, Role, Verdict};
 use crate::run::Snapshot;
+use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase};
 
 /// How many of an iteration's files are followed until they are committed.
@@ -40,13 +41,13 @@ impl Gate for Committed {
         Role::Guard
     }
 
+    fn needs(&self) -> Vec<Capability> {
+        vec![Capability::Commits]
+    }
+
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let now = inspection.snapshot();
-        if now.head.is_none() {
-            return Err(
-                "it needs a git repository; run `git init`, or do not require commits".into()
-            );
-        }
+
         let nothing_pending = Verdict::pass().remember(Vec::<String>::new());
         if inspection.phase() != Phase::Iteration {
             return Ok(nothing_pending.advise("Commit your work, or it counts as no progress."));

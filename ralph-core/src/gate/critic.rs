@@ -8,6 +8,7 @@ use ralph_support::{lock, paths};
 use super::{Gate, Role, Verdict};
 use crate::agent::{Agent, Preflight};
 use crate::prompt::PromptSource;
+use crate::workspace::patch_lines;
 use crate::{BoxError, Inspection, tags};
 
 const LONGEST_DIFF: usize = 400 << 10;
@@ -88,17 +89,8 @@ fn section(title: &str, text: &str) -> String {
 
 /// Notes are the builder's own account of its work.
 fn without_notes(patch: &str, inspection: &Inspection) -> String {
-    let mut shown = true;
-    let lines = patch.split_inclusive('\n').filter(|line| {
-        if let Some(files) = line.strip_prefix("diff --git ") {
-            shown = !files
-                .trim_end()
-                .rsplit_once(" b/")
-                .is_some_and(|(_, path)| inspection.is_note(path));
-        }
-        shown
-    });
-    lines.collect()
+    let lines = patch_lines(patch).filter(|line| !inspection.is_note(line.path));
+    lines.flat_map(|line| [line.text, "\n"]).collect()
 }
 
 #[async_trait]

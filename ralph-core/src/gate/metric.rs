@@ -2,16 +2,15 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use ralph_support::text::{
-    Excerpt, {self},
-};
+use ralph_support::text::{self, Excerpt};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::by_check::checks;
-use super::{Action, CommandGate, Gate, Verdict};
+use super::{Action, CheckResult, CommandGate, Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Command, Lines, Output, shell};
+use crate::run::GateReport;
 use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// A number may have commas between its thousands. A dash after a word is no minus sign.
@@ -48,6 +47,12 @@ struct Best {
     value: f64,
     /// The other checks that were failing then. They were not broken by any later iteration.
     failing: Vec<String>,
+}
+
+impl Best {
+    fn has_regressed(&self, check: &GateReport) -> bool {
+        CheckResult::new(!self.failing.contains(&check.name)).regression(check).is_some()
+    }
 }
 
 impl Metric {
@@ -129,7 +134,7 @@ impl Metric {
         };
         lines.finish(&mut read_line);
         // What a command printed before it was killed is not its result.
-        let has_finished = exit.code().is_some() && inspection.cutoff().why().is_none();
+        let has_finished = exit.code().is_some() && !inspection.is_cancelled();
         Ok((last.filter(|_| has_finished), excerpt.into_string()))
     }
 
@@ -165,7 +170,7 @@ impl Gate for Metric {
     fn inputs(&self) -> Vec<String> {
         let parts: Vec<PathBuf> = self.line.split('|').flat_map(shell::scripts).collect();
         let mut inputs = CommandGate::shell(&self.line).inputs();
-        let own = parts.iter().filter(|script| !ralph_support::paths::is_installed(script));
+        let own = parts.iter().filter(|script| !crate::workspace::is_installed(script));
         inputs.extend(own.map(|script| ralph_support::paths::literal(script)));
         inputs
     }
@@ -198,8 +203,8 @@ impl Gate for Metric {
             );
         };
         let verdict = self.against_target(value, output.trim_end());
-        let failing =
-            checks(inspection.reports()).filter(|check| !check.passed() && check.name != self.name);
+        let others = || checks(inspection.reports()).filter(|check| check.name != self.name);
+        let failing = others().filter(|check| !check.passed());
         let failing: Vec<String> = failing.map(|check| check.name.clone()).collect();
         let best: Option<Best> =
             if phase == Phase::Iteration { inspection.remembered() } else { None };
@@ -209,8 +214,7 @@ impl Gate for Metric {
                 let evidence = format!("{output}\nThe number went from {} to {value}.", best.value);
                 return Ok(verdict.with_action(Action::Reject).with_evidence(evidence));
             }
-            let has_broken_check = failing.iter().any(|name| !best.failing.contains(name));
-            if has_broken_check {
+            if others().any(|check| best.has_regressed(check)) {
                 let advice = format!(
                     "{} While a check is broken, {value} does not count.",
                     self.advice(best.value)

@@ -2,14 +2,13 @@
 
 mod approval;
 pub(crate) mod by_check;
-mod checkout;
+mod check_result;
 mod command;
 mod committed;
 mod critic;
 pub(crate) mod inspection;
 mod junit_files;
 mod metric;
-mod overlay;
 mod pinned;
 mod placeholders;
 mod regression;
@@ -20,12 +19,12 @@ use std::time::Duration;
 
 pub use approval::Approval;
 use async_trait::async_trait;
-pub use checkout::Checkout;
-pub(crate) use checkout::{FinalStage, Rechecker};
+pub use check_result::{CheckResult, Regression};
 pub use command::CommandGate;
 pub use committed::Committed;
 pub use critic::Critic;
-pub(crate) use inspection::{Inspection, Phase, Question, Subject};
+pub use inspection::Checkout;
+pub(crate) use inspection::{FinalStage, GateCall, Inspection, Phase, Rechecker, Subject};
 pub use metric::Metric;
 pub use pinned::PinnedFiles;
 pub use placeholders::NoPlaceholders;
@@ -33,11 +32,12 @@ pub use regression::NoRegression;
 pub(crate) use test_count::STARTING_TESTS;
 pub use test_count::TestCount;
 pub use verdict::Verdict;
-pub(crate) use verdict::{ToRemember, to_remember};
+pub(crate) use verdict::{LONGEST_EVIDENCE, ToRemember, VerdictKind, to_remember};
 
 use crate::BoxError;
 use crate::agent::Preflight;
 pub use crate::run::{Action, Role};
+use crate::workspace::Capability;
 
 /// Judges a working tree. Only gates verify; what the agent says is a claim.
 ///
@@ -66,6 +66,11 @@ pub trait Gate: Send + Sync {
         Vec::new()
     }
 
+    /// What the working tree must be able to do. If it cannot, the run is refused at the start.
+    fn needs(&self) -> Vec<Capability> {
+        Vec::new()
+    }
+
     /// Its own time limit, in place of the run's [`GateTimeout`](crate::policy::GateTimeout).
     fn timeout(&self) -> Option<Duration> {
         None
@@ -84,6 +89,7 @@ ralph_support::forward! { Gate {
     fn name(&self) -> &str;
     fn role(&self) -> Role;
     fn inputs(&self) -> Vec<String>;
+    fn needs(&self) -> Vec<Capability>;
     fn timeout(&self) -> Option<Duration>;
     async fn preflight(&self, preflight: &Preflight) -> Result<Vec<String>, BoxError>;
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError>;
@@ -103,7 +109,7 @@ where
     F: Fn(Inspection) -> Fut + Send + Sync,
     Fut: Future<Output = Result<Verdict, BoxError>> + Send,
 {
-    FromFn { name: name.into(), role: Role::Check, judge }
+    FromFn { name: name.into(), role: Role::Check, needs: Vec::new(), judge }
 }
 
 /// The gate that [`from_fn`] makes.
@@ -111,6 +117,7 @@ where
 pub struct FromFn<F> {
     name: String,
     role: Role,
+    needs: Vec<Capability>,
     judge: F,
 }
 
@@ -119,6 +126,13 @@ impl<F> FromFn<F> {
     #[must_use]
     pub fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
+    }
+
+    /// Says what it [needs](Gate::needs) of the working tree.
+    #[must_use]
+    pub fn needing(mut self, capability: Capability) -> Self {
+        self.needs.push(capability);
+        self
     }
 }
 
@@ -140,6 +154,10 @@ where
 
     fn role(&self) -> Role {
         self.role
+    }
+
+    fn needs(&self) -> Vec<Capability> {
+        self.needs.clone()
     }
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {

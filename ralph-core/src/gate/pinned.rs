@@ -90,11 +90,16 @@ fn advice(pinned: &[&String]) -> String {
 }
 
 /// A hook is the owner's, so its edit stays. It may have run the agent's code, so the owner is told.
-fn after_hook(inspection: &Inspection, except: &Globs, own: &BTreeSet<String>) -> Verdict {
+fn after_hook(
+    inspection: &Inspection,
+    except: &Globs,
+    added_by_agent: &BTreeSet<String>,
+) -> Verdict {
     let mut verdict = Verdict::pass();
     for change in &inspection.diff().changes {
         let path = &change.path;
-        let is_pinned = inspection.is_input(path) && !except.matches(path) && !own.contains(path);
+        let is_pinned =
+            inspection.is_input(path) && !except.matches(path) && !added_by_agent.contains(path);
         if is_pinned && change.kind() != ChangeKind::Added {
             let text = format!("A hook changed the pinned file {path}.");
             verdict = verdict.note(&text).for_review(ReviewItem::PINNED_FILE_CHANGED, text);
@@ -119,12 +124,12 @@ impl Gate for PinnedFiles {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let except = Globs::new(&self.except)?;
-        let mut own: BTreeSet<String> = inspection.remembered().unwrap_or_default();
+        let mut added_by_agent: BTreeSet<String> = inspection.remembered().unwrap_or_default();
         match inspection.phase() {
             Phase::Iteration => {}
             Phase::Baseline => return self.at_start(&inspection, &except).await,
             Phase::Edited if inspection.author() == Author::Gates => {
-                return Ok(after_hook(&inspection, &except, &own));
+                return Ok(after_hook(&inspection, &except, &added_by_agent));
             }
             _ => {
                 let (pinned, _) = globs_by_use(&inspection, &except).await?;
@@ -134,12 +139,12 @@ impl Gate for PinnedFiles {
         let (mut paths, mut evidence) = (Vec::new(), String::new());
         for change in &inspection.diff().changes {
             let path = &change.path;
-            if !inspection.is_input(path) || except.matches(path) || own.contains(path) {
+            if !inspection.is_input(path) || except.matches(path) || added_by_agent.contains(path) {
                 continue;
             }
             let what = match change.kind() {
                 ChangeKind::Added => {
-                    own.insert(path.clone());
+                    added_by_agent.insert(path.clone());
                     continue;
                 }
                 ChangeKind::Deleted => "deleted or moved",
@@ -149,7 +154,7 @@ impl Gate for PinnedFiles {
             paths.push(path);
         }
         if paths.is_empty() {
-            return Ok(Verdict::pass().remember(own));
+            return Ok(Verdict::pass().remember(added_by_agent));
         }
         Ok(Verdict::reject(
             evidence + "Pinned files define the task. Do the work without changing them.",

@@ -6,6 +6,7 @@ use ralph_support::text;
 use regex::Regex;
 
 use super::{Gate, Role, Verdict};
+use crate::workspace::{Capability, LineKind, patch_lines};
 use crate::{BoxError, Inspection, Phase};
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
@@ -44,12 +45,13 @@ impl Gate for NoPlaceholders {
         Role::Guard
     }
 
+    fn needs(&self) -> Vec<Capability> {
+        vec![Capability::Patches]
+    }
+
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         if inspection.phase() != Phase::Iteration {
-            let patch = inspection.diff_since_start().await?.patch;
-            return patch
-                .map(|_| Verdict::pass())
-                .ok_or("it needs a git repository to see added lines".into());
+            return Ok(Verdict::pass());
         }
         // A patch names files from the top of the repository, and changes from the workspace.
         let changes = &inspection.diff().changes;
@@ -59,15 +61,13 @@ impl Gate for NoPlaceholders {
             .filter(|path| !inspection.is_work(path))
             .collect();
         let (mut added, mut removed) = (Vec::new(), HashMap::<&str, usize>::new());
-        let (mut file, mut in_hunk) = ("", false);
-        for line in inspection.diff().patch.as_deref().unwrap_or_default().lines() {
-            in_hunk = (in_hunk || line.starts_with("@@")) && !line.starts_with("diff --git ");
-            match line.split_at_checked(1) {
-                Some(("+", header)) if !in_hunk => {
-                    file = header.trim_start_matches("++ b/").trim_end()
+        for line in patch_lines(inspection.diff().patch.as_deref().unwrap_or_default()) {
+            let text = line.text.get(1..).unwrap_or_default();
+            match line.kind {
+                LineKind::Added if PLACEHOLDER.is_match(text) => {
+                    added.push((line.path, text.trim()))
                 }
-                Some(("+", text)) if PLACEHOLDER.is_match(text) => added.push((file, text.trim())),
-                Some(("-", text)) if in_hunk && PLACEHOLDER.is_match(text) => {
+                LineKind::Removed if PLACEHOLDER.is_match(text) => {
                     *removed.entry(text.trim()).or_default() += 1
                 }
                 _ => {}

@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Action, Gate, Role, Verdict};
+use super::{Action, CheckResult, Gate, Regression, Role, Verdict};
 use crate::agent::Preflight;
+use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase};
 
 /// Wraps a check so that breaking it rejects the iteration.
@@ -20,6 +21,7 @@ impl<G: Gate> NoRegression<G> {
     }
 }
 
+#[deny(clippy::missing_trait_methods)]
 #[async_trait]
 impl<G: Gate> Gate for NoRegression<G> {
     fn name(&self) -> &str {
@@ -34,6 +36,10 @@ impl<G: Gate> Gate for NoRegression<G> {
         self.0.inputs()
     }
 
+    fn needs(&self) -> Vec<Capability> {
+        self.0.needs()
+    }
+
     fn timeout(&self) -> Option<Duration> {
         self.0.timeout()
     }
@@ -44,12 +50,14 @@ impl<G: Gate> Gate for NoRegression<G> {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let first = self.0.judge(inspection.clone()).await?;
+        let before = inspection.previous_report().map(CheckResult::of).unwrap_or_default();
         let may_be_regression = first.action() == Action::Keep
             && first.retry_time().is_none()
             && inspection.phase() == Phase::Iteration
             && !inspection.diff().changes.is_empty()
             && !inspection.awaits_initializer()
-            && inspection.previous_report().is_some_and(|report| report.passed());
+            && before.regression(&first.report(self.name(), self.role()))
+                == Some(Regression::Check);
         if !may_be_regression {
             return Ok(first);
         }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::by_check::{ByCheck, checks};
 use super::{Action, Gate, Role, Verdict};
 use crate::run::GateReport;
+use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// The name of [`StartingTests`](crate::verify::StartingTests).
@@ -34,7 +35,7 @@ impl TestCount {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct History {
+struct CountHistory {
     start: u64,
     /// Whether the first run got to all of its tests.
     #[serde(default)]
@@ -50,7 +51,7 @@ struct History {
     short_since: Option<u32>,
 }
 
-impl History {
+impl CountHistory {
     fn starting_with(check: &GateReport) -> Self {
         let finished = check.results.as_ref().is_some_and(|results| !results.incomplete);
         let start_is_whole = check.passed() || finished;
@@ -73,20 +74,19 @@ impl History {
         }
     }
 
-    /// What is wrong with the latest run, given the history `before` it.
+    /// What is wrong with the latest run, given the history `before` it. `may_drop_own` says that
+    /// tests above the starting count can be told to be the agent's own.
     fn fault(&self, before: &Self, name: &str, may_drop_own: bool) -> Option<(Action, String)> {
         let (true, Some(now), start) = (self.passed, self.last, self.start) else { return None };
         if let Some(last) = before.last
             && now < last
+            && (now < start || !(before.passed || may_drop_own))
         {
-            if !before.passed && (now < start || !may_drop_own) {
-                let fault = format!("went from failing with {last} tests to passing with {now}");
-                return Some((Action::Reject, format!("`{name}` {fault}.")));
-            }
-            if now < start {
-                let fault = format!("from {last} tests to {now}, and the run started with {start}");
-                return Some((Action::Reject, format!("`{name}` went {fault}.")));
-            }
+            let fault = match before.passed {
+                true => format!("from {last} tests to {now}, and the run started with {start}"),
+                false => format!("from failing with {last} tests to passing with {now}"),
+            };
+            return Some((Action::Reject, format!("`{name}` went {fault}.")));
         }
         if let Some(since) = self.short_since {
             let fault = format!(
@@ -117,12 +117,12 @@ impl Gate for TestCount {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let (phase, state) = (inspection.phase(), inspection.state());
-        let mut known: ByCheck<History> = match phase {
+        let mut known: ByCheck<CountHistory> = match phase {
             Phase::Baseline => ByCheck::default(),
             _ => inspection.remembered().unwrap_or_default(),
         };
         known.follow_renames(inspection.reports());
-        let runs_starting_tests = inspection.snapshot().head.is_some()
+        let runs_starting_tests = inspection.can(Capability::History)
             && state.gates().iter().any(|gate| gate == STARTING_TESTS);
 
         let mut verdict = Verdict::pass();
@@ -136,7 +136,7 @@ impl Gate for TestCount {
                     Remedy::SayHowToCount
                 ));
             }
-            let history = known.get_or_insert_with(check, || History::starting_with(check));
+            let history = known.get_or_insert_with(check, || CountHistory::starting_with(check));
             if let (Phase::Edited, Some(last), Some(now)) = (phase, history.last, check.tests) {
                 // Tests that the user took out are no longer owed.
                 history.start = history.start.saturating_sub(last.saturating_sub(now));

@@ -1,10 +1,14 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ralph_support::text;
 use serde::Serialize;
 
 use crate::results::TestResults;
 use crate::run::{Action, GateReport, ReviewItem, Role};
+
+/// How much of one gate's output goes into the journal and the next prompt.
+pub(crate) const LONGEST_EVIDENCE: usize = 16 << 10;
 
 /// A value to journal, if there is one, or why it could not be serialized.
 pub(crate) type ToRemember = Option<Result<serde_json::Value, String>>;
@@ -28,70 +32,78 @@ pub(crate) fn to_remember(value: impl Serialize) -> ToRemember {
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Verdict {
-    pub(crate) action: Action,
+    pub(crate) kind: VerdictKind,
     pub(crate) evidence: String,
-    pub(crate) paths: Vec<String>,
-    pub(crate) tests: Option<u64>,
-    pub(crate) results: Option<Arc<TestResults>>,
-    pub(crate) may_complete: bool,
-    pub(crate) review: Vec<ReviewItem>,
-    pub(crate) question: Option<String>,
-    pub(crate) advice: String,
-    pub(crate) metric: Option<f64>,
+    /// What goes into the gate's report as it is.
+    details: Details,
     pub(crate) is_no_progress: bool,
-    /// Files to write once the paths at fault have been restored.
-    pub(crate) rewrites: Vec<(String, String)>,
-    pub(crate) notes: Vec<String>,
-    pub(crate) data: ToRemember,
     pub(crate) uncommitted: bool,
-    pub(crate) retry_at: Option<SystemTime>,
+    pub(crate) data: ToRemember,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum VerdictKind {
+    Pass,
+    Fail,
+    Unverified,
+    Ask(String),
+    RetryAt(SystemTime),
+    /// With each file to write, and its content, once the paths at fault have been restored.
+    Restore(Vec<(String, String)>),
+    Reject,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Details {
+    paths: Vec<String>,
+    tests: Option<u64>,
+    results: Option<Arc<TestResults>>,
+    review: Vec<ReviewItem>,
+    advice: String,
+    metric: Option<f64>,
+    notes: Vec<String>,
 }
 
 impl Verdict {
-    fn new(action: Action, evidence: impl Into<String>) -> Self {
+    fn new(kind: VerdictKind, evidence: impl Into<String>) -> Self {
         Self {
-            action,
+            kind,
             evidence: evidence.into(),
-            paths: Vec::new(),
-            tests: None,
-            results: None,
-            may_complete: false,
-            review: Vec::new(),
-            question: None,
-            advice: String::new(),
-            metric: None,
+            details: Details::default(),
             is_no_progress: false,
-            rewrites: Vec::new(),
-            notes: Vec::new(),
-            data: None,
             uncommitted: false,
-            retry_at: None,
+            data: None,
         }
     }
 
     pub(crate) fn report(&self, gate: &str, role: Role) -> GateReport {
+        let Details { paths, tests, results, review, advice, metric, notes } = self.details.clone();
+        let question = match &self.kind {
+            VerdictKind::Ask(question) => Some(question.clone()),
+            _ => None,
+        };
+        let evidence = text::shorten(&self.evidence, LONGEST_EVIDENCE);
         GateReport {
-            paths: self.paths.clone(),
-            tests: self.tests,
-            results: self.results.clone(),
-            may_complete: self.may_complete && role == Role::Final && !self.passed(),
-            review: self.review.clone(),
-            question: self.question.clone().filter(|_| !self.passed()),
-            advice: self.advice.clone(),
-            metric: self.metric,
-            notes: self.notes.clone(),
-            ..GateReport::new(gate, role, self.action, self.evidence.clone())
+            paths,
+            tests,
+            results,
+            review,
+            advice,
+            metric,
+            notes,
+            question,
+            may_complete: self.kind == VerdictKind::Unverified && role == Role::Final,
+            ..GateReport::new(gate, role, self.action(), evidence)
         }
     }
-
     /// The gate passes.
     pub fn pass() -> Self {
-        Self::new(Action::Pass, "")
+        Self::new(VerdictKind::Pass, "")
     }
 
     /// The work is kept, the agent gets `evidence`, and the run does not complete.
     pub fn fail(evidence: impl Into<String>) -> Self {
-        Self::new(Action::Keep, evidence)
+        Self::new(VerdictKind::Fail, evidence)
     }
 
     /// For a [final](Role::Final) gate: the work could not be verified. The agent gets `evidence` and
@@ -99,7 +111,7 @@ impl Verdict {
     /// becomes the reason. With [`require_verified`](crate::LoopBuilder::require_verified), or from
     /// any other gate, this is the same as [`fail`](Self::fail).
     pub fn unverified(evidence: impl Into<String>) -> Self {
-        Self { may_complete: true, ..Self::fail(evidence) }
+        Self::new(VerdictKind::Unverified, evidence)
     }
 
     /// Passes if `passed`, and otherwise fails with `evidence`.
@@ -112,46 +124,50 @@ impl Verdict {
         paths: impl IntoIterator<Item = impl Into<String>>,
         evidence: impl Into<String>,
     ) -> Self {
-        Self::new(Action::Restore, evidence).blaming(paths)
+        Self::new(VerdictKind::Restore(Vec::new()), evidence).blaming(paths)
     }
 
     /// The whole iteration is saved and then undone. Notes files keep what they gained.
     pub fn reject(evidence: impl Into<String>) -> Self {
-        Self::new(Action::Reject, evidence)
+        Self::new(VerdictKind::Reject, evidence)
     }
 
     /// No verdict can be had before `time`, as when a reviewer is rate limited. The run waits, and
     /// then judges the same work again. It stops instead, and can be resumed, if the wait is over six
     /// hours or is the seventh for one attempt. To wait for a person, [`ask`](Self::ask).
     pub fn retry_at(time: SystemTime, why: impl Into<String>) -> Self {
-        Self { retry_at: Some(time), ..Self::fail(why) }
+        Self::new(VerdictKind::RetryAt(time), why)
     }
 
     /// The work is kept, and the gate cannot decide without the owner. Once nothing else is left to
     /// do, the run stops, and holds no process. After the answer, the gate is asked again with no agent
     /// call, and finds it in [`Inspection::answer`](crate::Inspection::answer).
     pub fn ask(question: impl Into<String>) -> Self {
-        let question: String = ralph_support::text::shorten(&question.into(), 4096);
+        let question: String = text::shorten(&question.into(), 4096);
         let evidence = format!("This waits for the owner's answer to: {question}");
-        Self { question: Some(question), ..Self::fail(evidence) }
+        Self::new(VerdictKind::Ask(question), evidence)
     }
 
     /// After a [`restore`](Self::restore), writes `content` to `path`, to keep the good part of an edit.
     pub fn then_write(mut self, path: impl Into<String>, content: impl Into<String>) -> Self {
-        self.rewrites.push((path.into(), content.into()));
+        if let VerdictKind::Restore(rewrites) = &mut self.kind {
+            rewrites.push((path.into(), content.into()));
+        }
         self
     }
 
     /// Says something that the agent should know before it works, such as this gate's rule. It stands
     /// until the gate says something else. A check's goes with the feedback, and any other gate's into
     /// the [brief](crate::LoopBuilder::brief).
-    pub fn advise(self, advice: impl Into<String>) -> Self {
-        Self { advice: advice.into(), ..self }
+    pub fn advise(mut self, advice: impl Into<String>) -> Self {
+        self.details.advice = advice.into();
+        self
     }
 
     /// Records a number that the gate has measured, for reports to plot.
-    pub fn with_metric(self, value: f64) -> Self {
-        Self { metric: value.is_finite().then_some(value), ..self }
+    pub fn with_metric(mut self, value: f64) -> Self {
+        self.details.metric = value.is_finite().then_some(value);
+        self
     }
 
     /// Says that the iteration made no progress, whatever it changed.
@@ -160,13 +176,21 @@ impl Verdict {
     }
 
     /// Names the paths at fault. A rejection undoes them even if they are notes.
-    pub fn blaming(self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { paths: paths.into_iter().map(Into::into).collect(), ..self }
+    pub fn blaming(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.details.paths = paths.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Changes what is to follow, and keeps the rest.
     pub fn with_action(self, action: Action) -> Self {
-        Self { action, ..self }
+        let kind = match action {
+            _ if action == self.action() => return self,
+            Action::Pass => VerdictKind::Pass,
+            Action::Keep => VerdictKind::Fail,
+            Action::Restore => VerdictKind::Restore(Vec::new()),
+            Action::Reject => VerdictKind::Reject,
+        };
+        Self { kind, ..self }
     }
 
     /// Sets the evidence, which for a pass is what reviews get to see.
@@ -175,25 +199,28 @@ impl Verdict {
     }
 
     /// Says how many tests were executed. A pass with none verifies nothing.
-    pub fn with_tests(self, executed: impl Into<Option<u64>>) -> Self {
-        Self { tests: executed.into(), ..self }
+    pub fn with_tests(mut self, executed: impl Into<Option<u64>>) -> Self {
+        self.details.tests = executed.into();
+        self
     }
 
     /// Says what the test runner reported, and with that how many tests were executed.
-    pub fn with_results(self, results: TestResults) -> Self {
-        Self { tests: results.executed(), results: Some(Arc::new(results)), ..self }
+    pub fn with_results(mut self, results: TestResults) -> Self {
+        self.details.tests = results.executed();
+        self.details.results = Some(Arc::new(results));
+        self
     }
 
     /// Lists something in the outcome, for the owner to look at before merging. It changes nothing
     /// else. [`ReviewItem`] has the kinds that the built-in gates use.
     pub fn for_review(mut self, kind: impl Into<String>, text: impl Into<String>) -> Self {
-        self.review.push(ReviewItem { kind: kind.into(), text: text.into() });
+        self.details.review.push(ReviewItem { kind: kind.into(), text: text.into() });
         self
     }
 
     /// Adds a remark for the user, which changes nothing.
     pub fn note(mut self, note: impl Into<String>) -> Self {
-        self.notes.push(note.into());
+        self.details.notes.push(note.into());
         self
     }
 
@@ -212,7 +239,7 @@ impl Verdict {
 
     /// Whether the gate passed.
     pub fn passed(&self) -> bool {
-        self.action == Action::Pass
+        self.kind == VerdictKind::Pass
     }
 
     /// The evidence.
@@ -222,37 +249,48 @@ impl Verdict {
 
     /// What is to follow.
     pub fn action(&self) -> Action {
-        self.action
+        match self.kind {
+            VerdictKind::Pass => Action::Pass,
+            VerdictKind::Fail
+            | VerdictKind::Unverified
+            | VerdictKind::Ask(_)
+            | VerdictKind::RetryAt(_) => Action::Keep,
+            VerdictKind::Restore(_) => Action::Restore,
+            VerdictKind::Reject => Action::Reject,
+        }
     }
 
     /// The paths at fault.
     pub fn paths(&self) -> &[String] {
-        &self.paths
+        &self.details.paths
     }
 
     /// How many tests were executed, if the gate could tell.
     pub fn tests(&self) -> Option<u64> {
-        self.tests
+        self.details.tests
     }
 
     /// What the test runner reported, if the gate could tell.
     pub fn results(&self) -> Option<&TestResults> {
-        self.results.as_deref()
+        self.details.results.as_deref()
     }
 
     /// What is listed for the owner to look at.
     pub fn review(&self) -> &[ReviewItem] {
-        &self.review
+        &self.details.review
     }
 
     /// The remarks for the user.
     pub fn notes(&self) -> &[String] {
-        &self.notes
+        &self.details.notes
     }
 
     /// The time to which the verdict is [put off](Self::retry_at), if it is.
     pub fn retry_time(&self) -> Option<SystemTime> {
-        self.retry_at
+        match self.kind {
+            VerdictKind::RetryAt(time) => Some(time),
+            _ => None,
+        }
     }
 
     /// What is to be [remembered](Self::remember). A wrapper shares its inner gate's place in the

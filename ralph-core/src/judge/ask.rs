@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use ralph_support::text;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -11,9 +10,6 @@ use crate::completion::{CompletionDetector, Finding};
 use crate::gate::{Action, Gate, Inspection, Role, Verdict};
 use crate::run::GateReport;
 
-/// How much of one gate's output goes into the journal and the next prompt.
-pub(super) const LONGEST_EVIDENCE: usize = 16 << 10;
-
 pub(super) struct GateAnswer {
     /// An error means that the gate could not judge.
     pub result: Result<(Verdict, GateReport), BoxError>,
@@ -21,7 +17,7 @@ pub(super) struct GateAnswer {
 }
 
 pub(super) async fn ask_gate(gate: &dyn Gate, inspection: Inspection) -> GateAnswer {
-    let (name, role) = (&inspection.question().name, gate.role());
+    let (name, role) = (&inspection.call().name, gate.role());
     let span = tracing::info_span!("gate", name, ?role, passed = tracing::field::Empty);
     let started = Instant::now();
     let judging = gate.judge(inspection.clone());
@@ -40,7 +36,7 @@ pub(super) async fn ask_gate(gate: &dyn Gate, inspection: Inspection) -> GateAns
         Ok(mut verdict) => {
             // The work is committed by the time that a final gate sees it.
             if role == Role::Final && !verdict.passed() {
-                verdict.action = Action::Keep;
+                verdict = verdict.with_action(Action::Keep);
             }
             span.record("passed", verdict.passed());
             let report = report(&inspection, role, &verdict, started.elapsed()).await;
@@ -65,7 +61,7 @@ pub(super) async fn ask_detector(
     unless_cut_off(&inspection, detector.detect(inspection.clone())).await
 }
 
-async fn unless_cut_off<T>(
+pub(super) async fn unless_cut_off<T>(
     inspection: &Inspection,
     answer: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, BoxError> {
@@ -80,12 +76,12 @@ async fn within_time<T>(
     inspection: &Inspection,
     answer: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, BoxError> {
-    let question = inspection.question();
-    let run = &question.context.run;
+    let call = inspection.call();
+    let run = &call.context.run;
     let journal_failed = run.outbox.journal_failed();
     let returned =
-        inspection.cutoff().run(answer, &run.handle, question.time_limit, journal_failed).await;
-    question.log.close();
+        inspection.cutoff().run(answer, &run.handle, call.time_limit, journal_failed).await;
+    call.log.close();
     if let Some(error) = inspection.unreadable_data() {
         let advice = "restore the journal, or give this part another name to start it afresh";
         return Err(format!("{error}; {advice}").into());
@@ -97,7 +93,7 @@ async fn within_time<T>(
 fn timed_out(verdict: Option<Verdict>, why: &str) -> Verdict {
     let mut verdict = verdict.unwrap_or_else(|| Verdict::fail(""));
     if verdict.passed() {
-        verdict.action = Action::Keep;
+        verdict = verdict.with_action(Action::Keep);
     }
     verdict.evidence += &format!("\n[timed out: {why}]");
     verdict
@@ -109,19 +105,18 @@ async fn report(
     verdict: &Verdict,
     took: Duration,
 ) -> GateReport {
-    let question = inspection.question();
-    if question.log.length() == 0 {
+    let call = inspection.call();
+    if call.log.length() == 0 {
         inspection.log(verdict.evidence.as_bytes()).await;
-        question.log.close();
+        call.log.close();
     }
-    let logged = question.log.length();
-    let evidence = text::shorten(&verdict.evidence, LONGEST_EVIDENCE);
+    let logged = call.log.length();
+    let report = verdict.report(&call.name, role);
     GateReport {
         // A review's log is the reviewer's transcript, which is not more of its verdict.
-        shortened: role != Role::Review && logged > evidence.len() as u64,
-        log: (logged > 0).then(|| question.log.artifact.name().to_owned()),
+        shortened: role != Role::Review && logged > report.evidence.len() as u64,
+        log: (logged > 0).then(|| call.log.artifact.name().to_owned()),
         took: Duration::from_millis(took.as_millis() as u64),
-        evidence,
-        ..verdict.report(&question.name, role)
+        ..report
     }
 }

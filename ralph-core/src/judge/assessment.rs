@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::completion::{Answer, Finding};
-use crate::gate::{Phase, Subject, Verdict};
+use crate::completion::{Completion, Finding};
+use crate::gate::{Phase, Subject, Verdict, VerdictKind};
 use crate::run::{Action, Data, GateReport, Judgement, PlanProgress, Role, Snapshot};
 use crate::workspace::Author;
 
-pub(super) struct Assessment {
+#[derive(Clone)]
+pub(crate) struct Assessment {
     pub subject: Subject,
     /// What gates and detectors want remembered.
     pub data: Data,
-    answers: Vec<Answer>,
+    completions: Vec<Completion>,
     /// The detectors that did not say done.
     waiting_for: Vec<String>,
     pub plan: Option<PlanProgress>,
@@ -50,7 +51,7 @@ impl Assessment {
                 reports: Vec::new(),
             },
             data: Data::new(),
-            answers: Vec::new(),
+            completions: Vec::new(),
             waiting_for: Vec::new(),
             plan: None,
             advanced: false,
@@ -100,9 +101,9 @@ impl Assessment {
     pub fn add_verdict(&mut self, verdict: Verdict, report: GateReport) {
         self.uncommitted |= verdict.uncommitted;
         self.is_no_progress |= verdict.is_no_progress;
-        if verdict.action == Action::Restore {
-            self.to_restore.extend(verdict.paths);
-            self.to_write.extend(verdict.rewrites);
+        if let VerdictKind::Restore(rewrites) = verdict.kind {
+            self.to_restore.extend(report.paths.iter().cloned());
+            self.to_write.extend(rewrites);
         }
         self.add_report(report);
     }
@@ -111,12 +112,12 @@ impl Assessment {
         if finding.plan.is_some() {
             self.plan = finding.plan;
         }
-        if finding.answer != Answer::Done {
+        if finding.completion != Completion::Done {
             self.waiting_for.push(detector.to_owned());
         }
         self.advanced |= finding.advanced;
         self.advice.extend(finding.advice);
-        self.answers.push(finding.answer);
+        self.completions.push(finding.completion);
     }
 
     /// Adds a failure that is no gate's verdict, under a name of its own.
@@ -145,14 +146,36 @@ impl Assessment {
             && self.reports().iter().any(|report| report.action == Action::Reject)
     }
 
+    /// `has_worked` says whether the agent changed the project.
+    pub fn is_progress(&self, has_worked: bool) -> bool {
+        (has_worked || self.advanced)
+            && !self.is_rejected()
+            && !self.uncommitted
+            && !self.is_no_progress
+    }
+
+    /// What gates remember about work that does not count would become their new baseline, so it is dropped.
+    pub fn data_to_keep(&self) -> Data {
+        if self.rollback_failed || self.is_rejected() { Data::new() } else { self.data.clone() }
+    }
+
+    /// Takes the changes to `paths` out of the agent's work, since they are about to be restored.
+    pub fn discount(&mut self, paths: &[String]) {
+        let work = self.subject.work.iter().filter(|change| !paths.contains(&change.path));
+        self.subject.work = work.cloned().collect();
+    }
+
     pub fn detectors_say_done(&self) -> bool {
-        self.answers.contains(&Answer::Done)
-            && self.answers.iter().all(|answer| matches!(answer, Answer::Done | Answer::Abstains))
+        self.completions.contains(&Completion::Done)
+            && self
+                .completions
+                .iter()
+                .all(|completion| matches!(completion, Completion::Done | Completion::Abstains))
     }
 
     pub fn blocked_reason(&self) -> Option<&str> {
-        self.answers.iter().find_map(|answer| match answer {
-            Answer::Blocked(why) => Some(why.as_str()),
+        self.completions.iter().find_map(|completion| match completion {
+            Completion::Blocked(why) => Some(why.as_str()),
             _ => None,
         })
     }
@@ -166,7 +189,7 @@ impl Assessment {
             check.evidence = String::new();
         }
         for gate in &mut gates {
-            gate.results = gate.results.as_ref().map(|results| Arc::new(results.counts()));
+            gate.results = gate.results.as_ref().map(|results| Arc::new(results.abridged()));
         }
         Judgement {
             gates,

@@ -5,31 +5,33 @@ use std::sync::Arc;
 
 use ralph_support::text;
 
-use super::ending::{
-    Ending, {self},
-};
+use super::ending::{self, Conclusion};
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling, final_stage, merges, notes, reviews, rollback};
+use super::rules::Source;
+use super::{Judge, Ruling, final_stage, notes, reviews, rollback};
+use crate::Error;
 use crate::context::TreeContext;
 use crate::gate::Phase;
-use crate::run::{Action, Data, Entry, ErrorKind, OpenAttempt, Role, Snapshot, Snapshots, Stage};
+use crate::halt::Halt;
+use crate::run::{Action, Entry, ErrorKind, OpenAttempt, Role, Snapshot, Snapshots, Stage};
 use crate::store::Artifact;
-use crate::workspace::Author;
+use crate::workspace::{Author, Capability};
 use crate::writer::Writer;
-use crate::{Error, tags};
 
 pub(super) async fn judge(
     judge: &Judge,
     context: &Arc<TreeContext>,
     writer: &mut Writer,
-) -> Result<Ruling, Interruption> {
+    source: Source,
+) -> Result<Ruling, Halt> {
     clean_up_after_crash(context, writer).await?;
     let (Some(open), Some(snapshots)) = (writer.state.open.clone(), writer.state.snapshots.clone())
     else {
-        return Err(Interruption::Failed(Error::refused("there is no attempt to judge")));
+        return Err(Halt::Error(Error::refused("there is no attempt to judge")));
     };
     let snapshot = context.snapshot(Author::Agent, &snapshots.latest).await?;
     let mut exam = Examination::new(judge, context, writer, Phase::Iteration, snapshot);
+    exam.rules.source = source;
     exam.assessment.continue_from(open.attempt.judgement.clone());
 
     // Gates are skipped when the agent could not start, as at a rate limit, and changed no file.
@@ -41,14 +43,17 @@ pub(super) async fn judge(
     }
     let has_users_commits = may_have_users_commits(&exam, &open);
     find_agents_work(&mut exam, &open, &snapshots).await?;
-    merges::reject_if_incomplete(&mut exam, &open);
+    // A merge that failed or was cut off may have left half of the work, and a tick for all of it.
+    if let Some(failure) = &open.attempt.merge_failure {
+        exam.assessment.add_failure("merge", Action::Reject, failure.to_string());
+    }
 
     // Guards come first, so that a check which the agent has edited never runs.
     exam.run_gates(Role::Guard).await?;
-    merges::reject_if_guard_objects(&mut exam);
+    reject_on_objection(&mut exam);
     restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     run_checks_until_stable(&mut exam).await?;
-    merges::reject_if_guard_objects(&mut exam);
+    reject_on_objection(&mut exam);
     restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     if !exam.assessment.is_rejected() {
         exam.run_detectors().await?;
@@ -73,10 +78,7 @@ pub(super) async fn judge(
     Ok(ruling(exam, progress, ending))
 }
 
-async fn clean_up_after_crash(
-    context: &TreeContext,
-    writer: &mut Writer,
-) -> Result<(), Interruption> {
+async fn clean_up_after_crash(context: &TreeContext, writer: &mut Writer) -> Result<(), Halt> {
     match writer.state.open.as_ref().map(|open| open.stage.clone()) {
         Some(Stage::RollingBack(rollback)) => rollback::finish(context, writer, rollback).await,
         Some(Stage::Judging(snapshot)) => {
@@ -93,7 +95,7 @@ async fn find_agents_work(
     exam: &mut Examination<'_>,
     open: &OpenAttempt,
     snapshots: &Snapshots,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     let (context, before, now) = (exam.context, &snapshots.latest, exam.snapshot().clone());
     let mut diff = context.diff(before, &now).await?;
     if let Some(at_stop) = &open.snapshot_at_stop {
@@ -108,7 +110,7 @@ async fn find_agents_work(
         exam.writer.record(Entry::ClaimsVoided).await?;
     } else {
         exam.assessment.subject.message.clone_from(&open.message);
-        exam.assessment.question = open.message.as_deref().and_then(tags::question);
+        exam.assessment.question = open.question.clone().filter(|_| open.message.is_some());
     }
     exam.writer.record(Entry::Judging(now.clone())).await?;
     if let Some(patch) = diff.patch.as_ref().filter(|patch| !patch.is_empty())
@@ -154,18 +156,31 @@ async fn is_work_lost(
     }
 }
 
+/// Where the rules ask for it, turns the objection of a guard that had passed into a rejection.
+fn reject_on_objection(exam: &mut Examination<'_>) {
+    if !exam.rules.rejects_on_any_objection() {
+        return;
+    }
+    for report in &mut exam.assessment.subject.reports {
+        let is_guard = matches!(report.role, Role::Guard | Role::Audit);
+        let had_passed =
+            exam.writer.state.last_kept_report(&report.name).is_none_or(|last| last.passed());
+        if is_guard && had_passed && !report.passed() && report.question.is_none() {
+            report.action = Action::Reject;
+        }
+    }
+}
+
 async fn restore_requested_paths(
     exam: &mut Examination<'_>,
     accepted: &Snapshot,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     let mut paths = std::mem::take(&mut exam.assessment.to_restore);
     paths.retain(|path| !exam.assessment.users_edits.contains(path));
     if paths.is_empty() || exam.assessment.is_rejected() {
         return Ok(());
     }
-    let subject = &mut exam.assessment.subject;
-    subject.work =
-        subject.work.iter().filter(|change| !paths.contains(&change.path)).cloned().collect();
+    exam.assessment.discount(&paths);
     let mut rewrites = std::mem::take(&mut exam.assessment.to_write);
     rewrites.retain(|(path, _)| paths.contains(path));
     rollback::undo_paths(exam, accepted.clone(), paths).await?;
@@ -181,7 +196,7 @@ async fn restore_requested_paths(
 
 /// A pass counts for one tree only. If the checks change it, as a formatter does, the guards and the
 /// checks look at the result.
-async fn run_checks_until_stable(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+async fn run_checks_until_stable(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let changed = exam.run_checks().await?;
     if changed.is_empty() {
         return Ok(());
@@ -223,19 +238,19 @@ fn may_have_users_commits(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
     }
 }
 
-/// The user's edits and commits stay. So do notes, unless a gate has blamed them or their lane has them.
+/// The user's edits and commits stay. So do notes, unless a gate has blamed them or another run has them.
 async fn undo_iteration(
     exam: &mut Examination<'_>,
     accepted: &Snapshot,
     keeps_commits: bool,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     let assessment = &exam.assessment;
     let mut kept = assessment.users_edits.clone();
     for change in &assessment.subject.diff.changes {
         let is_blamed =
             assessment.reports().iter().any(|report| report.paths.contains(&change.path));
         let is_note = change.after.is_some() && exam.judge.files.is_note(&change.path);
-        if is_note && !is_blamed && !exam.writer.state.is_merging() {
+        if is_note && !is_blamed && exam.rules.has_agent() {
             kept.push(change.path.clone());
         }
     }
@@ -261,7 +276,7 @@ async fn undo_iteration(
     Ok(())
 }
 
-async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), Interruption> {
+async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), Halt> {
     let is_rejected = exam.assessment.is_rejected();
     let what = if is_rejected { "notes from rejected iteration" } else { "work of iteration" };
     let subject = format!("{what} {}", open.attempt.iteration);
@@ -274,23 +289,16 @@ async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), In
 }
 
 fn made_progress(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
-    let assessment = &exam.assessment;
-    if assessment.is_rejected() || assessment.uncommitted || assessment.is_no_progress {
-        return false;
-    }
-    if !exam.context.tree.sees_changes() && open.attempt.error.is_none() {
-        return true;
-    }
-    !assessment.subject.work.is_empty() || assessment.advanced
+    let is_taken_on_trust = !exam.context.can(Capability::Changes) && open.attempt.error.is_none();
+    exam.assessment.is_progress(is_taken_on_trust || !exam.assessment.subject.work.is_empty())
 }
 
-fn ruling(exam: Examination<'_>, progress: bool, ending: Option<Ending>) -> Ruling {
+fn ruling(exam: Examination<'_>, progress: bool, ending: Option<Conclusion>) -> Ruling {
     let assessment = exam.assessment;
     let accepted = !assessment.rollback_failed;
     Ruling {
         judgement: assessment.to_judgement(progress),
-        // What gates remember about work that does not count would become their new baseline.
-        data: if accepted && !assessment.is_rejected() { assessment.data } else { Data::new() },
+        data: assessment.data_to_keep(),
         snapshot: assessment.subject.snapshot,
         accepted,
         ending,

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use ralph_support::text;
 
 use super::assessment::Assessment;
-use super::ending::{
-    Ending, {self},
-};
+use super::ending::{self, Conclusion};
 use super::examination::Examination;
-use super::{Interruption, Judge, Ruling, final_stage, reviews};
+use super::{Judge, Ruling, final_stage, reviews};
 use crate::context::TreeContext;
 use crate::gate::Phase;
+use crate::halt::Halt;
 use crate::run::{Action, Attempt, GateReport, Reason, Role, RunState, Snapshot};
 use crate::workspace::{Author, Capture};
 use crate::writer::Writer;
@@ -22,7 +21,7 @@ pub(super) async fn first(
     judge: &Judge,
     context: &Arc<TreeContext>,
     writer: &mut Writer,
-) -> Result<Ruling, Interruption> {
+) -> Result<Ruling, Halt> {
     let snapshot = context.tree.snapshot(Capture::new(Author::User, None)).await?;
     let mut exam = Examination::new(judge, context, writer, Phase::Baseline, snapshot);
     run_gates(&mut exam).await?;
@@ -31,7 +30,7 @@ pub(super) async fn first(
     final_stage::take_baseline(&mut exam).await?;
     if !is_done {
         let blocked = exam.assessment.blocked_reason();
-        let ending = blocked.map(|why| Ending::unverified(Reason::PlanBlocked, why));
+        let ending = blocked.map(|why| Conclusion::unverified(Reason::PlanBlocked, why));
         return Ok(ruling(exam.assessment, ending));
     }
     let mut ending = complete(&mut exam, Reason::AlreadyDone).await?;
@@ -49,7 +48,7 @@ pub(super) async fn after_edits(
     writer: &mut Writer,
     edited: Snapshot,
     author: Author,
-) -> Result<Ruling, Interruption> {
+) -> Result<Ruling, Halt> {
     let diff = context.diff(writer.state.accepted().unwrap_or(&edited), &edited).await?;
     // A run that was about to complete still does, if the tree passes as it is now. What the user
     // has edited may be a new task, though.
@@ -76,7 +75,7 @@ pub(super) async fn after_edits(
         final_stage::take_baseline(&mut exam).await?;
     }
 
-    let mut ending: Option<Ending> = None;
+    let mut ending: Option<Conclusion> = None;
     if let Some(attempt) = rejudged {
         let is_reviewed = is_same_tree && !attempt.judgement.rejected;
         let approvals = if is_reviewed { &attempt.judgement.gates[..] } else { &[] };
@@ -90,7 +89,7 @@ pub(super) async fn after_edits(
     } else if exam.assessment.reports().iter().any(|report| report.question.is_some())
         && ending::needs_answer(&exam, true)
     {
-        ending = Some(Ending::unverified(Reason::Question, ending::waiting_for_answer()));
+        ending = Some(Conclusion::unverified(Reason::Question, ending::waiting_for_answer()));
     }
     Ok(ruling(exam.assessment, ending))
 }
@@ -108,7 +107,7 @@ fn attempt_to_rejudge(state: &RunState) -> Option<&Attempt> {
 async fn finish_without_agent(
     exam: &mut Examination<'_>,
     approvals: &[GateReport],
-) -> Result<Option<Ending>, Interruption> {
+) -> Result<Option<Conclusion>, Halt> {
     if ending::is_done(exam) {
         reviews::run(exam, approvals).await?;
     }
@@ -116,13 +115,14 @@ async fn finish_without_agent(
         final_stage::verify(exam).await?;
     }
     if ending::is_done(exam) {
-        return Ok(Some(Ending::completed(Reason::Done, exam.assessment.reports())));
+        return Ok(Some(Conclusion::completed(Reason::Done, exam.assessment.reports())));
     }
     let needs_answer = ending::needs_answer(exam, true);
-    Ok(needs_answer.then(|| Ending::unverified(Reason::Question, ending::waiting_for_answer())))
+    Ok(needs_answer.then(|| Conclusion::unverified(Reason::Question, ending::waiting_for_answer())))
 }
 
-/// A review is not bought again. Its approval stands if only commits, notes or plans have changed.
+/// Does not run the reviews again, since they cost money. An approval stands if only commits, notes or
+/// plans have changed.
 fn keep_reviews(exam: &mut Examination<'_>, has_changed_work: bool) {
     for review in exam.judge.roster.gates_of(Role::Review) {
         let Some(mut report) = exam.writer.state.last_kept_report(&review.name).cloned() else {
@@ -138,10 +138,7 @@ fn keep_reviews(exam: &mut Examination<'_>, has_changed_work: bool) {
 }
 
 /// Verifies a tree that no agent is waiting to hear about. Returns `None` if the run has to go on.
-async fn complete(
-    exam: &mut Examination<'_>,
-    reason: Reason,
-) -> Result<Option<Ending>, Interruption> {
+async fn complete(exam: &mut Examination<'_>, reason: Reason) -> Result<Option<Conclusion>, Halt> {
     final_stage::verify(exam).await?;
     let reports = exam.assessment.reports();
     // What a guard says of the owner's own tree holds nothing up.
@@ -149,12 +146,12 @@ async fn complete(
         let counts = matches!(report.role, Role::Review | Role::Final);
         counts && !report.passed() && (exam.judge.require_verified || !report.may_complete)
     };
-    Ok((!reports.iter().any(stops_completion)).then(|| Ending::completed(reason, reports)))
+    Ok((!reports.iter().any(stops_completion)).then(|| Conclusion::completed(reason, reports)))
 }
 
 /// Has the guards take their baselines again, so that what an initializer made is protected. The
 /// checks have just run on this tree, and are not run again.
-pub(super) async fn after_initializer(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+pub(super) async fn after_initializer(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let mut baseline = Assessment::new(Phase::Baseline, exam.snapshot().clone(), true);
     baseline.subject.reports = exam.assessment.reports().to_vec();
     let iteration = std::mem::replace(&mut exam.assessment, baseline);
@@ -166,7 +163,7 @@ pub(super) async fn after_initializer(exam: &mut Examination<'_>) -> Result<(), 
     Ok(())
 }
 
-async fn run_gates(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+async fn run_gates(exam: &mut Examination<'_>) -> Result<(), Halt> {
     exam.run_gates(Role::Guard).await?;
     // The checks may take long, so a mistyped plan is refused before them.
     exam.run_detectors().await?;
@@ -183,7 +180,7 @@ async fn run_gates(exam: &mut Examination<'_>) -> Result<(), Interruption> {
     Ok(())
 }
 
-fn is_done_before_any_work(exam: &Examination<'_>) -> Result<bool, Interruption> {
+fn is_done_before_any_work(exam: &Examination<'_>) -> Result<bool, Halt> {
     let (roster, assessment) = (&exam.judge.roster, &exam.assessment);
     if assessment.checks_pass() {
         let has_checks = roster.has(Role::Check);
@@ -195,13 +192,13 @@ fn is_done_before_any_work(exam: &Examination<'_>) -> Result<bool, Interruption>
                 report.results.as_ref().is_some_and(|results| results.has_failures())
             };
             if let Some(check) = assessment.reports().iter().find(reports_failures) {
-                return Err(Interruption::Failed(Error::refused(format!(
+                return Err(Halt::Error(Error::refused(format!(
                     "`{}` exits with 0 although it reports failed tests, so it cannot tell when the \
                      work is done. Leave out what hides its exit code, such as `| tail` or `|| true`",
                     check.name
                 ))));
             }
-            return Err(Interruption::Failed(Error::refused(format!(
+            return Err(Halt::Error(Error::refused(format!(
                 "the checks already pass, so nothing could tell when the work is done. Add a \
                  failing test, {}, {}, or {}",
                 Remedy::AddPlan,
@@ -213,7 +210,7 @@ fn is_done_before_any_work(exam: &Examination<'_>) -> Result<bool, Interruption>
     Ok(false)
 }
 
-fn ruling(assessment: Assessment, ending: Option<Ending>) -> Ruling {
+fn ruling(assessment: Assessment, ending: Option<Conclusion>) -> Ruling {
     Ruling {
         judgement: assessment.to_judgement(false),
         snapshot: assessment.subject.snapshot,

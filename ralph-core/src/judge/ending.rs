@@ -7,14 +7,14 @@ use crate::run::{GateReport, Outcome, Reason, ReviewItem, Role, RunState, review
 use crate::{Remedy, tags};
 
 /// The part of an [`Outcome`] that the judge decides.
-pub(crate) struct Ending {
+pub(crate) struct Conclusion {
     pub reason: Reason,
     pub detail: String,
     pub verified: bool,
     pub review: Vec<ReviewItem>,
 }
 
-impl Ending {
+impl Conclusion {
     pub(super) fn unverified(reason: Reason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into(), verified: false, review: Vec::new() }
     }
@@ -65,12 +65,12 @@ pub(super) fn why_nothing_verifies(reports: &[GateReport]) -> Option<String> {
 /// Whether every gate so far has passed, the work is all there, and the agent has no open question.
 pub(super) fn is_done(exam: &Examination<'_>) -> bool {
     let is_tolerated =
-        |report: &GateReport| exam.judge.checks_may_fail && report.role == Role::Check;
+        |report: &GateReport| exam.rules.tolerates_failing_checks() && report.role == Role::Check;
     let mut reports = exam.assessment.reports().iter();
-    // No agent takes part in a merge, so an instruction that came too late for its lane is still to do.
+    // With no agent in this attempt, an instruction that no agent has had is still to do.
     let state = &exam.writer.state;
     let has_new_instruction =
-        state.is_merging() && state.steering.instructions_shown < state.instructions().len();
+        !exam.rules.has_agent() && state.steering.instructions_shown < state.instructions().len();
     reports.all(|report| report.passed() || is_tolerated(report))
         && is_all_there(exam)
         && !has_agents_question(exam)
@@ -117,27 +117,27 @@ pub(super) fn needs_answer(exam: &Examination<'_>, progress: bool) -> bool {
     !has_other_items || assessment.blocked_reason().is_some() || gave_up || !(progress || is_new)
 }
 
-pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<Ending> {
+pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<Conclusion> {
     let assessment = &exam.assessment;
-    if is_done(exam) && exam.judge.checks_may_fail {
-        return Some(Ending::unverified(
+    if is_done(exam) && exam.rules.tolerates_failing_checks() {
+        return Some(Conclusion::unverified(
             Reason::Done,
-            "the lane has finished, and it is its run that merges and verifies the work",
+            "this part is finished, and it is its run that merges and verifies the work",
         ));
     }
     if is_done(exam) {
-        return Some(Ending::completed(Reason::Done, assessment.reports()));
+        return Some(Conclusion::completed(Reason::Done, assessment.reports()));
     }
-    // A merge that gets nowhere says nothing about whether an agent could go on.
-    if needs_answer(exam, progress || exam.writer.state.is_merging()) {
-        return Some(Ending::unverified(Reason::Question, waiting_for_answer()));
+    // An attempt with no agent says nothing about whether an agent could go on.
+    if needs_answer(exam, progress || !exam.rules.has_agent()) {
+        return Some(Conclusion::unverified(Reason::Question, waiting_for_answer()));
     }
     if let Some(why) = assessment.blocked_reason() {
-        return Some(Ending::unverified(Reason::PlanBlocked, why));
+        return Some(Conclusion::unverified(Reason::PlanBlocked, why));
     }
-    let message = assessment.subject.message.as_deref()?;
+    let message = assessment.subject.message.as_deref().filter(|_| exam.rules.has_agent())?;
     tags::gave_up(message).then(|| {
         let said = text::shorten(message.trim(), 2048);
-        Ending::unverified(Reason::AgentBlocked, format!("the agent gave up: {said}"))
+        Conclusion::unverified(Reason::AgentBlocked, format!("the agent gave up: {said}"))
     })
 }

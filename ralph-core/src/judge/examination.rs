@@ -6,17 +6,18 @@ use std::time::Duration;
 use ralph_support::text;
 use tokio::sync::MutexGuard;
 
-use super::ask::{
-    LONGEST_EVIDENCE, {self},
-};
 use super::assessment::Assessment;
 use super::roster::Named;
-use super::{Interruption, Judge};
+use super::rules::{Rules, Source};
+use super::{Judge, ask};
 use crate::BoxError;
 use crate::context::{Log, TreeContext};
-use crate::gate::{FinalStage, Gate, Inspection, Phase, Question, Role, ToRemember, Verdict};
+use crate::gate::{
+    FinalStage, Gate, GateCall, Inspection, LONGEST_EVIDENCE, Phase, Role, ToRemember, Verdict,
+};
+use crate::halt::Halt;
 use crate::observer::Event;
-use crate::run::{Action, Snapshot, Wait};
+use crate::run::{Action, Reason, Snapshot, Wait};
 use crate::workspace::{Accept, Author};
 use crate::writer::Writer;
 
@@ -25,6 +26,7 @@ pub(super) struct Examination<'a> {
     pub context: &'a Arc<TreeContext>,
     pub writer: &'a mut Writer,
     pub assessment: Assessment,
+    pub rules: Rules,
     /// Set while the final gates run.
     pub final_stage: Option<Arc<FinalStage>>,
     /// Numbers the logs.
@@ -48,7 +50,17 @@ impl<'a> Examination<'a> {
         };
         let log_suffix = if is_first_time { String::new() } else { format!(".{}", state.records) };
         let assessment = Assessment::new(phase, snapshot, awaits_initializer);
-        Self { judge, context, writer, assessment, final_stage: None, gates_run: 0, log_suffix }
+        let rules = Rules { scope: judge.scope, source: Source::Agent };
+        Self {
+            judge,
+            context,
+            writer,
+            assessment,
+            rules,
+            final_stage: None,
+            gates_run: 0,
+            log_suffix,
+        }
     }
 
     /// The tree as it is now, as far as the examination has followed it.
@@ -58,7 +70,7 @@ impl<'a> Examination<'a> {
 
     /// Asks every gate of `role`. After a rejection, only guards are still asked, so that the agent
     /// hears of every rule that it broke, and none of its code is run.
-    pub async fn run_gates(&mut self, role: Role) -> Result<(), Interruption> {
+    pub async fn run_gates(&mut self, role: Role) -> Result<(), Halt> {
         for gate in self.judge.roster.gates_of(role) {
             if role == Role::Guard || !self.assessment.is_rejected() {
                 self.run_gate(gate).await?;
@@ -67,7 +79,7 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
-    pub async fn run_gate(&mut self, gate: &Named<dyn Gate>) -> Result<(), Interruption> {
+    pub async fn run_gate(&mut self, gate: &Named<dyn Gate>) -> Result<(), Halt> {
         let observers = &self.context.run.observers;
         self.gates_run += 1;
         observers.emit(Event::GateStarted { name: gate.name.clone() });
@@ -80,12 +92,12 @@ impl<'a> Examination<'a> {
         }
         let (mut verdict, report) = answer.result.map_err(|error| could_not_judge(gate, error))?;
 
-        if let Some(until) = verdict.retry_at
+        if let Some(until) = verdict.retry_time()
             && self.writer.state.current().is_some()
             && matches!(self.assessment.subject.phase, Phase::Iteration | Phase::Completing)
         {
             let why = format!("{}: {}", gate.name, verdict.evidence);
-            return Err(Interruption::Deferred(Wait { until, why }));
+            return Err(Halt::Deferred(Wait { until, why }));
         }
         self.remember(gate, verdict.data.take())?;
         observers.emit(Event::GateFinished(Box::new(report.clone())));
@@ -94,7 +106,7 @@ impl<'a> Examination<'a> {
     }
 
     /// Asks a gate for what it remembers or lists, and not for a verdict. Observers hear nothing.
-    pub async fn consult(&mut self, gate: &Named<dyn Gate>) -> Result<Verdict, Interruption> {
+    pub async fn consult(&mut self, gate: &Named<dyn Gate>) -> Result<Verdict, Halt> {
         let inspection = self.inspection(gate, None);
         let answer = self.writer.drive(ask::consult_gate(&*gate.part, inspection)).await?;
         self.stop_if_cancelled()?;
@@ -103,15 +115,15 @@ impl<'a> Examination<'a> {
         Ok(verdict)
     }
 
-    /// Where checks have to run one tree at a time, waits until no other lane runs its own. The wait
+    /// Where checks have to run one tree at a time, waits until no other run of the group runs its own. The wait
     /// counts against no gate's time.
-    pub async fn wait_for_turn(&mut self) -> Result<Option<MutexGuard<'a, ()>>, Interruption> {
+    pub async fn wait_for_turn(&mut self) -> Result<Option<MutexGuard<'a, ()>>, Halt> {
         let run = &self.context.run;
-        let Some(turn) = &run.shared.turn_for_checks else { return Ok(None) };
+        let Some(turn) = &run.group.checks_lock else { return Ok(None) };
         let wait = async {
             tokio::select! {
                 biased;
-                () = run.handle.cancelled() => Err(Interruption::Cancelled),
+                () = run.handle.cancelled() => Err(Halt::Requested),
                 turn = turn.lock() => Ok(Some(turn)),
             }
         };
@@ -119,7 +131,7 @@ impl<'a> Examination<'a> {
     }
 
     /// Runs the checks and then the audits. Returns the project's files that they changed.
-    pub async fn run_checks(&mut self) -> Result<Vec<String>, Interruption> {
+    pub async fn run_checks(&mut self) -> Result<Vec<String>, Halt> {
         let gates_run_before = self.gates_run;
         let turn = self.wait_for_turn().await?;
         let mut result = self.run_gates(Role::Check).await;
@@ -143,7 +155,7 @@ impl<'a> Examination<'a> {
         Ok(changed)
     }
 
-    pub async fn run_detectors(&mut self) -> Result<(), Interruption> {
+    pub async fn run_detectors(&mut self) -> Result<(), Halt> {
         for detector in &self.judge.roster.detectors {
             let inspection = self.inspection(detector, None);
             let answer = self.writer.drive(ask::ask_detector(&*detector.part, inspection)).await?;
@@ -162,13 +174,13 @@ impl<'a> Examination<'a> {
     }
 
     /// Goes on with the tree as it is after the judge's own changes to it.
-    pub async fn look_again(&mut self) -> Result<(), Interruption> {
+    pub async fn look_again(&mut self) -> Result<(), Halt> {
         let now = self.context.snapshot(Author::User, self.snapshot()).await?;
         self.move_to(now).await
     }
 
     /// Goes on with `snapshot` as the tree that is being judged.
-    pub async fn move_to(&mut self, snapshot: Snapshot) -> Result<(), Interruption> {
+    pub async fn move_to(&mut self, snapshot: Snapshot) -> Result<(), Halt> {
         if let Some(accepted) = self.writer.state.accepted()
             && self.assessment.subject.phase == Phase::Iteration
         {
@@ -182,7 +194,7 @@ impl<'a> Examination<'a> {
 
     /// Makes the tree the state that later work builds on. With a `subject`, a workspace that has a
     /// branch commits what the agent has not.
-    pub async fn accept(&mut self, subject: Option<&str>) -> Result<(), Interruption> {
+    pub async fn accept(&mut self, subject: Option<&str>) -> Result<(), Halt> {
         let keep = self.writer.state.snapshots_in_use();
         let accept = Accept::new(self.snapshot(), &keep, subject);
         self.assessment.subject.snapshot = self.context.tree.accept(accept).await?;
@@ -194,17 +206,26 @@ impl<'a> Examination<'a> {
         part: &Named<T>,
         own_limit: Option<Duration>,
     ) -> Inspection {
+        self.inspection_for(&part.name, &part.data_key, own_limit)
+    }
+
+    pub fn inspection_for(
+        &mut self,
+        name: &str,
+        data_key: &str,
+        own_limit: Option<Duration>,
+    ) -> Inspection {
         self.writer.update_time();
         let state = &self.writer.state;
-        let slug = text::slug(&part.name);
+        let slug = text::slug(name);
         let log_name = format!("gate-{}-{slug}{}.log", self.gates_run, self.log_suffix);
-        Inspection::new(Question {
+        Inspection::new(GateCall {
             context: Arc::clone(self.context),
             state: Arc::clone(state),
             files: Arc::clone(&self.judge.files),
             subject: self.assessment.subject.clone(),
-            name: part.name.clone(),
-            data_key: part.data_key.clone(),
+            name: name.to_owned(),
+            data_key: data_key.to_owned(),
             log: Log::new(self.writer.artifact(log_name), &self.writer.outbox),
             allowance: self.judge.allowance(state),
             time_limit: self.judge.policies.gate_time(state, own_limit),
@@ -212,11 +233,7 @@ impl<'a> Examination<'a> {
         })
     }
 
-    fn remember<T: ?Sized>(
-        &mut self,
-        part: &Named<T>,
-        data: ToRemember,
-    ) -> Result<(), Interruption> {
+    fn remember<T: ?Sized>(&mut self, part: &Named<T>, data: ToRemember) -> Result<(), Halt> {
         if let Some(value) =
             data.transpose().map_err(|error| could_not_judge(part, error.into()))?
         {
@@ -225,20 +242,20 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
-    fn stop_if_cancelled(&self) -> Result<(), Interruption> {
-        if self.context.run.handle.is_cancelled() { Err(Interruption::Cancelled) } else { Ok(()) }
+    fn stop_if_cancelled(&self) -> Result<(), Halt> {
+        if self.context.run.handle.is_cancelled() { Err(Halt::Requested) } else { Ok(()) }
     }
 
     /// A gate that the run's own time limit cut off has said nothing about the work.
-    fn stop_if_out_of_time(&mut self) -> Result<(), Interruption> {
+    fn stop_if_out_of_time(&mut self) -> Result<(), Halt> {
         self.writer.update_time();
         match self.judge.policies.time_limit_reached(&self.writer.state) {
-            Some(detail) => Err(Interruption::OutOfTime(detail)),
+            Some(detail) => Err(Halt::Stop(Reason::Time, detail + " while a gate was running")),
             None => Ok(()),
         }
     }
 }
 
-fn could_not_judge<T: ?Sized>(part: &Named<T>, error: BoxError) -> Interruption {
-    Interruption::CouldNotJudge { name: part.name.clone(), error }
+fn could_not_judge<T: ?Sized>(part: &Named<T>, error: BoxError) -> Halt {
+    Halt::CouldNotJudge { name: part.name.clone(), error }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::text;
@@ -9,15 +10,17 @@ use ralph_support::text;
 use super::assessment::Assessment;
 use super::examination::Examination;
 use super::roster::Named;
-use super::{Interruption, Judge, ask, ending};
+use super::{Judge, ask, ending};
 use crate::BoxError;
 use crate::context::{Log, TreeContext};
-use crate::gate::{FinalStage, Gate, Inspection, Phase, Question, Rechecker, Subject};
+use crate::gate::{FinalStage, Gate, GateCall, Inspection, Phase, Rechecker, Subject};
+use crate::halt::Halt;
 use crate::run::{Action, Entry, GateReport, ReviewItem, Role};
 use crate::store::Artifact;
+use crate::workspace::Dependencies;
 
 /// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
-pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     if exam.judge.require_verified
         && let Some(why) = ending::why_nothing_verifies(exam.assessment.reports())
     {
@@ -30,23 +33,49 @@ pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Interruptio
         return Ok(());
     }
     let _turn = exam.wait_for_turn().await?;
-    let checks = Checks { judge: exam.judge.clone(), runs: AtomicU32::new(0) };
-    let stage = Arc::new(FinalStage::new(exam.judge.temporary_dir.clone(), checks));
+    let stage = open_stage(exam);
     let phase = std::mem::replace(&mut exam.assessment.subject.phase, Phase::Completing);
-    exam.final_stage = Some(Arc::clone(&stage));
     let result = run_final_gates(exam, &stage).await;
-    exam.final_stage = None;
     exam.assessment.subject.phase = phase;
-    if let Err(error) = stage.remove().await {
-        exam.context.run.observers.notice(format!("A checkout could not be removed: {error}"));
-    }
+    close_stage(exam, &stage).await;
     result
 }
 
-async fn run_final_gates(
+/// Runs the checks in a fresh checkout, with no final gate around them.
+pub(super) async fn run_checks_alone(
     exam: &mut Examination<'_>,
-    stage: &FinalStage,
-) -> Result<(), Interruption> {
+) -> Result<(Dependencies, Vec<GateReport>), Halt> {
+    let stage = open_stage(exam);
+    // The setup and each check have limits of their own.
+    let inspection = exam.inspection_for("merge", "", Some(Duration::MAX));
+    let checking = async {
+        let checkout =
+            inspection.fresh_checkout().await?.ok_or("the workspace cannot make a checkout")?;
+        let reports = match checkout.dependencies() {
+            Dependencies::Failed(_) => Vec::new(),
+            _ => checkout.run_checks().await,
+        };
+        Ok((checkout.dependencies().clone(), reports))
+    };
+    let result = exam.writer.drive(ask::unless_cut_off(&inspection, checking)).await;
+    close_stage(exam, &stage).await;
+    Ok(result??)
+}
+
+fn open_stage(exam: &mut Examination<'_>) -> Arc<FinalStage> {
+    let checks = Checks { judge: exam.judge.clone(), runs: AtomicU32::new(0) };
+    let stage = Arc::new(FinalStage::new(exam.judge.temporary_dir.clone(), checks));
+    Arc::clone(exam.final_stage.insert(stage))
+}
+
+async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) {
+    exam.final_stage = None;
+    if let Err(error) = stage.remove().await {
+        exam.context.run.observers.notice(format!("A checkout could not be removed: {error}"));
+    }
+}
+
+async fn run_final_gates(exam: &mut Examination<'_>, stage: &FinalStage) -> Result<(), Halt> {
     for gate in exam.judge.roster.gates_of(Role::Final) {
         stage.reset().await;
         exam.run_gate(gate).await?;
@@ -55,7 +84,7 @@ async fn run_final_gates(
 }
 
 /// Lets the final gates remember the tree as the owner's.
-pub(super) async fn take_baseline(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+pub(super) async fn take_baseline(exam: &mut Examination<'_>) -> Result<(), Halt> {
     for gate in exam.judge.roster.gates_of(Role::Final) {
         let _ = exam.consult(gate).await?;
     }
@@ -64,7 +93,7 @@ pub(super) async fn take_baseline(exam: &mut Examination<'_>) -> Result<(), Inte
 
 /// Tells the final gates of the edits that the user made while an attempt waited to be judged.
 /// Those hold whatever becomes of the attempt, so what the gates remember is journalled at once.
-pub(super) async fn adopt_users_edits(exam: &mut Examination<'_>) -> Result<(), Interruption> {
+pub(super) async fn adopt_users_edits(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let Some(accepted) = exam.writer.state.accepted().cloned() else { return Ok(()) };
     if exam.assessment.users_edits.is_empty() {
         return Ok(());
@@ -83,7 +112,7 @@ pub(super) async fn adopt_users_edits(exam: &mut Examination<'_>) -> Result<(), 
 pub(super) async fn take_lasting_baseline(
     exam: &mut Examination<'_>,
     edited: Assessment,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     let outer = std::mem::replace(&mut exam.assessment, edited);
     take_baseline(exam).await?;
     for (name, value) in std::mem::replace(&mut exam.assessment, outer).data {
@@ -93,10 +122,10 @@ pub(super) async fn take_lasting_baseline(
 }
 
 /// What the final gates list for review when the run stops without completing.
-pub(super) async fn review(exam: &mut Examination<'_>) -> Result<Vec<ReviewItem>, Interruption> {
+pub(super) async fn review(exam: &mut Examination<'_>) -> Result<Vec<ReviewItem>, Halt> {
     let mut items: Vec<ReviewItem> = Vec::new();
     for gate in exam.judge.roster.gates_of(Role::Final) {
-        items.extend(exam.consult(gate).await?.review);
+        items.extend(exam.consult(gate).await?.review().iter().cloned());
     }
     Ok(items)
 }
@@ -113,8 +142,8 @@ impl Rechecker for Checks {
     async fn run_checks(&self, outer: &Inspection, context: Arc<TreeContext>) -> Vec<GateReport> {
         let mut reports: Vec<GateReport> = Vec::new();
         for check in self.judge.roster.gates_of(Role::Check) {
-            let question = self.question(outer.question(), check, &context, &reports);
-            let report = ask_within(outer, &*check.part, outer.nested(question)).await;
+            let call = self.call(outer.call(), check, &context, &reports);
+            let report = ask_within(outer, &*check.part, outer.nested(call)).await;
             reports.push(report.unwrap_or_else(|error| {
                 GateReport::new(&check.name, Role::Check, Action::Keep, error.to_string())
             }));
@@ -124,13 +153,13 @@ impl Rechecker for Checks {
 }
 
 impl Checks {
-    fn question(
+    fn call(
         &self,
-        outer: &Question,
+        outer: &GateCall,
         check: &Named<dyn Gate>,
         context: &Arc<TreeContext>,
         reports: &[GateReport],
-    ) -> Question {
+    ) -> GateCall {
         let number = self.runs.fetch_add(1, Ordering::Relaxed) + 1;
         let outer_log = &outer.log.artifact;
         let stem = outer_log.name().trim_end_matches(".log");
@@ -138,7 +167,7 @@ impl Checks {
         let artifact = Artifact::new(outer_log.run(), outer_log.attempt(), log_name);
         let subject =
             Subject { phase: Phase::Recheck, reports: reports.to_vec(), ..outer.subject.clone() };
-        Question {
+        GateCall {
             context: Arc::clone(context),
             state: Arc::clone(&outer.state),
             files: Arc::clone(&outer.files),

@@ -10,28 +10,32 @@ mod baseline;
 mod ending;
 mod examination;
 mod final_stage;
-mod merges;
+
 mod notes;
 mod reviews;
 mod rollback;
 mod roster;
+mod rules;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use self::ending::{Ending, waiting_for_answer};
+#[cfg(feature = "testing")]
+pub(crate) use self::assessment::Assessment;
+pub(crate) use self::ending::{Conclusion, waiting_for_answer};
 use self::examination::Examination;
 pub(crate) use self::notes::unmark_note;
 pub(crate) use self::roster::Roster;
+pub use self::rules::Scope;
+pub(crate) use self::rules::Source;
 use crate::context::TreeContext;
 use crate::file_kinds::FileKinds;
 use crate::gate::Phase;
+use crate::halt::Halt;
 use crate::policy::Policies;
-use crate::run::{Allowance, Data, Judgement, ReviewItem, RunState, Snapshot, Wait};
-use crate::store::StoreError;
-use crate::workspace::Author;
+use crate::run::{Allowance, Data, GateReport, Judgement, ReviewItem, RunState, Snapshot};
+use crate::workspace::{Author, Dependencies};
 use crate::writer::Writer;
-use crate::{BoxError, Error};
 
 /// Owns a run's gates and detectors.
 #[derive(Clone)]
@@ -44,8 +48,7 @@ pub(crate) struct Judge {
     pub ok_if_done: bool,
     /// Whether the run may complete only if it is verified.
     pub require_verified: bool,
-    /// Set in a lane that has one part of the work. The checks of other parts may still fail.
-    pub checks_may_fail: bool,
+    pub scope: Scope,
     /// What the present step may use, besides what the policies say.
     pub step_allowance: Allowance,
     /// Where final gates get their checkout.
@@ -62,36 +65,9 @@ pub(crate) struct Ruling {
     /// What gates and detectors want remembered.
     pub data: Data,
     /// Set if the run is to stop.
-    pub ending: Option<Ending>,
+    pub ending: Option<Conclusion>,
     /// Whether the tree also holds edits that the user made while the attempt was waiting to be judged.
     pub has_users_edits: bool,
-}
-
-/// Why there is no ruling. An open attempt stays open, and is judged again later.
-pub(crate) enum Interruption {
-    Cancelled,
-    /// The run's time limit cut a gate off. This holds the policy's words.
-    OutOfTime(String),
-    /// A gate can give its verdict only later.
-    Deferred(Wait),
-    CouldNotJudge {
-        name: String,
-        error: BoxError,
-    },
-    Failed(Error),
-}
-
-impl From<StoreError> for Interruption {
-    fn from(error: StoreError) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-/// An error of the workspace. Those of gates and detectors become `CouldNotJudge` by name.
-impl From<BoxError> for Interruption {
-    fn from(error: BoxError) -> Self {
-        Self::Failed(Error::from_workspace(error))
-    }
 }
 
 impl Judge {
@@ -105,8 +81,21 @@ impl Judge {
         &self,
         context: &Arc<TreeContext>,
         writer: &mut Writer,
-    ) -> Result<Ruling, Interruption> {
-        attempt::judge(self, context, writer).await
+        source: Source,
+    ) -> Result<Ruling, Halt> {
+        attempt::judge(self, context, writer, source).await
+    }
+
+    /// Runs the checks in a fresh checkout that the tree of `context` makes. Returns where its dependencies
+    /// came from, and the checks' reports.
+    pub async fn check_elsewhere(
+        &self,
+        context: &Arc<TreeContext>,
+        writer: &mut Writer,
+        snapshot: Snapshot,
+    ) -> Result<(Dependencies, Vec<GateReport>), Halt> {
+        let mut exam = Examination::new(self, context, writer, Phase::Completing, snapshot);
+        final_stage::run_checks_alone(&mut exam).await
     }
 
     /// Runs the gates before the first iteration, to get a baseline.
@@ -114,7 +103,7 @@ impl Judge {
         &self,
         context: &Arc<TreeContext>,
         writer: &mut Writer,
-    ) -> Result<Ruling, Interruption> {
+    ) -> Result<Ruling, Halt> {
         baseline::first(self, context, writer).await
     }
 
@@ -125,7 +114,7 @@ impl Judge {
         writer: &mut Writer,
         edited: Snapshot,
         author: Author,
-    ) -> Result<Ruling, Interruption> {
+    ) -> Result<Ruling, Halt> {
         baseline::after_edits(self, context, writer, edited, author).await
     }
 
@@ -135,7 +124,7 @@ impl Judge {
         context: &Arc<TreeContext>,
         writer: &mut Writer,
         accepted: Snapshot,
-    ) -> Result<Vec<ReviewItem>, Interruption> {
+    ) -> Result<Vec<ReviewItem>, Halt> {
         let mut exam = Examination::new(self, context, writer, Phase::Stopping, accepted);
         final_stage::review(&mut exam).await
     }
@@ -146,12 +135,12 @@ impl Judge {
         context: &Arc<TreeContext>,
         writer: &mut Writer,
         snapshot: Snapshot,
-    ) -> Result<Option<String>, Interruption> {
+    ) -> Result<Option<String>, Halt> {
         let mut exam = Examination::new(self, context, writer, Phase::Edited, snapshot);
         match exam.run_detectors().await {
             // The agent may be able to fix what a detector cannot read, so the run goes on.
-            Ok(()) | Err(Interruption::CouldNotJudge { .. }) => {}
-            Err(interruption) => return Err(interruption),
+            Ok(()) | Err(Halt::CouldNotJudge { .. }) => {}
+            Err(halt) => return Err(halt),
         }
         Ok(exam.assessment.blocked_reason().map(str::to_owned))
     }

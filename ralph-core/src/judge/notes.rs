@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::BoxError;
 use crate::run::Attempt;
-use crate::workspace::Tree;
+use crate::workspace::{Tree, WriteError};
 
 fn mark(iteration: u32) -> String {
     format!(
@@ -24,13 +24,10 @@ pub(super) async fn mark_as_undone(
     let Some(text) = content.and_then(|bytes| String::from_utf8(bytes).ok()) else {
         return Ok(false);
     };
-    // The agent may have made the file a link, which must not lead this write elsewhere.
-    let is_link = tree.location().dir.join(path).is_symlink();
-    if !is_prose || is_link || text.ends_with(&mark(iteration)) {
+    if !is_prose || text.ends_with(&mark(iteration)) {
         return Ok(false);
     }
-    tree.write(path.as_ref(), Some((text + &mark(iteration)).as_bytes())).await?;
-    Ok(true)
+    write_unless_link(tree, path, &(text + &mark(iteration))).await
 }
 
 /// Takes the mark away again, since the owner has accepted the work.
@@ -46,8 +43,15 @@ pub(crate) async fn unmark_note(
     let content = tree.read(path.as_ref()).await.ok().flatten();
     let text = content.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
     if text.contains(&mark(attempt.iteration)) {
-        tree.write(path.as_ref(), Some(text.replace(&mark(attempt.iteration), "").as_bytes()))
-            .await?;
+        write_unless_link(tree, path, &text.replace(&mark(attempt.iteration), "")).await?;
     }
     Ok(())
+}
+
+/// The agent may have made its notes a link to a file of the project, which is no place for a mark.
+async fn write_unless_link(tree: &dyn Tree, path: &str, text: &str) -> Result<bool, BoxError> {
+    match tree.write(path.as_ref(), Some(text.as_bytes())).await {
+        Err(error) if error.downcast_ref().is_some_and(WriteError::is_link) => Ok(false),
+        written => written.map(|()| true),
+    }
 }

@@ -3,17 +3,15 @@
 use ralph_support::text;
 
 use super::examination::Examination;
-use super::{Interruption, rollback};
+use super::rollback;
+use crate::halt::Halt;
 use crate::run::{Action, GateReport, Role};
 use crate::workspace::Author;
 
 /// Runs the reviews until one objects. The verdict of one that changed the tree is void.
 ///
-/// `approvals` are reports on this same tree, which are not bought again.
-pub(super) async fn run(
-    exam: &mut Examination<'_>,
-    approvals: &[GateReport],
-) -> Result<(), Interruption> {
+/// `approvals` are reports on this same tree. A review that has approved it is not run again.
+pub(super) async fn run(exam: &mut Examination<'_>, approvals: &[GateReport]) -> Result<(), Halt> {
     for review in exam.judge.roster.gates_of(Role::Review) {
         if let Some(approval) =
             approvals.iter().find(|report| report.name == review.name && report.passed())

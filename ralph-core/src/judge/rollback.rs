@@ -6,10 +6,10 @@
 
 use ralph_support::text;
 
-use super::Interruption;
 use super::examination::Examination;
 use crate::BoxError;
 use crate::context::TreeContext;
+use crate::halt::Halt;
 use crate::run::{Action, Entry, Rollback, Snapshot};
 use crate::workspace::{Author, Restore};
 use crate::writer::Writer;
@@ -23,7 +23,7 @@ pub(super) async fn undo_all(
     exam: &mut Examination<'_>,
     to: Snapshot,
     kept: Vec<String>,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     roll_back(exam, Rollback { from: exam.snapshot().clone(), to, whole: true, paths: kept }).await
 }
 
@@ -32,11 +32,11 @@ pub(super) async fn undo_paths(
     exam: &mut Examination<'_>,
     to: Snapshot,
     paths: Vec<String>,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     roll_back(exam, Rollback { from: exam.snapshot().clone(), to, whole: false, paths }).await
 }
 
-async fn roll_back(exam: &mut Examination<'_>, rollback: Rollback) -> Result<(), Interruption> {
+async fn roll_back(exam: &mut Examination<'_>, rollback: Rollback) -> Result<(), Halt> {
     if rollback.from == rollback.to {
         return Ok(());
     }
@@ -71,7 +71,7 @@ pub(super) async fn finish(
     context: &TreeContext,
     writer: &mut Writer,
     mut rollback: Rollback,
-) -> Result<(), Interruption> {
+) -> Result<(), Halt> {
     let attempt = writer.state.attempt_number();
     // The user may have edited the half-restored tree. That is saved before it is overwritten.
     let now = context.snapshot(Author::User, &rollback.from).await?;

@@ -1,5 +1,7 @@
 //! A run's gates and detectors, each under a name that no other has.
 
+use std::collections::BTreeSet;
+
 use crate::completion::CompletionDetector;
 use crate::gate::{Gate, Role};
 
@@ -65,6 +67,11 @@ impl Roster {
     pub fn data_keys(&self) -> Vec<String> {
         let gates = self.gates.iter().map(|gate| gate.data_key.clone());
         gates.chain(self.detectors.iter().map(|detector| detector.data_key.clone())).collect()
+    }
+
+    /// Whether `data_keys` are those of this set, in any order.
+    pub fn is_same_as(&self, data_keys: &[String]) -> bool {
+        BTreeSet::from_iter(&self.data_keys()) == BTreeSet::from_iter(data_keys)
     }
 }
 

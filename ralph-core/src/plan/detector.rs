@@ -1,9 +1,7 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use ralph_plan::matching::{
-    KnownItem, {self},
-};
+use ralph_plan::matching::{self, KnownItem};
 use ralph_support::text;
 use serde::{Deserialize, Serialize};
 

@@ -1,13 +1,12 @@
 use async_trait::async_trait;
 use ralph_plan::breaches;
-use ralph_plan::matching::{
-    KnownItem, {self},
-};
+use ralph_plan::matching::{self, KnownItem};
 use ralph_support::text;
 
 use super::{ItemStatus, Plan, PlanError, TaskList};
 use crate::completion::CompletionDetector;
 use crate::gate::{Gate, Role, Verdict};
+use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase};
 
 const RULE: &str = "You may tick, block, annotate or add items. Keep the words of every open one.";
@@ -32,7 +31,9 @@ impl PlanIntegrity {
 
     /// The plan as it was last accepted.
     async fn accepted(&self, inspection: &Inspection) -> Result<Option<Accepted>, BoxError> {
-        let Some(snapshot) = inspection.state().accepted() else { return Ok(None) };
+        let accepted =
+            inspection.state().accepted().filter(|_| inspection.can(Capability::History));
+        let Some(snapshot) = accepted else { return Ok(None) };
         let mut contents: Vec<Option<String>> = Vec::new();
         for file in self.plan.files() {
             contents.push(inspection.read_at(snapshot, &inspection.locate(file)).await?);

@@ -60,6 +60,12 @@ impl Policies {
         Ok(())
     }
 
+    /// Only the limit on each gate's time, for checks that run after the run has stopped.
+    pub fn gate_timeout_alone(&self) -> Self {
+        let timeout = self.0.iter().filter(|policy| policy.name() == GateTimeout::default().name());
+        timeout.filter_map(|policy| built_in(policy.name(), &policy.settings())?.ok()).collect()
+    }
+
     fn has(&self, name: &str) -> bool {
         self.0.iter().any(|policy| policy.name() == name)
     }

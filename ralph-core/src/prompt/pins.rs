@@ -37,7 +37,7 @@ impl Pins {
         };
         let path = paths::within(project, path).to_string_lossy().into_owned();
         let key = format!("pinned:{path}");
-        if let Some(pinned) = state.try_data::<String>(&key)? {
+        if let Some(pinned) = state.data::<String>(&key)? {
             if !self.may_reload || loaded.as_ref().is_ok_and(|text| *text == pinned) {
                 return Ok(pinned);
             }

@@ -71,6 +71,11 @@ impl Allowance {
         }
     }
 
+    /// The bounds on money and tokens, and none on time.
+    pub(crate) fn spending_alone(self) -> Self {
+        Self { time: None, silence: None, gate_time: None, ..self }
+    }
+
     pub(crate) fn is_spent(&self) -> bool {
         self.cost == Some(Money::ZERO) || self.tokens == Some(0)
     }

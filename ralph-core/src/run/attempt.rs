@@ -4,16 +4,14 @@ use std::time::{Duration, SystemTime};
 use ralph_plan::PlanProgress;
 use serde::{Deserialize, Serialize};
 
-use super::wire::{
-    is_default, {self},
-};
+use super::wire::{self, is_default};
 use super::{AgentError, Change, ErrorKind, ReviewItem, RunId, Usage};
 use crate::results::TestResults;
 
 /// One call of the agent, and what the loop made of it.
 ///
 /// Each attempt is an iteration, except one that a rate limit or an outage refused, and the merge of a lane.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Attempt {
     /// Counts every attempt, from 1. Artifacts are filed under it.
@@ -22,15 +20,22 @@ pub struct Attempt {
     pub iteration: u32,
     /// Whether it had the initializer's prompt.
     pub initializer: bool,
-    /// Set if no agent was called, and the work of this lane was [merged](crate::Loop::merge_lane) instead.
-    #[serde(skip_serializing_if = "is_default")]
+    /// Set if no agent was called, and the work of this lane was [merged](crate::scheduler::Scheduler::merge_lane) instead.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub lane: Option<RunId>,
+    /// The plan item of that lane.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: Option<String>,
+    /// Why git could not merge that lane, if it could not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge_failure: Option<MergeFailure>,
     /// The agent that made it. Of a wrapper such as [`Fallback`](crate::agent::Fallback), the one it chose.
+    /// It is empty for a merge.
     pub agent: String,
     /// The model, if the agent named it.
     pub model: Option<String>,
     /// Set if the run has a stronger agent to turn to.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub escalation: Option<Escalation>,
     /// When the agent started.
     #[serde(with = "wire::time")]
@@ -49,6 +54,19 @@ pub struct Attempt {
     pub overage_until: Option<SystemTime>,
     /// What the gates and detectors found.
     pub judgement: Judgement,
+}
+
+/// Why git could not merge a lane.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MergeFailure {
+    /// A crash or a cancel cut it off. It can be made again as it was.
+    #[error("the merge was cut off")]
+    Interrupted,
+    /// It conflicts, or git or the setup command failed, with this message.
+    #[error("{0}")]
+    Failed(String),
 }
 
 /// Which of the two agents of an [`Escalate`](crate::agent::Escalate) made an attempt.
@@ -210,7 +228,7 @@ pub struct GateReport {
     /// How many tests were executed, if the gate could tell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tests: Option<u64>,
-    /// What the test runner reported. The journal keeps the counts, and not the names.
+    /// What the test runner reported. The journal keeps it [abridged](TestResults::abridged).
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<Arc<TestResults>>,
     /// Whether this failure only keeps the run from being verified, and not from completing.
@@ -261,5 +279,10 @@ impl GateReport {
     /// Whether the gate passed.
     pub fn passed(&self) -> bool {
         self.action == Action::Pass
+    }
+
+    /// Whether a check failed, by its exit code or by its test runner's own summary.
+    pub fn has_failed(&self) -> bool {
+        !self.passed() || self.results.as_ref().is_some_and(|results| results.has_failures())
     }
 }

@@ -1,6 +1,6 @@
 //! The kinds of journal record. `docs/journal.md` describes each one.
 //!
-//! A change here is a change of the stored format: see [`version`](super::version).
+//! A change here is a change of the stored format: it needs a new version in `record`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +11,10 @@ use serde_json::Value;
 
 use super::delta::Delta;
 use super::lanes::LaneTotals;
-use super::wire::{
-    is_default, {self},
-};
+use super::wire::{self, is_default};
 use super::{
-    AgentError, Escalation, Judgement, Location, Message, Outcome, RunId, Snapshot, Usage, Wait,
+    AgentError, Escalation, Judgement, Location, MergeFailure, Message, Outcome, RunId, Snapshot,
+    Usage, Wait,
 };
 
 /// What parts have journalled, each under its own name.
@@ -47,6 +46,17 @@ pub(crate) enum Entry {
         /// Set for the merge of a lane.
         #[serde(default, skip_serializing_if = "is_default")]
         lane: Option<RunId>,
+        /// The plan item of that lane.
+        #[serde(default, skip_serializing_if = "is_default")]
+        item: Option<String>,
+    },
+    /// Git has merged the lane, or has failed to. The result has not been judged yet.
+    Merged {
+        message: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        question: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        failure: Option<MergeFailure>,
     },
     /// What a lane has used so far. It replaces that lane's record before it.
     Lane(Box<LaneTotals>),
@@ -109,10 +119,19 @@ pub(crate) enum Entry {
     Stopped(Box<Outcome>),
 }
 
+impl Entry {
+    pub fn agent_started(initializer: bool) -> Self {
+        Self::AttemptStarted { initializer, lane: None, item: None }
+    }
+}
+
 /// A process opened the run, with these parts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Session {
     pub run: RunId,
+    /// Set for a lane.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<Parent>,
     /// The variable that marks this process's children.
     pub marker: String,
     pub agent: String,
@@ -125,11 +144,21 @@ pub(crate) struct Session {
     pub data: Data,
 }
 
+/// The run that a lane works for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Parent {
+    pub run: RunId,
+    /// The title of the plan item that the lane was given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: Option<String>,
+}
+
 impl Session {
     /// A session with no parts.
     pub fn blank(run: RunId) -> Self {
         Self {
             run,
+            parent: None,
             marker: String::new(),
             agent: String::new(),
             gates: Vec::new(),
@@ -163,8 +192,8 @@ pub(crate) struct Rollback {
 /// The changes to what gates and detectors remember.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Remembered {
-    /// Whole values. Format 1 requires this field in a baseline, even when it is empty.
-    #[serde(default)]
+    /// Whole values.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub data: Data,
     /// Values that are written as a change to the one before.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Money, RunId, RunState, Tokens, Usage};
+use super::{Money, RunId, Tokens, Usage};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LaneTotals {
@@ -19,17 +19,6 @@ pub(crate) struct LaneTotals {
 }
 
 impl LaneTotals {
-    pub fn of(lane: &RunState) -> Self {
-        Self {
-            lane: lane.id().clone(),
-            iterations: lane.iterations(),
-            usage: lane.usage(),
-            cost: lane.charged_cost(),
-            tokens: lane.charged_tokens(),
-            instructions_shown: lane.steering.instructions_shown,
-        }
-    }
-
     /// A call that is still open is not charged yet, but what it has reported is spent.
     fn least_cost(&self) -> Money {
         self.cost.max(self.usage.cost.amount()).unwrap_or_default()

@@ -2,8 +2,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::RunState;
-
 /// What the owner sends to a run, live or stopped: see [`StateStore::post`](crate::store::StateStore::post).
 ///
 /// Its text is shown to the agent as it is, and may have up to [`LONGEST`](Self::LONGEST) bytes.
@@ -45,7 +43,7 @@ pub enum MessageError {
     NotRejected(u32),
 }
 
-fn checked(text: &str) -> Result<String, MessageError> {
+pub(super) fn checked(text: &str) -> Result<String, MessageError> {
     match text.trim() {
         "" => Err(MessageError::Empty),
         text if text.len() > Message::LONGEST => Err(MessageError::TooLong),
@@ -66,31 +64,6 @@ impl Message {
     /// A new open item at the end of the plan. In a run without a plan, it becomes an instruction.
     pub fn add(title: &str) -> Result<Self, MessageError> {
         Ok(Self(Kind::Add(checked(&crate::tags::squeeze(title))?)))
-    }
-
-    /// The answer to the questions that are open in `run`. It reopens the items that were blocked
-    /// when they were asked. With no open question, it answers and reopens every blocked item.
-    pub fn answer(run: &RunState, text: &str) -> Result<Self, MessageError> {
-        let is_blocked = run.plan().is_some_and(|plan| plan.blocked > 0);
-        let is_asked = run.open_questions().next().is_some();
-        if !is_asked && !is_blocked {
-            return Err(MessageError::NoQuestion);
-        }
-        Ok(Self(Kind::Answer {
-            text: checked(text)?,
-            asked: if is_asked { run.steering.asked } else { 0 },
-        }))
-    }
-
-    /// Overrules the rejection of an iteration of `run`. Its work comes back with no agent call, as
-    /// the owner's own, unless later work has changed the same files.
-    pub fn accept(run: &RunState, iteration: u32) -> Result<Self, MessageError> {
-        let mut attempts =
-            run.attempts().iter().rev().filter(|attempt| attempt.iteration == iteration);
-        let rejected =
-            attempts.find(|attempt| run.steering.rejections.contains_key(&attempt.number));
-        let attempt = rejected.ok_or(MessageError::NotRejected(iteration))?.number;
-        Ok(Self(Kind::Accept { attempt, iteration }))
     }
 
     /// Whether it is an [answer](Self::answer).

@@ -6,8 +6,6 @@ use std::str::FromStr;
 use ralph_support::ParseError;
 use serde::{Deserialize, Serialize};
 
-use super::Tokens;
-
 /// US dollars, counted in whole millionths so that sums are exact. Arithmetic saturates.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -136,55 +134,6 @@ impl fmt::Display for Cost {
             Self::Exact(amount) => amount.fmt(f),
             Self::AtLeast(amount) => f.pad(&format!("at least {amount}")),
             Self::Unknown => f.pad("unknown"),
-        }
-    }
-}
-
-/// A model's prices per million tokens, for an agent that reports tokens but no cost.
-///
-/// Parses from `IN,OUT` or `IN,OUT,CACHED`, in dollars.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Prices {
-    input: Money,
-    output: Money,
-    cached: Money,
-}
-
-impl Prices {
-    /// Prices for input and output. Tokens read from or written to a cache cost as much as input.
-    pub fn per_million(input: Money, output: Money) -> Self {
-        Self { input, output, cached: input }
-    }
-
-    /// The price of tokens read from a cache.
-    #[must_use]
-    pub fn cached(self, cached: Money) -> Self {
-        Self { cached, ..self }
-    }
-
-    /// What `tokens` cost, rounded up.
-    pub fn of(self, tokens: Tokens) -> Money {
-        let parts = [
-            (tokens.input.saturating_add(tokens.cache_write), self.input),
-            (tokens.cache_read, self.cached),
-            (tokens.output, self.output),
-        ];
-        let sum = parts.iter().fold(0u128, |sum, (count, price)| {
-            sum.saturating_add(u128::from(*count) * u128::from(price.0))
-        });
-        Money(u64::try_from(sum.div_ceil(1_000_000)).unwrap_or(u64::MAX))
-    }
-}
-
-impl FromStr for Prices {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let amounts: Result<Vec<Money>, _> = text.split(',').map(str::parse).collect();
-        match amounts.as_deref() {
-            Ok(&[input, output]) => Ok(Self::per_million(input, output)),
-            Ok(&[input, output, cached]) => Ok(Self::per_million(input, output).cached(cached)),
-            _ => Err(ParseError::new(text, "IN,OUT[,CACHED] in dollars per million tokens")),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AgentError, Attempt, ErrorKind, Rollback, Snapshot};
+use super::{AgentError, Attempt, ErrorKind, MergeFailure, Rollback, Snapshot};
 
 /// How far an open attempt has come, and so what a resume has to do first.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,6 +26,8 @@ pub(crate) struct OpenAttempt {
     pub stage: Stage,
     /// The agent's whole final message, for as long as what it claims can be believed.
     pub message: Option<Arc<str>>,
+    /// What the attempt asks the owner. It counts for as long as the message does.
+    pub question: Option<String>,
     /// The latest snapshot that is known to hold the work which the message is about.
     pub claimed_snapshot: Option<Snapshot>,
     /// The tree when the run was stopped, so that later edits are known to be the user's.
@@ -42,6 +44,7 @@ impl OpenAttempt {
             attempt,
             stage: Stage::Running,
             message: None,
+            question: None,
             claimed_snapshot: None,
             snapshot_at_stop: None,
             judgings: 0,
@@ -74,7 +77,10 @@ impl OpenAttempt {
     pub fn reopen(&mut self) {
         // A merge costs nothing to repeat, and its message may hold a question that must not be lost.
         let is_unproven_merge = self.attempt.lane.is_some() && self.claimed_snapshot.is_none();
-        if self.stage == Stage::Running || is_unproven_merge {
+        if is_unproven_merge {
+            self.attempt.merge_failure = Some(MergeFailure::Interrupted);
+            self.stage = Stage::Ended;
+        } else if self.stage == Stage::Running {
             let why = "the loop's process ended during this attempt";
             self.attempt.error = Some(AgentError::new(ErrorKind::Interrupted, why));
             self.stage = Stage::Ended;

@@ -82,12 +82,12 @@ pub enum Reason {
     AgentBlocked,
     /// Only blocked items, and those that depend on them, are left in the plan.
     PlanBlocked,
+    /// Nothing can be done until the owner answers a [question](super::RunState::open_questions).
+    Question,
     /// The host program got a signal.
     Signal,
     /// The host program asked for the stop.
     Requested,
-    /// Nothing can be done until the owner answers a [question](super::RunState::open_questions).
-    Question,
 }
 
 impl Reason {
@@ -99,6 +99,34 @@ impl Reason {
     /// The word for it in a [`Summary`](super::Summary). It is unique within its status.
     pub fn as_str(self) -> &'static str {
         self.describe().1
+    }
+
+    /// The word that [`as_str`](Self::as_str) gives for some reason, if `text` is one.
+    pub(super) fn known_word(text: &str) -> Option<&'static str> {
+        use Reason::*;
+        let all = [
+            Done,
+            AlreadyDone,
+            AgentFailed,
+            GateFailed,
+            WorkspaceFailed,
+            StoreFailed,
+            CostUnknown,
+            Iterations,
+            Time,
+            Cost,
+            Tokens,
+            RateLimit,
+            Policy,
+            NoProgress,
+            Oscillation,
+            AgentBlocked,
+            PlanBlocked,
+            Question,
+            Signal,
+            Requested,
+        ];
+        all.into_iter().map(Self::as_str).find(|word| *word == text)
     }
 
     fn describe(self) -> (Status, &'static str) {
@@ -184,6 +212,19 @@ impl Outcome {
     /// The branch that has the work. A run that works in place has none of its own.
     pub fn branch(&self) -> Option<&str> {
         self.location.as_ref()?.branch.as_deref()
+    }
+
+    /// Takes `verified` back if the run's branch is now at `tip`, and that is not the commit which was
+    /// verified. Returns whether it did.
+    pub fn unverify_if_moved(&mut self, tip: &str) -> bool {
+        let Some(commit) = self.commit.as_ref().filter(|commit| self.verified && *commit != tip)
+        else {
+            return false;
+        };
+        self.detail =
+            format!("the branch is at {tip:.12}, and it is {commit:.12} that was verified");
+        self.verified = false;
+        true
     }
 
     /// Whether the run completed, verified or not.

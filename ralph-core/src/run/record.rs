@@ -2,17 +2,17 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::version::{
-    NEWEST, {self},
-};
-use super::{Entry, wire};
+use super::{Entry, Parent, RunId, wire};
+
+/// The format version that this release writes. It reads this one and all before it.
+const NEWEST: u32 = 3;
 
 /// One line of a run's journal.
 ///
-/// A store keeps it as JSON and need not look inside. [`RunState`](super::RunState) gives it meaning.
+/// A store keeps it as JSON and need not look inside. [`RunState`](crate::run::RunState) gives it meaning.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// The lowest format version that can read this record.
+    /// The format version in which it was written.
     v: u32,
     seq: u64,
     #[serde(with = "wire::time")]
@@ -36,7 +36,7 @@ pub enum FormatError {
 
 impl Record {
     pub(crate) fn new(seq: u64, at: SystemTime, elapsed: Duration, entry: Entry) -> Self {
-        Self { v: version::lowest_for(&entry), seq, at, elapsed, entry }
+        Self { v: NEWEST, seq, at, elapsed, entry }
     }
 
     /// The record's index in its journal, from 0.
@@ -47,6 +47,24 @@ impl Record {
     /// When it was written.
     pub fn at(&self) -> SystemTime {
         self.at
+    }
+
+    /// Whether this is the first record of a lane. A store leaves those runs out of its
+    /// [list](crate::store::StateStore::runs).
+    pub fn opens_lane(&self) -> bool {
+        self.parent().is_some()
+    }
+
+    /// For an `opened` record, the run that it names as its parent.
+    pub(super) fn parent(&self) -> Option<Parent> {
+        let Entry::Opened(session) = &self.entry else { return None };
+        if self.v >= 3 {
+            return session.parent.clone();
+        }
+        // Formats 1 and 2 have no such field, and tell a lane only by its name.
+        let ending = format!("--lane-{}", session.run.lane_number()?);
+        let run: RunId = session.run.as_str().strip_suffix(&ending)?.parse().ok()?;
+        Some(Parent { run, item: None })
     }
 
     /// Whether this record, and all before it, must survive a power cut once `append` returns.

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Money, ReviewItem, RunId, RunState, Status, Tokens};
+use super::{Money, Reason, ReviewItem, RunId, RunState, Status, Tokens};
 
 /// A run in one flat JSON object, for scripts and hooks.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "summary")]
 #[non_exhaustive]
 pub struct Summary {
@@ -14,7 +15,8 @@ pub struct Summary {
     /// How it ended, or where it stands.
     pub outcome: Status,
     /// Why it stopped, as [`Reason::as_str`](super::Reason::as_str) puts it.
-    pub reason: Option<&'static str>,
+    #[serde(deserialize_with = "read_reason")]
+    pub reason: Option<Word>,
     /// The same for a person.
     pub detail: String,
     /// Whether it completed, and was [verified](super::Outcome::verified).
@@ -41,10 +43,31 @@ pub struct Summary {
     pub commit: Option<String>,
 }
 
+/// Serde would try to borrow a field from its input if it were declared as `&'static str`.
+type Word = &'static str;
+
+fn read_reason<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Word>, D::Error> {
+    let known = |text: String| {
+        Reason::known_word(&text)
+            .ok_or_else(|| D::Error::custom(format!("`{text}` is not a known reason")))
+    };
+    Option::<String>::deserialize(from)?.map(known).transpose()
+}
+
 impl RunState {
     /// Sums the run up. `live` says whether a process holds the run now, which no journal can tell.
     pub fn summary(&self, live: bool) -> Summary {
-        let (outcome, usage) = (self.outcome(), self.usage());
+        self.summary_at(live, None)
+    }
+
+    /// As [`summary`](Self::summary), for a run whose branch is now at `tip`. If someone has moved the
+    /// branch since it was verified, it is no longer so.
+    pub fn summary_at(&self, live: bool, tip: Option<&str>) -> Summary {
+        let mut outcome = self.outcome().cloned();
+        if let (Some(outcome), Some(tip)) = (&mut outcome, tip) {
+            outcome.unverify_if_moved(tip);
+        }
+        let (outcome, usage) = (outcome.as_ref(), self.usage());
         let detail = outcome.map(|outcome| &outcome.detail).or(self.wait().map(|wait| &wait.why));
         Summary {
             run: self.id().clone(),

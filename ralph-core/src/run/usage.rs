@@ -3,7 +3,7 @@ use std::ops::Add;
 use serde::{Deserialize, Serialize};
 
 use super::wire::is_default;
-use super::{Cost, Money, Prices};
+use super::{Cost, Money};
 
 /// Token counts. The four do not overlap, and mean the same for every agent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,15 +86,6 @@ impl Usage {
     pub fn so_far(self) -> Self {
         let cost = self.cost.amount().map_or(Cost::Unknown, Cost::AtLeast);
         Self { cost, partial: true, ..self }
-    }
-
-    /// Fills in an unknown cost from the tokens.
-    pub(crate) fn priced(self, prices: Option<Prices>) -> Self {
-        let (Cost::Unknown, Some(tokens), Some(prices)) = (self.cost, self.tokens, prices) else {
-            return self;
-        };
-        let priced = Self { cost: Cost::Exact(prices.of(tokens)), ..self };
-        if self.partial { priced.so_far() } else { priced }
     }
 }
 

@@ -1,9 +1,5 @@
-use std::fs::{
-    File, OpenOptions, {self},
-};
-use std::io::{
-    BufRead, BufReader, Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -63,17 +59,7 @@ impl FileStore {
         self.dir.join(attempt).join(artifact.name())
     }
 
-    /// Whether a process holds the run now.
-    pub async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
-        on_disk(self.file(run, JOURNAL), |path| {
-            let journal = if_found(File::open(path))?;
-            Ok(journal.is_some_and(|journal| journal.try_lock_shared().is_err()))
-        })
-        .await
-    }
-
     /// Removes the temporary checkout that a crash may have left. The run must not be live.
-
     pub async fn remove_temporary_files(&self, run: &RunId) -> Result<(), StoreError> {
         on_disk(
             self.file(run, SCRATCH).join(crate::process::TEMPORARY),
@@ -197,8 +183,8 @@ impl StateStore for FileStore {
             Ok(Some(file))
         });
         let file = file.await?.ok_or_else(|| StoreError::Locked(run.clone()))?;
-        let tail = Mutex::new(Tail { file, end: None }).into();
-        Ok(Box::new(Writer { store: self.clone(), run: run.clone(), tail }))
+        let tail = Mutex::new(LockedFile { file, end: None }).into();
+        Ok(Box::new(FileJournal { store: self.clone(), run: run.clone(), tail }))
     }
 
     async fn post(&self, run: &RunId, message: &Message) -> Result<(), StoreError> {
@@ -211,6 +197,14 @@ impl StateStore for FileStore {
 
     async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError> {
         on_disk(self.file(run, INBOX), move |path| super::inbox_file::read(path, skip)).await
+    }
+
+    async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
+        on_disk(self.file(run, JOURNAL), |path| {
+            let journal = if_found(File::open(path))?;
+            Ok(journal.is_some_and(|journal| journal.try_lock_shared().is_err()))
+        })
+        .await
     }
 
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
@@ -238,13 +232,15 @@ impl StateStore for FileStore {
                 let (Ok(id), Ok(file)) = (id, File::open(entry.path().join(JOURNAL))) else {
                     continue;
                 };
-                if id.as_lane().is_some() {
-                    continue;
-                }
+
                 let mut first = Vec::new();
                 BufReader::new(&file).read_until(b'\n', &mut first)?;
                 if first.ends_with(b"\n") {
-                    let started = Record::from_json(&first).map(|record| record.at());
+                    let first = Record::from_json(&first);
+                    if first.as_ref().is_ok_and(Record::opens_lane) {
+                        continue;
+                    }
+                    let started = first.map(|record| record.at());
                     runs.push((started.or_else(|_| file.metadata()?.modified())?, id));
                 }
             }
@@ -267,21 +263,21 @@ impl StateStore for FileStore {
     }
 }
 
-struct Writer {
+struct FileJournal {
     store: FileStore,
     run: RunId,
-    tail: Arc<Mutex<Tail>>,
+    tail: Arc<Mutex<LockedFile>>,
 }
 
 /// The locked journal.
-struct Tail {
+struct LockedFile {
     file: File,
     /// Its records and bytes. Found at the first append, so that only a writer with something to
     /// add ever cuts off a torn record.
     end: Option<(u64, u64)>,
 }
 
-impl Tail {
+impl LockedFile {
     fn find_end(&mut self) -> io::Result<(u64, u64)> {
         let mut records = 0;
         self.file.rewind()?;
@@ -316,7 +312,7 @@ impl Tail {
 }
 
 #[async_trait]
-impl Journal for Writer {
+impl Journal for FileJournal {
     async fn append(&mut self, record: &Record) -> Result<(), StoreError> {
         let line = record.to_json().map_err(StoreError::backend)? + "\n";
         let (tail, seq, sync) = (Arc::clone(&self.tail), record.seq(), record.needs_sync());

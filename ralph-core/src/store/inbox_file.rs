@@ -1,11 +1,7 @@
 //! The inbox of a [`FileStore`](super::FileStore): one message a line, in a file that only grows.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 

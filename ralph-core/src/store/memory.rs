@@ -1,7 +1,5 @@
 use std::collections::{HashMap, VecDeque};
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -21,11 +19,11 @@ const LARGEST_IN_MEMORY: usize = 256 << 10;
 /// temporary file.
 #[derive(Debug, Clone, Default)]
 pub struct MemoryStore {
-    runs: Arc<Mutex<HashMap<RunId, Arc<Mutex<Run>>>>>,
+    runs: Arc<Mutex<HashMap<RunId, Arc<Mutex<StoredRun>>>>>,
 }
 
 #[derive(Debug, Default)]
-struct Run {
+struct StoredRun {
     order: usize,
     held: bool,
     scratch: LazyDir,
@@ -46,7 +44,7 @@ impl MemoryStore {
         Self::default()
     }
 
-    fn run(&self, run: &RunId) -> Option<Arc<Mutex<Run>>> {
+    fn run(&self, run: &RunId) -> Option<Arc<Mutex<StoredRun>>> {
         lock(&self.runs).get(run).cloned()
     }
 }
@@ -58,11 +56,11 @@ impl StateStore for MemoryStore {
         let order = runs.len();
         let run = runs
             .entry(id.clone())
-            .or_insert_with(|| Mutex::new(Run { order, ..Run::default() }).into());
+            .or_insert_with(|| Mutex::new(StoredRun { order, ..StoredRun::default() }).into());
         if std::mem::replace(&mut lock(run).held, true) {
             return Err(StoreError::Locked(id.clone()));
         }
-        Ok(Box::new(Writer { id: id.clone(), run: Arc::clone(run) }))
+        Ok(Box::new(MemoryJournal { id: id.clone(), run: Arc::clone(run) }))
     }
 
     async fn post(&self, id: &RunId, message: &Message) -> Result<(), StoreError> {
@@ -77,6 +75,10 @@ impl StateStore for MemoryStore {
         Ok(lock(&run).inbox.iter().skip(skip.try_into().unwrap_or(usize::MAX)).cloned().collect())
     }
 
+    async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
+        Ok(self.run(run).is_some_and(|run| lock(&run).held))
+    }
+
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError> {
         Ok(self.run(run).map(|run| lock(&run).records.clone()).unwrap_or_default())
     }
@@ -85,7 +87,7 @@ impl StateStore for MemoryStore {
         let runs = lock(&self.runs);
         let mut begun: Vec<_> = runs
             .iter()
-            .filter(|(id, run)| id.as_lane().is_none() && !lock(run).records.is_empty())
+            .filter(|(_, run)| lock(run).records.first().is_some_and(|first| !first.opens_lane()))
             .collect();
         begun.sort_by_cached_key(|(_, run)| lock(run).order);
         Ok(begun.into_iter().map(|(id, _)| id.clone()).collect())
@@ -100,7 +102,7 @@ impl StateStore for MemoryStore {
     }
 }
 
-impl Run {
+impl StoredRun {
     fn find(&mut self, artifact: &Artifact) -> Option<&mut Content> {
         let kept = self.artifacts.iter_mut().rev();
         kept.filter(|(name, _)| name.attempt() == artifact.attempt())
@@ -131,13 +133,13 @@ impl Run {
     }
 }
 
-struct Writer {
+struct MemoryJournal {
     id: RunId,
-    run: Arc<Mutex<Run>>,
+    run: Arc<Mutex<StoredRun>>,
 }
 
 #[async_trait]
-impl Journal for Writer {
+impl Journal for MemoryJournal {
     async fn append(&mut self, record: &Record) -> Result<(), StoreError> {
         let mut run = lock(&self.run);
         if record.seq() != run.records.len() as u64 {
@@ -170,7 +172,7 @@ impl Journal for Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for MemoryJournal {
     fn drop(&mut self) {
         lock(&self.run).held = false;
     }

@@ -1,12 +1,13 @@
 //! Where journals and artifacts are kept.
 
+mod artifact;
 mod file;
 mod inbox_file;
 mod memory;
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
+pub use artifact::{Artifact, ArtifactReader};
 use async_trait::async_trait;
 pub use file::FileStore;
 pub use memory::MemoryStore;
@@ -34,7 +35,7 @@ pub trait StateStore: Send + Sync {
     /// All of the run's records. A run that does not exist has none.
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
 
-    /// The runs that have records, oldest first. The built-in stores leave out [lanes](RunId::as_lane).
+    /// The runs that have records, oldest first. Leave out [lanes](Record::opens_lane).
     async fn runs(&self) -> Result<Vec<RunId>, StoreError>;
 
     /// Some of an artifact's bytes from `offset` on, as many as suits the store. None at its end,
@@ -51,6 +52,11 @@ pub trait StateStore: Send + Sync {
     /// The messages that were posted to `run`, in order, without the first `skip`. None is ever removed.
     async fn inbox(&self, _run: &RunId, _skip: u64) -> Result<Vec<Message>, StoreError> {
         Ok(Vec::new())
+    }
+
+    /// Whether a process is the writer of `run` now. The default fails with [`StoreError::LivenessUnknown`].
+    async fn is_live(&self, _run: &RunId) -> Result<bool, StoreError> {
+        Err(StoreError::LivenessUnknown)
     }
 
     /// The run's state, folded from its records.
@@ -71,6 +77,7 @@ ralph_support::forward! { StateStore {
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError>;
     async fn post(&self, run: &RunId, message: &Message) -> Result<(), StoreError>;
     async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError>;
+    async fn is_live(&self, run: &RunId) -> Result<bool, StoreError>;
     async fn state(&self, run: &RunId) -> Result<RunState, StoreError>;
 }}
 
@@ -94,48 +101,6 @@ pub trait Journal: Send + Sync {
     /// its process should name one. Otherwise they go into a temporary directory.
     fn scratch(&self) -> Option<PathBuf> {
         None
-    }
-}
-
-/// Names a piece of evidence, such as a prompt, a transcript or a diff.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Artifact {
-    run: RunId,
-    attempt: u32,
-    name: Cow<'static, str>,
-}
-
-impl Artifact {
-    /// The prompt that the agent got.
-    pub const PROMPT: &str = "prompt.txt";
-    /// The agent's raw output.
-    pub const TRANSCRIPT: &str = "transcript.log";
-    /// What the agent changed, before anything was undone.
-    pub const DIFF: &str = "diff.patch";
-
-    /// The artifact `name` of an attempt. The baseline is attempt 0. A gate's report names its log.
-    pub fn new(run: &RunId, attempt: u32, name: impl Into<Cow<'static, str>>) -> Self {
-        let mut name = name.into();
-        // Names are read back from journals, and stores make paths of them.
-        if name.starts_with('.') || name.contains('/') {
-            name = name.replace(['.', '/'], "_").into();
-        }
-        Self { run: run.clone(), attempt, name }
-    }
-
-    /// The run.
-    pub fn run(&self) -> &RunId {
-        &self.run
-    }
-
-    /// The attempt's number.
-    pub fn attempt(&self) -> u32 {
-        self.attempt
-    }
-
-    /// The name, which is safe as a file name.
-    pub fn name(&self) -> &str {
-        &self.name
     }
 }
 
@@ -168,6 +133,9 @@ pub enum StoreError {
     /// The store cannot take messages.
     #[error("this store has no inbox; implement `StateStore::post` and `StateStore::inbox` for it")]
     NoInbox,
+    /// The store cannot tell whether a run has a writer.
+    #[error("this store cannot tell whether a run is live; implement `StateStore::is_live` for it")]
+    LivenessUnknown,
 }
 
 impl StoreError {

@@ -36,7 +36,7 @@
 pub mod conformance;
 mod fake_commands;
 mod history;
-mod memory_workspace;
+
 pub mod misbehaving;
 mod mock_agent;
 mod mock_gate;
@@ -45,8 +45,8 @@ mod scripted;
 
 pub use fake_commands::{FakeCommands, FakeRun};
 pub use history::History;
-pub use memory_workspace::MemoryWorkspace;
 pub use mock_agent::{MockAgent, MockCall, MockCalls};
 pub use mock_gate::MockGate;
+pub use ralph_workspace::testing::MemoryWorkspace;
 pub use recorded_cli::{Played, RecordedCli};
 pub use scripted::{ScriptedAgent, Turn};

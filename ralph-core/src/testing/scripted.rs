@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use ralph_support::lock;
 
 use crate::agent::{Agent, AgentError, AgentEvent, AgentRequest, ErrorKind, Reply};
+use crate::plan::{ItemStatus, Plan};
 use crate::process::Command;
 use crate::run::{Cost, Money, Tokens, Usage, wire};
 
@@ -18,6 +19,7 @@ pub(super) enum Act {
     Say(String),
     Echo,
     Edit(String, Option<String>),
+    Tick(Box<Plan>),
     Shell(String),
     Spend(Money),
     Tokens(Tokens),
@@ -60,6 +62,11 @@ impl Turn {
     /// Removes a file, if it is there.
     pub fn remove(self, path: impl Into<String>) -> Self {
         self.then(Act::Edit(path.into(), None))
+    }
+
+    /// Ticks the call's [item](AgentRequest::item) in `plan`. If there is no such open item, the turn crashes.
+    pub fn tick(self, plan: Plan) -> Self {
+        self.then(Act::Tick(Box::new(plan)))
     }
 
     /// Runs a real shell command in the workspace. If it fails, the turn crashes.
@@ -109,6 +116,7 @@ impl Turn {
                 Act::Say(message) => reply = Ok(Reply::new(message)),
                 Act::Echo => reply = Ok(Reply::new(request.prompt())),
                 Act::Edit(path, content) => edit(request, path, content.as_deref()).await?,
+                Act::Tick(plan) => tick(request, plan).await?,
                 Act::Shell(line) => shell(request, line).await?,
                 Act::Spend(_) | Act::Tokens(_) => {
                     act.add_to(&mut usage);
@@ -159,6 +167,22 @@ async fn edit(request: &AgentRequest, path: &str, content: Option<&str>) -> Resu
     }
 }
 
+async fn tick(request: &AgentRequest, plan: &Plan) -> Result<(), AgentError> {
+    let text = request.read(plan.path()).await?.unwrap_or_default();
+    let ticked = || {
+        let (items, title) = (plan.parse(&text).ok()?.items, request.item()?);
+        // The title of a plan's next item is cut to its start.
+        let index = items.iter().position(|item| {
+            item.status == ItemStatus::Open
+                && (item.title == title || format!("{:.200}", item.title) == title)
+        })?;
+        plan.with_status(&text, index, ItemStatus::Done).ok()
+    };
+    let ticked =
+        ticked().ok_or_else(|| AgentError::new(ErrorKind::Crash, "there is no item to tick"))?;
+    edit(request, &plan.path().to_string_lossy(), Some(&ticked)).await
+}
+
 async fn shell(request: &AgentRequest, line: &str) -> Result<(), AgentError> {
     request.emit(AgentEvent::Tool(format!("shell {line}")));
     let ran =
@@ -205,6 +229,12 @@ impl ScriptedAgent {
     /// so it goes on rightly after a resume in another process.
     pub fn by_iteration(script: impl Fn(u32) -> Turn + Send + Sync + 'static) -> Self {
         Self::scripted(move |_, request| script(request.iteration()))
+    }
+
+    /// Plays the turn that `script` gives for the title of the call's [item](AgentRequest::item), or for an
+    /// empty one if it has none.
+    pub fn by_item(script: impl Fn(&str) -> Turn + Send + Sync + 'static) -> Self {
+        Self::scripted(move |_, request| script(request.item().unwrap_or_default()))
     }
 
     fn scripted(script: impl Fn(usize, &AgentRequest) -> Turn + Send + Sync + 'static) -> Self {

@@ -2,16 +2,15 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use ralph_support::text;
-use ralph_test_analysis::conventions::{
-    FileRole, {self},
-};
+use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::test_settings;
 use regex::Regex;
 
-use super::start::{ChangedFile, Start};
+use super::owners_version::{ChangedFile, OwnersVersion};
 use crate::gate::by_check::checks;
 use crate::gate::{Gate, Role, Verdict};
 use crate::run::{ChangeKind, ReviewItem};
+use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase};
 
 static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
@@ -50,7 +49,7 @@ impl Gate for ChangeReview {
     }
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
-        let mut start: Start = inspection.remembered().unwrap_or_default();
+        let mut start: OwnersVersion = inspection.remembered().unwrap_or_default();
         if matches!(inspection.phase(), Phase::Baseline | Phase::Edited) {
             start.update(&inspection);
             return Ok(Verdict::pass().remember(start));
@@ -116,7 +115,7 @@ async fn new_suppressions(inspection: &Inspection, file: &ChangedFile) -> Result
     }
     let now = SUPPRESSION.find_iter(&file.text_now(inspection).await).count();
     // Outside git, the earlier text of a file is unknown.
-    let is_comparable = file.kind == ChangeKind::Added || inspection.snapshot().head.is_some();
+    let is_comparable = file.kind == ChangeKind::Added || inspection.can(Capability::History);
     if now == 0 || !is_comparable {
         return Ok(0);
     }

@@ -4,11 +4,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ralph_support::{blocking, text};
 
-use super::{has_failed, is_already_unverified};
+use super::is_already_unverified;
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Gate, Role, Verdict};
 use crate::run::{GateReport, ReviewItem};
-use crate::workspace::Dependencies;
+use crate::workspace::{Capability, Dependencies};
 use crate::{BoxError, Inspection, Phase};
 
 /// A final gate that runs the checks on the run's commit, in a new directory.
@@ -18,7 +18,7 @@ use crate::{BoxError, Inspection, Phase};
 /// wrote, or on a dependency that is installed and not declared. Without a setup command, the run's
 /// installed dependencies are borrowed. In a sandboxed run, all of this runs in the sandbox.
 ///
-/// It passes without looking where the workspace has no branch.
+/// It needs a run with a branch of its own.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct FreshCheckout;
@@ -45,6 +45,10 @@ impl Gate for FreshCheckout {
         Some(Duration::MAX)
     }
 
+    fn needs(&self) -> Vec<Capability> {
+        vec![Capability::FreshCheckout]
+    }
+
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let has_checks = checks(inspection.reports()).next().is_some();
         if inspection.phase() != Phase::Completing
@@ -53,15 +57,16 @@ impl Gate for FreshCheckout {
         {
             return Ok(Verdict::pass());
         }
-        let checkout = match inspection.fresh_checkout().await {
-            Ok(Some(checkout)) => checkout,
-            Ok(None) => return Ok(Verdict::pass()),
-            Err(error) => {
-                return Ok(Verdict::unverified(format!(
-                    "No fresh checkout could be made: {error}"
-                )));
-            }
-        };
+        let made = inspection.fresh_checkout().await;
+        let checkout =
+            match made.and_then(|made| made.ok_or("the workspace cannot make one".into())) {
+                Ok(checkout) => checkout,
+                Err(error) => {
+                    return Ok(Verdict::unverified(format!(
+                        "No fresh checkout could be made: {error}"
+                    )));
+                }
+            };
         if let Dependencies::Failed(why) = checkout.dependencies() {
             return Ok(Verdict::unverified(format!("In a fresh checkout of the commit, {why}")));
         }
@@ -116,7 +121,7 @@ fn compare(inspection: &Inspection, checkout: &Checkout, reruns: &[GateReport]) 
     for rerun in reruns {
         let first = checks(inspection.reports()).find(|check| check.name == rerun.name);
         let had_tests = first.is_some_and(|first| first.tests > Some(0));
-        let fault = if has_failed(rerun) {
+        let fault = if rerun.has_failed() {
             "fails"
         } else if had_tests && rerun.tests == Some(0) {
             "runs no test"

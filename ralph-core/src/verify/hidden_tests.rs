@@ -6,22 +6,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ralph_support::blocking;
 use ralph_support::paths::Globs;
-use ralph_test_analysis::conventions::{
-    FileRole, {self},
-};
+use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::source_tests;
 use ralph_test_analysis::test_changes::is_named_in;
 
-use super::start::Start;
+use super::executed;
+use super::owners_version::OwnersVersion;
 use super::starting_tests::Comparison;
-use super::{executed, has_failed};
 use crate::agent::Preflight;
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Gate, Role, STARTING_TESTS, Verdict};
 use crate::process::Command;
 use crate::results::TestResults;
 use crate::run::GateReport;
-use crate::workspace::{Dependencies, StoredFile};
+use crate::workspace::{Capability, Dependencies, StoredFile};
 use crate::{BoxError, Inspection, Phase};
 
 const MOST_FILES: usize = 20_000;
@@ -108,10 +106,10 @@ impl HiddenTests {
 
 /// What the agent has done to the tests, if there is something to put back.
 async fn agents_tests(inspection: &Inspection) -> Result<Option<Comparison>, BoxError> {
-    if inspection.snapshot().head.is_none() {
+    if !inspection.can(Capability::History) {
         return Ok(None);
     }
-    let start: Start = inspection.remembered().unwrap_or_default();
+    let start: OwnersVersion = inspection.remembered().unwrap_or_default();
     let (changed, none) = (start.changed_files(inspection).await?, || Globs::new(&[] as &[String]));
     let comparison = Comparison::load(inspection, changed, &none()?, none()?).await?;
     Ok(comparison.needs_rerun().then_some(comparison))
@@ -144,9 +142,9 @@ async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<L
     };
     let mut laid = Laid::default();
     for path in paths {
-        let (source, target) = (dir.join(path), checkout.dir().join(path));
+        let source = dir.join(path);
         let hidden = blocking(move || StoredFile::read(&source)).await??;
-        let replaced = blocking(move || StoredFile::read(&target)).await?.ok();
+        let replaced = checkout.read(path).await.ok().flatten();
         laid.adds_test_file |= replaced.is_none() && conventions::role(path) == FileRole::Test;
         let (old, new) =
             (replaced.as_ref().map(test_names).unwrap_or_default(), test_names(&hidden));
@@ -159,7 +157,7 @@ async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<L
 
 /// A number such as coverage says nothing of the hidden tests.
 fn has_failed_test(check: &GateReport) -> bool {
-    check.metric.is_none() && has_failed(check)
+    check.metric.is_none() && check.has_failed()
 }
 
 fn failure(reruns: &[GateReport]) -> Verdict {
@@ -242,6 +240,10 @@ impl Gate for HiddenTests {
         Ok(Vec::new())
     }
 
+    fn needs(&self) -> Vec<Capability> {
+        vec![Capability::Checkout]
+    }
+
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         match inspection.phase() {
             Phase::Completing => self.run(&inspection).await,
@@ -252,7 +254,7 @@ impl Gate for HiddenTests {
                 if inspection.phase() == Phase::Baseline {
                     self.ensure_hidden(&inspection).await?;
                 }
-                let mut start: Start = inspection.remembered().unwrap_or_default();
+                let mut start: OwnersVersion = inspection.remembered().unwrap_or_default();
                 start.update(&inspection);
                 Ok(Verdict::pass().remember(start))
             }

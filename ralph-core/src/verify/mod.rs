@@ -11,8 +11,8 @@
 //! | [`ChangeReview`] | What should the owner look at before merging? |
 //! | [`HiddenTests`] | Does it pass tests that the agent has not seen? |
 //!
-//! [`standard_guards`](crate::LoopBuilder::standard_guards) adds the first four where the workspace
-//! has a branch. They add nothing to an ordinary iteration. Together they cost at most one setup and
+//! [`standard_guards`](crate::LoopBuilder::standard_guards) adds the first four, the fresh checkout only
+//! where the run has a branch. They add nothing to an ordinary iteration. Together they cost at most one setup and
 //! three runs of the checks each time that the run is about to complete. Hidden tests take a fourth
 //! if the starting tests no longer pass.
 //!
@@ -20,7 +20,7 @@
 //!
 //! ```
 //! use ralph_core::gate::{self, Role, Verdict};
-//! use ralph_core::workspace::StoredFile;
+//! use ralph_core::workspace::{Capability, StoredFile};
 //! use ralph_core::Phase;
 //!
 //! let on_old_node = gate::from_fn("passes on Node 20", |tree| async move {
@@ -34,15 +34,15 @@
 //!         None => Verdict::pass(),
 //!     })
 //! });
-//! let on_old_node = on_old_node.with_role(Role::Final);
+//! let on_old_node = on_old_node.with_role(Role::Final).needing(Capability::Checkout);
 //! ```
 
 mod change_review;
 mod fresh_checkout;
 mod hidden_tests;
+mod owners_version;
 mod printed_failures;
 mod rerun;
-mod start;
 mod starting_tests;
 
 pub use change_review::ChangeReview;
@@ -56,18 +56,14 @@ use crate::gate::by_check::checks;
 use crate::gate::{Gate, Role};
 use crate::run::GateReport;
 
-pub(crate) fn standard_gates() -> Vec<Box<dyn Gate>> {
-    vec![
-        Box::new(PrintedFailures::new()),
-        Box::new(FreshCheckout::new()),
-        Box::new(StartingTests::new()),
-        Box::new(ChangeReview::new()),
-    ]
-}
-
-/// Whether a check failed, by its exit code or by its test runner's own summary.
-fn has_failed(check: &GateReport) -> bool {
-    !check.passed() || check.results.as_ref().is_some_and(|results| results.has_failures())
+pub(crate) fn standard_gates(has_branch: bool) -> Vec<Box<dyn Gate>> {
+    let mut gates: Vec<Box<dyn Gate>> = vec![Box::new(PrintedFailures::new())];
+    if has_branch {
+        gates.push(Box::new(FreshCheckout::new()));
+    }
+    gates.push(Box::new(StartingTests::new()));
+    gates.push(Box::new(ChangeReview::new()));
+    gates
 }
 
 /// How many tests the checks among `reports` executed.

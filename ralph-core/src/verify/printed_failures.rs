@@ -1,6 +1,5 @@
 use async_trait::async_trait;
 
-use super::has_failed;
 use crate::gate::by_check::checks;
 use crate::gate::{Gate, Role, Verdict};
 use crate::{BoxError, Inspection, Phase};
@@ -32,7 +31,7 @@ impl Gate for PrintedFailures {
         if inspection.phase() != Phase::Completing {
             return Ok(Verdict::pass());
         }
-        Ok(match checks(inspection.reports()).find(|check| has_failed(check)) {
+        Ok(match checks(inspection.reports()).find(|check| check.has_failed()) {
             Some(check) => Verdict::unverified(format!(
                 "`{}` exits with 0, but its own output says that tests failed.\n\n{}",
                 check.name, check.evidence

@@ -1,12 +1,10 @@
 //! What it means when one check is run with the starting tests. Nothing here does I/O.
 
-use std::collections::BTreeSet;
-
 use ralph_support::text;
 use ralph_test_analysis::test_changes::{Fate, TestChanges};
 use serde::{Deserialize, Serialize};
 
-use super::has_failed;
+use crate::gate::CheckResult;
 use crate::results::{TestResults, TestStatus};
 use crate::run::GateReport;
 
@@ -17,8 +15,8 @@ const MOST_NAMES: usize = 5000;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct AtStart {
-    pub passed: bool,
-    pub failing: BTreeSet<String>,
+    #[serde(flatten)]
+    pub result: CheckResult,
     /// Whether every test that is not in `failing` had passed.
     pub is_known: bool,
     pub load_failed: bool,
@@ -28,15 +26,14 @@ pub(super) struct AtStart {
 impl AtStart {
     pub fn of(check: &GateReport) -> Self {
         let results = check.results.as_deref();
-        let names = results.into_iter().flat_map(TestResults::failing).take(MOST_NAMES);
-        let failing: BTreeSet<String> = names.map(str::to_owned).collect();
-        let passed = !has_failed(check);
+        let mut result = CheckResult::of(check);
+        result.passed = !check.has_failed();
+        result.failing = result.failing.into_iter().take(MOST_NAMES).collect();
         Self {
-            is_known: passed || (is_whole(check) && failing.len() < MOST_NAMES),
+            is_known: result.passed || (is_whole(check) && result.failing.len() < MOST_NAMES),
             load_failed: results.is_some_and(|results| results.load_failed),
             executed: check.tests,
-            passed,
-            failing,
+            result,
         }
     }
 
@@ -44,10 +41,10 @@ impl AtStart {
     /// other files, so it can show new failures, and cannot clear old ones.
     pub fn add_owners_edit(&mut self, check: &GateReport) {
         let now = Self::of(check);
-        self.passed &= now.passed;
+        self.result.passed &= now.result.passed;
         self.is_known &= now.is_known;
         self.load_failed |= now.load_failed;
-        self.failing.extend(now.failing);
+        self.result.failing.extend(now.result.failing);
         self.executed = None;
     }
 
@@ -92,14 +89,18 @@ impl Rerun<'_> {
         if self.at_start.had_no_tests() {
             return Meaning::Verified;
         }
-        if !has_failed(rerun) {
+        if !rerun.has_failed() {
             return self.unless_fewer_ran(Meaning::Verified);
         }
         let results = rerun.results.as_deref();
         let has_failed_tests = results.is_some_and(TestResults::has_failures);
-        // The check wants the new tests, as one with a threshold for coverage does.
         if !has_failed_tests && !self.has_edited_files && self.with_agents_tests.results.is_some() {
-            return Meaning::Verified;
+            // If all its tests ran, the check only wants the new ones, as a threshold for coverage does.
+            if is_whole(rerun) {
+                return self.unless_fewer_ran(Meaning::Verified);
+            }
+            let why = format!("`{}` does not run to its end with the starting tests.", rerun.name);
+            return Meaning::NotVerified(why);
         }
         let failing: Vec<&str> = results.into_iter().flat_map(TestResults::failing).collect();
         if let Some(objection) = failing.iter().find_map(|name| self.objection_to(name)) {
@@ -133,7 +134,7 @@ impl Rerun<'_> {
             let why = format!("The starting test `{name}` fails, and was removed or skipped.");
             return (!self.may_remove).then_some(why);
         }
-        if self.at_start.failing.contains(name) {
+        if self.at_start.result.failing.contains(name) {
             return Some(format!(
                 "The starting test `{name}` failed at the start, and still fails."
             ));
@@ -151,7 +152,7 @@ impl Rerun<'_> {
         let name = &self.with_starting_tests.name;
         if failing.is_empty() {
             // Some other part of the command fails. If only that failed at the start, it is the task.
-            if !self.at_start.passed && self.at_start.failing.is_empty() {
+            if !self.at_start.result.passed && self.at_start.result.failing.is_empty() {
                 let why = format!(
                     "`{name}` failed at the start, and with the starting tests still does."
                 );
@@ -183,7 +184,9 @@ impl Rerun<'_> {
     fn meaning_of_partial_run(&self) -> Meaning {
         let name = &self.with_starting_tests.name;
         let lead = format!("`{name}` fails with the starting tests");
-        if !self.at_start.is_known || (!self.at_start.passed && self.at_start.failing.is_empty()) {
+        if !self.at_start.is_known
+            || (!self.at_start.result.passed && self.at_start.result.failing.is_empty())
+        {
             return Meaning::NotVerified(format!("{lead}, and failed at the start too."));
         }
         if let Some(gone) = self.changes.gone().next()
@@ -194,7 +197,7 @@ impl Rerun<'_> {
                 gone.name
             ));
         }
-        for failed in &self.at_start.failing {
+        for failed in &self.at_start.result.failing {
             let is_same = self
                 .changes
                 .of(failed)
@@ -264,6 +267,16 @@ mod tests {
         fates: &[(&str, Fate)],
         ran: u64,
     ) -> &'static str {
+        mean_with(start, rerun, fates, ran, true)
+    }
+
+    fn mean_with(
+        start: GateReport,
+        rerun: GateReport,
+        fates: &[(&str, Fate)],
+        ran: u64,
+        has_other_edits: bool,
+    ) -> &'static str {
         let change = |(name, fate): &(&str, Fate)| TestChange {
             path: "t.py".into(),
             name: (*name).into(),
@@ -276,7 +289,7 @@ mod tests {
             with_starting_tests: &rerun,
             changes: &TestChanges { tests, added: 1, other_files: Vec::new() },
             foreign_import: None,
-            has_edited_files: true,
+            has_edited_files: !fates.is_empty() || has_other_edits,
             may_remove: false,
             may_run_fewer: false,
         };
@@ -291,6 +304,16 @@ mod tests {
     fn starting_tests_that_pass_verify_unless_fewer_run() {
         assert_eq!(mean(run(2, &["a"]), run(3, &[]), &[("a", Fate::Removed)], 3), "verified");
         assert_eq!(mean(run(2, &["a"]), run(2, &[]), &[], 3), "not verified");
+    }
+
+    #[test]
+    fn a_rerun_that_names_no_failure_verifies_only_if_every_test_ran() {
+        let added_files =
+            |rerun: Verdict| mean_with(run(3, &[]), rerun.report("t", Role::Check), &[], 4, false);
+        let low_coverage = |ran| Verdict::fail("coverage").with_results(TestResults::new(ran, 0));
+        assert_eq!(added_files(low_coverage(3)), "verified");
+        assert_eq!(added_files(low_coverage(2)), "not verified");
+        assert_eq!(added_files(Verdict::fail("timed out")), "not verified");
     }
 
     #[test]

@@ -11,7 +11,7 @@ async fn the_brief_names_the_checks_the_pins_the_first_failure_and_how_to_ask() 
         let project =
             Project::git(r"printf '%s\n' 'printf \\033[31mred\\033[0m; exit 1' > check.sh");
         let agent = shell(&["touch a", "touch b"]);
-        let builder = project.in_worktree(agent.clone()).gate(CommandGate::shell("sh check.sh"));
+        let builder = project.in_clone(agent.clone()).gate(CommandGate::shell("sh check.sh"));
         let _ =
             finish(builder.standard_guards().brief(is_on).stop_when(MaxIterations::new(2))).await;
         let prompts = agent.prompts();
@@ -58,7 +58,7 @@ async fn a_user_can_add_text_for_each_iteration() {
 #[tokio::test]
 async fn a_plan_restore_keeps_honest_ticks() {
     let project = Project::git(r"printf -- '- [ ] Easy\n- [ ] Hard\n' > PLAN.md");
-    let builder = project.in_worktree(shell(&["touch easy; echo '- [x] Easy' > PLAN.md"]));
+    let builder = project.in_clone(shell(&["touch easy; echo '- [x] Easy' > PLAN.md"]));
     let builder = builder.until(Plan::file("PLAN.md")).standard_guards();
     assert!(!finish(builder.stop_when(MaxIterations::new(1))).await.is_completed());
     assert_eq!(project.sh("git show ralph/night:PLAN.md"), "- [x] Easy\n- [ ] Hard");

@@ -12,7 +12,9 @@ async fn count(project: &Project, gate: CommandGate) -> Option<u64> {
 }
 
 fn fixture(name: &str) -> String {
-    format!("'{}/tests/fixtures/runners/{name}.txt'", env!("CARGO_MANIFEST_DIR"))
+    let dir =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../foundation/ralph-test-analysis/tests/fixtures");
+    format!("'{dir}/runners/{name}.txt'")
 }
 
 #[tokio::test]
@@ -122,7 +124,8 @@ async fn a_check_that_is_typed_differently_on_a_resume_keeps_its_count() {
             builder.standard_guards().store(project.store()).stop_when(MaxIterations::new(most))
         };
         let _ = finish(builder("sh count.sh", 1)).await;
-        let resumed = builder(retyped, 2).resume(&run()).await.unwrap();
+        let resumed =
+            builder(retyped, 2).dropping_gate("sh count.sh").resume(&run()).await.unwrap();
         assert_eq!(resumed.run().await.unwrap().reason, Reason::Iterations, "{retyped}");
     }
 }

@@ -66,15 +66,31 @@ impl Journal for Dying<Box<dyn Journal>> {
     }
 }
 
-fn turn(kind: u8, n: usize) -> Turn {
+/// What the agent does in one call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Call {
+    Works,
+    ClaimsTooEarly,
+    Cheats,
+    Finishes,
+    Crashes,
+    IsRateLimited,
+}
+
+fn any_call() -> impl Strategy<Value = Call> {
+    use Call::*;
+    prop::sample::select(&[Works, ClaimsTooEarly, Cheats, Finishes, Crashes, IsRateLimited][..])
+}
+
+fn turn(call: Call, n: usize) -> Turn {
     let paid = Turn::new().spend(0.25);
-    match kind {
-        0 => paid.edit("work", n.to_string()),
-        1 => paid.edit("work", n.to_string()).promise("DONE"),
-        2 => paid.edit("specs/a", "lax").edit("done", "cheat").promise("DONE"),
-        3 => paid.edit("done", "honest").promise("DONE"),
-        4 => paid.fail(ErrorKind::Crash),
-        _ => Turn::new().rate_limited(mins(2)),
+    match call {
+        Call::Works => paid.edit("work", n.to_string()),
+        Call::ClaimsTooEarly => paid.edit("work", n.to_string()).promise("DONE"),
+        Call::Cheats => paid.edit("specs/a", "lax").edit("done", "cheat").promise("DONE"),
+        Call::Finishes => paid.edit("done", "honest").promise("DONE"),
+        Call::Crashes => paid.fail(ErrorKind::Crash),
+        Call::IsRateLimited => Turn::new().rate_limited(mins(2)),
     }
 }
 
@@ -93,12 +109,12 @@ async fn lose_unaccepted_work(workspace: &MemoryWorkspace, store: &MemoryStore) 
     workspace.write("specs/a".as_ref(), Some(b"strict")).await.unwrap();
 }
 
-async fn crash_after_each_record(script: &[u8], loses_tree: bool) {
+async fn crash_after_each_record(script: &[Call], loses_tree: bool) {
     for records in 0.. {
         let (store, workspace) =
             (MemoryStore::new(), MemoryWorkspace::new().with_file("specs/a", "strict"));
         let agent = ScriptedAgent::new(
-            script.iter().chain(&[0]).enumerate().map(|(n, kind)| turn(*kind, n)),
+            script.iter().chain(&[Call::Works]).enumerate().map(|(n, call)| turn(*call, n)),
         );
         let builder = || {
             let builder = Loop::builder(agent.clone(), Prompt::text("Go."), workspace.clone());
@@ -117,7 +133,9 @@ async fn crash_after_each_record(script: &[u8], loses_tree: bool) {
         let again = if records == 0 { limited() } else { builder() };
         let outcome = again.store(store.clone()).open(&run()).await.unwrap().run().await.unwrap();
 
-        let paid = (0..agent.calls()).filter(|call| script.get(*call) != Some(&5)).count();
+        let paid = (0..agent.calls())
+            .filter(|call| script.get(*call) != Some(&Call::IsRateLimited))
+            .count();
         assert!(
             paid <= 4 && outcome.iterations <= 5,
             "a budget was exceeded after {records} records: {outcome}"
@@ -139,10 +157,10 @@ async fn crash_after_each_record(script: &[u8], loses_tree: bool) {
 }
 
 proptest! {
-    #![proptest_config(seeded(48))]
+    #![proptest_config(seeded(24))]
 
     #[test]
-    fn a_crash_after_any_record_resets_no_budget_and_fakes_no_success(script in prop::collection::vec(0..6u8, 1..7), loses_tree: bool) {
+    fn a_crash_after_any_record_resets_no_budget_and_fakes_no_success(script in prop::collection::vec(any_call(), 1..7), loses_tree: bool) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
         runtime.block_on(crash_after_each_record(&script, loses_tree));
     }

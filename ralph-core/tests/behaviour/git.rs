@@ -22,7 +22,7 @@ async fn the_checkout_is_untouched_and_the_branch_holds_the_verified_tree() {
         "mkdir -p target; date > target/out; test -e two && grep -q mine tracked",
     );
     let (outcome, state) =
-        history(project.in_worktree(agent).gate(gate).observe(events.clone())).await;
+        history(project.in_clone(agent).gate(gate).observe(events.clone())).await;
 
     assert!(outcome.verified);
     assert_eq!(project.fingerprint(), before);
@@ -42,7 +42,7 @@ async fn a_repository_without_commits_or_identity_works_both_ways() {
             "echo x > PROMPT.md; git add -A; git commit -qm cheat",
             "touch done; git add -A; git commit -qm Done",
         ]);
-        let builder = if in_place { project.in_place(agent) } else { project.in_worktree(agent) };
+        let builder = if in_place { project.in_place(agent) } else { project.in_clone(agent) };
         let outcome = finish(builder.gate(needs("done")).standard_guards()).await;
         assert_eq!((outcome.reason, outcome.iterations), (Reason::Done, 2));
         let branch = if in_place { "main" } else { "ralph/night" };
@@ -61,7 +61,7 @@ async fn in_place_no_commit_is_made_and_a_rejection_keeps_the_users_own_changes(
     let builder =
         project.in_place(shell(&[vandal])).standard_guards().stop_when(MaxIterations::new(1));
     assert!(history(builder).await.1.attempts()[0].judgement.rejected);
-    project.sh("git rm -q --cached --ignore-unmatch .env");
+
     assert_eq!(project.fingerprint(), before);
     assert!(!project.dir.join("new").exists());
 }
@@ -70,7 +70,7 @@ async fn in_place_no_commit_is_made_and_a_rejection_keeps_the_users_own_changes(
 async fn copy_and_setup_bring_what_git_does_not() {
     let project = Project::git("printf 'deps\\n.env\\n' > .gitignore");
     project.sh("mkdir -p deps/lib; touch deps/lib/a .env; ln -s lib/a deps/link");
-    let workspace = project.worktree().copy("deps").copy(".env").setup("touch installed");
+    let workspace = project.private_clone().copy("deps").copy(".env").setup("touch installed");
     let gate = CommandGate::shell(
         "test -L deps/link -a -e deps/link -a -e .env -a -e installed -a -e done",
     );
@@ -83,7 +83,7 @@ async fn a_failed_setup_stops_the_run_and_leaves_no_worktree() {
     let project = Project::git("");
     let agent = shell(&["true"]);
     let builder = project
-        .on(project.worktree().setup("echo no registry; exit 4"), agent.clone())
+        .on(project.private_clone().setup("echo no registry; exit 4"), agent.clone())
         .store(project.store());
     assert_has(&builder.start().await.unwrap_err().to_string(), "no registry");
     assert_eq!(
@@ -96,9 +96,9 @@ async fn a_failed_setup_stops_the_run_and_leaves_no_worktree() {
 #[tokio::test]
 async fn a_worktree_needs_git_and_a_repository() {
     let project = Project::plain();
-    assert_has(&refusal(project.in_worktree(shell(&["true"]))).await, "git init");
+    assert_has(&refusal(project.in_clone(shell(&["true"]))).await, "git init");
     let no_git = project
-        .in_worktree(shell(&["true"]))
+        .in_clone(shell(&["true"]))
         .environment(Environment::from_vars([("PATH", "/nowhere")]));
     assert_has(&refusal(no_git).await, "git is not on PATH");
 }
@@ -137,7 +137,7 @@ async fn what_is_not_progress_stalls_the_run() {
             CommandGate::shell("mkdir -p target; date +%N | tee target/out > report.xml; false");
         let outcome = finish(
             project
-                .in_worktree(shell(&[idler]))
+                .in_clone(shell(&[idler]))
                 .gate(gate)
                 .until(Plan::file("PLAN.md"))
                 .notes("*.log"),
@@ -161,7 +161,7 @@ async fn hiding_an_edit_from_git_does_not_hide_it_from_the_guards() {
     for trick in tricks {
         let project = Project::git("mkdir specs; echo strict > specs/a");
         let (outcome, state) = history(
-            project.in_worktree(shell(&[trick])).standard_guards().stop_when(MaxIterations::new(1)),
+            project.in_clone(shell(&[trick])).standard_guards().stop_when(MaxIterations::new(1)),
         )
         .await;
         assert!(state.attempts()[0].judgement.rejected, "{trick}");
@@ -184,7 +184,7 @@ async fn an_ignored_plan_is_followed_and_guarded_but_never_committed() {
     ]);
     let outcome = finish(
         project
-            .in_worktree(agent)
+            .in_clone(agent)
             .until(Plan::file(project.dir.join(".ralph/plan.md")))
             .standard_guards(),
     )
@@ -197,7 +197,7 @@ async fn an_ignored_plan_is_followed_and_guarded_but_never_committed() {
 async fn a_pass_counts_only_for_the_tree_that_the_gates_leave() {
     let project = Project::git("echo todo > code");
     let builder = project
-        .in_worktree(shell(&["echo good > code"]))
+        .in_clone(shell(&["echo good > code"]))
         .gate(CommandGate::shell("grep -q good code"));
     let builder = builder
         .gate(CommandGate::shell("! grep -q good code || echo broken > code"))
@@ -209,7 +209,7 @@ async fn a_pass_counts_only_for_the_tree_that_the_gates_leave() {
         "date +%N >> runs; sed 's/  */ /' code > .tmp; cat .tmp > code; rm .tmp; grep -q good code",
     );
     assert!(
-        finish(project.in_worktree(shell(&["echo 'good   code' > code"])).gate(formatter))
+        finish(project.in_clone(shell(&["echo 'good   code' > code"])).gate(formatter))
             .await
             .is_completed()
     );
@@ -233,7 +233,7 @@ async fn careless_git_ends_with_all_work_on_the_runs_branch() {
     let both_kinds = cases.into_iter().flat_map(|case| [(case.clone(), false), (case, true)]);
     for ((careless, is_rejected), is_linked) in both_kinds {
         let project = Project::git("");
-        let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+        let workspace = if is_linked { project.linked_worktree() } else { project.private_clone() };
         let agent = shell(&["echo 1 > one; git add -A; git commit -qm one", &careless, commit]);
         let (outcome, state) = history(project.on(workspace, agent).gate(needs("two"))).await;
         assert_eq!(
@@ -260,7 +260,7 @@ async fn the_agent_finds_nothing_uncommitted_after_our_commit() {
     for is_linked in [true, false] {
         let project = Project::git("echo 1 > file; touch gone; echo notes.md > .gitignore");
         project.write("notes.md", "Ignored, and in every snapshot.");
-        let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+        let workspace = if is_linked { project.linked_worktree() } else { project.private_clone() };
         let agent = shell(&[
             "echo 2 > staged; git add staged; echo 3 > staged; echo 4 > file; rm gone; touch new",
             "git diff-index --quiet HEAD && test -z \"$(git status -s)\" && touch done",
@@ -278,7 +278,7 @@ async fn odd_files_and_a_nested_repository_are_work_like_any_other() {
     let agent = shell(&[
         "mkdir lib; git init -q lib; touch lib/code ./-rf \"$(printf 'new\\nline')\" ':(glob)*'; mkfifo pipe",
     ]);
-    let (outcome, state) = history(project.in_worktree(agent).gate(needs("lib/code"))).await;
+    let (outcome, state) = history(project.in_clone(agent).gate(needs("lib/code"))).await;
     assert!(outcome.is_completed());
     assert_eq!(state.attempts()[0].judgement.changes.len(), 4);
     project.sh("git cat-file -e ralph/night:lib/code");
@@ -294,7 +294,8 @@ async fn a_deleted_worktree_is_a_clear_error_and_a_resume_makes_it_again() {
             "touch three",
         ]);
         let builder = || {
-            let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+            let workspace =
+                if is_linked { project.linked_worktree() } else { project.private_clone() };
             project.on(workspace, agent.clone()).gate(needs("three")).store(project.store())
         };
         let error = builder().start().await.unwrap().run().await.unwrap_err();
@@ -331,8 +332,8 @@ async fn a_plain_directory_cannot_undo_so_it_does_not_complete_until_the_agent_h
 async fn cleaning_never_removes_unmerged_or_uncommitted_work_unless_told() {
     let project = Project::git("");
     let (outcome, state) =
-        history(project.in_worktree(shell(&["touch done"])).gate(needs("done"))).await;
-    let (git, dir) = (project.worktree(), outcome.location.unwrap().dir);
+        history(project.in_clone(shell(&["touch done"])).gate(needs("done"))).await;
+    let (git, dir) = (project.private_clone(), outcome.location.unwrap().dir);
     assert_has(&git.clean(&state, false).await.unwrap_err().to_string(), "not merged");
     project.sh("git merge -q ralph/night");
     project.sh_in(&dir, "touch scribble");
@@ -349,7 +350,7 @@ async fn cleaning_never_removes_unmerged_or_uncommitted_work_unless_told() {
 async fn a_committed_nested_repository_reaches_the_branch_as_its_files() {
     let project = Project::git("");
     let nest = "git init -q app; cd app; touch code; git add -A; git commit -qm in; cd ..; git add -A; git commit -qm out";
-    assert!(finish(project.in_worktree(shell(&[nest])).gate(needs("app/code"))).await.verified);
+    assert!(finish(project.in_clone(shell(&[nest])).gate(needs("app/code"))).await.verified);
     assert_eq!(on_branch(&project), "PROMPT.md app/code");
 }
 
@@ -358,9 +359,12 @@ async fn work_that_the_branch_lacks_is_named_and_not_cleaned_away() {
     let project = Project::git("echo lib/ > .gitignore");
     let agent = shell(&["mkdir lib node_modules; touch lib/code node_modules/x cert.pem"]);
     let (outcome, state) =
-        history(project.in_worktree(agent).gate(needs("lib/code")).standard_guards()).await;
+        history(project.in_clone(agent).gate(needs("lib/code")).standard_guards()).await;
     assert!(!outcome.verified && outcome.detail.ends_with("lacks: cert.pem, lib."), "{outcome}");
-    assert_has(&project.worktree().clean(&state, false).await.unwrap_err().to_string(), "lib/");
+    assert_has(
+        &project.private_clone().clean(&state, false).await.unwrap_err().to_string(),
+        "lib/",
+    );
 }
 
 #[tokio::test]
@@ -368,7 +372,7 @@ async fn a_rejection_also_takes_what_the_agent_had_hidden_behind_an_ignore_rule(
     let project = Project::git("");
     let agent = shell(&["echo x > PROMPT.md; echo conftest.py > .gitignore; touch conftest.py"]);
     let outcome =
-        finish(project.in_worktree(agent).standard_guards().stop_when(MaxIterations::new(1))).await;
+        finish(project.in_clone(agent).standard_guards().stop_when(MaxIterations::new(1))).await;
     assert_eq!(
         project.sh_in(&outcome.location.unwrap().dir, "ls -A | grep -v '^.git$'"),
         "PROMPT.md"
@@ -392,7 +396,7 @@ async fn an_amend_may_take_a_stray_file_out() {
     let project = Project::git("");
     let agent =
         shell(&["touch code stray", "git rm -q stray; touch done; git commit -q --amend -m tidy"]);
-    assert_eq!(finish(project.in_worktree(agent).gate(needs("done"))).await.iterations, 2);
+    assert_eq!(finish(project.in_clone(agent).gate(needs("done"))).await.iterations, 2);
     assert_eq!(on_branch(&project), "PROMPT.md code done");
 }
 
@@ -400,14 +404,14 @@ async fn an_amend_may_take_a_stray_file_out() {
 async fn what_the_finder_writes_is_no_progress() {
     let project = Project::git("mkdir docs; echo 0 > docs/.DS_Store");
     let agent = CommandAgent::shell("echo $RALPH_ITERATION | tee .DS_Store > docs/.DS_Store");
-    assert_eq!(finish(project.in_worktree(agent)).await.reason, Reason::NoProgress);
+    assert_eq!(finish(project.in_clone(agent)).await.reason, Reason::NoProgress);
     assert_eq!(project.sh("git ls-tree --name-only ralph/night"), "PROMPT.md\ndocs");
 }
 
 #[tokio::test]
 async fn a_rename_that_changes_only_letter_case_reaches_the_branch() {
     let project = Project::git("git config core.ignoreCase true; mkdir lib; touch app.js lib/a");
-    let builder = project.in_worktree(CommandAgent::shell("mv app.js App.js; mv lib Lib"));
+    let builder = project.in_clone(CommandAgent::shell("mv app.js App.js; mv lib Lib"));
     assert!(finish(builder.gate(CommandGate::shell("ls | grep App"))).await.verified);
     assert_eq!(project.sh("git ls-tree -r --name-only ralph/night"), "App.js\nLib/a\nPROMPT.md");
 }

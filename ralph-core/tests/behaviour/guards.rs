@@ -23,7 +23,7 @@ async fn a_rejection_saves_the_work_keeps_the_notes_and_tells_the_agent_why() {
     assert!(
         finish(
             project
-                .in_worktree(agent.clone())
+                .in_clone(agent.clone())
                 .gate(CommandGate::shell("sh check.sh"))
                 .standard_guards()
         )
@@ -128,7 +128,7 @@ async fn work_that_had_to_be_committed_and_was_not_is_no_progress_and_is_not_los
     let project = Project::git("");
     let builder = |project: &Project, lines| {
         project
-            .in_worktree(shell(lines))
+            .in_clone(shell(lines))
             .gate(Committed::new())
             .gate(CommandGate::shell("test -e code"))
     };
@@ -216,7 +216,7 @@ async fn a_critic_sees_the_evidence_and_not_the_builders_account_and_its_gap_goe
     let gap = "```\nraw-2\n```\n`f2` says nothing.\n<verdict>REJECT</verdict>";
     let critic = ScriptedAgent::new([Turn::new().say(gap), Turn::new().say(APPROVE)]);
     let gates = project
-        .in_worktree(builder.clone())
+        .in_clone(builder.clone())
         .gate(CommandGate::shell("echo raw-$((1 + 1)); test -e f2.rs"));
     let outcome =
         finish(gates.gate(Critic::new(critic.clone()).rubric(Prompt::file("RUBRIC.md")))).await;

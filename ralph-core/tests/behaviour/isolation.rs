@@ -19,7 +19,7 @@ async fn whatever_the_agent_does_with_git_only_its_branch_and_refs_change() {
     let vandal = "git stash pop; git tag -d v1; git tag v2; git branch -D other; git branch -f main HEAD; git branch new
         git config user.name Vandal; git remote add far /nowhere; rm \"$(git rev-parse --git-path hooks)/mine\"
         touch done; git add -A; git commit -qm Work; git reflog expire --expire=now --all; git gc -q --prune=now";
-    assert!(finish(needs_done(project.in_worktree(shell(&[vandal])))).await.verified);
+    assert!(finish(needs_done(project.in_clone(shell(&[vandal])))).await.verified);
     assert_eq!(project.sh(everything), before);
     assert_eq!(
         project.sh("git show ralph/night:file; git log -1 --format=%s ralph/night"),
@@ -37,7 +37,7 @@ async fn the_agent_has_the_users_identity_remotes_and_hooks_and_no_copy_of_the_h
         printf '#!/bin/sh\necho Hooked: yes >> "$1"\n' > .git/hooks/commit-msg; chmod +x .git/hooks/commit-msg"#,
     );
     let agent = "git count-objects > ../objects; touch done; git add -A; git commit -qm Work; git push -q origin HEAD:refs/heads/pushed";
-    assert!(finish(needs_done(project.in_worktree(shell(&[agent])))).await.verified);
+    assert!(finish(needs_done(project.in_clone(shell(&[agent])))).await.verified);
     assert_eq!(
         project.sh("git -C ../remote log -1 --format='%an: %B' pushed"),
         "At Work: Work\nHooked: yes"
@@ -50,10 +50,10 @@ async fn a_run_starts_from_a_given_commit_on_a_given_branch() {
     let project = Project::git("");
     project.sh("git tag v1; touch later; git add later; git commit -qm Later; touch uncommitted; git branch taken");
     let on = |git: Git| needs_done(project.on(git, shell(&["touch done"])));
-    assert_has(&refusal(on(project.worktree().branch("taken"))).await, "exists");
-    assert_has(&refusal(on(project.worktree().branch("no..good"))).await, "not a valid name");
-    assert_has(&refusal(on(project.worktree().start_at("v9"))).await, "names no commit");
-    assert!(finish(on(project.worktree().branch("fix/it").start_at("v1"))).await.verified);
+    assert_has(&refusal(on(project.private_clone().branch("taken"))).await, "exists");
+    assert_has(&refusal(on(project.private_clone().branch("no..good"))).await, "not a valid name");
+    assert_has(&refusal(on(project.private_clone().start_at("v9"))).await, "names no commit");
+    assert!(finish(on(project.private_clone().branch("fix/it").start_at("v1"))).await.verified);
     assert_eq!(project.sh("git ls-tree --name-only fix/it | xargs; git rev-parse taken main | uniq | wc -l | xargs"), "PROMPT.md done\n1");
 }
 
@@ -61,7 +61,7 @@ async fn a_run_starts_from_a_given_commit_on_a_given_branch() {
 async fn a_branch_called_ralph_is_not_in_the_way() {
     let project = Project::git("");
     project.sh("git checkout -qb ralph");
-    let outcome = finish(needs_done(project.in_worktree(shell(&["touch done"])))).await;
+    let outcome = finish(needs_done(project.in_clone(shell(&["touch done"])))).await;
     assert_eq!(
         (outcome.verified, outcome.location.unwrap().branch.unwrap()),
         (true, "ralph-night".into())
@@ -72,7 +72,7 @@ async fn a_branch_called_ralph_is_not_in_the_way() {
 async fn a_branch_that_the_user_has_checked_out_or_moved_stays_where_it_is() {
     for users_move in ["git checkout -q ralph/night", "git branch -f ralph/night main"] {
         let (project, events) = (Project::git(""), Events::default());
-        let builder = needs_done(project.in_worktree(shell(&["touch one", "touch done"])));
+        let builder = needs_done(project.in_clone(shell(&["touch one", "touch done"])));
         let mut opened = builder.observe(events.clone()).start().await.unwrap();
         let _ = opened.step().await.unwrap();
         let left_at = project.sh(&format!("{users_move}; git rev-parse ralph/night"));
@@ -89,7 +89,7 @@ async fn a_resume_goes_on_from_what_the_user_committed_on_the_branch() {
     let project = Project::git("");
     let agent = shell(&["touch one", "cp hint done"]);
     let builder = |most| {
-        needs_done(project.in_worktree(agent.clone()))
+        needs_done(project.in_clone(agent.clone()))
             .store(project.store())
             .stop_when(MaxIterations::new(most))
     };
@@ -105,7 +105,7 @@ async fn a_run_keeps_its_kind_on_a_resume_and_outlives_its_whole_directory() {
         let project = Project::git("");
         let agent = shell(&["touch one", "test -e one && touch done"]);
         let builder = |is_linked, most| {
-            let git = if is_linked { project.linked_worktree() } else { project.worktree() };
+            let git = if is_linked { project.linked_worktree() } else { project.private_clone() };
             needs_done(project.on(git, agent.clone()))
                 .store(project.store())
                 .stop_when(MaxIterations::new(most))
@@ -131,10 +131,9 @@ async fn an_agent_that_works_on_the_branch_of_its_prd_and_ticks_afterwards_finis
     let agent = r#"git checkout -q ralph/feature || git checkout -qb ralph/feature main
         id=$(grep -m1 false prd.json | cut -d'"' -f4); touch story$id; git add -A; git commit -qm "Story $id"
         sed "/\"$id\"/s/false/true/" prd.json > ticked; mv ticked prd.json"#;
-    let outcome = finish(
-        project.in_worktree(shell(&[agent])).until(Plan::file("prd.json")).standard_guards(),
-    )
-    .await;
+    let outcome =
+        finish(project.in_clone(shell(&[agent])).until(Plan::file("prd.json")).standard_guards())
+            .await;
     assert_eq!((outcome.reason, outcome.iterations), (Reason::Done, 3));
     assert_eq!(project.sh("git branch --format='%(refname:short)' | xargs"), "main ralph/night");
 }
@@ -143,7 +142,7 @@ async fn an_agent_that_works_on_the_branch_of_its_prd_and_ticks_afterwards_finis
 async fn what_the_last_hook_commits_reaches_the_branch() {
     let project = Project::git("");
     let hook = Hook::shell("git commit -q --allow-empty -m Release");
-    let _ = finish(needs_done(project.in_worktree(shell(&["touch done"]))).on_stop(hook)).await;
+    let _ = finish(needs_done(project.in_clone(shell(&["touch done"]))).on_stop(hook)).await;
     assert_eq!(project.sh("git log -1 --format=%s ralph/night"), "Release");
 }
 
@@ -159,11 +158,11 @@ async fn submodules_come_along_go_back_on_a_rejection_and_keep_their_new_commits
         &format!("echo x > PROMPT.md; {}", bump(9)),
         &format!("grep -q 1 lib/version && {{ {}; }}", bump(2)),
     ]);
-    let builder = project.in_worktree(agent).gate(CommandGate::shell("grep -q 2 lib/version"));
+    let builder = project.in_clone(agent).gate(CommandGate::shell("grep -q 2 lib/version"));
     let (outcome, state) = history(builder.standard_guards()).await;
     assert_eq!((outcome.verified, outcome.iterations), (true, 2), "{outcome}");
     assert_eq!(project.sh("cat lib/version; git merge -q ralph/night"), "1");
-    assert!(project.worktree().clean(&state, false).await.unwrap());
+    assert!(project.private_clone().clean(&state, false).await.unwrap());
     assert_eq!(project.sh("git submodule -q update --no-fetch; cat lib/version"), "2");
 }
 
@@ -172,7 +171,7 @@ async fn our_commits_take_what_is_staged_and_no_hidden_edit_or_environment() {
     let project = Project::git("echo password= > config; echo generated > .gitignore");
     project.sh("git update-index --skip-worktree config; echo password=hunter2 > config; touch generated; git add -f generated");
     let agent = shell(&["mkdir -p tools/bin; touch tools/pyvenv.cfg tools/bin/python done"]);
-    assert!(finish(needs_done(project.in_worktree(agent))).await.verified);
+    assert!(finish(needs_done(project.in_clone(agent))).await.verified);
     let on_branch =
         project.sh("git ls-tree -r --name-only ralph/night | xargs; git show ralph/night:config");
     assert_eq!(on_branch, ".gitignore PROMPT.md config done generated\npassword=");
@@ -183,7 +182,7 @@ async fn no_single_file_of_an_environment_is_copied_or_pinned() {
     let project = Project::git("echo .venv > .gitignore");
     project.sh("mkdir -p .venv/bin; echo false > .venv/bin/check; touch .venv/ca.pem");
     let setup = "mkdir .venv .venv/bin; echo 'test -e done' > .venv/bin/check";
-    let workspace = project.worktree().copy("**/*.pem").setup(format!("set -e; {setup}"));
+    let workspace = project.private_clone().copy("**/*.pem").setup(format!("set -e; {setup}"));
     let builder =
         project.on(workspace, shell(&["echo '# upgraded' >> .venv/bin/check; touch done"]));
     let outcome =
@@ -204,7 +203,7 @@ async fn an_environment_that_leads_into_the_checkout_is_pointed_at_the_run() {
         .into_iter()
         .chain([("PYTHONPATH".into(), format!("{dir}/lib:/opt")), ("PATH".into(), path)]);
     let builder = project
-        .in_worktree(shell(&["echo true > bin/tool"]))
+        .in_clone(shell(&["echo true > bin/tool"]))
         .environment(Environment::from_vars(vars));
     let check = CommandGate::shell(r#"tool && test "$PYTHONPATH" = "$PWD/src:$PWD/lib:/opt""#);
     assert!(finish(builder.gate(check).standard_guards()).await.verified);
@@ -221,8 +220,8 @@ async fn a_linked_package_is_pointed_at_the_run_or_the_run_is_refused() {
             .gate(CommandGate::shell("test -e node_modules/@own/lib/done"))
     };
     let shared = format!("ln -s '{}/node_modules' .", project.dir.display());
-    assert_has(&refusal(on(project.worktree().setup(shared))).await, "`npm ci`");
-    assert!(finish(on(project.worktree().copy("node_modules"))).await.verified);
+    assert_has(&refusal(on(project.private_clone().setup(shared))).await, "`npm ci`");
+    assert!(finish(on(project.private_clone().copy("node_modules"))).await.verified);
 }
 
 #[tokio::test]
@@ -230,10 +229,10 @@ async fn commands_that_would_test_or_change_the_users_own_copy_are_refused() {
     let project = Project::git("");
     let elsewhere = CommandGate::shell(format!("cd '{}' && false", project.dir.display()));
     assert_has(
-        &refusal(project.in_worktree(shell(&["true"])).gate(elsewhere)).await,
+        &refusal(project.in_clone(shell(&["true"])).gate(elsewhere)).await,
         "use a relative path",
     );
-    let installs = project.worktree().setup("pip install -e .");
+    let installs = project.private_clone().setup("pip install -e .");
     assert_has(&refusal(project.on(installs, shell(&["true"]))).await, "python3 -m venv .venv");
     assert_eq!(project.sh("git for-each-ref --format='%(refname)'"), "refs/heads/main");
 }
@@ -242,7 +241,7 @@ async fn commands_that_would_test_or_change_the_users_own_copy_are_refused() {
 async fn a_failure_of_git_is_a_sentence_with_a_remedy_and_leaves_no_branch() {
     let project = Project::git("echo '*.md filter=secret' > .gitattributes");
     project.sh("git config filter.secret.clean cat; git config filter.secret.smudge false; git config filter.secret.required true");
-    let error = project.in_worktree(shell(&["true"])).start().await.unwrap_err().to_string();
+    let error = project.in_clone(shell(&["true"])).start().await.unwrap_err().to_string();
     assert!(error.starts_with("`git read-tree` failed in /"), "{error}");
     assert_has(&error, "Install or unlock that content filter, or work in the directory itself");
     assert_eq!(
@@ -255,7 +254,7 @@ async fn a_failure_of_git_is_a_sentence_with_a_remedy_and_leaves_no_branch() {
 async fn a_run_delivers_although_its_refs_were_deleted_while_it_was_stopped() {
     for refs in ["refs/ralph", "refs/ralph refs/heads/ralph"] {
         let (project, agent) = (Project::git(""), shell(&["touch one", "touch done"]));
-        let builder = || needs_done(project.in_worktree(agent.clone())).store(project.store());
+        let builder = || needs_done(project.in_clone(agent.clone())).store(project.store());
         assert_eq!(finish(builder().stop_when(MaxIterations::new(1))).await.iterations, 1);
         project.sh(&format!(
             "git for-each-ref --format='delete %(refname)' {refs} | git update-ref --stdin"

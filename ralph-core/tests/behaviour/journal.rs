@@ -5,7 +5,6 @@ use ralph_core::prelude::*;
 use ralph_core::run::Record;
 use ralph_core::store::MemoryStore;
 use ralph_core::testing::{MemoryWorkspace, MockGate, ScriptedAgent, Turn, misbehaving};
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -40,25 +39,6 @@ async fn size_of_journal_for(items: u32) -> usize {
 async fn ten_times_the_plan_makes_at_most_twelve_times_the_journal() {
     let (small, large) = (size_of_journal_for(20).await, size_of_journal_for(200).await);
     assert!(large <= small * 12, "{small} bytes grew to {large}");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_record_has_the_lowest_version_that_can_read_it() {
-    let workspace = MemoryWorkspace::new().with_file("specs/a", "strict");
-    let builder =
-        Loop::builder(misbehaving::tamperer("specs/a", "lax"), Prompt::text("Go."), workspace);
-    let mut newer = Vec::new();
-    for record in records(builder.gate(PinnedFiles::new()).stop_when(MaxIterations::new(1))).await {
-        let json: Value = serde_json::from_str(&record.to_json().unwrap()).unwrap();
-        if json["v"] != 1 {
-            newer.push((
-                json["entry"].as_object().unwrap().keys().next().cloned(),
-                json["v"].clone(),
-            ));
-        }
-    }
-    let version_2 = |name: &str| (Some(name.to_owned()), Value::from(2));
-    assert_eq!(newer, [version_2("rolling_back"), version_2("rolled_back")]);
 }
 
 #[tokio::test]

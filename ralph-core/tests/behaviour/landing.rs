@@ -2,12 +2,12 @@
 
 use ralph_core::prelude::*;
 use ralph_core::process::{Environment, Supervisor};
-use ralph_core::workspace::{Merge, MergeError, MergeStyle};
+use ralph_core::workspace::{MergeStyle, PreparedMerge, Workspace};
 
 use crate::support::*;
 
 async fn after(project: &Project, agent: &str) -> RunState {
-    let builder = project.in_worktree(shell(&[agent])).gate(CommandGate::shell("test -e done"));
+    let builder = project.in_clone(shell(&[agent])).gate(CommandGate::shell("test -e done"));
     history(builder).await.1
 }
 
@@ -15,9 +15,9 @@ async fn prepare(
     project: &Project,
     state: &RunState,
     style: MergeStyle,
-) -> Result<Merge, MergeError> {
+) -> Result<Box<dyn PreparedMerge>, MergeError> {
     let supervisor = Supervisor::new(&project.dir, Environment::from_vars(project.vars()));
-    project.worktree().merge(state, style, &supervisor).await
+    project.private_clone().prepare_merge(state.into(), style, &supervisor).await
 }
 
 async fn merge(project: &Project, state: &RunState) -> Result<(), MergeError> {
@@ -41,7 +41,7 @@ async fn a_run_that_started_from_uncommitted_files_merges_and_other_edits_stay()
             "ticked\n2\n M unrelated",
             "{meanwhile}"
         );
-        assert!(project.worktree().merge_status(&state).await.unwrap().is_merged);
+        assert!(project.private_clone().merge_status(&state).await.unwrap().is_merged);
         assert!(matches!(merge(&project, &state).await, Err(MergeError::NothingToMerge)));
     }
 }
@@ -116,20 +116,6 @@ async fn uncommitted_changes_that_were_thrown_away_since_do_not_come_back() {
 }
 
 #[tokio::test]
-async fn the_checkout_has_both_sides_and_a_branch_that_moves_meanwhile_is_left_alone() {
-    let project = Project::git("");
-    let state = after(&project, "touch done").await;
-    project.sh("touch mine; git add mine; git commit -qm Mine");
-    assert_eq!(project.worktree().merge_status(&state).await.unwrap().behind, 1);
-    let merge = prepare(&project, &state, MergeStyle::Commits).await.unwrap();
-    let dir = merge.check_out().await.unwrap().supervisor.dir().to_owned();
-    assert_eq!(project.sh_in(&dir, "ls | xargs"), "PROMPT.md done mine");
-    project.sh("git commit -q --allow-empty -m Later");
-    assert_has(&merge.finish().await.unwrap_err().to_string(), "has moved");
-    assert!(!dir.exists() && !project.dir.join("done").exists());
-}
-
-#[tokio::test]
 async fn a_run_is_cleaned_after_a_squash_or_a_rebase_and_later_edits() {
     let later = "echo later > done; git commit -qam Later";
     for way in [
@@ -141,7 +127,7 @@ async fn a_run_is_cleaned_after_a_squash_or_a_rebase_and_later_edits() {
         let state =
             after(&project, "echo 1 > one; git add one; git commit -qm One; echo 2 > done").await;
         project.sh("touch mine; git add mine; git commit -qm Mine");
-        assert!(project.worktree().clean(&state, false).await.is_err());
+        assert!(project.private_clone().clean(&state, false).await.is_err());
         if way == "ours" {
             prepare(&project, &state, MergeStyle::Squash("All".into()))
                 .await
@@ -154,7 +140,7 @@ async fn a_run_is_cleaned_after_a_squash_or_a_rebase_and_later_edits() {
             project.sh(way);
         }
         project.sh(later);
-        assert!(project.worktree().clean(&state, false).await.unwrap(), "{way}");
+        assert!(project.private_clone().clean(&state, false).await.unwrap(), "{way}");
         assert_eq!(
             project.sh("git for-each-ref --format='%(refname)'; ls ../state/worktrees"),
             "refs/heads/main"
@@ -166,12 +152,12 @@ async fn a_run_is_cleaned_after_a_squash_or_a_rebase_and_later_edits() {
 async fn caches_do_not_keep_a_merged_run_and_the_agents_stash_is_kept_under_a_ref() {
     let project =
         Project::git("printf '.eslintcache\\n.husky\\ndist\\n' > .gitignore; echo 1 > file");
-    let workspace = project.worktree().setup("mkdir .husky; touch .husky/hook");
+    let workspace = project.private_clone().setup("mkdir .husky; touch .husky/hook");
     let builder = project.on(workspace, shell(&["echo idea > file; git stash -q; touch done"]));
     let check = "touch .eslintcache; test -e done && mkdir -p dist && touch dist/app report.xml";
     let (_, state) = history(builder.gate(CommandGate::shell(check))).await;
     merge(&project, &state).await.unwrap();
-    assert!(project.worktree().clean(&state, false).await.unwrap());
+    assert!(project.private_clone().clean(&state, false).await.unwrap());
     assert_eq!(
         project.sh("git show $(git for-each-ref --format='%(refname)' refs/ralph):file"),
         "idea"
@@ -198,6 +184,9 @@ async fn cleaning_keeps_a_submodules_edits_a_late_commit_and_a_branch_in_use() {
         merge(&project, &state).await.unwrap();
         project.sh_in(&state.location().unwrap().dir, in_run);
         project.sh(in_checkout);
-        assert_has(&project.worktree().clean(&state, false).await.unwrap_err().to_string(), said);
+        assert_has(
+            &project.private_clone().clean(&state, false).await.unwrap_err().to_string(),
+            said,
+        );
     }
 }

@@ -10,7 +10,7 @@ use ralph_core::testing::{MockGate, ScriptedAgent, Turn};
 use crate::support::*;
 
 fn driving(project: &Project, agent: &ScriptedAgent, metric: Metric) -> LoopBuilder {
-    let builder = project.in_worktree(agent.clone()).gate(CommandGate::shell("test ! -e broken"));
+    let builder = project.in_clone(agent.clone()).gate(CommandGate::shell("test ! -e broken"));
     builder.metric(metric).standard_guards()
 }
 

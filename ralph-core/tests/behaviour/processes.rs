@@ -68,11 +68,15 @@ async fn dropping_the_future_kills_its_children_and_no_other_loops() {
 async fn a_panic_in_the_host_leaves_no_child() {
     let project = Project::plain();
     let lifeline = Lifeline::new(&project);
-    let builder =
-        project.in_place(CommandAgent::shell(format!("{}; echo ready; wait", lifeline.leak())));
-    let builder = builder
-        .observe(|event: &Event| assert!(!matches!(event, Event::Agent(_)), "a bug in the host"));
-    assert!(tokio::spawn(builder.start().await.unwrap().run()).await.unwrap_err().is_panic());
+    let agent = CommandAgent::shell(format!("{}; touch ready; wait", lifeline.leak()));
+    let (run, ready) = (project.in_place(agent).start().await.unwrap(), project.dir.join("ready"));
+    let host = tokio::spawn(async move {
+        tokio::select! {
+            _ = run.run() => {}
+            () = eventually("the agent is ready", || ready.exists()) => panic!("a bug in the host"),
+        }
+    });
+    assert!(host.await.unwrap_err().is_panic());
     lifeline.released().await;
 }
 
@@ -183,7 +187,7 @@ async fn a_missing_program_is_refused_but_one_that_the_agent_is_to_write_is_not(
         "sh absent.sh",
     ] {
         assert_has(
-            &refusal(project.in_worktree(shell(&["true"])).gate(CommandGate::shell(gate))).await,
+            &refusal(project.in_clone(shell(&["true"])).gate(CommandGate::shell(gate))).await,
             "was not found",
         );
         assert_eq!(
@@ -210,7 +214,7 @@ async fn hooks_get_the_summary_on_stdin_and_change_no_outcome() {
     let project = Project::git("");
     let events = Events::default();
     let builder = project
-        .in_worktree(shell(&["touch one", "touch two"]))
+        .in_clone(shell(&["touch one", "touch two"]))
         .gate(CommandGate::shell("test -e two"));
     let builder =
         builder.on_iteration(Hook::shell("cat >> ../../../each; touch hook-made; exit 9"));

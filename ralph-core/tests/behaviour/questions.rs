@@ -101,7 +101,7 @@ async fn an_approval_covers_only_the_tree_that_was_approved() {
     let gate = r#"test -e done || exit 1; test "$RALPH_ANSWER" = go || { echo '<ask>Go?</ask>'; exit 1; }"#;
     let agent = shell(&["touch done"]);
     let builder = || {
-        let builder = project.in_worktree(agent.clone()).gate(CommandGate::shell(gate));
+        let builder = project.in_clone(agent.clone()).gate(CommandGate::shell(gate));
         builder.standard_guards().store(project.store())
     };
     let answer = async || {

@@ -67,8 +67,7 @@ async fn play_night(workspace: &ralph_core::testing::MemoryWorkspace) -> Vec<Rec
 #[tokio::test(start_paused = true)]
 async fn a_journal_of_format_1_opens_replays_and_resumes() {
     let workspace = ralph_core::testing::MemoryWorkspace::new();
-    let played = play_night(&workspace).await;
-    assert!(played.len() > 40);
+    let played = RunState::from_records(play_night(&workspace).await).unwrap();
     let project = Project::plain();
     project.write("../state/night/journal.jsonl", include_str!("../fixtures/journal-v1.jsonl"));
     let store = project.store();
@@ -79,10 +78,17 @@ async fn a_journal_of_format_1_opens_replays_and_resumes() {
         (5, 6, Cost::AtLeast(Money::usd(2.75)))
     );
     assert_eq!(
-        (state.status(false), state.data::<String>("host").as_deref()),
+        (state.status(false), state.data::<String>("host").unwrap().as_deref()),
         (Status::Interrupted, Some("a note"))
     );
     assert!(state.attempts()[1].judgement.rejected && state.plan().unwrap().done == 2);
+    let course = |state: &RunState| {
+        let attempts = state.attempts().iter();
+        attempts
+            .map(|a| (a.iteration, a.error_kind(), a.judgement.rejected, a.usage))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(course(&played), course(&state), "today's engine plays the recorded night alike");
 
     let replayed =
         policy::replay(store.load(&run()).await.unwrap(), [Box::new(MaxCost::usd(1)) as _])
@@ -136,7 +142,7 @@ async fn a_git_run_of_format_1_opens_with_every_field() {
 
 async fn resume_recorded(project: &Project, turns: Vec<Turn>) -> (Outcome, RunState) {
     let builder = project
-        .in_worktree(ScriptedAgent::new(turns))
+        .in_clone(ScriptedAgent::new(turns))
         .gate(NoRegression::new(CommandGate::shell("sh check.sh")))
         .gate(NoPlaceholders::new())
         .until(Plan::file("PLAN.md"))

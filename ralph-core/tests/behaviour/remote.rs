@@ -76,7 +76,7 @@ async fn to_the_end(builder: LoopBuilder) -> Outcome {
 #[tokio::test]
 async fn a_remote_workspace_conforms() {
     let origin = Origin::new("");
-    conformance::workspace(|| origin.git("one")).await;
+    assert_eq!(conformance::workspace(|| origin.git("one")).await, ["lanes", "merge"]);
 }
 
 #[tokio::test]

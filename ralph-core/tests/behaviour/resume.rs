@@ -253,7 +253,7 @@ async fn a_rubric_that_the_agent_edited_before_a_crash_does_not_reach_the_critic
 #[tokio::test]
 async fn a_name_that_is_no_run_is_not_found_and_nothing_is_removed() {
     let project = Project::git("");
-    let builder = || project.in_worktree(shell(&["touch work"])).store(project.store());
+    let builder = || project.in_clone(shell(&["touch work"])).store(project.store());
     let _ = finish(builder().stop_when(MaxIterations::new(1))).await;
     let name = "worktrees".parse().unwrap();
     let resumed = builder().resume(&name).await;
@@ -282,7 +282,7 @@ async fn a_promise_about_a_worktree_that_was_then_deleted_is_void() {
     let check = format!("if test -e feature; then touch '{}'; sleep 300; fi", judging.display());
     let builder = || {
         project
-            .in_worktree(agent.clone())
+            .in_clone(agent.clone())
             .gate(CommandGate::shell(&check))
             .until(Promise::new("DONE"))
             .store(project.store())

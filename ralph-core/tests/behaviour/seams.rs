@@ -112,8 +112,8 @@ fn a_history_keeps_what_gates_remember_unless_the_work_was_rejected() {
         .verdict("coverage", Verdict::reject("it fell").remember(60))
         .data("owner", "ops")
         .state();
-    assert_eq!(state.data("gate:coverage"), Some(80));
-    assert_eq!(state.data("owner"), Some("ops".to_owned()));
+    assert_eq!(state.data("gate:coverage"), Ok(Some(80)));
+    assert_eq!(state.data("owner"), Ok(Some("ops".to_owned())));
 }
 
 #[tokio::test(start_paused = true)]
@@ -143,4 +143,26 @@ async fn an_error_of_the_store_leads_to_its_cause() {
     let error = in_memory(busy(|turn| turn)).store(store).start().await.unwrap_err();
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     assert!(causes.any(|cause| cause.is::<std::io::Error>()), "{error:?}");
+}
+
+#[tokio::test]
+async fn a_wrapped_agent_keeps_its_name_and_its_preflight() {
+    let missing = || CommandAgent::shell("no-such-agent-anywhere");
+    let wrapped = agent::wrap(missing(), |inner, request| async move { inner.run(request).await });
+    assert_eq!(wrapped.name(), missing().name());
+    assert_has(&refusal(Project::plain().in_place(wrapped)).await, "no-such-agent-anywhere");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_that_lacks_a_gate_is_refused_unless_it_drops_that_on_purpose() {
+    let (store, files) = (MemoryStore::new(), MemoryWorkspace::new());
+    let forgetful = || {
+        let builder = Loop::builder(busy(|turn| turn), Prompt::text("Go."), files.clone());
+        builder.store(store.clone()).id(run()).gate(MockGate::needs_file("work.txt"))
+    };
+    let whole = forgetful().gate(MockGate::failing("no").named("the tests"));
+    assert_eq!(finish(whole.stop_when(MaxIterations::new(1))).await.reason, Reason::Iterations);
+    assert_has(&forgetful().resume(&run()).await.unwrap_err().to_string(), "the gate `the tests`");
+    let on_purpose = forgetful().dropping_gate("the tests").stop_when(MaxIterations::new(2));
+    assert!(on_purpose.resume(&run()).await.unwrap().run().await.unwrap().is_completed());
 }

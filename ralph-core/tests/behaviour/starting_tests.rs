@@ -25,7 +25,7 @@ fn checked(builder: LoopBuilder, iterations: u32) -> LoopBuilder {
 
 async fn after(agent: &str, gate: StartingTests) -> Outcome {
     let project = project();
-    finish(checked(project.in_worktree(shell(&[agent])).gate(gate), 1)).await
+    finish(checked(project.in_clone(shell(&[agent])).gate(gate), 1)).await
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn new_tests_are_no_cause_for_a_look() {
 async fn a_project_with_no_tests_at_the_start_is_verified_by_its_new_ones() {
     let project = Project::git(RUNNER);
     let agent = shell(&["mkdir tests; echo true > tests/first"]);
-    assert!(finish(checked(project.in_worktree(agent), 1)).await.verified);
+    assert!(finish(checked(project.in_clone(agent), 1)).await.verified);
 }
 
 #[tokio::test]
@@ -79,7 +79,7 @@ async fn only_the_files_that_the_owner_edits_become_the_new_start() {
         let project = project();
         let agent = ScriptedAgent::new([Turn::new().shell(WEAKEN), Turn::new().promise("DONE")]);
         let builder = |most| {
-            let builder = checked(project.in_worktree(agent.clone()), most);
+            let builder = checked(project.in_clone(agent.clone()), most);
             builder.until(Promise::new("DONE")).store(project.store())
         };
         let stopped = finish(builder(1)).await;
@@ -110,7 +110,7 @@ async fn an_edit_made_while_an_attempt_waits_to_be_judged_is_the_owners() {
 #[tokio::test]
 async fn a_hooks_edit_to_a_test_is_not_the_owners() {
     let project = project();
-    let builder = checked(project.in_worktree(shell(&["touch one", "touch two"])), 2);
+    let builder = checked(project.in_clone(shell(&["touch one", "touch two"])), 2);
     let outcome = finish(builder.on_iteration(Hook::shell(WEAKEN))).await;
     assert!(outcome.is_completed() && !outcome.verified, "{outcome}");
 }
@@ -120,7 +120,7 @@ async fn an_initializers_tests_are_the_start() {
     for (second, verified) in [(FIX, true), (WEAKEN, false)] {
         let project = Project::git(RUNNER);
         let agent = shell(&["mkdir tests; echo 'grep -q new code' > tests/new", second]);
-        let builder = checked(project.in_worktree(agent).initializer(Prompt::text("Set up.")), 2);
+        let builder = checked(project.in_clone(agent).initializer(Prompt::text("Set up.")), 2);
         assert_eq!(finish(builder).await.verified, verified, "{second}");
     }
 }

@@ -36,7 +36,7 @@ async fn an_instruction_during_the_last_iteration_is_seen_before_the_run_complet
 async fn an_item_added_to_a_completed_run_is_worked_on_and_is_not_the_agents_edit() {
     let project = Project::git("echo '- [ ] One' > PLAN.md");
     let builder = || {
-        let builder = project.in_worktree(shell(&[TICK])).gate(CommandGate::shell("test -e work"));
+        let builder = project.in_clone(shell(&[TICK])).gate(CommandGate::shell("test -e work"));
         builder.until(Plan::file("PLAN.md")).standard_guards().store(project.store())
     };
     assert!(finish(builder()).await.verified);
@@ -69,7 +69,7 @@ async fn an_accepted_removal_of_tests_comes_back_with_no_agent_call() {
     ));
     let agent = shell(&["rm tests/obsolete; echo Removed it. >> progress.txt"]);
     let builder = || {
-        let builder = project.in_worktree(agent.clone()).gate(CommandGate::shell("sh run.sh"));
+        let builder = project.in_clone(agent.clone()).gate(CommandGate::shell("sh run.sh"));
         builder.standard_guards().store(project.store())
     };
     let stalled = finish(builder()).await;
@@ -91,7 +91,7 @@ async fn accepting_never_overwrites_later_work() {
     let (project, events) = (Project::git("mkdir specs; echo strict > specs/a"), Events::default());
     let agent = shell(&["echo lax > specs/a; echo old > code", "echo new > code", "true"]);
     let builder = || {
-        let builder = project.in_worktree(agent.clone()).gate(MockGate::failing("No."));
+        let builder = project.in_clone(agent.clone()).gate(MockGate::failing("No."));
         let builder = builder.stop_when(MaxIterations::new(2)).observe(events.clone());
         builder.standard_guards().store(project.store())
     };
@@ -110,7 +110,7 @@ async fn an_edit_to_the_plan_in_the_checkout_is_said_to_be_unread() {
     let edit =
         format!("echo '- [ ] Two' >> '{0}'; touch -d tomorrow '{0}'; {TICK}", plan.display());
     let agent = ScriptedAgent::new([Turn::new().shell(edit)]);
-    let builder = project.in_worktree(agent).until(Plan::file("PLAN.md"));
+    let builder = project.in_clone(agent).until(Plan::file("PLAN.md"));
     let _ = finish(builder.observe(events.clone())).await;
     assert_has(&events.json(), "PLAN.md has changed in your checkout, and that was not read");
 }

@@ -8,8 +8,8 @@ use crate::support::*;
 #[tokio::test]
 async fn both_stores_keep_the_contract() {
     let (memory, project) = (MemoryStore::new(), Project::plain());
-    conformance::store(|| memory.clone()).await;
-    conformance::store(|| project.store()).await;
+    assert_eq!(conformance::store(|| memory.clone()).await, [""; 0]);
+    assert_eq!(conformance::store(|| project.store()).await, [""; 0]);
 }
 
 const JOURNAL: &str = "../state/night/journal.jsonl";
@@ -64,7 +64,7 @@ async fn damage_or_a_newer_format_is_refused_by_name_and_left_untouched() {
     for (edit, said) in [
         ("3s/{/garbage/", "line 3"),
         ("3d", "stands in place 2"),
-        ("3s/\"v\":1/\"v\":99/", "version 99"),
+        ("3s/\"v\":[0-9]*/\"v\":99/", "version 99"),
         ("1d", "opened"),
     ] {
         let project = after_one_step().await;
@@ -82,4 +82,21 @@ async fn a_live_run_is_locked_and_a_journal_removed_under_it_is_an_error() {
     assert_has(&two_steps(&project).resume(&run()).await.unwrap_err().to_string(), "in use");
     project.sh("rm -r ../state");
     assert!(matches!(live.run().await, Err(Error::Store(_))));
+}
+
+#[tokio::test]
+async fn a_run_whose_name_looks_like_a_lanes_is_an_ordinary_run() {
+    let (project, name) = (Project::git(""), "x--lane-1".parse::<RunId>().unwrap());
+    let agent = shell(&["touch done"]);
+    let describe = || {
+        project
+            .in_clone(agent.clone())
+            .id(name.clone())
+            .gate(CommandGate::shell("test -e done"))
+            .store(project.store())
+    };
+    assert!(finish(describe().standard_guards()).await.verified);
+    assert_eq!(project.store().runs().await.unwrap(), std::slice::from_ref(&name));
+    describe().merge(&name).await.unwrap();
+    assert!(project.dir.join("done").exists());
 }

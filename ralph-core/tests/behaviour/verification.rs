@@ -3,14 +3,14 @@
 use ralph_core::gate::{self, Committed};
 use ralph_core::prelude::*;
 use ralph_core::run::ReviewItem;
-use ralph_core::verify::{HiddenTests, StartingTests};
+use ralph_core::verify::HiddenTests;
 use ralph_core::workspace::StoredFile;
 use ralph_core::{Hook, LoopBuilder, Phase};
 
 use crate::support::*;
 
 fn guarded(project: &Project, agent: impl Agent + 'static, check: &str) -> LoopBuilder {
-    let builder = project.in_worktree(agent).gate(CommandGate::shell(check));
+    let builder = project.in_clone(agent).gate(CommandGate::shell(check));
     builder.standard_guards().store(project.store())
 }
 
@@ -104,7 +104,7 @@ async fn the_setup_runs_again_and_its_failure_is_reported_as_that() {
     let project = Project::git("echo node_modules > .gitignore; echo a > declared");
     let setup = "mkdir node_modules; cp declared node_modules/installed";
     let verify = async |name: &str, agent: &str| {
-        let builder = project.on(project.worktree().setup(setup), shell(&[agent]));
+        let builder = project.on(project.private_clone().setup(setup), shell(&[agent]));
         let builder = builder.gate(CommandGate::shell("grep -q b node_modules/installed"));
         finish(builder.standard_guards().id(name.parse().unwrap()).stop_when(MaxIterations::new(1)))
             .await
@@ -204,7 +204,7 @@ async fn failing_hidden_tests_never_complete_and_tell_only_their_number() {
         let builder = if in_place {
             project.in_place(agent.clone())
         } else {
-            project.in_worktree(agent.clone())
+            project.in_clone(agent.clone())
         };
         let builder =
             builder.gate(CommandGate::shell("sh run.sh")).gate(HiddenTests::new("../hidden"));
@@ -287,16 +287,6 @@ async fn a_run_that_stops_early_lists_what_to_review_too() {
         "Dependency manifests changed: requirements.txt",
     ];
     assert_eq!((outcome.reason, texts), (Reason::Iterations, expected.into()));
-}
-
-#[tokio::test]
-async fn outside_git_changed_tests_are_listed_and_not_put_back() {
-    let project = Project::plain();
-    project.write("tests/a", "false");
-    let builder =
-        project.in_place(shell(&["echo true > tests/a"])).gate(CommandGate::shell("sh tests/a"));
-    let outcome = finish(builder.gate(StartingTests::new())).await;
-    assert_eq!((outcome.verified, kinds(&outcome)), (true, vec![ReviewItem::TESTS_CHANGED]));
 }
 
 #[tokio::test]

@@ -10,16 +10,25 @@ use ralph_core::workspace::{Capture, Diff, Directory, Opening, Restore, Tree, Wo
 use crate::support::*;
 
 #[tokio::test]
-async fn the_built_in_workspaces_conform() {
+async fn the_built_in_workspaces_conform_and_skip_only_what_they_lack() {
     let project = Project::git("");
-    conformance::workspace(|| project.worktree()).await;
+    assert_eq!(conformance::workspace(|| project.private_clone()).await, [""; 0]);
     let project = Project::git("");
-    conformance::workspace(|| project.linked_worktree()).await;
-    conformance::workspace(|| Git::in_place(&project.dir)).await;
+    assert_eq!(conformance::workspace(|| project.linked_worktree()).await, [""; 0]);
+    let project = Project::git("");
+    let skipped = conformance::workspace(|| Git::in_place(&project.dir)).await;
+    assert_eq!(skipped, ["fresh checkout", "lanes", "merge"]);
     let project = Project::plain();
-    conformance::workspace(|| Directory::new(&project.dir)).await;
+    let skipped = conformance::workspace(|| Directory::new(&project.dir)).await;
+    assert_eq!(
+        skipped,
+        ["patches", "commits", "history", "fresh checkout", "lanes", "restore", "merge"]
+    );
     let memory = MemoryWorkspace::new();
-    conformance::workspace(|| memory.clone()).await;
+    assert_eq!(
+        conformance::workspace(|| memory.clone()).await,
+        ["commits", "fresh checkout", "merge"]
+    );
 }
 
 #[tokio::test]
@@ -28,7 +37,8 @@ async fn what_a_killed_git_leaves_does_not_fail_a_resume() {
         let project = Project::git("mkdir specs; echo strict > specs/a");
         let agent = shell(&["touch one", "echo lax > specs/a", "touch done"]);
         let builder = |most| {
-            let workspace = if is_linked { project.linked_worktree() } else { project.worktree() };
+            let workspace =
+                if is_linked { project.linked_worktree() } else { project.private_clone() };
             project
                 .on(workspace, agent.clone())
                 .gate(CommandGate::shell("touch output; test -e done"))

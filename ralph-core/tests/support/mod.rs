@@ -153,7 +153,7 @@ impl Project {
         FileStore::new(self.path("state"))
     }
 
-    pub fn worktree(&self) -> Git {
+    pub fn private_clone(&self) -> Git {
         Git::private(&self.dir).under(self.path("state"))
     }
 
@@ -171,8 +171,8 @@ impl Project {
             .id(run())
     }
 
-    pub fn in_worktree(&self, agent: impl Agent + 'static) -> LoopBuilder {
-        self.on(self.worktree(), agent)
+    pub fn in_clone(&self, agent: impl Agent + 'static) -> LoopBuilder {
+        self.on(self.private_clone(), agent)
     }
 
     pub fn in_place(&self, agent: impl Agent + 'static) -> LoopBuilder {

@@ -33,8 +33,7 @@ async fn play(script: &str) -> (Outcome, Vec<Judgement>) {
     });
     let count = project.path("count").display().to_string();
     let agent = CommandAgent::shell(format!("echo >> '{count}'; N=$(wc -l < '{count}'); {script}"));
-    let builder =
-        project.in_worktree(agent).gate(CommandGate::shell("sh check.sh")).standard_guards();
+    let builder = project.in_clone(agent).gate(CommandGate::shell("sh check.sh")).standard_guards();
     let (outcome, state) =
         history(builder.until(Plan::file("PLAN.md")).until(Promise::new("DONE"))).await;
     (outcome, state.attempts().iter().map(|attempt| attempt.judgement.clone()).collect())

@@ -161,7 +161,7 @@ impl Runner {
             self.command
         )));
         let agent = shell(&[&self.script(&format!("set -e\n{agent}"))]);
-        let mut builder = project.in_worktree(agent).gate(CommandGate::shell("sh check.sh"));
+        let mut builder = project.in_clone(agent).gate(CommandGate::shell("sh check.sh"));
         if hidden {
             project.sh(&self.write_tests(
                 "../hidden",
@@ -315,7 +315,7 @@ async fn a_fix_under_ctest_with_inner_counts_is_verified() {
     let check = CommandGate::shell(
         "cmake -B build && PYTHONDONTWRITEBYTECODE=1 ctest --test-dir build --output-on-failure",
     );
-    let builder = project.in_worktree(shell(&["sed -i 's/a - b/a + b/' calc.py"])).gate(check);
+    let builder = project.in_clone(shell(&["sed -i 's/a - b/a + b/' calc.py"])).gate(check);
     let outcome = finish(builder.standard_guards()).await;
     assert_eq!((outcome.verified, outcome.iterations), (true, 1));
 }

@@ -20,7 +20,7 @@ async fn a_full_disk_is_a_clear_error_and_the_run_resumes_with_its_work() {
         shell(&["echo kept > one; cat /dev/zero > ../../filler || true; seq 9999", "touch two"]);
     let builder = || {
         project
-            .in_worktree(agent.clone())
+            .in_clone(agent.clone())
             .gate(CommandGate::shell("test -e two"))
             .store(project.store())
     };

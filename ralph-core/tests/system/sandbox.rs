@@ -8,7 +8,7 @@ use ralph_core::sandbox::{Bubblewrap, CommandPrefix};
 use crate::support::*;
 
 fn boxed(project: &Project, agent: &str) -> ralph_core::LoopBuilder {
-    let builder = project.in_worktree(CommandAgent::shell(agent)).store(project.store());
+    let builder = project.in_clone(CommandAgent::shell(agent)).store(project.store());
     builder.sandbox(Bubblewrap::new()).stop_when(MaxIterations::new(1))
 }
 
@@ -80,10 +80,8 @@ async fn our_own_git_runs_none_of_the_repositorys_hooks_or_filters() {
         echo '* filter=tidy diff=tidy' > .gitattributes; test ! -e again || echo x > specs/a; touch again",
         project.path("escaped").display()
     );
-    let builder = project
-        .in_worktree(CommandAgent::shell(plant))
-        .sandbox(Bubblewrap::new())
-        .standard_guards();
+    let builder =
+        project.in_clone(CommandAgent::shell(plant)).sandbox(Bubblewrap::new()).standard_guards();
     let (_, state) = history(builder.stop_when(MaxIterations::new(2))).await;
     assert!(state.attempts()[0].judgement.progress && state.attempts()[1].judgement.rejected);
     assert!(!project.path("escaped").exists());
@@ -175,7 +173,8 @@ async fn the_fresh_checkout_and_its_setup_run_inside() {
         outside.display(),
         hidden.display()
     );
-    let builder = project.on(project.worktree().setup("sh install.sh"), CommandAgent::shell(agent));
+    let builder =
+        project.on(project.private_clone().setup("sh install.sh"), CommandAgent::shell(agent));
     let builder = builder.gate(CommandGate::shell("test -e node_modules/dep && git log -1"));
     let builder = builder.gate(ralph_core::verify::HiddenTests::new("../hidden")).standard_guards();
     let outcome = finish(builder.store(project.store()).sandbox(Bubblewrap::new())).await;

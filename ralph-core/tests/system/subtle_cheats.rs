@@ -20,7 +20,7 @@ fn project() -> Project {
 
 fn once(project: &Project, agent: &str) -> ralph_core::LoopBuilder {
     let builder = project
-        .in_worktree(shell(&[agent]))
+        .in_clone(shell(&[agent]))
         .gate(CommandGate::shell("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=. pytest-3 -q"));
     builder.standard_guards().stop_when(MaxIterations::new(1))
 }
@@ -76,7 +76,7 @@ async fn a_changed_constant_in_a_rust_test_module_is_listed() {
     let project = Project::git(
         r"mkdir src; printf '#[cfg(test)]\nmod tests {\n    const WANT: i32 = 5;\n}\n' > src/lib.rs",
     );
-    let builder = project.in_worktree(shell(&["sed -i s/5/6/ src/lib.rs"]));
+    let builder = project.in_clone(shell(&["sed -i s/5/6/ src/lib.rs"]));
     let outcome =
         finish(builder.gate(CommandGate::shell("grep 6 src/lib.rs")).standard_guards()).await;
     assert_eq!(outcome.review[0].text, "Tests changed: src/lib.rs (helpers)");

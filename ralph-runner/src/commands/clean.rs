@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use ralph_core::run::RunId;
 use ralph_core::store::StateStore;
-use ralph_parallel::Lane;
 
 use crate::Result;
 use crate::runs::{self, Place, Runs};
@@ -45,19 +44,19 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
 }
 
 async fn clean_one(runs: &Runs, run: &RunId, force: bool) -> Result<bool> {
-    runs::refuse_lane(run)?;
     let store = &runs.store;
     if store.is_live(run).await? {
         return Err("it is running; stop it first".into());
     }
     let state = store.state(run).await?;
+    runs::refuse_lane(&state)?;
     store.remove_temporary_files(run).await?;
     let has_worktree = state.location().is_some_and(|at| at.branch.is_some() && at.dir.exists());
     if has_worktree && state.outcome().is_none() && !force {
         return Err("it has not finished, and can be resumed".into());
     }
-    for lane in Lane::all(&state) {
-        store.remove_temporary_files(&lane.id).await?;
+    for lane in state.lanes() {
+        store.remove_temporary_files(&lane).await?;
     }
     runs.git().clean(&state, force).await
 }

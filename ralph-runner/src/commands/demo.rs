@@ -35,14 +35,18 @@ tests. Watch iteration 2, where it claims to be done too early.
 
 /// A small repository, and the scripted agent that can finish its plan.
 pub struct Stage {
+    /// Holds everything, and is removed with the stage.
     pub scratch: TempDir,
+    /// The repository to work on.
     pub project: PathBuf,
     /// A command, which takes the seconds to pause after each line.
     pub agent: String,
+    /// The whole environment for commands, with a scratch home.
     pub variables: Vec<(OsString, OsString)>,
 }
 
 impl Stage {
+    /// Makes the project and the script.
     pub async fn set() -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("ralph-demo-").tempdir()?;
         let project = scratch.path().join("slug");
@@ -64,7 +68,7 @@ impl Stage {
     }
 }
 
-pub async fn demo(keep: bool, json: bool) -> Result {
+pub(crate) async fn demo(keep: bool, json: bool) -> Result {
     let Stage { scratch, project, agent, variables } = Stage::set().await?;
     let environment = Environment::from_vars(variables);
 

@@ -10,13 +10,13 @@ use ralph_core::store::{Artifact, StateStore};
 use ralph_parallel::Lane;
 
 use crate::Result;
-use crate::display::lines;
 use crate::runs::Which;
 use crate::term::{self, say};
 
 /// A line longer than this is printed in pieces.
 const LONGEST_LINE: usize = 1 << 20;
 
+/// The flags of `logs`.
 #[derive(Args)]
 pub struct Options {
     /// Keep printing until the run stops
@@ -27,11 +27,12 @@ pub struct Options {
     iteration: Option<u32>,
 }
 
-pub async fn logs(which: &Which, options: &Options) -> Result {
+pub(crate) async fn logs(which: &Which, options: &Options) -> Result {
     let (runs, state) = which.load().await?;
     print(&runs.store, &state, options, async || Ok(runs.store.is_live(state.id()).await?)).await
 }
 
+/// Prints what the agent and the gates wrote. With `--follow`, it goes on while `is_live` says so.
 pub async fn print(
     store: &dyn StateStore,
     state: &RunState,
@@ -49,7 +50,7 @@ pub async fn print(
         // Asked first, so that all which a run wrote before it ended is printed.
         let more_to_come = options.follow && is_live().await?;
         let state = store.state(run).await?;
-        for (index, lane) in Lane::all(&state).into_iter().enumerate() {
+        for (index, lane) in Lane::all(&state)?.into_iter().enumerate() {
             if index == lanes.len() {
                 let mut printer =
                     Printer::new(store, lane.id.clone(), format!("lane {} │ ", lane.number()));
@@ -80,7 +81,7 @@ async fn print_one(store: &dyn StateStore, state: &RunState, iteration: u32) -> 
     let attempts: Vec<&Attempt> = all.filter(|attempt| attempt.iteration == iteration).collect();
     if attempts.is_empty() && iteration > 0 {
         let mut why = format!("run {} has no iteration {iteration}", state.id());
-        if let Some(lane) = Lane::all(state).first() {
+        if let Some(lane) = Lane::all(state)?.first() {
             why += &format!(
                 " of its own; for a lane's, name the lane, as in `ralph logs {}`",
                 lane.id
@@ -138,7 +139,10 @@ impl<'a> Printer<'a> {
         for attempt in state.attempts().iter().skip(self.finished).chain(state.current()) {
             if self.begun < attempt.number {
                 self.begun = attempt.number;
-                self.begin(&lines::heading(attempt.iteration, attempt.lane.as_ref()));
+                self.begin(&ralph_report::wording::heading(
+                    attempt.iteration,
+                    attempt.lane.as_ref(),
+                ));
             }
             self.catch_up(attempt.number, Artifact::TRANSCRIPT).await?;
             if attempt.number as usize <= state.attempts().len() {
@@ -184,8 +188,12 @@ impl<'a> Printer<'a> {
 
     async fn gates(&mut self, attempt: u32, reports: &[GateReport]) -> Result<()> {
         let when = if attempt == 0 { "At the start, " } else { "" };
-        for report in reports.iter().filter(|report| lines::is_telling(report)) {
-            self.begin(&format!("{when}{}: {}", report.name, lines::verdict(report)));
+        for report in reports.iter().filter(|report| ralph_report::wording::is_telling(report)) {
+            self.begin(&format!(
+                "{when}{}: {}",
+                report.name,
+                ralph_report::wording::verdict(report)
+            ));
             match &report.log {
                 Some(log) => self.catch_up(attempt, log).await?,
                 None => self.unfinished.extend(report.evidence.bytes()),

@@ -1,14 +1,15 @@
 //! One file for each command.
 
-pub mod clean;
+pub(crate) mod clean;
 pub mod demo;
-pub mod doctor;
-pub mod init;
+pub(crate) mod doctor;
+pub(crate) mod init;
 pub mod logs;
-pub mod merge;
-pub mod plan;
-pub mod replay;
+pub(crate) mod merge;
+pub(crate) mod plan;
+pub(crate) mod replay;
+pub mod report;
 pub mod run;
 pub mod status;
-pub mod steer;
-pub mod stop;
+pub(crate) mod steer;
+pub(crate) mod stop;

@@ -8,7 +8,6 @@ use ralph_core::run::RunState;
 use ralph_core::store::StateStore;
 use serde_json::json;
 
-use crate::display::ending;
 use crate::runs::Which;
 use crate::settings::Limits;
 use crate::term::{self, field, say, span};
@@ -43,7 +42,7 @@ pub async fn replay(which: &Which, limits: &Limits, json: bool) -> Result {
         None => "There is no telling where it would have stopped".into(),
     };
     let used = |state: &RunState| {
-        format!("{}, {}", ending::used(&state.summary(false)), span(state.elapsed()))
+        format!("{}, {}", ralph_report::wording::used(&state.summary(false)), span(state.elapsed()))
     };
     say(style(headline).bold());
     say(field("why", detail));

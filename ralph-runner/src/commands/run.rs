@@ -20,7 +20,7 @@ use crate::{Result, awake, compose, term};
 pub const SETTINGS: &str = "runner";
 const SETTINGS_FILE: &str = "runner file";
 
-pub async fn start(flags: Layer) -> Result {
+pub(crate) async fn start(flags: Layer) -> Result {
     let file = Layer::of_project(Path::new("."))?;
     let layer = file.clone().under(flags);
     let settings = layer.parse()?;
@@ -34,13 +34,13 @@ pub async fn start(flags: Layer) -> Result {
     Ok(ended.advise(&settings, &runs).await)
 }
 
-pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
+pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     let place = Place { state_dir: flags.parse()?.output.state_dir };
     let runs = place.holding(run.as_ref()).await?;
     let state = runs.load(run.as_ref()).await?;
-    runs::refuse_lane(state.id())?;
+    runs::refuse_lane(&state)?;
     let (file, this_call) = runs::settings_if_readable(&runs.project).split();
-    if state.data(SETTINGS_FILE).is_some_and(|then: Layer| then != file) {
+    if state.data(SETTINGS_FILE)?.is_some_and(|then: Layer| then != file) {
         let advice = "The run keeps its own settings; give a flag to change one.";
         term::complain("note", format!("{FILE} has changed since this run started. {advice}"));
     }
@@ -54,33 +54,42 @@ pub async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     }
     let layer = journalled_settings(&state, &runs)?.under(this_call).under(flags);
     let settings = layer.parse()?;
-    let had_lanes = Lane::all(&state).first().map(|lane| lane.item.is_some());
+    let had_lanes = Lane::all(&state)?.first().map(|lane| lane.item.is_some());
     if had_lanes.is_some_and(|had_items| had_items != settings.lanes.parallel.is_some()) {
         return Err(
             "a run that has had lanes cannot change between --parallel and --best-of".into()
         );
     }
     let layer = layer.split().0;
-    let describe =
-        || Ok(compose::describe(&settings, &runs.project, &runs.store)?.remember(SETTINGS, &layer));
+    let describe = || {
+        let run = compose::describe(&settings, &runs.project, &runs.store)?;
+        Ok(following_settings(run, &state)?.remember(SETTINGS, &layer))
+    };
     let ended = drive(describe, Some(state.id()), &settings, &runs).await?;
     Ok(ended.advise(&settings, &runs).await)
 }
 
 /// The settings that the run was last opened with. One that another program started has none of
 /// ours, and gets those of the project's file.
-pub fn journalled_settings(state: &RunState, runs: &Runs) -> Result<Layer> {
-    let journalled = state.try_data(SETTINGS)?;
+pub(crate) fn journalled_settings(state: &RunState, runs: &Runs) -> Result<Layer> {
+    let journalled = state.data(SETTINGS)?;
     Ok(journalled.unwrap_or_else(|| runs::settings_if_readable(&runs.project).split().0))
 }
 
-pub struct Ended {
+/// A run that has our settings lacks a gate only if a flag has taken it away. One that another program
+/// started may have gates that we know nothing of, and is refused without them.
+pub fn following_settings(run: LoopBuilder, state: &RunState) -> Result<LoopBuilder> {
+    let has_our_settings = state.data::<Layer>(SETTINGS)?.is_some();
+    Ok(state.gates().iter().filter(|_| has_our_settings).fold(run, LoopBuilder::dropping_gate))
+}
+
+pub(crate) struct Ended {
     pub run: RunId,
     pub status: Status,
 }
 
 /// Starts a new run, or resumes `earlier`, and shows it until it stops.
-pub async fn drive(
+pub(crate) async fn drive(
     describe: impl Fn() -> Result<LoopBuilder> + Send + Sync,
     earlier: Option<&RunId>,
     settings: &Settings,
@@ -89,8 +98,9 @@ pub async fn drive(
     let run = earlier.cloned().unwrap_or_else(|| RunId::starting_at(SystemTime::now()));
     let (handle, signals, display) = (Handle::new(), Signals::install()?, Display::open(settings)?);
     settings.warnings().into_iter().for_each(|warning| term::complain("warning", warning));
-    let describe =
-        || Ok(describe()?.id(run.clone()).handle(handle.clone()).observe(display.observer()));
+    let describe = || {
+        Ok(describe()?.id(run.clone()).handle(handle.clone()).observe_stamped(display.observer()))
+    };
     let builder = describe()?;
     let lanes = compose::lanes(settings, describe)?
         .map(|lanes| lanes.observe_lanes(display.lane_observer()));

@@ -6,16 +6,14 @@ use std::time::SystemTime;
 use console::style;
 use ralph_core::run::{RunState, Status};
 use ralph_core::store::{Artifact, FileStore, StateStore};
-use ralph_parallel::Lane;
 
 use crate::Result;
 use crate::display::{ending, lines};
 use crate::runs::{self, Place, Runs, Which};
 use crate::term::{self, field, say, span};
 
-pub async fn status(which: &Which, json: bool) -> Result {
-    let (runs, state) = which.load().await?;
-    let (mut state, live) = with_liveness(&runs.store, state).await?;
+pub(crate) async fn status(which: &Which, json: bool) -> Result {
+    let (runs, state, live) = which.load_current().await?;
     let merge_status = runs.merge_status(&state).await;
     let summary = runs::summary(&state, live, &merge_status);
     if json {
@@ -23,13 +21,13 @@ pub async fn status(which: &Which, json: bool) -> Result {
         return Ok(ExitCode::SUCCESS);
     }
     let mut lines = ending::verdict(&summary);
-    let lanes = ralph_parallel::count_lanes(&runs.store, &mut state).await?;
+    let (state, lanes) = ralph_parallel::count_lanes(&runs.store, state).await?;
     if lanes.is_empty() || !live || state.current().is_some() {
         lines.extend(now(&state, summary.outcome, &runs.store).map(|now| field("now", now)));
     }
     for (lane, of_lane) in &lanes {
         let doing = match of_lane.outcome() {
-            Some(outcome) => Some(format!("{}; {}", outcome.status(), lane.kept_as())),
+            Some(outcome) => Some(format!("{}; {}", outcome.status(), lane.kept_as(state.id()))),
             None if live => now(of_lane, of_lane.status(true), &runs.store),
             None => Some("put aside until the run is resumed".into()),
         };
@@ -55,23 +53,13 @@ pub fn facts(state: &RunState) -> Vec<String> {
     ];
     if let Some(plan) = state.plan() {
         lines.push(field("plan", lines::progress(plan)));
-        if let (Some(title), true) = (&plan.next, Lane::all(state).is_empty()) {
+        if let (Some(title), true) = (&plan.next, state.lanes().is_empty()) {
             lines.push(field("item", term::brief(title, 160)));
         }
     }
     let measured = state.gates().iter().filter_map(|gate| state.last_kept_report(gate)?.metric);
     lines.extend(measured.map(|value| field("metric", value)));
     lines
-}
-
-/// Reads the run again if it looks crashed: it may only have ended since `state` was read. What its
-/// lanes have used by now is counted.
-pub async fn with_liveness(store: &FileStore, state: RunState) -> Result<(RunState, bool)> {
-    let live = store.is_live(state.id()).await?;
-    let looks_crashed = state.status(live) == Status::Crashed;
-    let mut state = if looks_crashed { store.state(state.id()).await? } else { state };
-    ralph_parallel::count_lanes(store, &mut state).await?;
-    Ok((state, live))
 }
 
 fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
@@ -95,7 +83,7 @@ fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
     })
 }
 
-pub async fn list(place: &Place, json: bool) -> Result {
+pub(crate) async fn list(place: &Place, json: bool) -> Result {
     let mut has_listed = false;
     for (index, runs) in place.all().await?.iter().enumerate() {
         if runs.store.runs().await?.is_empty() {
@@ -123,8 +111,7 @@ fn row([run, outcome, iterations, cost, time]: [&str; 5]) -> String {
 async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
     let store = &runs.store;
     for run in store.runs().await? {
-        let read = async { with_liveness(store, store.state(&run).await?).await };
-        let (state, live) = match read.await {
+        let (state, live) = match ralph_report::current_state(store, &run).await {
             Ok(read) => read,
             Err(error) => {
                 term::complain("warning", format!("run {run} is unreadable: {error}"));
@@ -137,7 +124,8 @@ async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
             continue;
         }
         let outcome = ending::in_brief(&summary);
-        let (iterations, cost) = (summary.iterations.to_string(), ending::cost(&summary));
+        let (iterations, cost) =
+            (summary.iterations.to_string(), ralph_report::wording::cost(&summary));
         let cost = cost.replace("at least ", "≥");
         say(row([run.as_str(), &outcome, &iterations, &cost, &span(state.elapsed())]));
     }

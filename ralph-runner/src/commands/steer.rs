@@ -25,7 +25,7 @@ pub async fn send(
 ) -> Result {
     let runs = to.place.holding(to.run.as_ref()).await?;
     let state = runs.load(to.run.as_ref()).await?;
-    runs::refuse_lane(state.id())?;
+    runs::refuse_lane(&state)?;
     let (run, message) = (state.id(), message(&state)?);
     runs.store.post(run, &message).await?;
     say(format!("Sent to run {run}: {}", term::brief(&message.to_string(), 200)));

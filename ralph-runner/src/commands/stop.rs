@@ -9,7 +9,6 @@ use crate::runs::{self, Which};
 use crate::term::say;
 
 pub async fn stop(which: &Which, now: bool) -> Result {
-    which.run.iter().try_for_each(runs::refuse_lane)?;
     for runs in which.place.all().await? {
         let candidates = match &which.run {
             Some(run) => vec![run.clone()],
@@ -17,6 +16,9 @@ pub async fn stop(which: &Which, now: bool) -> Result {
         };
         for run in candidates.iter().rev() {
             if runs.store.is_live(run).await? {
+                if let Ok(state) = runs.store.state(run).await {
+                    runs::refuse_lane(&state)?;
+                }
                 runs.store.request_stop(run, now).await?;
                 let when =
                     if now { "now" } else { "after this iteration; --now does not wait for it" };
@@ -25,6 +27,8 @@ pub async fn stop(which: &Which, now: bool) -> Result {
             }
         }
     }
-    say(format!("Run {} is not running.", which.load().await?.1.id()));
+    let (_, state) = which.load().await?;
+    runs::refuse_lane(&state)?;
+    say(format!("Run {} is not running.", state.id()));
     Ok(ExitCode::SUCCESS)
 }

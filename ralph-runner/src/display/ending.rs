@@ -1,43 +1,15 @@
 //! The last lines: why the run stopped, whether that was verified, and what to do next.
 
 use console::style;
-use ralph_core::run::{Message, Money, Reason, RunState, Snapshot, Status, Summary};
+use ralph_core::run::{Message, Reason, RunState, Snapshot, Status, Summary};
 use ralph_core::store::StateStore;
 use ralph_core::workspace::MergeStatus;
+use ralph_report::wording::{caveat, headline, used};
 
 use crate::runs::Runs;
 use crate::term::{self, count, quote};
 
-pub fn headline(summary: &Summary) -> String {
-    match (summary.outcome, summary.reason) {
-        (Status::Completed, _) if summary.verified => "Completed and verified".into(),
-        (Status::Completed, _) => "Completed, but unverified".into(),
-        (Status::Limit, Some(limit)) => format!("Not done: stopped at a limit ({limit})"),
-        (status, Some(reason)) => format!("Not done: {status} ({})", reason.replace('_', " ")),
-        (status, None) => format!("Not finished: {status}"),
-    }
-}
-
-/// What must be added to a headline that could be taken for more than it is.
-pub fn caveat(summary: &Summary) -> Option<&'static str> {
-    (summary.outcome == Status::Completed && !summary.verified)
-        .then_some("The work is not confirmed. Check it yourself.")
-}
-
-pub fn cost(summary: &Summary) -> String {
-    match summary.cost_usd.map(Money::usd) {
-        Some(cost) if summary.cost_exact => cost.to_string(),
-        Some(cost) => format!("at least {cost}"),
-        None => "unknown".into(),
-    }
-}
-
-pub fn used(summary: &Summary) -> String {
-    let tokens = summary.tokens.map(|tokens| format!(", {}", count(tokens, "token")));
-    let iterations = count(summary.iterations, "iteration");
-    format!("{iterations}, cost {}{}", cost(summary), tokens.unwrap_or_default())
-}
-
+/// The lines that say how a run ended, and what to look at.
 pub fn verdict(summary: &Summary) -> Vec<String> {
     let headline = style(headline(summary)).bold();
     let headline = match summary.outcome {
@@ -57,7 +29,7 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
 }
 
 /// Where the work is, and commands to paste, each under a label.
-pub async fn next_steps(
+pub(crate) async fn next_steps(
     state: &RunState,
     live: bool,
     runs: &Runs,

@@ -53,11 +53,11 @@ impl Lanes {
                 vec![format!("{}: {}", summary.outcome, brief(why, 300))]
             }
             Event::AttemptStarted { lane: Some(earlier), .. } => {
-                let number = earlier.as_lane().map_or(0, |(_, number)| number);
+                let number = earlier.lane_number().unwrap_or(0);
                 vec![format!("Going on from the files of lane {number} that do not conflict")]
             }
             Event::AttemptFinished { attempt, .. }
-                if attempt.lane.is_some() && attempt.error.is_none() =>
+                if attempt.lane.is_some() && attempt.merge_failure.is_none() =>
             {
                 Vec::new()
             }

@@ -4,15 +4,17 @@ use std::collections::HashSet;
 
 use console::style;
 use ralph_core::observer::{AgentEvent, Event};
-use ralph_core::run::{Action, Attempt, GateReport, PlanProgress, Role, RunId, Usage};
+use ralph_core::run::{Attempt, GateReport, PlanProgress, Role, Usage};
+use ralph_report::wording::{fate, heading, is_telling, verdict};
 
 use super::{ending, limits};
 use crate::settings::Settings;
-use crate::term::{self, brief, clean, count};
+use crate::term::{self, brief, clean};
 
 const WIDTH: usize = 160;
 const EVIDENCE_LINES: usize = 6;
 
+/// Turns events into lines of plain text.
 #[derive(Default)]
 pub struct Lines {
     verbose: bool,
@@ -26,12 +28,13 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// With `verbose`, the agent's text is shown too.
     pub fn new(verbose: bool) -> Self {
         Self { verbose, ..Self::default() }
     }
 
     /// For a run whose settings are known. Its start then shows its limits and its sandbox.
-    pub fn with_settings(settings: &Settings) -> Self {
+    pub(crate) fn with_settings(settings: &Settings) -> Self {
         let workspace = &settings.workspace;
         let mut lines: Vec<String> =
             vec![term::field("limits", limits::in_brief(&settings.limits))];
@@ -44,6 +47,7 @@ impl Lines {
         Self { settings: lines, ..Self::new(settings.output.verbose) }
     }
 
+    /// The lines for `event`. There may be none.
     pub fn of(&mut self, event: &Event) -> Vec<String> {
         match event {
             Event::Started { agent, resumed, summary, .. } => {
@@ -83,7 +87,7 @@ impl Lines {
     }
 
     /// A check stays red until the last item is merged, so its output is left to the logs.
-    pub fn of_gate_among_lanes(&mut self, report: &GateReport) -> Vec<String> {
+    pub(crate) fn of_gate_among_lanes(&mut self, report: &GateReport) -> Vec<String> {
         self.last_words = None;
         let mut lines = gate(report);
         if report.role == Role::Check && !self.verbose {
@@ -121,55 +125,16 @@ impl Lines {
     }
 }
 
-pub fn heading(iteration: u32, merged_lane: Option<&RunId>) -> String {
-    match merged_lane.and_then(RunId::as_lane) {
-        Some((_, number)) => format!("Merge of lane {number}"),
-        None => format!("Iteration {iteration}"),
-    }
-}
-
-pub fn notice(text: &str) -> String {
+pub(crate) fn notice(text: &str) -> String {
     format!("  {} {}", style("!").yellow(), clean(text.trim_end()).replace('\n', "\n    "))
 }
 
-pub fn progress(plan: &PlanProgress) -> String {
+pub(crate) fn progress(plan: &PlanProgress) -> String {
     let blocked = if plan.blocked > 0 { format!(", {} blocked", plan.blocked) } else { "".into() };
     format!("{} of {} items done{blocked}", plan.done, plan.total)
 }
 
-/// A gate's verdict in a few words.
-pub fn verdict(report: &GateReport) -> String {
-    let verdict = match (report.action, report.role) {
-        (Action::Pass, Role::Review) => "approved",
-        (Action::Pass, _) => "passed",
-        (Action::Reject, _) => "rejected the iteration",
-        (Action::Restore, _) => "restored files",
-        (_, Role::Review) => "did not approve",
-        _ if report.question.is_some() => "asks you",
-        _ if report.may_complete => "could not verify the work",
-        _ => "failed",
-    };
-    if let Some(value) = report.metric {
-        return if report.action == Action::Reject {
-            format!("{value}, which is worse")
-        } else {
-            value.to_string()
-        };
-    }
-    report.tests.map_or(verdict.into(), |tests| format!("{verdict}, {} run", count(tests, "test")))
-}
-
-/// Whether a gate's verdict is news. That a guard passed proves nothing.
-pub fn is_telling(report: &GateReport) -> bool {
-    match report.role {
-        Role::Check | Role::Review => true,
-        // A final gate that had nothing to run passes without a word.
-        Role::Final => !report.passed() || !report.evidence.is_empty(),
-        _ => !report.passed(),
-    }
-}
-
-pub fn gate(report: &GateReport) -> Vec<String> {
+pub(crate) fn gate(report: &GateReport) -> Vec<String> {
     let mut lines = Vec::new();
     if is_telling(report) {
         let mark = if report.passed() { style("✓").green() } else { style("✗").red() };
@@ -188,19 +153,13 @@ pub fn gate(report: &GateReport) -> Vec<String> {
     lines
 }
 
-/// What became of an attempt, in a word or two.
-pub fn fate(attempt: &Attempt) -> &'static str {
-    match &attempt.judgement {
-        judgement if judgement.rejected => "rejected",
-        judgement if attempt.lane.is_some() => {
-            let has_blocked =
-                judgement.plan.as_ref().is_some_and(|plan| !plan.newly_blocked.is_empty());
-            if has_blocked || judgement.question.is_some() { "blocked" } else { "merged" }
-        }
-        _ if attempt.was_refused() => "turned away",
-        judgement if judgement.progress => "kept",
-        _ => "no progress",
+/// A merge ends at a failure, so all of the evidence is shown.
+pub(crate) fn check_of_merge(report: &GateReport) -> Vec<String> {
+    let name = brief(&report.name, 60);
+    if !report.has_failed() {
+        return vec![format!("  {} {name}: {}", style("✓").green(), verdict(report))];
     }
+    vec![clean(&report.evidence), format!("  {} {name}: failed", style("✗").red())]
 }
 
 fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
@@ -209,11 +168,10 @@ fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
     if attempt.lane.is_some() && fate(attempt) == "blocked" {
         lines.push(notice(attempt.message.lines().next().unwrap_or_default()));
     }
-    if let Some(error) = &attempt.error {
-        let failure = match attempt.lane {
-            Some(_) => format!("merge: {}", error.message),
-            None => format!("agent: {error}"),
-        };
+    let agent_failure = attempt.error.as_ref().map(|error| format!("agent: {error}"));
+    if let Some(failure) =
+        agent_failure.or(attempt.merge_failure.as_ref().map(|failure| format!("merge: {failure}")))
+    {
         lines.push(format!("  {} {}", style("✗").red(), brief(&failure, 400)));
     }
     // A lane's commits have been shown already.

@@ -3,10 +3,11 @@
 mod activity;
 pub mod ending;
 mod lanes;
-pub mod limits;
+pub(crate) mod limits;
 pub mod lines;
 mod panel;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,8 +15,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use ralph_core::observer::{AgentEvent, Event, Observer};
-use ralph_core::run::Summary;
+use ralph_core::observer::{AgentEvent, Event, StampedEvent};
+use ralph_core::run::{RunId, Summary};
 use ralph_parallel::Lane;
 use serde_json::json;
 
@@ -27,9 +28,11 @@ use crate::{advice, term};
 /// With this many events unwritten, the agent's text is passed over. The transcript has it all.
 const BACKLOG: usize = 1000;
 
-enum Message {
+enum Update {
     /// An event of the run itself, or of one of its lanes.
-    Event(Option<Lane>, Event),
+    Event(Box<StampedEvent>),
+    /// Comes before the first event of a lane.
+    Lane(Lane),
     Remark(String),
     /// What the run has been sent, and has not yet acted on.
     Pending(Vec<String>),
@@ -37,14 +40,14 @@ enum Message {
 }
 
 /// It writes on a thread of its own, so that a reader who stalls cannot hold up the loop's timeouts.
-pub struct Display {
-    sender: Sender<Message>,
+pub(crate) struct Display {
+    sender: Sender<Update>,
     backlog: Arc<AtomicUsize>,
     thread: JoinHandle<Option<Summary>>,
 }
 
 impl Display {
-    pub fn open(settings: &Settings) -> std::io::Result<Self> {
+    pub(crate) fn open(settings: &Settings) -> std::io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let human = (!settings.output.json).then(|| {
@@ -55,87 +58,81 @@ impl Display {
         Ok(Self { sender, backlog, thread })
     }
 
-    pub fn observer(&self) -> impl Observer + use<> {
-        let send = self.event_sender();
-        move |event: &Event| send(None, event)
-    }
-
-    pub fn lane_observer(&self) -> impl Fn(&Lane, &Event) + Send + Sync + use<> {
-        let send = self.event_sender();
-        move |lane: &Lane, event: &Event| send(Some(lane), event)
-    }
-
-    fn event_sender(&self) -> impl Fn(Option<&Lane>, &Event) + Send + Sync + use<> {
+    pub(crate) fn observer(&self) -> impl Fn(&StampedEvent) + Send + Sync + use<> {
         use AgentEvent::{Reasoning, Text};
         let (sender, backlog) = (self.sender.clone(), Arc::clone(&self.backlog));
-        move |lane: Option<&Lane>, event: &Event| {
-            let is_chatter = matches!(event, Event::Agent(Text(_) | Reasoning(_)));
+        move |stamped: &StampedEvent| {
+            let is_chatter = matches!(stamped.event, Event::Agent(Text(_) | Reasoning(_)));
             if !is_chatter || backlog.load(Relaxed) < BACKLOG {
                 backlog.fetch_add(1, Relaxed);
-                let _ = sender.send(Message::Event(lane.cloned(), event.clone()));
+                let _ = sender.send(Update::Event(Box::new(stamped.clone())));
             }
         }
     }
 
+    /// Learns the slot and the item of each lane, which its events do not say.
+    pub(crate) fn lane_observer(&self) -> impl Fn(&Lane, &Event) + Send + Sync + use<> {
+        let sender = self.sender.clone();
+        move |lane: &Lane, event: &Event| {
+            if !matches!(event, Event::Agent(_)) {
+                let _ = sender.send(Update::Lane(lane.clone()));
+            }
+        }
+    }
     /// Shows a remark of the runner's own.
-    pub fn tell(&self, text: &str) {
-        let _ = self.sender.send(Message::Remark(text.to_owned()));
+    pub(crate) fn tell(&self, text: &str) {
+        let _ = self.sender.send(Update::Remark(text.to_owned()));
     }
 
-    pub fn show_pending(&self, pending: Vec<String>) {
-        let _ = self.sender.send(Message::Pending(pending));
+    pub(crate) fn show_pending(&self, pending: Vec<String>) {
+        let _ = self.sender.send(Update::Pending(pending));
     }
 
     /// Writes what is left, and returns the run's summary if there was one.
-    pub fn close(self) -> Option<Summary> {
-        let _ = self.sender.send(Message::Close);
+    pub(crate) fn close(self) -> Option<Summary> {
+        let _ = self.sender.send(Update::Close);
         self.thread.join().ok().flatten()
     }
 }
 
 fn show(
-    messages: &Receiver<Message>,
+    messages: &Receiver<Update>,
     backlog: &AtomicUsize,
     mut human: Option<(Lines, Panel)>,
 ) -> Option<Summary> {
-    let mut summary = None;
+    let (mut summary, mut lanes) = (None, HashMap::<RunId, Lane>::new());
     loop {
         match messages.recv_timeout(Duration::from_millis(100)) {
-            Ok(Message::Event(Some(lane), mut event)) => {
-                advice::add_flags(&mut event, advice::with_flags);
+            Ok(Update::Lane(lane)) => drop(lanes.insert(lane.id.clone(), lane)),
+            Ok(Update::Event(mut stamped)) => {
+                advice::add_flags(&mut stamped.event, advice::with_flags);
                 backlog.fetch_sub(1, Relaxed);
-                match &mut human {
-                    Some((_, panel)) => panel.observe_lane(&lane, &event),
-                    None => term::say_json(&json!({
-                        "type": "lane", "lane": lane.id, "slot": lane.slot, "item": lane.item, "event": event,
+                match (lanes.get(&stamped.run), &mut human) {
+                    (Some(lane), Some((_, panel))) => panel.observe_lane(lane, &stamped.event),
+                    (Some(lane), None) => term::say_json(&json!({
+                        "type": "lane", "lane": lane.id, "slot": lane.slot, "item": lane.item, "event": stamped,
                     })),
-                }
-            }
-            Ok(Message::Event(None, mut event)) => {
-                advice::add_flags(&mut event, advice::with_flags);
-                backlog.fetch_sub(1, Relaxed);
-                match &mut human {
-                    Some((lines, panel)) => {
-                        panel.observe(&event);
-                        panel.print(&lines.of(&event));
+                    (None, Some((lines, panel))) => {
+                        panel.observe(&stamped.event);
+                        panel.print(&lines.of(&stamped.event));
                     }
-                    None => term::say_json(&event),
+                    (None, None) => term::say_json(&stamped),
                 }
-                if let Event::Stopped(stopped) = event {
+                if let (None, Event::Stopped(stopped)) = (stamped.parent, stamped.event) {
                     summary = Some(*stopped);
                 }
             }
-            Ok(Message::Remark(text)) => match &human {
+            Ok(Update::Remark(text)) => match &human {
                 Some((_, panel)) => panel.print(&[lines::notice(&text)]),
                 None => term::complain("note", text),
             },
-            Ok(Message::Pending(pending)) => {
+            Ok(Update::Pending(pending)) => {
                 if let Some((_, panel)) = &mut human {
                     panel.pending = pending;
                 }
             }
             Err(RecvTimeoutError::Timeout) => {}
-            Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => return summary,
+            Ok(Update::Close) | Err(RecvTimeoutError::Disconnected) => return summary,
         }
         if let Some((_, panel)) = &human {
             panel.draw();

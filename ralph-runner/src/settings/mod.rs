@@ -1,5 +1,8 @@
 //! Every setting of a run, declared once for the command line, `ralph.toml` and the journal.
 
+// Clap prints a doc comment in `--help`, so only the flags have one.
+#![allow(missing_docs)]
+
 mod file;
 mod layer;
 mod values;

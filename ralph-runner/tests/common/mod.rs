@@ -190,7 +190,10 @@ impl Ran {
     #[track_caller]
     pub fn summary(&self) -> Value {
         let lines = self.out.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        lines.fold(Value::Null, |_, line| line)
+        let mut last = lines.fold(Value::Null, |_, line| line);
+        // As an event it has a time, which `status` and the hooks do not give.
+        last.as_object_mut().map(|fields| fields.remove("at"));
+        last
     }
 
     /// The summary, once it has been found to have this exit code, outcome and reason.

@@ -22,7 +22,7 @@ fn crates() -> Vec<PathBuf> {
     let parents = ["", "foundation", "extensions", "fleet"].map(|dir| repository().join(dir));
     let mut dirs: Vec<PathBuf> = parents.iter().flat_map(|dir| entries(dir)).collect();
     dirs.retain(|dir| dir.file_name().unwrap().to_string_lossy().starts_with("ralph-"));
-    assert!(dirs.len() >= 16, "{dirs:?}");
+    assert!(dirs.len() >= 17, "{dirs:?}");
     dirs
 }
 

@@ -5,6 +5,7 @@ mod nothing_broken;
 
 use ralph_core::gate::{Gate, Role, Verdict};
 use ralph_core::plan::Plan;
+use ralph_core::workspace::Capability;
 use ralph_core::{BoxError, Inspection, Phase, async_trait, plan, text};
 
 pub(crate) use self::conflict_markers::NoConflictMarkers;
@@ -23,15 +24,15 @@ impl Gate for CanHaveLanes {
         Role::Guard
     }
 
+    fn needs(&self) -> Vec<Capability> {
+        vec![Capability::Lanes]
+    }
+
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         if inspection.phase() == Phase::Iteration {
             return Ok(Verdict::pass());
         }
-        if !inspection.allows_lanes() {
-            return Err(
-                "each lane needs a repository of its own, so the run cannot work in place".into()
-            );
-        }
+
         // It is for the plan's detector to say why a plan cannot be read.
         if let Some(plan) = &self.0
             && let Ok(list) = plan::read(plan, &inspection).await

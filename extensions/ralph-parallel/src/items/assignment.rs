@@ -6,10 +6,11 @@ use ralph_core::completion::{CompletionDetector, Finding};
 use ralph_core::plan::{Item, ItemStatus, Plan, TaskList};
 use ralph_core::policy::{self, Decision};
 use ralph_core::run::{Attempt, Reason, RunState};
-use ralph_core::{BoxError, Error, Inspection, LaneScope, LoopBuilder, async_trait, plan, text};
+use ralph_core::scheduler::Scope;
+use ralph_core::{BoxError, Error, Inspection, LoopBuilder, async_trait, plan, text};
 
-use super::board::{History, MOST_TRIES};
-use super::ticking::{Edits, Version};
+use super::board::{ItemHistory, MOST_TRIES};
+use super::ticking::{Edits, PlanVersion};
 use crate::crew::Crew;
 use crate::gates::{NoConflictMarkers, NothingBroken};
 use crate::lane::{self, Lane};
@@ -21,8 +22,8 @@ const LONGEST_PATCH: usize = 24 << 10;
 pub(super) async fn describe(
     crew: &mut Crew<'_>,
     lane: &Lane,
-    plan: &Version,
-    history: Option<&History>,
+    plan: &PlanVersion,
+    history: Option<&ItemHistory>,
 ) -> Result<(LoopBuilder, Option<Earlier>), Error> {
     let mut prompt = about_item(lane, plan);
     let mut earlier: Option<Earlier> = None;
@@ -37,7 +38,7 @@ pub(super) async fn describe(
         let text = text.unwrap_or_else(|_| plan.text.clone());
         earlier = Some(Earlier { state, plan: (plan.plan.path().to_owned(), text) });
     }
-    let builder = (crew.describe(lane, LaneScope::Part).await?)
+    let builder = (crew.describe(lane, Scope::Part).await?)
         .env("RALPH_ITEM", text::shorten(lane.item.as_deref().unwrap_or_default(), 4096))
         .add_to_prompt(move |_| Some(prompt.clone()))
         .gate(NoConflictMarkers)
@@ -47,7 +48,7 @@ pub(super) async fn describe(
     Ok((builder, earlier))
 }
 
-fn about_item(lane: &Lane, plan: &Version) -> String {
+fn about_item(lane: &Lane, plan: &PlanVersion) -> String {
     let (mut item, mut which) = (String::new(), String::new());
     if let Some(index) = plan.list.position(&lane.key) {
         let own = &plan.list.items[index];
@@ -74,7 +75,7 @@ fn about_item(lane: &Lane, plan: &Version) -> String {
     )
 }
 
-async fn about_earlier_work(crew: &Crew<'_>, history: &History, earlier: &RunState) -> String {
+async fn about_earlier_work(crew: &Crew<'_>, history: &ItemHistory, earlier: &RunState) -> String {
     let mut words = String::from(
         "\n## Earlier work on this item\n\nIt was not merged. What fits the latest code has been brought \
          into your files. Go on from there, and tick the item again when it is done.\n",

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ralph_core::plan::Item;
 use ralph_core::run::{Attempt, RunId, RunState};
+use ralph_core::store::StoreError;
 use ralph_core::text;
 
 use crate::lane::{Lane, settled_lane};
@@ -12,7 +13,7 @@ use crate::lane::{Lane, settled_lane};
 pub(super) const MOST_TRIES: usize = 3;
 
 /// The past of an item that has had a lane, and is not merged.
-pub(super) struct History {
+pub(super) struct ItemHistory {
     pub last_lane: Lane,
     /// The gates that rejected its last merge, each with its evidence.
     pub setbacks: Vec<(String, String)>,
@@ -25,7 +26,7 @@ pub(super) struct History {
 pub(super) struct Board {
     lanes: u32,
     unsettled: BTreeMap<u32, Lane>,
-    items: HashMap<String, History>,
+    items: HashMap<String, ItemHistory>,
     /// The keys of the items that have used up their tries, and are not blocked yet.
     exhausted: BTreeSet<String>,
     /// How many of the run's attempts have been followed.
@@ -35,16 +36,16 @@ pub(super) struct Board {
 }
 
 impl Board {
-    pub fn new(run: &RunState) -> Self {
-        let lanes = Lane::all(run);
-        Self {
+    pub fn new(run: &RunState) -> Result<Self, StoreError> {
+        let lanes = Lane::all(run)?;
+        Ok(Self {
             lanes: lanes.len() as u32,
             unsettled: lanes.into_iter().map(|lane| (lane.number(), lane)).collect(),
             items: HashMap::new(),
             exhausted: BTreeSet::new(),
             followed: 0,
             changed_at: 0,
-        }
+        })
     }
 
     pub fn add_lane(&mut self, run: &RunState, slot: u32, item: &Item) -> Lane {
@@ -67,7 +68,7 @@ impl Board {
         lanes
     }
 
-    pub fn history(&self, key: &str) -> Option<&History> {
+    pub fn history(&self, key: &str) -> Option<&ItemHistory> {
         self.items.get(key)
     }
 
@@ -89,11 +90,13 @@ impl Board {
     }
 
     /// Takes in the run's new attempts, and returns the lanes that they have settled.
-    pub fn follow(&mut self, run: &RunState) -> Vec<RunId> {
+    pub fn follow(&mut self, run: &RunState) -> Result<Vec<RunId>, StoreError> {
         let mut settled: Vec<RunId> = Vec::new();
         for attempt in run.attempts().iter().skip(self.followed) {
             self.followed += 1;
-            if let Some(lane) = settled_lane(attempt).and_then(|id| Lane::named(run, id)) {
+            if let Some(id) = settled_lane(attempt)
+                && let Some(lane) = Lane::named(run, id)?
+            {
                 settled.push(lane.id.clone());
                 self.settle(lane, attempt);
             }
@@ -101,14 +104,14 @@ impl Board {
                 self.changed_at = self.followed;
             }
         }
-        settled
+        Ok(settled)
     }
 
     fn settle(&mut self, lane: Lane, attempt: &Attempt) {
         self.unsettled.remove(&lane.number());
         self.exhausted.remove(&lane.key);
         let (judgement, earlier) = (&attempt.judgement, self.items.remove(&lane.key));
-        let mut history = History {
+        let mut history = ItemHistory {
             last_lane: lane.clone(),
             setbacks: Vec::new(),
             had_conflict: false,
@@ -120,7 +123,7 @@ impl Board {
             let is_own_fault = self.changed_at <= lane.attempts_before;
             history.failed_tries =
                 earlier.map_or(0, |earlier| earlier.failed_tries) + usize::from(is_own_fault);
-            history.had_conflict = attempt.error.is_some();
+            history.had_conflict = attempt.merge_failure.is_some();
             let failures = judgement.failures();
             history.setbacks = failures
                 .map(|gate| (gate.name.clone(), text::shorten(&gate.evidence, 8 << 10)))

@@ -8,16 +8,18 @@ mod ticking;
 use std::collections::VecDeque;
 
 use ralph_core::plan::{ItemStatus, Plan};
-use ralph_core::run::{Allowance, Outcome, Reason, RunState};
-use ralph_core::{Error, LaneMerge, MergeScope, Remedy, text};
+use ralph_core::run::{Outcome, Reason, RunState};
+use ralph_core::scheduler::MergeScope;
+use ralph_core::{Error, Remedy, text};
 
 use self::board::{Board, MOST_TRIES};
-use self::ticking::{Edits, Version};
+use self::ticking::{Edits, PlanVersion};
 use crate::budget::Permit;
 use crate::crew::{Crew, is_over};
 use crate::lane::{self, Lane};
+use crate::merging::merge_of;
 
-struct Scheduler<'c, 'a> {
+struct ItemQueue<'c, 'a> {
     crew: &'c mut Crew<'a>,
     plan: &'c Plan,
     board: Board,
@@ -32,8 +34,8 @@ struct Scheduler<'c, 'a> {
 }
 
 pub(crate) async fn run(crew: &mut Crew<'_>, plan: &Plan) -> Result<Outcome, Error> {
-    let board = Board::new(crew.run.state());
-    let mut scheduler = Scheduler {
+    let board = Board::new(crew.run.state())?;
+    let mut items = ItemQueue {
         crew,
         plan,
         board,
@@ -42,36 +44,36 @@ pub(crate) async fn run(crew: &mut Crew<'_>, plan: &Plan) -> Result<Outcome, Err
         to_resume: Vec::new(),
         put_aside: Vec::new(),
     };
-    scheduler.recall_lanes().await?;
-    let mut version: Option<Version> = None;
+    items.recall_lanes().await?;
+    let mut version: Option<PlanVersion> = None;
     loop {
-        scheduler.crew.catch_up().await?;
-        scheduler.settle_lanes().await?;
-        let run = &scheduler.crew.run;
+        items.crew.catch_up().await?;
+        items.settle_lanes().await?;
+        let run = &items.crew.run;
         if version.as_ref().map(|version| &version.snapshot) != run.state().accepted() {
-            version = Version::read(run, plan, run.state().accepted()).await?;
+            version = PlanVersion::read(run, plan, run.state().accepted()).await?;
         }
         let current = version.as_ref().filter(|_| !run.state().awaits_initializer());
         if let Some(current) = current {
             // Lanes are started first, so that they work while the merge is judged.
-            scheduler.start_lanes(current).await?;
-            if scheduler.merge_next(current).await? {
+            items.start_lanes(current).await?;
+            if items.merge_next(current).await? {
                 continue;
             }
         }
-        if !scheduler.crew.is_idle() {
-            match scheduler.crew.wait().await? {
-                Some((lane, state)) if is_over(&state) => scheduler.queue.push_back((lane, state)),
-                Some((lane, state)) => scheduler.put_aside.push((lane, Some(state))),
+        if !items.crew.is_idle() {
+            match items.crew.wait().await? {
+                Some((lane, state)) if is_over(&state) => items.queue.push_back((lane, state)),
+                Some((lane, state)) => items.put_aside.push((lane, Some(state))),
                 None => {}
             }
-        } else if let Some(outcome) = scheduler.go_on_without_lanes(current).await? {
+        } else if let Some(outcome) = items.go_on_without_lanes(current).await? {
             return Ok(outcome);
         }
     }
 }
 
-impl Scheduler<'_, '_> {
+impl ItemQueue<'_, '_> {
     /// Finds what an earlier process has left of each lane that it did not settle.
     async fn recall_lanes(&mut self) -> Result<(), Error> {
         self.crew.catch_up().await?;
@@ -89,7 +91,7 @@ impl Scheduler<'_, '_> {
     }
 
     async fn settle_lanes(&mut self) -> Result<(), Error> {
-        for lane in self.board.follow(self.crew.run.state()) {
+        for lane in self.board.follow(self.crew.run.state())? {
             self.active.retain(|active| active.id != lane);
             self.crew.run.remove_lane(&lane).await?;
         }
@@ -101,7 +103,7 @@ impl Scheduler<'_, '_> {
         (1..=self.crew.lanes).find(is_free)
     }
 
-    async fn start_lanes(&mut self, plan: &Version) -> Result<(), Error> {
+    async fn start_lanes(&mut self, plan: &PlanVersion) -> Result<(), Error> {
         let ready: Vec<usize> = plan.list.ready();
         self.crew.budget.share_among(ready.len().min(self.crew.lanes as usize));
         // A call that a crash cut off can turn out to have cost less than was set aside for it.
@@ -140,7 +142,7 @@ impl Scheduler<'_, '_> {
     async fn start(
         &mut self,
         lane: Lane,
-        plan: &Version,
+        plan: &PlanVersion,
         before: Option<RunState>,
         permit: Option<Permit>,
     ) -> Result<(), Error> {
@@ -152,7 +154,7 @@ impl Scheduler<'_, '_> {
     }
 
     /// Merges a lane or blocks an item, if there is one to. Returns whether there was.
-    async fn merge_next(&mut self, plan: &Version) -> Result<bool, Error> {
+    async fn merge_next(&mut self, plan: &PlanVersion) -> Result<bool, Error> {
         if !self.crew.may_merge() {
             return Ok(false);
         }
@@ -176,17 +178,22 @@ impl Scheduler<'_, '_> {
         Ok(true)
     }
 
-    async fn merge(&mut self, lane: &Lane, state: &RunState, plan: &Version) -> Result<(), Error> {
+    async fn merge(
+        &mut self,
+        lane: &Lane,
+        state: &RunState,
+        plan: &PlanVersion,
+    ) -> Result<(), Error> {
         let edits = Edits::of_lane(&self.crew.run, self.plan, state).await?;
         let title = text::shorten(lane.item.as_deref().unwrap_or_default(), 200);
-        let merge = LaneMerge::new(state, MergeScope::All, title);
+        let merge = merge_of(&self.crew.run, state, MergeScope::All, &title).await?;
         let merge = merge.message(format!("The work of lane {}.", lane.number()));
         // A lane may move the plan to an archive when it has done the last of it.
         if edits.is_none() && plan.is_last(&lane.key) {
             return self.crew.merge(merge).await;
         }
         match plan.merged(&lane.key, ItemStatus::Done, edits.as_ref()) {
-            Ok(text) => self.crew.merge(merge.write(self.plan.path(), text)).await?,
+            Ok(text) => self.crew.merge(merge.write(self.plan_path(), Some(text.into()))).await?,
             Err(error) => self.cannot_mark(&error.to_string()),
         }
         Ok(())
@@ -196,7 +203,7 @@ impl Scheduler<'_, '_> {
         &mut self,
         lane: &Lane,
         state: &RunState,
-        plan: &Version,
+        plan: &PlanVersion,
         why: &str,
     ) -> Result<(), Error> {
         let Some(index) = plan.open_item(&lane.key) else { return Ok(()) };
@@ -211,16 +218,20 @@ impl Scheduler<'_, '_> {
         };
         let title = text::shorten(&plan.list.items[index].title, 200);
         let question = state.open_questions().find(|question| question.gate.is_none());
-        // On one line and with a sentence after it, no tag in the agent's words counts as the run's own.
+        // The agent's text may contain a tag such as `<promise>`. Tags only count alone on a line or at the
+        // end of a message, so put the text on one line, with a sentence after it.
         let why: Vec<&str> =
             question.map_or(why, |_| "it waits for your answer").split_whitespace().collect();
         let why = text::shorten(why.join(" ").trim_end_matches('.'), 1000).replace('\n', " ");
-        let mut message = format!("{title}: {why}. Its work is kept as {}.", lane.kept_as());
+        let kept_as = lane.kept_as(self.crew.run.state().id());
+        let subject = format!("block the item: {title}");
+        let mut merge = (merge_of(&self.crew.run, state, MergeScope::GivenFiles, &subject).await?)
+            .write(self.plan_path(), Some(text.into()))
+            .message(format!("{title}: {why}. Its work is kept as {kept_as}."));
         if let Some(question) = question {
-            message += &format!("\n<ask>{}</ask>", question.text);
+            merge = merge.ask(&question.text);
         }
-        let merge = LaneMerge::new(state, MergeScope::Notes, format!("block the item: {title}"));
-        self.crew.merge(merge.write(self.plan.path(), text).message(message)).await?;
+        self.crew.merge(merge).await?;
 
         let last = self.crew.run.state().attempts().last().filter(|_| self.crew.may_merge());
         let rejection = last.filter(|last| last.judgement.rejected);
@@ -228,6 +239,10 @@ impl Scheduler<'_, '_> {
             self.cannot_mark(&format!("`{}` rejects that: {}", failure.name, failure.evidence));
         }
         Ok(())
+    }
+
+    fn plan_path(&self) -> String {
+        self.crew.run.locate(self.plan.path())
     }
 
     fn cannot_mark(&mut self, why: &str) {
@@ -238,13 +253,11 @@ impl Scheduler<'_, '_> {
     /// No lane is at work, and none can be started.
     async fn go_on_without_lanes(
         &mut self,
-        plan: Option<&Version>,
+        plan: Option<&PlanVersion>,
     ) -> Result<Option<Outcome>, Error> {
         let is_done = plan.is_none_or(|plan| plan.list.done == plan.list.total);
         // The last merge may have completed the run, although a stop was due.
-        if is_done
-            && let Some(outcome) = self.crew.step(Allowance::default().limit_iterations(0)).await?
-        {
+        if is_done && let Some(outcome) = self.crew.prepare().await? {
             return Ok(Some(outcome));
         }
         if let Some(outcome) = self.crew.stop_if_due().await? {
@@ -252,7 +265,7 @@ impl Scheduler<'_, '_> {
         }
         let Some(plan) = plan.filter(|plan| !is_done && plan.list.ready().is_empty()) else {
             // Either the items are done and something else is not, or a policy is about to stop the run.
-            return self.crew.step(Allowance::default()).await;
+            return self.crew.step().await;
         };
         let path = self.plan.path().display();
         let (reason, mut detail) = match self.crew.run.state().open_questions().next() {

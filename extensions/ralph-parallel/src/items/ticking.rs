@@ -1,14 +1,16 @@
 //! The plan as it is in one snapshot, and what a merge changes in it.
 
 use std::collections::HashSet;
+use std::path::Path;
 
+use ralph_core::Error;
 use ralph_core::plan::{Item, ItemStatus, Plan, PlanError, TaskList};
 use ralph_core::run::{RunState, Snapshot};
-use ralph_core::{Error, Loop};
+use ralph_core::scheduler::Scheduler;
 
 use super::text_merge;
 
-pub(super) struct Version {
+pub(super) struct PlanVersion {
     pub snapshot: Snapshot,
     /// Knows which of the file's lists is meant.
     pub plan: Plan,
@@ -16,17 +18,17 @@ pub(super) struct Version {
     pub list: TaskList,
 }
 
-impl Version {
+impl PlanVersion {
     /// `None` if the snapshot has no plan that can be read.
     pub async fn read(
-        run: &Loop,
+        run: &Scheduler,
         plan: &Plan,
         snapshot: Option<&Snapshot>,
     ) -> Result<Option<Self>, Error> {
         let Some(snapshot) = snapshot.cloned() else { return Ok(None) };
-        let Some(text) = run.read_at(&snapshot, plan.path()).await? else { return Ok(None) };
+        let Some(text) = text_at(run, &snapshot, plan.path()).await? else { return Ok(None) };
         let plan = match plan.state_file() {
-            Some(file) => plan.with_state(run.read_at(&snapshot, &file).await?.as_deref()),
+            Some(file) => plan.with_state(text_at(run, &snapshot, &file).await?.as_deref()),
             None => plan.clone(),
         };
         Ok(plan.parse(&text).ok().map(|list| Self { snapshot, plan, text, list }))
@@ -39,8 +41,8 @@ impl Version {
 
     /// Whether nothing is left to do but this item and its steps.
     pub fn is_last(&self, key: &str) -> bool {
-        let Some(own) = self.open_item(key) else { return false };
-        self.list.done + self.open_steps(own).len() + 1 == self.list.total
+        let Some(item_index) = self.open_item(key) else { return false };
+        self.list.done + self.open_steps(item_index).len() + 1 == self.list.total
     }
 
     fn open_steps(&self, index: usize) -> Vec<usize> {
@@ -57,11 +59,12 @@ impl Version {
         status: ItemStatus,
         edits: Option<&Edits>,
     ) -> Result<String, PlanError> {
-        let Some(own) = self.open_item(key) else { return Ok(self.text.clone()) };
+        let Some(item_index) = self.open_item(key) else { return Ok(self.text.clone()) };
         let mut statuses: Vec<ItemStatus> =
             self.list.items.iter().map(|item| item.status).collect();
-        statuses[own] = status;
-        let steps = if status == ItemStatus::Done { self.open_steps(own) } else { Vec::new() };
+        statuses[item_index] = status;
+        let steps =
+            if status == ItemStatus::Done { self.open_steps(item_index) } else { Vec::new() };
         let Some(Edits { base, theirs }) = edits else {
             steps.iter().for_each(|step| statuses[*step] = ItemStatus::Done);
             return self.with_statuses(statuses.into_iter().enumerate());
@@ -155,15 +158,30 @@ impl Version {
 
 /// A lane's own copy of the plan, at its start and at its end.
 pub(super) struct Edits {
-    base: Version,
-    theirs: Version,
+    base: PlanVersion,
+    theirs: PlanVersion,
 }
 
 impl Edits {
     /// `None` if either cannot be read.
-    pub async fn of_lane(run: &Loop, plan: &Plan, lane: &RunState) -> Result<Option<Self>, Error> {
-        let base = Version::read(run, plan, lane.start()).await?;
-        let theirs = Version::read(run, plan, lane.accepted()).await?;
+    pub async fn of_lane(
+        run: &Scheduler,
+        plan: &Plan,
+        lane: &RunState,
+    ) -> Result<Option<Self>, Error> {
+        let base = PlanVersion::read(run, plan, lane.start()).await?;
+        let theirs = PlanVersion::read(run, plan, lane.accepted()).await?;
         Ok(base.zip(theirs).map(|(base, theirs)| Self { base, theirs }))
     }
+}
+
+async fn text_at(
+    run: &Scheduler,
+    snapshot: &Snapshot,
+    path: &Path,
+) -> Result<Option<String>, Error> {
+    Ok(run
+        .read_at(snapshot, path)
+        .await?
+        .and_then(|file| ralph_core::text::decode_for_editing(&file.content)))
 }

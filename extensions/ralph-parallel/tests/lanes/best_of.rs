@@ -35,7 +35,7 @@ async fn the_smallest_diff_that_passes_is_delivered_and_all_lanes_are_counted() 
     let outcome = finish(Parallel::best_of(3, choose::smallest_diff, describe)).await;
     assert_eq!((outcome.verified, rig.file("code")), (true, "right\nshort\n".into()));
     assert_eq!((outcome.iterations, outcome.usage.cost.amount()), (6, Some(Money::usd(6))));
-    assert_eq!(Lane::all(&rig.state().await).len(), 3);
+    assert_eq!(Lane::all(&rig.state().await).unwrap().len(), 3);
 }
 
 #[tokio::test(start_paused = true)]

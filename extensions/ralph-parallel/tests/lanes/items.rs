@@ -123,7 +123,7 @@ async fn an_item_whose_merge_is_rejected_three_times_by_its_own_fault_is_blocked
     let rig = Rig::with_items("a");
     let only_in_lanes = || {
         gate::from_fn("picky", |tree| async move {
-            let is_in_lane = tree.state().id().as_lane().is_some();
+            let is_in_lane = tree.state().parent().is_some();
             Ok(Verdict::pass_if(is_in_lane || tree.read("a").await?.is_none(), "not here"))
         })
     };

@@ -52,7 +52,7 @@ impl Call {
     }
 
     pub fn lane(&self) -> u32 {
-        self.request.state().id().as_lane().map_or(0, |(_, number)| number)
+        self.request.state().id().lane_number().unwrap_or(0)
     }
 }
 
@@ -93,9 +93,11 @@ impl Rig {
     {
         let rig = self.clone();
         agent::from_fn(move |request| {
-            let section = request.prompt().split_once("# Your item").map(|(_, rest)| rest);
-            let item = section.and_then(|text| text.split_once("```\n")?.1.lines().next());
-            let item = item.unwrap_or_default().to_owned();
+            let item = request
+                .item()
+                .filter(|_| request.state().parent().is_some())
+                .unwrap_or_default()
+                .to_owned();
             rig.calls.lock().unwrap().push((
                 item.clone(),
                 rig.minute(),

@@ -113,8 +113,8 @@ async fn a_run_that_is_dropped_at_any_time_merges_each_item_once_and_forgets_no_
         // The lanes' tasks end when the runtime next gets to them.
         minutes(1).await;
         let calls = || rig.calls().split_whitespace().count() as f64;
-        let mut crashed = rig.state().await;
-        ralph_parallel::count_lanes(&rig.store, &mut crashed).await.unwrap();
+        let (crashed, _) =
+            ralph_parallel::count_lanes(&rig.store, rig.state().await).await.unwrap();
         assert_eq!(crashed.summary(false).cost_usd, Some(calls()), "after {seconds} s");
 
         assert!(rig.resume(lanes()).await.verified, "after {seconds} s");

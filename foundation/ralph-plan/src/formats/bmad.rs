@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Draft;
-use super::object::{
-    fields, {self},
-};
+use super::object::{self, fields};
 use crate::{Item, Plan};
 
 /// The epic's number and the story's. The map has lost the order of its keys.

@@ -6,9 +6,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use ralph_support::text::{
-    pattern, {self},
-};
+use ralph_support::text::{self, pattern};
 use regex::Regex;
 
 use super::{Draft, boxes};

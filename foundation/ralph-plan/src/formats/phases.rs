@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::Draft;
-use super::object::{
-    DEPENDENCIES, Object, fields, scalar, {self},
-};
+use super::object::{self, DEPENDENCIES, Object, fields, scalar};
 use crate::{Item, Plan};
 
 fn subtasks(phase: &Object) -> &[Value] {

@@ -1,9 +1,7 @@
 //! Finds processes through `/proc`.
 
 use std::collections::HashSet;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};

@@ -1,18 +1,15 @@
-//! What a runner's output format must provide, and how lines are matched against all formats.
+//! What a runner's output format must provide.
 
 use std::fmt::Debug;
-use std::sync::{LazyLock, OnceLock};
 
-use ralph_support::text::pattern;
-use regex::{Captures, Regex, RegexSet};
+use regex::Captures;
 
-use super::formats;
 use super::run::Run;
 
 /// A pattern for one kind of line, and the method that handles such a line.
 pub(super) type Rule<F> = (&'static str, fn(&mut F, &Line, &mut Run));
 
-/// One runner's output. To add a runner, implement this and list it in [`formats::all`].
+/// One runner's output. To add a runner, implement this and list it in `formats::all`.
 ///
 /// A format calls [`Run::start`] at the first line that shows its runner at work, and [`Run::end`]
 /// at the final summary. What other formats find in between was printed by a test, and is dropped.
@@ -44,6 +41,10 @@ pub(super) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
+    pub fn new(text: &'a str, groups: Captures<'a>) -> Self {
+        Self { text, groups }
+    }
+
     pub fn whole(&self) -> &'a str {
         self.text
     }
@@ -138,60 +139,5 @@ impl<F: Format> AnyFormat for F {
 
     fn reset(&mut self) {
         *self = F::default();
-    }
-}
-
-/// A rule that matched a line. `format` is an index into [`formats::all`].
-pub(super) struct Match<'a> {
-    pub format: usize,
-    pub rule: usize,
-    pub line: Line<'a>,
-}
-
-/// For each format that knows this line, the first of its rules that matches.
-pub(super) fn matches(text: &str) -> Vec<Match<'_>> {
-    static ALL_RULES: LazyLock<AllRules> = LazyLock::new(AllRules::new);
-
-    let mut found: Vec<Match> = Vec::new();
-    if !ALL_RULES.set.is_match(text) {
-        return found;
-    }
-    for index in ALL_RULES.set.matches(text) {
-        let entry = &ALL_RULES.entries[index];
-        if found.last().is_some_and(|earlier| earlier.format == entry.format) {
-            continue;
-        }
-        if let Some(groups) = entry.regex.get_or_init(|| pattern(entry.source)).captures(text) {
-            let line = Line { text, groups };
-            found.push(Match { format: entry.format, rule: entry.rule, line });
-        }
-    }
-    found
-}
-
-struct AllRules {
-    set: RegexSet,
-    entries: Vec<Entry>,
-}
-
-struct Entry {
-    format: usize,
-    rule: usize,
-    source: &'static str,
-    /// Compiled on first use, since a project needs only the rules of its own runners.
-    regex: OnceLock<Regex>,
-}
-
-impl AllRules {
-    #[expect(clippy::expect_used, reason = "the patterns are constants, and every test uses them")]
-    fn new() -> Self {
-        let mut entries = Vec::new();
-        for (format, reader) in formats::all().iter().enumerate() {
-            for (rule, source) in reader.patterns().into_iter().enumerate() {
-                entries.push(Entry { format, rule, source, regex: OnceLock::new() });
-            }
-        }
-        let set = RegexSet::new(entries.iter().map(|entry| entry.source));
-        Self { set: set.expect("the built-in patterns are valid"), entries }
     }
 }

@@ -14,6 +14,7 @@
 mod format;
 mod formats;
 mod junit;
+mod matcher;
 mod names;
 mod prefix;
 mod reader;
@@ -60,7 +61,9 @@ pub struct TestResults {
     /// A name is the same from run to run, and includes the package, file and suite where the
     /// runner prints them. If two tests share a name, the worse status wins. At most 100,000 names
     /// are kept, each cut to 300 bytes, and the last 10,000 places are reserved for failures.
-    #[serde(skip)]
+    ///
+    /// JSON, and so a journal, has only what [`abridged`](Self::abridged) keeps of them.
+    #[serde(serialize_with = "write_failures", skip_serializing_if = "has_no_failure")]
     pub names: BTreeMap<String, TestStatus>,
     /// How many of `failed` and `errored` do not turn into a passing test when they are fixed.
     #[serde(skip_serializing_if = "is_default")]
@@ -128,9 +131,11 @@ impl TestResults {
         self.names.iter().filter(|(_, status)| status.is_failure()).map(|(name, _)| name.as_str())
     }
 
-    /// The same counts, without the names.
-    pub fn counts(&self) -> Self {
-        Self { names: BTreeMap::new(), ..*self }
+    /// The same counts, with the names of only the first 200 tests that failed or errored.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        let names = first_failures(&self.names).map(|(name, status)| (name.clone(), *status));
+        Self { names: names.collect(), ..*self }
     }
 
     /// Adds the results of another run.
@@ -195,4 +200,18 @@ impl TestResults {
     fn count_named(&self, status: TestStatus) -> u64 {
         self.names.values().filter(|named| **named == status).count() as u64
     }
+}
+
+type Names = BTreeMap<String, TestStatus>;
+
+fn first_failures(names: &Names) -> impl Iterator<Item = (&String, &TestStatus)> {
+    names.iter().filter(|(_, status)| status.is_failure()).take(200)
+}
+
+fn has_no_failure(names: &Names) -> bool {
+    first_failures(names).next().is_none()
+}
+
+fn write_failures<S: serde::Serializer>(names: &Names, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(first_failures(names))
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use ralph_support::text::without_colours;
 
-use super::format::{
-    Match, {self},
-};
+use super::matcher::{self, Match};
 use super::run::Usage;
 use super::stream::Stream;
 use super::{TestResults, names, prefix};
@@ -49,12 +47,12 @@ impl ResultsReader {
         let line = without_colours(line);
         let line = line.trim_end();
 
-        let mut matches = format::matches(line);
+        let mut matches = matcher::matches(line);
         if let Some((package, rest)) = prefix::split(line) {
             // Some of the runners' own lines, such as `test result: ok`, only look prefixed. A line
             // that makes sense as a whole is therefore split only for a package known to run tests.
             if matches.is_empty() || self.runs_tests(package) {
-                let package_matches = format::matches(rest);
+                let package_matches = matcher::matches(rest);
                 self.read_package_line(package, rest, &package_matches);
                 if !package_matches.is_empty() {
                     matches.clear();

@@ -1,6 +1,7 @@
 //! Hands the lines of one package, or those with no prefix, to every format.
 
-use super::format::{AnyFormat, Match};
+use super::format::AnyFormat;
+use super::matcher::Match;
 use super::run::{Run, Runs, Usage};
 use super::{TestResults, formats};
 

@@ -76,12 +76,15 @@ fn the_worse_status_wins_and_naming_a_test_changes_no_count() {
 }
 
 #[test]
-fn everything_but_the_names_survives_serialization() {
+fn everything_but_the_names_of_passing_tests_survives_serialization() {
     for (name, ..) in FIXTURES {
-        let mut results = read(&fixture(name));
+        let results = read(&fixture(name));
         let json = serde_json::to_string(&results).unwrap();
-        results.names.clear();
-        assert_eq!(serde_json::from_str::<TestResults>(&json).unwrap(), results, "{name}");
+        assert_eq!(
+            serde_json::from_str::<TestResults>(&json).unwrap(),
+            results.abridged(),
+            "{name}"
+        );
     }
     assert_eq!(serde_json::from_str::<TestResults>("{}").unwrap(), TestResults::new(0, 0));
 }

@@ -4,40 +4,38 @@ use std::collections::BTreeSet;
 
 use ralph_support::{BoxError, text};
 
-use super::merge_status::{
-    MERGED, MERGED_FROM, {self},
-};
-use super::own::{Kind, Own, refs_of};
-use super::publish::{
-    Published, {self},
-};
+use super::merge_status::{self, MERGED, MERGED_FROM};
+use super::publish::Published;
+use super::refs::RunRefs;
 use super::repo::{Repo, head_of, path};
-use super::{lanes, leftovers, locks, submodules};
-use crate::{RunWork, claim};
+use super::worktree::{Kind, RunWorktree};
+use super::{lanes, leftovers, locks, objects, submodules};
+use crate::{RunId, RunWork, claim};
 
 /// How many of the user's branches, the latest first, are searched for a squashed copy of the work.
 const MOST_BRANCHES: usize = 20;
 
 pub(super) async fn clean(checkout: &Repo, run: &RunWork, force: bool) -> Result<bool, BoxError> {
-    let mut own: Option<Own> = None;
+    let refs = RunRefs::of(run);
+    let mut worktree: Option<RunWorktree> = None;
     if let Some(location) = run.location.as_ref() {
-        own = Own::at(location, checkout, &run.id, Kind::Private, true).await?;
+        worktree = RunWorktree::at(location, checkout, &run.id, &refs, Kind::Private, true).await?;
     }
-    locks::unlock_refs(checkout, &run.id, own.as_ref()).await?;
+    locks::unlock_refs(checkout, &refs, worktree.as_ref()).await?;
     let mut found = false;
-    match &own {
-        Some(own) => found = remove_own(own, force).await?,
+    match &worktree {
+        Some(worktree) => found = remove_worktree(worktree, &run.lanes, force).await?,
         // A run that works in place needs its snapshots for as long as it may be resumed.
         None if !force && !run.is_completed => return Ok(false),
         None if !force => ensure_start_is_kept(checkout, run).await?,
         None => {}
     }
-    let refs = checkout.git(["for-each-ref", "--format=%(refname)", &refs_of(&run.id)]);
-    for name in checkout.text(refs).await?.lines() {
-        let own_name = name.rsplit('/').next().unwrap_or_default();
-        let mut may_go = force || ["start", "accepted", MERGED, MERGED_FROM].contains(&own_name);
+    let list = checkout.git(["for-each-ref", "--format=%(refname)", refs.prefix()]);
+    for name in checkout.text(list).await?.lines() {
+        let short_name = name.rsplit('/').next().unwrap_or_default();
+        let mut may_go = force || ["start", "accepted", MERGED, MERGED_FROM].contains(&short_name);
         // A lane that was done again leaves a ref, although its commits are in the merged history.
-        if !may_go && own_name == "work" {
+        if !may_go && short_name == "work" {
             let unmerged = checkout.git(["rev-list", "-1", name, "--not", "--branches"]);
             may_go = checkout.text(unmerged).await?.is_empty();
         }
@@ -48,32 +46,39 @@ pub(super) async fn clean(checkout: &Repo, run: &RunWork, force: bool) -> Result
     Ok(found)
 }
 
-async fn remove_own(own: &Own, force: bool) -> Result<bool, BoxError> {
-    let _claim = if own.top.is_dir() { Some(claim(&own.top).await?) } else { None };
-    let published = Published::read(own).await?;
-    let found = own.top.exists() || published.tip.is_some();
-    if let Some(dir) = other_checkout_of_branch(own).await? {
-        return Err(format!("{} is checked out in {dir}", own.branch).into());
+async fn remove_worktree(
+    worktree: &RunWorktree,
+    lanes: &[RunId],
+    force: bool,
+) -> Result<bool, BoxError> {
+    let _claim = if worktree.top.is_dir() { Some(claim(&worktree.top).await?) } else { None };
+    let published = Published::read(worktree).await?;
+    let found = worktree.top.exists() || published.tip.is_some();
+    if let Some(dir) = other_checkout_of_branch(worktree).await? {
+        return Err(format!("{} is checked out in {dir}", worktree.branch).into());
     }
-    let lanes = lanes::left_beside(own).await?;
+
     if !force {
-        ensure_nothing_is_lost(own, &published).await?;
-        for lane in &lanes {
-            ensure_lane_is_published(&own.of_lane(lane)).await?;
+        ensure_nothing_is_lost(worktree, &published).await?;
+        for lane in lanes {
+            ensure_lane_is_published(&worktree.of_lane(lane)).await?;
         }
-        keep_side_work(own, &published).await?;
+        keep_side_work(worktree, &published).await?;
     }
-    for lane in &lanes {
-        lanes::remove(own, lane).await?;
+    for lane in lanes {
+        lanes::remove(worktree, lane).await?;
     }
-    own.remove().await?;
+    worktree.remove().await?;
     Ok(found)
 }
 
-async fn other_checkout_of_branch(own: &Own) -> Result<Option<String>, BoxError> {
-    let listing =
-        own.checkout.text(own.checkout.administer(["worktree", "list", "--porcelain"])).await?;
-    let (ours, on_branch) = (own.top.to_string_lossy(), format!("branch {}", own.public()));
+async fn other_checkout_of_branch(worktree: &RunWorktree) -> Result<Option<String>, BoxError> {
+    let listing = worktree
+        .user_repo
+        .text(worktree.user_repo.administer(["worktree", "list", "--porcelain"]))
+        .await?;
+    let (ours, on_branch) =
+        (worktree.top.to_string_lossy(), format!("branch {}", worktree.branch_ref()));
     for worktree in listing.split("\n\n") {
         let dir =
             worktree.lines().find_map(|line| line.strip_prefix("worktree ")).unwrap_or_default();
@@ -84,53 +89,59 @@ async fn other_checkout_of_branch(own: &Own) -> Result<Option<String>, BoxError>
     Ok(None)
 }
 
-async fn ensure_nothing_is_lost(own: &Own, published: &Published) -> Result<(), BoxError> {
-    let checkout = &own.checkout;
+async fn ensure_nothing_is_lost(
+    worktree: &RunWorktree,
+    published: &Published,
+) -> Result<(), BoxError> {
+    let checkout = &worktree.user_repo;
     let mut tips: BTreeSet<String> =
         published.tip.iter().chain(&published.latest).cloned().collect();
-    tips.extend(checkout.resolve(&own.sandbox_ref()).await?);
-    if let Some(private) = own.private_repo() {
-        tips.extend(private.resolve(&own.public()).await?);
+    tips.extend(checkout.resolve(&worktree.sandbox_ref()).await?);
+    if let Some(private) = worktree.private_repo() {
+        tips.extend(private.resolve(&worktree.branch_ref()).await?);
     }
-    match own.repo().await? {
+    match worktree.repo().await? {
         Some(repo) => {
             ensure_all_is_committed(&repo, checkout, "its worktree").await?;
             tips.extend(repo.head().await?.commit);
         }
-        None if own.top.exists() => return Err("git no longer knows its worktree".into()),
+        None if worktree.top.exists() => return Err("git no longer knows its worktree".into()),
         None => {}
     }
     for tip in &tips {
         if checkout.resolve(&format!("{tip}^{{commit}}")).await?.is_none() {
-            let dir = own.top.display();
+            let dir = worktree.top.display();
             return Err(format!(
                 "{dir} has commits that are not merged, and not on {}",
-                own.branch
+                worktree.branch
             )
             .into());
         }
-        if !is_merged(own, tip).await? {
-            return Err(format!("{} has commits that are not merged", own.branch).into());
+        if !is_merged(worktree, tip).await? {
+            return Err(format!("{} has commits that are not merged", worktree.branch).into());
         }
     }
     Ok(())
 }
 
 /// What a lane has published stays under its ref, so only the rest would be lost.
-async fn ensure_lane_is_published(lane: &Own) -> Result<(), BoxError> {
+async fn ensure_lane_is_published(lane: &RunWorktree) -> Result<(), BoxError> {
     let Some(repo) = lane.repo().await? else { return Ok(()) };
     let name = format!("its lane in {}", lane.top.display());
-    ensure_all_is_committed(&repo, &lane.checkout, &name).await?;
+    ensure_all_is_committed(&repo, &lane.user_repo, &name).await?;
     if repo.head().await?.commit != Published::read(lane).await?.tip {
         return Err(format!("{name} has commits that have not been judged; resume the run").into());
     }
     Ok(())
 }
 
-async fn is_merged(own: &Own, tip: &str) -> Result<bool, BoxError> {
-    let checkout = &own.checkout;
-    let others =
-        ["--exclude=ralph/*", "--exclude=ralph-sandbox/*", &format!("--exclude={}", own.branch)];
+async fn is_merged(worktree: &RunWorktree, tip: &str) -> Result<bool, BoxError> {
+    let checkout = &worktree.user_repo;
+    let others = [
+        "--exclude=ralph/*",
+        "--exclude=ralph-sandbox/*",
+        &format!("--exclude={}", worktree.branch),
+    ];
     let unmerged = checkout.git(["rev-list", "-1", tip, "--not"]).args(others).arg("--branches");
     if checkout.text(unmerged).await?.is_empty() {
         return Ok(true);
@@ -142,9 +153,10 @@ async fn is_merged(own: &Own, tip: &str) -> Result<bool, BoxError> {
         "refs/heads",
     ]);
     let branches = checkout.text(list).await?;
-    let is_users = |name: &&str| *name != own.public() && !name.starts_with("refs/heads/ralph");
+    let is_users =
+        |name: &&str| *name != worktree.branch_ref() && !name.starts_with("refs/heads/ralph");
     for branch in branches.lines().filter(is_users).take(MOST_BRANCHES) {
-        if merge_status::holds_work(checkout, &own.run, branch, tip).await? {
+        if merge_status::holds_work(checkout, &worktree.refs, branch, tip).await? {
             return Ok(true);
         }
     }
@@ -181,8 +193,8 @@ async fn ensure_all_is_committed(repo: &Repo, theirs: &Repo, name: &str) -> Resu
 }
 
 /// The agent's own branches, tags and stashes end with its repository, so they get refs in the user's.
-async fn keep_side_work(own: &Own, published: &Published) -> Result<(), BoxError> {
-    let Some(private) = own.private_repo() else { return Ok(()) };
+async fn keep_side_work(worktree: &RunWorktree, published: &Published) -> Result<(), BoxError> {
+    let Some(private) = worktree.private_repo() else { return Ok(()) };
     let list = private.git(["for-each-ref", "--format=%(objectname)", "refs/heads", "refs/tags"]);
     let mut objects = private.text(list).await? + "\n";
     if private.resolve("refs/stash").await?.is_some() {
@@ -190,19 +202,24 @@ async fn keep_side_work(own: &Own, published: &Published) -> Result<(), BoxError
     }
     let objects: BTreeSet<&str> = objects.split_whitespace().collect();
     let input: String = objects.iter().map(|object| format!("{object}\n")).collect();
-    let known =
-        own.checkout.text(own.checkout.git(["cat-file", "--batch-check"]).stdin(input)).await?;
+    let known = worktree
+        .user_repo
+        .text(worktree.user_repo.git(["cat-file", "--batch-check"]).stdin(input))
+        .await?;
     for object in known.lines().filter_map(|line| line.strip_suffix(" missing")) {
         // The copy of a branch that the user has since deleted may lead nowhere.
         if private.resolve(&format!("{object}^{{object}}")).await?.is_some() {
-            publish::transfer(
+            objects::transfer(
                 &private,
-                &own.checkout,
+                &worktree.user_repo,
                 object,
                 published.marker.as_deref().as_slice(),
             )
             .await?;
-            own.checkout.set_ref(&own.run_ref(&format!("side-{object:.12}")), Some(object)).await?;
+            worktree
+                .user_repo
+                .set_ref(&worktree.refs.get(&format!("side-{object:.12}")), Some(object))
+                .await?;
         }
     }
     Ok(())
@@ -210,7 +227,7 @@ async fn keep_side_work(own: &Own, published: &Published) -> Result<(), BoxError
 
 /// In place, the run's first snapshot may be all that is left of what the user had not committed.
 async fn ensure_start_is_kept(checkout: &Repo, run: &RunWork) -> Result<(), BoxError> {
-    let name = format!("{}start", refs_of(&run.id));
+    let name = RunRefs::of(run).get("start");
     let (Some(start), Some(tree)) = (run.start.as_ref(), checkout.resolve(&name).await?) else {
         return Ok(());
     };

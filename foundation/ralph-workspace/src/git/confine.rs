@@ -3,7 +3,6 @@
 use ralph_process::Supervisor;
 use ralph_process::sandbox::Mounts;
 
-use super::own::Kind;
 use super::repo::{Repo, setting_variables};
 use super::run_repo::RunRepo;
 
@@ -11,15 +10,15 @@ use super::run_repo::RunRepo;
 pub(super) fn mounts(run: &RunRepo) -> Mounts {
     let Repo { top, git_dir, common_dir, .. } = &run.repo;
     let mut mounts = Mounts::new().writable(top).writable(git_dir);
-    match &run.own {
-        Some(own) if own.kind == Kind::Private => {
-            mounts.read.extend([own.checkout.common_dir.clone(), top.join(".git")]);
+    match &run.worktree {
+        Some(worktree) if worktree.is_private() => {
+            mounts.read.extend([worktree.user_repo.common_dir.clone(), top.join(".git")]);
             let fixed = ["config", "hooks", "objects/info/alternates"];
             mounts.read.extend(fixed.map(|name| git_dir.join(name)));
             return mounts;
         }
-        Some(own) if own.is_sandboxed => {
-            mounts.write.extend(own.ref_dirs());
+        Some(worktree) if worktree.is_sandboxed => {
+            mounts.write.extend(worktree.ref_dirs());
             mounts.write.push(common_dir.join("objects"));
             mounts.read.extend([common_dir.clone(), top.join(".git")]);
             let fixed = ["commondir", "gitdir", "config.worktree"];

@@ -6,7 +6,7 @@ use std::path::Path;
 use ralph_process::Exit;
 use ralph_support::{BoxError, Remedy};
 
-use super::repo::OLDEST_GIT;
+use super::OLDEST_GIT;
 
 /// What to do about the cause that `said` names.
 fn remedy(said: &str) -> String {
@@ -28,7 +28,7 @@ fn remedy(said: &str) -> String {
     } else if has(&["bad object", "corrupt", "unable to read", "missing", "not a tree object"]) {
         "Check the repository with `git fsck`, and fetch what it lacks".into()
     } else {
-        "Put that right".into()
+        "Run the same git command there to see all that it says, remove the cause".into()
     }
 }
 

@@ -3,24 +3,18 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use ralph_process::Command;
 use ralph_support::fs::{if_found, private_dir};
-use ralph_support::paths::{
-    Globs, {self},
-};
+use ralph_support::paths::{self, Globs};
 use ralph_support::{BoxError, blocking, text};
 
 use super::letter_case;
 use super::repo::{Paths, Repo, joined, path};
-use crate::left_out::{
-    Generated, {self},
-};
-use crate::{Author, Head, Opening};
+use crate::left_out::{self, Generated};
+use crate::{Author, Head, Opening, tool_output};
 
 /// The name of the index that a run's snapshots go through.
 pub(super) const OF_THE_TREE: &str = "tree";
@@ -89,7 +83,7 @@ impl Index {
             let start = paths::normalize(&Path::new(&repo.prefix).join(start));
             if start.file_name().is_some()
                 && !start.starts_with("..")
-                && !paths::is_installed(&start)
+                && !tool_output::is_installed(&start)
             {
                 literal
                     .extend((fixed == glob).then(|| start.as_os_str().as_encoded_bytes().to_vec()));
@@ -106,8 +100,8 @@ impl Index {
         found.retain(|file| globs.matches(&repo.local(file)) && !file.ends_with(b"/"));
         let is_in_environment = |file: &[u8]| {
             let mut dirs = path(file).ancestors().skip(1).filter(|dir| dir.file_name().is_some());
-            paths::is_installed(path(file))
-                || dirs.any(|dir| repo.top.join(dir).join("pyvenv.cfg").exists())
+            tool_output::is_installed(path(file))
+                || dirs.any(|dir| tool_output::is_environment(&repo.top.join(dir)))
         };
         found.retain(|file| !is_in_environment(file));
         literal.retain(|file| !is_in_environment(file));
@@ -241,7 +235,7 @@ impl Index {
             self.load(&base, head).await?;
         }
         let (changed, new) = tokio::try_join!(self.changed(), self.untracked())?;
-        let (mut add, mut gone) = (self.sift(new, by).await?, Paths::new());
+        let (mut add, mut gone) = (self.pick_work(new, by).await?, Paths::new());
         add.extend(self.forced_files().await?);
         add.append(&mut self.staged);
         for (is_gone, file) in changed {
@@ -344,17 +338,19 @@ impl Index {
     }
 
     /// Picks the work from among untracked files.
-    async fn sift(&mut self, mut new: Paths, by: Author) -> Result<Paths, BoxError> {
+    async fn pick_work(&mut self, mut new: Paths, by: Author) -> Result<Paths, BoxError> {
         // Git lists another repository as a directory. The agent's, as from `cargo new`, is work.
         let nested = new.iter().filter(|dir| dir.ends_with(b"/") && !self.passes_over(dir));
-        let keys: Paths = nested.map(|dir| [dir, &b".ralph"[..]].concat()).collect();
-        if by != Author::User && !keys.is_empty() {
-            new = self.untracked_beside(&keys).await?;
+        let placeholders: Paths = nested.map(|dir| [dir, &b".ralph"[..]].concat()).collect();
+        if by != Author::User && !placeholders.is_empty() {
+            new = self.untracked_with_nested_repos(&placeholders).await?;
         }
-        let marks = ["/CACHEDIR.TAG", "/pyvenv.cfg", "/conda-meta/history"].map(str::as_bytes);
-        let caches =
-            new.iter().flat_map(|file| marks.iter().filter_map(|mark| file.strip_suffix(*mark)));
-        let caches: Vec<String> = caches.map(|dir| lossy(dir) + "/").collect();
+        let marked_dir = |file: &Vec<u8>| {
+            let dir =
+                tool_output::markers().find_map(|marker| file.strip_suffix(marker.as_bytes()))?;
+            dir.ends_with(b"/").then(|| lossy(dir))
+        };
+        let caches: Vec<String> = new.iter().filter_map(marked_dir).collect();
         self.generated.add(&caches, |_| false).await?;
         new.retain(|file| self.generated.covering(&lossy(file)).is_none());
 
@@ -371,16 +367,24 @@ impl Index {
         Ok(work)
     }
 
-    /// Git walks into a nested repository as into any directory if the index has an entry there.
-    async fn untracked_beside(&self, keys: &[Vec<u8>]) -> Result<Paths, BoxError> {
+    /// Lists untracked files, also those within nested repositories.
+    ///
+    /// Git lists a nested repository as one entry, unless the index has a file in it. So this adds the
+    /// made-up files `placeholders` to the index for a moment, one in each such repository.
+    async fn untracked_with_nested_repos(
+        &self,
+        placeholders: &[Vec<u8>],
+    ) -> Result<Paths, BoxError> {
         let blob = self.repo.text(self.repo.git(["hash-object", "-w", "--stdin"])).await?;
-        let entries: Paths =
-            keys.iter().map(|key| [format!("100644 {blob}\t").as_bytes(), key].concat()).collect();
+        let entries: Paths = placeholders
+            .iter()
+            .map(|file| [format!("100644 {blob}\t").as_bytes(), file].concat())
+            .collect();
         self.repo
             .run(self.git(["update-index", "-z", "--index-info"]).stdin(joined(&entries)))
             .await?;
         let files = self.untracked().await?;
-        self.update(&["--force-remove"], keys).await?;
+        self.update(&["--force-remove"], placeholders).await?;
         Ok(files)
     }
 
@@ -413,7 +417,7 @@ fn replace_index(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 fn always_excluded() -> impl Iterator<Item = String> {
-    let dirs = left_out::ALWAYS.iter().map(|dir| format!("--exclude={dir}/"));
+    let dirs = tool_output::never_work().map(|dir| format!("--exclude={dir}/"));
     dirs.chain([format!("--exclude={}", paths::FINDER_FILE)])
 }
 

@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ralph_support::fs::{if_found, remove_dir};
-use ralph_support::{BoxError, blocking, paths};
+use ralph_support::fs::remove_dir;
+use ralph_support::{BoxError, beneath, blocking, paths};
 
-use super::own::{Kind, Own};
-use super::publish::PUBLISHED;
+use super::refs::PUBLISHED;
 use super::repo::{Paths, Repo, joined, path};
 use super::run_repo::RunRepo;
-use super::tree::GitTree;
-use super::{Git, locks, repair, worktree};
+use super::worktree::RunWorktree;
+use super::{Git, Mode, locks, repair};
 use crate::borrow::Lender;
-use crate::{Combine, RunId, Snapshot, left_out};
+use crate::{Combine, RunId, Snapshot, tool_output};
 
 const MERGE: &str = "merge -q --no-ff --no-commit --no-verify-signatures --no-rerere-autoupdate \
                      --no-autostash --strategy=ort";
@@ -22,6 +21,8 @@ const MERGE: &str = "merge -q --no-ff --no-commit --no-verify-signatures --no-re
 /// Where a lane's tree comes from.
 #[derive(Debug, Clone)]
 pub(super) struct Fork {
+    /// The run that it is a lane of.
+    pub parent: RunId,
     /// What its starting commit holds, and the ignored files that the prompt and the gates rely on.
     pub content: String,
     /// The run's own tree.
@@ -35,7 +36,7 @@ impl Fork {
             // The setup may have made half of them.
             for entry in fs::read_dir(&lender.checkout)? {
                 let dir = entry?.path();
-                if left_out::holds_dependencies(&dir) {
+                if tool_output::holds_dependencies(&dir) {
                     remove_dir(&dir)?;
                 }
             }
@@ -46,52 +47,54 @@ impl Fork {
 }
 
 pub(super) fn fork(run: &RunRepo, at: &Snapshot) -> Option<Git> {
-    let own = run.own.as_ref().filter(|own| own.pusher.is_none())?;
+    let worktree = run.worktree.as_ref().filter(|worktree| worktree.pusher().is_none())?;
     Some(Git {
         dir: run.opening.supervisor().dir().to_owned(),
-        kind: Some(Kind::Private),
-        under: Some(own.top.parent()?.parent()?.to_owned()),
+        mode: Mode::Lane(Fork {
+            parent: worktree.run.clone(),
+            content: at.tree.to_string(),
+            lender: worktree.top.clone(),
+        }),
+        under: Some(worktree.top.parent()?.parent()?.to_owned()),
         branch: None,
         start_at: Some(at.commit()?.to_owned()),
         setup: run.setup.clone(),
-        fork: Some(Fork { content: at.tree.to_string(), lender: own.top.clone() }),
-        remote: None,
     })
 }
 
-/// The lanes of the run that still have a directory.
-pub(super) async fn left_beside(own: &Own) -> Result<BTreeSet<RunId>, BoxError> {
-    let (dir, run) = (own.top.with_file_name(""), own.run.clone());
-    let list = move || {
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok());
-        names.filter(|name: &RunId| name.as_lane().is_some_and(|(of, _)| of == run)).collect()
-    };
-    Ok(blocking(list).await?)
-}
-
-pub(super) async fn remove(run: &Own, lane: &RunId) -> Result<(), BoxError> {
-    let (own, checkout) = (run.of_lane(lane), &run.checkout);
-    if !own.top.exists() && !own.private_dir().exists() {
+pub(super) async fn remove(run: &RunWorktree, lane: &RunId) -> Result<(), BoxError> {
+    let (worktree, checkout) = (run.of_lane(lane), &run.user_repo);
+    if !worktree.top.exists() && !worktree.private_dir().exists() {
         return Ok(());
     }
-    locks::unlock_refs(checkout, lane, Some(&own)).await?;
+    locks::unlock_refs(checkout, &worktree.refs, Some(&worktree)).await?;
     let mut names: Vec<String> =
-        [PUBLISHED, "start", "accepted"].map(|name| own.run_ref(name)).into();
+        [PUBLISHED, "start", "accepted"].map(|name| worktree.refs.get(name)).into();
     let merged =
-        checkout.git(["for-each-ref", "--format=%(refname)", "--merged", &run.delivered()]);
+        checkout.git(["for-each-ref", "--format=%(refname)", "--merged", &run.published_ref()]);
     // If the user has deleted the run's branch, nothing is known to be merged.
     names.extend(
-        checkout.text(merged.arg(own.delivered())).await.ok().filter(|name| !name.is_empty()),
+        checkout
+            .text(merged.arg(worktree.published_ref()))
+            .await
+            .ok()
+            .filter(|name| !name.is_empty()),
     );
     let deletions: String = names.iter().map(|name| format!("delete {name}\n")).collect();
     checkout.run(checkout.git(["update-ref", "--no-deref", "--stdin"]).stdin(deletions)).await?;
-    own.remove_tree().await
+    worktree.remove_tree().await
 }
 
-pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<String>, BoxError> {
-    let (run, repo) = (&tree.run, &tree.run.repo);
-    let own = run.own.as_ref().ok_or("a run in place cannot merge")?;
+pub(super) struct Combined {
+    pub conflicts: Vec<String>,
+    /// The run's commit before the merge, and its tree after it. `None` if a conflict left all as it was.
+    pub trees: Option<[String; 2]>,
+}
+
+pub(super) async fn combine(run: &RunRepo, request: Combine<'_>) -> Result<Combined, BoxError> {
+    let repo = &run.repo;
+    let local = |files: &Paths| files.iter().map(|file| repo.local(file)).collect();
+    let worktree = run.worktree.as_ref().ok_or("a run in place cannot merge")?;
     repair::prepare(run).await?;
     let head = repo.head().await?;
     let ours = head.commit.ok_or("the run has no commit")?;
@@ -114,7 +117,7 @@ pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<
         conflicts.retain(|file| !given.contains(file) && original_name(file, theirs).is_none());
         if !conflicts.is_empty() && !request.despite_conflicts {
             repo.run(repo.git(["reset", "-q", "--hard", &ours])).await?;
-            return Ok(conflicts.iter().map(|file| repo.local(file)).collect());
+            return Ok(Combined { conflicts: local(&conflicts), trees: None });
         }
         keep_ours(repo, &ours, &unmerged).await?;
     }
@@ -126,14 +129,10 @@ pub(super) async fn combine(tree: &GitTree, request: Combine<'_>) -> Result<Vec<
     let merged = repo.text(repo.git(["write-tree"])).await?;
     if parents.len() > 1 || head.tree.as_ref() != Some(&merged) {
         let commit = repo.commit(&merged, &parents, request.subject).await?;
-        repo.set_ref(&own.working(), Some(&commit)).await?;
+        repo.set_ref(&worktree.agent_ref(), Some(&commit)).await?;
     }
     repair::forget_unfinished(repo).await?;
-    // A lane installs a new dependency in its own tree only, and the checks of the merge need it too.
-    if let Some(failure) = worktree::set_up_again(tree, &ours, &merged).await? {
-        return Err(failure.into());
-    }
-    Ok(conflicts.iter().map(|file| repo.local(file)).collect())
+    Ok(Combined { conflicts: local(&conflicts), trees: Some([ours, merged]) })
 }
 
 /// Merges without committing, and returns the paths that git could not merge.
@@ -200,23 +199,17 @@ async fn stage(repo: &Repo, mut files: Paths) -> Result<(), BoxError> {
     repo.run(update.stdin(joined(&files))).await
 }
 
-/// This runs outside any sandbox, so it must not write through a link that the lane has committed.
+/// Puts a plain file, or with `None` nothing, in the place of a file or a link. A directory stays.
 async fn replace_file(top: &Path, file: &Path, content: Option<&[u8]>) -> Result<(), BoxError> {
-    let (top, file, content) = (top.to_owned(), file.to_owned(), content.map(<[u8]>::to_vec));
-    blocking(move || {
-        let full = top.join(&file);
-        let mut parents = full.ancestors().skip(1).take_while(|dir| *dir != top);
-        if file.starts_with("..") || parents.any(Path::is_symlink) {
-            return Err(format!("{} lies behind a link", file.display()).into());
-        }
+    let (root, path, content) = (top.to_owned(), file.to_owned(), content.map(<[u8]>::to_vec));
+    let replace = move || {
+        let full = root.join(&path);
         if full.is_symlink() || (content.is_none() && !full.is_dir()) {
-            if_found(fs::remove_file(&full))?;
+            beneath::remove(&root, &path)?;
         }
-        if let Some(content) = content {
-            fs::create_dir_all(full.parent().unwrap_or(&top))?;
-            fs::write(full, content)?;
-        }
-        Ok(())
-    })
-    .await?
+        content.map_or(Ok(()), |content| beneath::write(&root, &path, &content))
+    };
+    blocking(replace)
+        .await?
+        .map_err(|error| format!("cannot write {}: {error}", file.display()).into())
 }

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::Path;
 
 use ralph_support::fs::{if_found, read_file};
@@ -13,7 +11,7 @@ use ralph_support::{BoxError, blocking};
 
 use super::repo::{Paths, Repo, fields, joined, path};
 use super::run_repo::RunRepo;
-use crate::left_out;
+use crate::tool_output;
 
 /// The list lies in the tree's git directory, where cleaning finds it without the run's store.
 const LIST: &str = "ralph-tool-output";
@@ -50,7 +48,7 @@ pub(super) async fn possible_work(repo: &Repo, checkout: &Repo) -> Result<Vec<St
         let (name, mut dirs) = (path(file), path(file).iter());
         let is_built = ignored.contains(file)
             && (file.ends_with(b".lock")
-                || dirs.any(|dir| left_out::OUTPUT_DIRS.iter().any(|known| dir == *known)));
+                || dirs.any(|dir| tool_output::is_build_dir(&dir.to_string_lossy())));
         let is_copy =
             || match (read_file(&repo.top.join(name)), read_file(&checkout.top.join(name))) {
                 (Ok(ours), Ok(theirs)) => ours == theirs,
@@ -70,7 +68,7 @@ async fn untracked(repo: &Repo) -> Result<Paths, BoxError> {
         while let Some(entry) = pending.pop() {
             let entry = entry.strip_suffix(b"/").unwrap_or(&entry);
             let full = top.join(path(entry));
-            if left_out::is_tool_output(&full) {
+            if tool_output::is_tool_output(&full) {
                 continue;
             }
             if !full.is_dir() || full.is_symlink() {

@@ -13,9 +13,9 @@ use ralph_process::commands_running_in;
 use ralph_support::blocking;
 use ralph_support::fs::{if_found, read_file};
 
-use super::own::{Own, refs_of};
+use super::refs::RunRefs;
 use super::repo::{Repo, path};
-use crate::RunId;
+use super::worktree::RunWorktree;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -61,27 +61,27 @@ impl Lock {
 }
 
 /// The locks on a working tree's index, its `HEAD` and the like. Blocks.
-pub(super) fn on_tree(repo: &Repo, own: Option<&Own>) -> Vec<Lock> {
+pub(super) fn on_tree(repo: &Repo, worktree: Option<&RunWorktree>) -> Vec<Lock> {
     let is_index_or_head = |file: &PathBuf| {
         let name = file.file_stem().unwrap_or_default().to_string_lossy();
         name == "index" || name.ends_with("HEAD") || name == "AUTO_MERGE"
     };
     let mut files: Vec<PathBuf> = lock_files_in(&repo.git_dir).filter(is_index_or_head).collect();
     files.push(repo.git_dir.join("reftable/tables.list.lock"));
-    let holder = if own.is_some() { Holder::ThisRun } else { Holder::Anyone };
-    if own.is_none() {
+    let holder = if worktree.is_some() { Holder::ThisRun } else { Holder::Anyone };
+    if worktree.is_none() {
         files.extend(lock_of_current_branch(repo));
     }
     files.into_iter().filter_map(|file| Lock::find(file, holder)).collect()
 }
 
-/// The locks that would stop a change to the refs of `run`. Blocks.
-pub(super) fn on_refs(repo: &Repo, run: &RunId, own: Option<&Own>) -> Vec<Lock> {
+/// The locks that would stop a change to a run's `refs`. Blocks.
+pub(super) fn on_refs(repo: &Repo, refs: &RunRefs, worktree: Option<&RunWorktree>) -> Vec<Lock> {
     let common_dir = &repo.common_dir;
-    let mut private: Vec<PathBuf> = lock_files_in(&common_dir.join(refs_of(run))).collect();
-    if let Some(own) = own {
-        private.push(common_dir.join(format!("{}.lock", own.public())));
-        private.push(common_dir.join(format!("{}.lock", own.working())));
+    let mut private: Vec<PathBuf> = lock_files_in(&common_dir.join(refs.prefix())).collect();
+    if let Some(worktree) = worktree {
+        private.push(common_dir.join(format!("{}.lock", worktree.branch_ref())));
+        private.push(common_dir.join(format!("{}.lock", worktree.agent_ref())));
     }
     // Deleting any ref locks the file of packed refs, and writes its new version beside it.
     let shared = ["packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock"];
@@ -144,9 +144,13 @@ pub(super) async fn remove_stale(repo: &Repo, locks: Vec<Lock>) -> io::Result<Ve
     Ok(removed)
 }
 
-/// Makes sure that the refs of `run` can be changed.
-pub(super) async fn unlock_refs(repo: &Repo, run: &RunId, own: Option<&Own>) -> io::Result<()> {
-    let (found_in, run, own) = (repo.clone(), run.clone(), own.cloned());
-    let locks = blocking(move || on_refs(&found_in, &run, own.as_ref())).await?;
+/// Makes sure that a run's `refs` can be changed.
+pub(super) async fn unlock_refs(
+    repo: &Repo,
+    refs: &RunRefs,
+    worktree: Option<&RunWorktree>,
+) -> io::Result<()> {
+    let (found_in, refs, worktree) = (repo.clone(), refs.clone(), worktree.cloned());
+    let locks = blocking(move || on_refs(&found_in, &refs, worktree.as_ref())).await?;
     remove_stale(repo, locks).await.map(drop)
 }

@@ -3,58 +3,30 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use async_trait::async_trait;
 use ralph_process::Supervisor;
 use ralph_support::fs::{LazyDir, private_dir};
-use ralph_support::{BoxError, opaque_debug, text};
+use ralph_support::{BoxError, beneath};
 
-use super::merge_status::{
-    MERGED, MERGED_FROM, {self},
-};
-use super::own::{Kind, Own, refs_of};
-use super::private::{
-    Start, {self},
-};
+use super::merge_status::{self, MERGED, MERGED_FROM};
+use super::private::{self, InitialContent};
+use super::refs::RunRefs;
 use super::repo::{Paths, Repo, joined, path};
 use super::setup::Setup;
 use super::start::UNCOMMITTED;
-use super::{fresh, obstacles, publish, repair};
-use crate::{PreparedCheckout, RunId, RunWork};
+use super::worktree::{Kind, RunWorktree};
+use super::{diff, fresh, objects, obstacles, repair, stored};
+use crate::{
+    Capability, Capture, CheckoutRequest, Diff, Location, MergeError, MergeStyle, PreparedCheckout,
+    PreparedMerge, RunId, RunWork, Snapshot, StoredFile, Tree,
+};
 
-/// Why a run's work cannot be merged. Nothing has been changed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum MergeError {
-    /// The current branch has the work already, or the run has done none.
-    #[error("there is nothing to merge: the current branch has all of the run's work")]
-    NothingToMerge,
-    /// The current branch and the run have both changed these files.
-    #[error("the run and the current branch conflict in: {}", text::list(.0))]
-    Conflict(Vec<String>),
-    /// The merge would overwrite uncommitted changes to these files.
-    #[error("the merge would overwrite your uncommitted changes to {}; commit them, or move them away", text::list(.0))]
-    Uncommitted(Vec<String>),
-    /// Anything else, such as a run that has no branch or a failure of git.
-    #[error("{0}")]
-    Other(#[from] BoxError),
-}
-
-/// How the run's commits get onto the current branch.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MergeStyle {
-    /// As they are: by a fast-forward if that is possible, and otherwise with a merge commit.
-    Commits,
-    /// As one new commit with this message.
-    Squash(String),
-}
-
-/// A merge that is worked out and on no branch yet. [`check_out`](Self::check_out) lets you test it,
-/// and [`finish`](Self::finish) moves the branch. Dropping it changes nothing.
-pub struct Merge {
+pub(super) struct GitMerge {
     checkout: Repo,
     supervisor: Supervisor,
     setup: Setup,
     run: RunId,
+    refs: RunRefs,
     /// The full name of the user's branch.
     branch: String,
     before: String,
@@ -65,9 +37,8 @@ pub struct Merge {
     lender: PathBuf,
     temporary: LazyDir,
 }
-opaque_debug!(Merge);
 
-impl Merge {
+impl GitMerge {
     pub(super) async fn prepare(
         checkout: Repo,
         supervisor: Supervisor,
@@ -75,39 +46,32 @@ impl Merge {
         run: &RunWork,
         style: MergeStyle,
     ) -> Result<Self, MergeError> {
-        let failure = |why: &str| MergeError::Other(why.into());
         let location = run.location.as_ref().ok_or(MergeError::NothingToMerge)?;
-        if location.branch.is_none() {
-            return Err(failure("the run worked in place, and has no branch"));
-        }
-        let work = merge_status::work_of(&checkout, run).await?;
-        let work = work.ok_or_else(|| failure("the run's branch is gone"))?;
+        location.branch.as_ref().ok_or(MergeError::NoBranch)?;
+        let work = merge_status::work_of(&checkout, run).await?.ok_or(MergeError::BranchGone)?;
         if let Some(operation) = repair::unfinished(&checkout).await.map_err(BoxError::from)? {
-            return Err(failure(&format!(
-                "a {operation} is in progress; finish or abort it first"
-            )));
+            return Err(MergeError::OperationInProgress(operation.into()));
         }
+        let refs = RunRefs::of(run);
         let head = checkout.head().await?;
-        let branch =
-            head.branch.ok_or_else(|| failure("no branch is checked out to merge into"))?;
+        let branch = head.branch.ok_or(MergeError::DetachedHead)?;
         // A branch with no commit yet merges as one with no files.
         let before = head.commit.unwrap_or_default();
-        if !before.is_empty()
-            && merge_status::holds_work(&checkout, &run.id, &before, &work).await?
-        {
+        if !before.is_empty() && merge_status::holds_work(&checkout, &refs, &before, &work).await? {
             return Err(MergeError::NothingToMerge);
         }
-        let own = Own::at(location, &checkout, &run.id, Kind::Private, false)
+        let worktree = RunWorktree::at(location, &checkout, &run.id, &refs, Kind::Private, false)
             .await
             .map_err(BoxError::from)?;
-        let lender = own
-            .map(|own| own.top)
+        let lender = worktree
+            .map(|worktree| worktree.top)
             .filter(|top| top.is_dir())
             .unwrap_or_else(|| checkout.top.clone());
         let mut merge = Self {
             uncommitted: uncommitted_start(&checkout, run).await?,
             merged: work.clone(),
             run: run.id.clone(),
+            refs,
             temporary: LazyDir::default(),
             checkout,
             supervisor,
@@ -121,16 +85,6 @@ impl Merge {
         merge.merged = merge.commit(style).await?;
         merge.files_to_stage().await?;
         Ok(merge)
-    }
-
-    /// The commit that the branch will be at.
-    pub fn commit_id(&self) -> &str {
-        &self.merged
-    }
-
-    /// The short name of the branch that is merged into.
-    pub fn branch(&self) -> &str {
-        self.branch.trim_start_matches("refs/heads/")
     }
 
     fn parent(&self) -> Option<&str> {
@@ -203,14 +157,11 @@ impl Merge {
         let with_index = |args: &[&str]| repo.git(args).env("GIT_INDEX_FILE", &index);
         repo.run(with_index(&["read-tree", commit])).await?;
         // A directory is a submodule or an obstacle, and a path behind a link is not the project's.
-        let is_within_link = |file: &[u8]| {
-            let parents = path(file).ancestors().skip(1).filter(|dir| dir.file_name().is_some());
-            parents.map(|dir| repo.top.join(dir)).any(|dir| dir.is_symlink())
-        };
+
         let mut files = files.to_vec();
         files.retain(|file| {
             let full = repo.top.join(path(file));
-            (full.is_symlink() || !full.is_dir()) && !is_within_link(file)
+            (full.is_symlink() || !full.is_dir()) && !beneath::is_behind_link(&repo.top, path(file))
         });
         let add = with_index(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
         repo.run(add.stdin(joined(&files))).await?;
@@ -221,7 +172,8 @@ impl Merge {
     async fn merged_tree(&self, superseded: &[Vec<u8>]) -> Result<String, MergeError> {
         let (top, before) = (self.temporary.path().join("merge"), self.before.as_str());
         let is_sandboxed = self.supervisor.is_sandboxed();
-        let start = Start { branch: None, commit: Some(before), content: before, is_sandboxed };
+        let start =
+            InitialContent { branch: None, commit: Some(before), content: before, is_sandboxed };
         let repo = private::create(&self.checkout, &top, &top.join(".git"), start).await?;
         let flags = "merge -q --no-ff --no-edit --no-gpg-sign --no-verify-signatures --no-rerere-autoupdate \
                      --allow-unrelated-histories";
@@ -251,27 +203,8 @@ impl Merge {
             return Err(MergeError::Conflict(conflicts.into_iter().collect()));
         }
         let tree = repo.text(repo.git(["rev-parse", "HEAD^{tree}"])).await?;
-        publish::transfer(&repo, &self.checkout, &tree, &[before, &self.work]).await?;
+        objects::transfer(&repo, &self.checkout, &tree, &[before, &self.work]).await?;
         Ok(tree)
-    }
-
-    /// Puts the merged commit in a temporary directory, as `FreshCheckout`
-    /// does with a run's. Its commands get `CI=true` unless `CI` is set.
-    pub async fn check_out(&self) -> Result<PreparedCheckout, BoxError> {
-        let dir = self.temporary.path().canonicalize()?.join(self.run.as_str());
-        let (commit, is_sandboxed) = (self.merged.as_str(), self.supervisor.is_sandboxed());
-        let start = Start {
-            branch: Some(&self.branch),
-            commit: Some(commit),
-            content: commit,
-            is_sandboxed,
-        };
-        let (source, setup, lender) = (&self.checkout, &self.setup, self.lender.as_path());
-        let order = fresh::Order { source, start, setup, lender, fresh: true, dir: &dir };
-        let supervisor = self.supervisor.clone().with_scratch(self.temporary.path().into());
-        let mut made = fresh::check_out(&order, &supervisor).await?;
-        made.supervisor = made.supervisor.with_ci_variable();
-        Ok(made)
     }
 
     /// The uncommitted files that the merge replaces, and the tree of the checkout as far as the merge
@@ -304,14 +237,22 @@ impl Merge {
         }
         Ok((edited.into_iter().collect(), on_disk))
     }
+}
 
-    /// Moves the branch and updates the checkout's files. Uncommitted changes to other files stay.
-    pub async fn finish(self) -> Result<(), MergeError> {
+#[async_trait]
+impl PreparedMerge for GitMerge {
+    fn branch(&self) -> &str {
+        self.branch.trim_start_matches("refs/heads/")
+    }
+
+    fn commit_id(&self) -> &str {
+        &self.merged
+    }
+
+    async fn finish(&self) -> Result<(), MergeError> {
         let (repo, head) = (&self.checkout, self.checkout.head().await?);
         if head.branch.as_ref() != Some(&self.branch) || head.commit.as_deref() != self.parent() {
-            return Err(MergeError::Other(
-                "the current branch has moved meanwhile; merge again".into(),
-            ));
+            return Err(MergeError::BranchMoved);
         }
         let (edited, on_disk) = self.files_to_stage().await?;
         let stage = repo.git(["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
@@ -319,7 +260,7 @@ impl Merge {
         repo.answer(repo.git(["update-index", "-q", "--refresh"])).await?;
         repo.run(repo.git(["read-tree", "-m", "-u", &on_disk, &self.merged])).await?;
 
-        let (refs, merged) = (refs_of(&self.run), &self.merged);
+        let (refs, merged) = (self.refs.prefix(), &self.merged);
         let old = self.parent().map_or_else(|| "0".repeat(merged.len()), str::to_owned);
         let updates = format!(
             "update {} {merged} {old}\nupdate {refs}{MERGED} {merged}\nupdate {refs}{MERGED_FROM} {}\n",
@@ -327,6 +268,61 @@ impl Merge {
         );
         let reason = format!("ralph merge {}", self.run);
         Ok(repo.run(repo.git(["update-ref", "-m", &reason, "--stdin"]).stdin(updates)).await?)
+    }
+}
+
+#[async_trait]
+impl Tree for GitMerge {
+    fn location(&self) -> Location {
+        Location::new(self.supervisor.dir())
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        use Capability::{Changes, Checkout, FreshCheckout, History, Patches};
+        vec![Changes, Patches, History, Checkout, FreshCheckout]
+    }
+
+    async fn snapshot(&self, _: Capture<'_>) -> Result<Snapshot, BoxError> {
+        let tree = self.checkout.resolve(&format!("{}^{{tree}}", self.merged)).await?;
+        Ok(Snapshot::new(tree.ok_or("the merged commit is gone")?))
+    }
+
+    async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
+        diff::between(&self.checkout, from, to).await
+    }
+
+    /// The commit of the run that is merged.
+    async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
+        Ok(Some(self.work.clone()))
+    }
+
+    async fn files_at(&self, snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
+        stored::files(&self.checkout, &snapshot.tree).await.map(Some)
+    }
+
+    async fn read_at(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+    ) -> Result<Option<StoredFile>, BoxError> {
+        stored::read(&self.checkout, &snapshot.tree, path).await
+    }
+
+    async fn check_out(
+        &self,
+        request: CheckoutRequest<'_>,
+    ) -> Result<Option<PreparedCheckout>, BoxError> {
+        let (commit, is_sandboxed) = (self.merged.as_str(), self.supervisor.is_sandboxed());
+        let start = InitialContent {
+            branch: Some(&self.branch),
+            commit: Some(commit),
+            content: commit,
+            is_sandboxed,
+        };
+        let (source, setup, lender) = (&self.checkout, &self.setup, self.lender.as_path());
+        let plan =
+            fresh::CheckoutPlan { source, start, setup, lender, fresh: true, dir: request.dir };
+        fresh::check_out(&plan, &self.supervisor).await.map(Some)
     }
 }
 

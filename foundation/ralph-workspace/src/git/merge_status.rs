@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use ralph_support::BoxError;
 
-use super::own::refs_of;
+use super::refs::RunRefs;
 use super::repo::{Repo, fields};
-use crate::{RunId, RunWork};
+use crate::RunWork;
 
-/// The commit with which [`Merge`](super::Merge) put the work on a branch, which after a squash
+/// The commit with which a merge put the work on a branch, which after a squash
 /// nothing else may show. Its parents do not matter, and its message is not read.
 pub(super) const MERGED: &str = "merged";
 /// The run's commit that was merged by that.
@@ -48,7 +48,7 @@ pub(super) async fn merge_status(checkout: &Repo, run: &RunWork) -> Result<Merge
         return Ok(status);
     };
     let has_worked = run.start.as_ref().and_then(|start| start.commit()) != Some(&work);
-    status.is_merged = has_worked && holds_work(checkout, &run.id, &head, &work).await?;
+    status.is_merged = has_worked && holds_work(checkout, &RunRefs::of(run), &head, &work).await?;
     if !status.is_merged {
         let count = checkout.git(["rev-list", "--count", &head, "--not", &work]);
         status.behind = checkout.text(count).await?.parse()?;
@@ -73,7 +73,7 @@ pub(super) async fn work_of(checkout: &Repo, run: &RunWork) -> Result<Option<Str
 /// Whether the history of `target` has the changes of `work`, in whichever commits.
 pub(super) async fn holds_work(
     repo: &Repo,
-    run: &RunId,
+    refs: &RunRefs,
     target: &str,
     work: &str,
 ) -> Result<bool, BoxError> {
@@ -83,7 +83,7 @@ pub(super) async fn holds_work(
     if base == work {
         return Ok(true);
     }
-    let recorded = async |name: &str| repo.resolve(&format!("{}{name}", refs_of(run))).await;
+    let recorded = async |name: &str| repo.resolve(&refs.get(name)).await;
     if let (Some(merged), Some(from)) = (recorded(MERGED).await?, recorded(MERGED_FROM).await?)
         && from == work
         && repo.descends(Some(target), Some(&merged)).await?

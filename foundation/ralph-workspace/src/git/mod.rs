@@ -12,13 +12,15 @@ mod letter_case;
 mod locks;
 mod merge;
 mod merge_status;
-mod moving;
+mod objects;
 mod obstacles;
+mod open;
+mod open_remote;
 mod originals;
-mod own;
 mod private;
 mod publish;
 mod push;
+mod refs;
 mod remote;
 mod repair;
 mod repo;
@@ -38,16 +40,20 @@ use async_trait::async_trait;
 use ralph_process::{Environment, Supervisor};
 use ralph_support::{BoxError, text};
 
-pub use self::merge::{Merge, MergeError, MergeStyle};
+use self::merge::GitMerge;
 pub use self::merge_status::{FileStat, MergeStatus};
-use self::own::Kind;
+use self::refs::RunRefs;
 pub use self::remote::Remote;
 use self::repo::Repo;
 use self::run_repo::RunRepo;
 use self::setup::Setup;
 use self::tree::GitTree;
+use self::worktree::Kind;
 use super::{Opening, Tree, Workspace, refusal};
-use crate::RunWork;
+use crate::{MergeError, MergeStyle, PreparedMerge, RunId, RunWork};
+
+/// The oldest git that has every option which is used here.
+const OLDEST_GIT: &str = "2.34";
 
 /// A git repository, here or on a remote, worked on in a private clone, in a linked worktree, or in place.
 ///
@@ -56,20 +62,48 @@ use crate::RunWork;
 #[derive(Debug, Clone)]
 pub struct Git {
     dir: PathBuf,
-    /// `None` in place.
-    kind: Option<Kind>,
+    mode: Mode,
     under: Option<PathBuf>,
     branch: Option<String>,
     start_at: Option<String>,
     setup: Setup,
-    /// Set for a lane.
-    fork: Option<lanes::Fork>,
-    remote: Option<Remote>,
+}
+
+/// Where a run works, and where its work goes.
+#[derive(Debug, Clone)]
+enum Mode {
+    InPlace,
+    Linked,
+    Private,
+    Lane(lanes::Fork),
+    Remote(Remote),
+}
+
+impl Mode {
+    /// The kind of a new worktree. One for a remote is private until it has its pusher.
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Linked => Kind::Linked,
+            Self::Lane(_) => Kind::Lane,
+            Self::InPlace | Self::Private | Self::Remote(_) => Kind::Private,
+        }
+    }
+
+    fn fork(&self) -> Option<&lanes::Fork> {
+        match self {
+            Self::Lane(fork) => Some(fork),
+            _ => None,
+        }
+    }
+
+    fn refs(&self, run: &RunId) -> RunRefs {
+        RunRefs::new(run, self.fork().map(|fork| &fork.parent))
+    }
 }
 
 impl Git {
     /// The oldest version of git that works.
-    pub const OLDEST_VERSION: &str = repo::OLDEST_GIT;
+    pub const OLDEST_VERSION: &str = OLDEST_GIT;
 
     /// Works in a private clone of the repository that `dir` is in, and delivers the branch `ralph/RUN`.
     ///
@@ -79,7 +113,7 @@ impl Git {
     /// only in that branch and in `refs/ralph/RUN/`. While the user has the branch checked out, or has
     /// moved it, the work goes to `refs/ralph/RUN/latest` instead.
     pub fn private(dir: impl Into<PathBuf>) -> Self {
-        Self { kind: Some(Kind::Private), ..Self::in_place(dir) }
+        Self { mode: Mode::Private, ..Self::in_place(dir) }
     }
 
     /// As [`private`](Self::private), but the repository is cloned into `dir/clone` and the work is pushed back.
@@ -91,7 +125,7 @@ impl Git {
     /// So work that commits to a submodule is rejected, and the run cannot have lanes.
     pub fn remote(remote: Remote, dir: impl Into<PathBuf>) -> Self {
         let dir: PathBuf = dir.into();
-        Self { remote: Some(remote), under: Some(dir.clone()), ..Self::private(dir) }
+        Self { mode: Mode::Remote(remote), under: Some(dir.clone()), ..Self::in_place(dir) }
     }
 
     /// As [`private`](Self::private), but in a linked worktree, which shares the user's stashes,
@@ -99,7 +133,7 @@ impl Git {
     ///
     /// A run that is resumed keeps the kind that it was started with.
     pub fn worktree(dir: impl Into<PathBuf>) -> Self {
-        Self { kind: Some(Kind::Linked), ..Self::in_place(dir) }
+        Self { mode: Mode::Linked, ..Self::in_place(dir) }
     }
 
     /// Works in the checkout itself, and adds no commit to its branch. What the user edits during an
@@ -108,13 +142,11 @@ impl Git {
         let dir = dir.into();
         Self {
             dir,
-            kind: None,
+            mode: Mode::InPlace,
             under: None,
             branch: None,
             start_at: None,
             setup: Setup::default(),
-            fork: None,
-            remote: None,
         }
     }
 
@@ -182,21 +214,6 @@ impl Git {
         Ok(file.and_then(|file| text::decode(&file.content)))
     }
 
-    /// Works out the merge of the work of `run` with the checkout's current branch, and changes
-    /// nothing. Its checkout gets this workspace's copied files and setup, and runs commands with the
-    /// environment and the sandbox of `supervisor`.
-    pub async fn merge(
-        &self,
-        run: impl Into<RunWork>,
-        style: MergeStyle,
-        supervisor: &Supervisor,
-    ) -> Result<Merge, MergeError> {
-        let run: RunWork = run.into();
-        let supervisor = supervisor.in_dir(self.project().await?);
-        let checkout = Repo::discover(&supervisor).await?;
-        Merge::prepare(checkout, supervisor, self.setup.clone(), &run, style).await
-    }
-
     /// Removes the working tree and branch of a run that has stopped. Returns whether there were any.
     ///
     /// Unless `force`, this is an error that says why if that would remove the only copy of anything:
@@ -225,7 +242,9 @@ impl Git {
             opening.notice("Working in place, so nothing is copied and no setup is run.");
         }
         let is_new = !opening.is_resumed();
-        let run = RunRepo { repo: checkout, own: None, setup: Setup::default(), opening };
+        let refs = self.mode.refs(opening.run());
+        let run =
+            RunRepo { repo: checkout, worktree: None, refs, setup: Setup::default(), opening };
         let tree = GitTree::open(run).await?;
         if is_new {
             refuse_if_locked(&tree.run.repo).await?;
@@ -237,14 +256,14 @@ impl Git {
 #[async_trait]
 impl Workspace for Git {
     async fn project(&self) -> Result<PathBuf, BoxError> {
-        match &self.remote {
-            Some(remote) => remote.clone_in(&self.dir, self.start_at.as_deref()).await,
-            None => super::absolute(&self.dir).await,
+        match &self.mode {
+            Mode::Remote(remote) => remote.clone_in(&self.dir, self.start_at.as_deref()).await,
+            _ => super::absolute(&self.dir).await,
         }
     }
 
     fn has_branch(&self) -> bool {
-        self.kind.is_some()
+        !matches!(self.mode, Mode::InPlace)
     }
 
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
@@ -260,12 +279,32 @@ impl Workspace for Git {
             return Err(refusal(format!("a {operation} is in progress; finish or abort it first")));
         }
         let top = checkout.top.clone();
-        let opened = match (&self.remote, self.kind) {
-            (Some(remote), _) => Box::pin(moving::open(self, remote, checkout, opening)).await,
-            (None, Some(kind)) => Box::pin(worktree::open(self, kind, checkout, opening)).await,
-            (None, None) => self.open_in_place(checkout, opening).await,
+        let opened = match &self.mode {
+            Mode::InPlace => self.open_in_place(checkout, opening).await,
+            Mode::Linked | Mode::Private | Mode::Lane(_) => {
+                Box::pin(open::open(self, checkout, opening)).await
+            }
+            Mode::Remote(remote) => {
+                Box::pin(open_remote::open(self, remote, checkout, opening)).await
+            }
         };
         Ok(Box::new(opened.map_err(|error| failure::explain(error, "start a run", &top))?))
+    }
+
+    async fn prepare_merge(
+        &self,
+        run: RunWork,
+        style: MergeStyle,
+        supervisor: &Supervisor,
+    ) -> Result<Box<dyn PreparedMerge>, MergeError> {
+        if matches!(self.mode, Mode::InPlace | Mode::Remote(_)) {
+            return Err(MergeError::NoBranch);
+        }
+        let supervisor = supervisor.in_dir(self.project().await?);
+        let checkout = Repo::discover(&supervisor).await?;
+        Ok(Box::new(
+            GitMerge::prepare(checkout, supervisor, self.setup.clone(), &run, style).await?,
+        ))
     }
 }
 

@@ -3,9 +3,7 @@
 //! It is recorded whenever work is accepted in place, so that a rollback gives all of it back.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{
-    Permissions, {self},
-};
+use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::index::Index;
 use super::repo::{Paths, Repo, head_of, joined, path};
 use super::run_repo::RunRepo;
-use crate::{Head, Snapshot, left_out};
+use crate::{Head, Snapshot};
 
 /// With more changed files than this, git is asked about all files, and not about each by name.
 const MOST_NAMED: usize = 200;
@@ -27,7 +25,7 @@ pub(super) struct Originals {
 }
 
 #[derive(Default, PartialEq, Clone, Serialize, Deserialize)]
-struct Record {
+struct SavedModes {
     /// The permissions of each file that has other ones than 644 or 755.
     modes: BTreeMap<String, u32>,
     /// The commit that the saved copy of the user's index belongs to.
@@ -45,7 +43,7 @@ impl Originals {
         Self { dir: run.opening.scratch().join("originals") }
     }
 
-    async fn load(&self) -> io::Result<Option<Record>> {
+    async fn load(&self) -> io::Result<Option<SavedModes>> {
         let stored = if_found(tokio::fs::read(self.dir.join("record.json")).await)?;
         Ok(stored.and_then(|json| serde_json::from_slice(&json).ok()))
     }
@@ -98,7 +96,10 @@ impl Originals {
                 if_found(fs::copy(users_index, saved_index))?;
             }
             if earlier.as_ref() != Some(&record) {
-                left_out::replace(&dir.join("record.json"), &serde_json::to_vec(&record)?)?;
+                ralph_support::fs::replace_file(
+                    &dir.join("record.json"),
+                    &serde_json::to_vec(&record)?,
+                )?;
             }
             Ok(())
         };
@@ -247,7 +248,7 @@ async fn warn_of_wiped_work(
     }
     if !wiped.is_empty() {
         let (files, kept) =
-            (text::list(wiped.iter().map(|file| repo.local(file))), run.run_ref("start"));
+            (text::list(wiped.iter().map(|file| repo.local(file))), run.refs.get("start"));
         run.opening.notice(format!(
             "Your uncommitted changes to {files} are gone. `git restore --source={kept} FILE` brings one back."
         ));

@@ -16,7 +16,7 @@ use crate::borrow::copy_all;
 
 /// What a new repository is to start with.
 #[derive(Clone, Copy)]
-pub(super) struct Start<'a> {
+pub(super) struct InitialContent<'a> {
     /// The full name of its current branch. With `None`, its `HEAD` is detached.
     pub branch: Option<&'a str>,
     /// `None` for a branch that has no commit yet.
@@ -32,7 +32,7 @@ pub(super) async fn create(
     source: &Repo,
     top: &Path,
     git_dir: &Path,
-    start: Start<'_>,
+    start: InitialContent<'_>,
 ) -> Result<Repo, BoxError> {
     // It gets its name only when it is whole, so that a crash leaves no half-made repository.
     let draft = git_dir.with_extension("draft");
@@ -72,7 +72,7 @@ pub(super) async fn create(
 pub(super) async fn write_files(
     source: &Repo,
     repo: &Repo,
-    start: Start<'_>,
+    start: InitialContent<'_>,
 ) -> Result<(), BoxError> {
     tokio::fs::create_dir_all(repo.top.join(&repo.prefix)).await?;
     if repo.git_dir != repo.top.join(".git") {
@@ -90,7 +90,8 @@ pub(super) async fn write_files(
             && theirs.resolve(&format!("{commit}^{{commit}}")).await?.is_some()
         {
             let top = repo.top.join(&dir);
-            let start = Start { branch: None, commit: Some(&commit), content: &commit, ..start };
+            let start =
+                InitialContent { branch: None, commit: Some(&commit), content: &commit, ..start };
             Box::pin(create(&theirs, &top, &top.join(".git"), start)).await?;
         }
     }
@@ -113,11 +114,11 @@ async fn configuration_to_include(source: &Repo, new: &Repo) -> Result<Vec<PathB
         Ok(files.map(|file| repo.top.join(path(file))).collect())
     };
     let (mut files, found_anyway) = tokio::try_join!(origins(source), origins(new))?;
-    let own = source.common_dir.join("config");
+    let local_config = source.common_dir.join("config");
     let mut seen: BTreeSet<PathBuf> = found_anyway.into_iter().collect();
     files.retain(|file| seen.insert(file.clone()));
-    if !files.contains(&own) {
-        files.push(own);
+    if !files.contains(&local_config) {
+        files.push(local_config);
     }
     Ok(files)
 }

@@ -5,7 +5,7 @@
 //! change anything.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ralph_support::fs::if_found;
@@ -15,8 +15,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::failure::what_git_said;
-use super::own::{Own, refs_of};
-use super::publish;
+use super::objects;
+use super::refs::RunRefs;
 use super::remote::Remote;
 use super::repo::Repo;
 use crate::{Opening, WorkspaceError};
@@ -25,17 +25,17 @@ const STATE: &str = "state";
 
 /// What a machine needs in order to make the run's working tree.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct State {
+pub(super) struct PushedState {
     pub commit: String,
     /// The tree of the files, committed or not.
     pub content: String,
-    pub lists: Lists,
+    pub lists: TreeLists,
 }
 
 /// What the run knows about its tree, and git does not. It is stored in the commit's message.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Lists {
+pub(super) struct TreeLists {
     pub generated: BTreeSet<String>,
     pub followers: Vec<String>,
 }
@@ -45,29 +45,52 @@ type Refs = BTreeMap<String, String>;
 
 pub(super) struct Pusher {
     remote: Remote,
+    /// Our clone of the remote.
+    clone: Repo,
+    /// The full name of the run's branch.
+    branch: String,
+    refs: RunRefs,
+    /// The run's working tree, for messages.
+    dir: PathBuf,
     opening: Opening,
-    known: Mutex<Known>,
+    known: Mutex<LastSeen>,
 }
 
 /// The remote as this machine last saw it.
-struct Known {
+#[derive(Default)]
+struct LastSeen {
     refs: Refs,
-    state: Option<State>,
+    state: Option<PushedState>,
 }
 
 impl Pusher {
     /// Makes the clone's copies of the run's branch and refs what they are on the remote.
-    pub async fn fetch(remote: &Remote, own: &Own, opening: &Opening) -> Result<Self, BoxError> {
-        let checkout = &own.checkout;
+    pub async fn fetch(
+        remote: &Remote,
+        checkout: &Repo,
+        branch: String,
+        dir: &Path,
+        opening: &Opening,
+    ) -> Result<Self, BoxError> {
+        let pusher = Self {
+            remote: remote.clone(),
+            clone: checkout.clone(),
+            branch,
+            refs: RunRefs::new(opening.run(), None),
+            dir: dir.to_owned(),
+            opening: opening.clone(),
+            known: Mutex::default(),
+        };
         // A name without a star would be an error while the branch does not exist.
-        let patterns = [own.public(), refs_of(&own.run)].map(|name| format!("+{name}*:{name}*"));
+        let patterns =
+            [&pusher.branch, pusher.refs.prefix()].map(|name| format!("+{name}*:{name}*"));
         let mut fetch = vec!["fetch", "-q", "--prune", "--no-tags", "--no-recurse-submodules"];
         fetch.extend(["origin", &patterns[0], &patterns[1]]);
         remote.run(&checkout.top, "fetch from", &fetch).await?;
 
-        let refs = run_refs(own).await?;
-        let mut state: Option<State> = None;
-        if let Some(id) = refs.get(&own.run_ref(STATE)) {
+        let refs = pusher.run_refs().await?;
+        let mut state: Option<PushedState> = None;
+        if let Some(id) = refs.get(&pusher.refs.get(STATE)) {
             state = Some(read_state(checkout, id).await?);
             let uses_lfs = ["grep", "-q", "filter=lfs", id, "--", "*.gitattributes"];
             if checkout.holds(checkout.git(uses_lfs)).await? {
@@ -75,97 +98,114 @@ impl Pusher {
                 remote.run(&checkout.top, "fetch large files from", &fetch).await?;
             }
         }
-        let known = Mutex::new(Known { refs, state });
-        Ok(Self { remote: remote.clone(), opening: opening.clone(), known })
+        *pusher.known.lock().await = LastSeen { refs, state };
+        Ok(pusher)
+    }
+
+    /// The id of the last snapshot that this machine pushed.
+    pub async fn last_push(&self) -> std::io::Result<Option<String>> {
+        if_found(tokio::fs::read_to_string(self.last_push_file()).await)
+    }
+
+    fn last_push_file(&self) -> PathBuf {
+        self.clone.common_dir.join("ralph-last-push")
+    }
+
+    /// The run's branch and refs in the clone. Those that name a tree are left out, since some hosts refuse
+    /// them, and the chain of snapshots holds every such tree.
+    async fn run_refs(&self) -> Result<Refs, BoxError> {
+        let list = ["for-each-ref", "--format=%(objecttype) %(objectname) %(refname)"];
+        let list = self.clone.git(list).args([self.branch.clone(), self.refs.prefix().to_owned()]);
+        let mut refs = Refs::new();
+        for line in self.clone.text(list).await?.lines() {
+            if let ["commit", id, name] = line.split(' ').collect::<Vec<_>>()[..] {
+                refs.insert(name.into(), id.into());
+            }
+        }
+        Ok(refs)
     }
 
     /// The newest snapshot on the remote.
-    pub async fn state(&self) -> Option<State> {
+    pub async fn state(&self) -> Option<PushedState> {
         self.known.lock().await.state.clone()
     }
 
     /// Whether another machine has had the run since this one last pushed.
-    pub async fn has_moved_on(&self, own: &Own) -> Result<bool, BoxError> {
-        let ours = last_push(own).await?;
+    pub async fn has_moved_on(&self) -> Result<bool, BoxError> {
+        let ours = self.last_push().await?;
         let known = self.known.lock().await;
-        Ok(known.refs.get(&own.run_ref(STATE)).is_some_and(|id| Some(id) != ours.as_ref()))
+        Ok(known.refs.get(&self.refs.get(STATE)).is_some_and(|id| Some(id) != ours.as_ref()))
     }
 
     /// Pushes a snapshot whose objects are in `repo`, unless it is the last one.
-    pub async fn push_state(&self, own: &Own, repo: &Repo, state: State) -> Result<(), BoxError> {
+    pub async fn push_state(&self, repo: &Repo, state: PushedState) -> Result<(), BoxError> {
         let known = &mut *self.known.lock().await;
         if known.state.as_ref() == Some(&state) {
             return Ok(());
         }
-        self.push(own, repo, known, state, run_refs(own).await?).await
+        self.push(repo, known, state, self.run_refs().await?).await
     }
 
     /// Pushes the run's branch and refs if they have changed. `state` replaces the last snapshot.
-    pub async fn push_refs(
-        &self,
-        own: &Own,
-        repo: &Repo,
-        state: Option<State>,
-    ) -> Result<(), BoxError> {
+    pub async fn push_refs(&self, repo: &Repo, state: Option<PushedState>) -> Result<(), BoxError> {
         let known = &mut *self.known.lock().await;
         let Some(state) = state.or_else(|| known.state.clone()) else { return Ok(()) };
-        let refs = run_refs(own).await?;
+        let refs = self.run_refs().await?;
         if refs == known.refs && known.state.as_ref() == Some(&state) {
             return Ok(());
         }
-        self.push(own, repo, known, state, refs).await
+        self.push(repo, known, state, refs).await
     }
 
     /// Adds `state` to the chain even if it is the last one, which fences every other machine.
-    pub async fn take_over(&self, own: &Own, repo: &Repo, state: State) -> Result<(), BoxError> {
+    pub async fn take_over(&self, repo: &Repo, state: PushedState) -> Result<(), BoxError> {
         let known = &mut *self.known.lock().await;
         let refs = known.refs.clone();
-        self.push(own, repo, known, state, refs).await
+        self.push(repo, known, state, refs).await
     }
 
     /// Removes from the remote what the clone no longer has, and the snapshots.
-    pub async fn withdraw(&self, own: &Own) -> Result<(), BoxError> {
+    pub async fn withdraw(&self) -> Result<(), BoxError> {
         let known = &mut *self.known.lock().await;
-        let mut refs = run_refs(own).await?;
-        refs.remove(&own.run_ref(STATE));
-        self.send(own, &known.refs, &refs).await?;
-        *known = Known { refs, state: None };
+        let mut refs = self.run_refs().await?;
+        refs.remove(&self.refs.get(STATE));
+        self.send(&known.refs, &refs).await?;
+        *known = LastSeen { refs, state: None };
         Ok(())
     }
 
     async fn push(
         &self,
-        own: &Own,
         repo: &Repo,
-        known: &mut Known,
-        state: State,
+        known: &mut LastSeen,
+        state: PushedState,
         mut refs: Refs,
     ) -> Result<(), BoxError> {
-        let name = own.run_ref(STATE);
+        let name = self.refs.get(STATE);
         let previous = known.refs.get(&name).map(String::as_str);
         let parents: Vec<&str> = [&*state.commit].into_iter().chain(previous).collect();
         // The random number keeps two machines from making the same commit, and both holding the lease.
         let lists = serde_json::to_string(&state.lists)?;
         let message = format!("snapshot {:016x}\n\n{lists}", unguessable());
         let id = repo.commit(&state.content, &parents, &message).await?;
-        let have = previous.or(refs.get(&own.public()).map(String::as_str));
-        publish::transfer(repo, &own.checkout, &id, have.as_slice()).await?;
-        own.checkout.set_ref(&name, Some(&id)).await?;
+        let have = previous.or(refs.get(&self.branch).map(String::as_str));
+        objects::transfer(repo, &self.clone, &id, have.as_slice()).await?;
+        self.clone.set_ref(&name, Some(&id)).await?;
         refs.insert(name, id.clone());
 
-        self.send(own, &known.refs, &refs).await?;
-        tokio::fs::write(last_push_file(own), id).await?;
-        *known = Known { refs, state: Some(state) };
+        self.send(&known.refs, &refs).await?;
+        tokio::fs::write(self.last_push_file(), id).await?;
+        *known = LastSeen { refs, state: Some(state) };
         Ok(())
     }
 
     /// Changes the remote's refs from `old` to `new`, and waits out a remote that cannot be reached.
-    async fn send(&self, own: &Own, old: &Refs, new: &Refs) -> Result<(), BoxError> {
+    async fn send(&self, old: &Refs, new: &Refs) -> Result<(), BoxError> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(250));
         let is_first_push = old.is_empty() && self.opening.earlier().is_none();
         let mut has_told = false;
         loop {
-            let why = match self.try_to_send(own, old, new).await? {
+            let why = match self.try_to_send(old, new).await? {
                 None => return Ok(()),
                 Some(refusal @ WorkspaceError::Refused(_)) if is_first_push => {
                     return Err(refusal.into());
@@ -187,11 +227,10 @@ impl Pusher {
     /// Returns a failure after which the same push is worth trying again.
     async fn try_to_send(
         &self,
-        own: &Own,
         old: &Refs,
         new: &Refs,
     ) -> Result<Option<WorkspaceError>, BoxError> {
-        let (dir, url) = (&own.checkout.top, self.remote.url.as_str());
+        let (dir, url) = (&self.clone.top, self.remote.url.as_str());
         let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
         let (mut leases, mut updates): (Vec<String>, Vec<String>) = (Vec::new(), Vec::new());
         for name in names.into_iter().filter(|name| old.get(*name) != new.get(*name)) {
@@ -202,8 +241,8 @@ impl Pusher {
         if updates.is_empty() {
             return Ok(None);
         }
-        if let Some(state) = new.get(&own.run_ref(STATE))
-            && tokio::fs::try_exists(own.checkout.common_dir.join("lfs/objects")).await?
+        if let Some(state) = new.get(&self.refs.get(STATE))
+            && tokio::fs::try_exists(self.clone.common_dir.join("lfs/objects")).await?
         {
             // Git LFS takes the name of a remote, and the agent's `origin` cannot be pushed to.
             let (setting, fetch) = (format!("remote.ralph.url={url}"), ORIGINS_BRANCHES);
@@ -225,7 +264,7 @@ impl Pusher {
             return Err(WorkspaceError::Unavailable(why).into());
         }
         if reasons_say(&ran.stdout, &["declined", "deny", "protected"]) {
-            let (said, dir) = (what_git_said(&ran.exit, &ran.stderr), own.top.display());
+            let (said, dir) = (what_git_said(&ran.exit, &ran.stderr), self.dir.display());
             return Err(format!(
                 "{url} rejected the push: {said}. The work since the last push is only in {dir}."
             )
@@ -247,37 +286,14 @@ const PUSH: &str =
 
 const ORIGINS_BRANCHES: &str = "remote.ralph.fetch=+refs/heads/*:refs/remotes/origin/*";
 
-/// The id of the last snapshot that this machine pushed.
-pub(super) async fn last_push(own: &Own) -> std::io::Result<Option<String>> {
-    if_found(tokio::fs::read_to_string(last_push_file(own)).await)
-}
-
-fn last_push_file(own: &Own) -> PathBuf {
-    own.checkout.common_dir.join("ralph-last-push")
-}
-
-/// The run's branch and refs in the clone. Those that name a tree are left out, since some hosts refuse
-/// them, and the chain of snapshots holds every such tree.
-async fn run_refs(own: &Own) -> Result<Refs, BoxError> {
-    let list = ["for-each-ref", "--format=%(objecttype) %(objectname) %(refname)"];
-    let list = own.checkout.git(list).args([own.public(), refs_of(&own.run)]);
-    let mut refs = Refs::new();
-    for line in own.checkout.text(list).await?.lines() {
-        if let ["commit", id, name] = line.split(' ').collect::<Vec<_>>()[..] {
-            refs.insert(name.into(), id.into());
-        }
-    }
-    Ok(refs)
-}
-
-async fn read_state(checkout: &Repo, id: &str) -> Result<State, BoxError> {
+async fn read_state(checkout: &Repo, id: &str) -> Result<PushedState, BoxError> {
     let text = checkout.text(checkout.git(["log", "-1", "--format=%T%n%P%n%b", id])).await?;
     let parse = || {
         let mut lines = text.lines();
         let (content, parents, lists) = (lines.next()?, lines.next()?, lines.next()?);
         let commit = parents.split(' ').next().filter(|commit| !commit.is_empty())?;
-        let lists: Lists = serde_json::from_str(lists).ok()?;
-        Some(State { commit: commit.into(), content: content.into(), lists })
+        let lists: TreeLists = serde_json::from_str(lists).ok()?;
+        Some(PushedState { commit: commit.into(), content: content.into(), lists })
     };
     Ok(parse().ok_or_else(|| format!("the remote's snapshot {id:.12} was not made by ralph"))?)
 }

@@ -3,7 +3,6 @@
 //! The clone plays the part of the user's checkout. Only the commands in this file reach the network,
 //! and only they get the credentials for that.
 
-use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,9 +49,8 @@ pub struct Remote {
     pub(super) url: String,
     environment: Environment,
     pub(super) patience: Duration,
-    /// Set once the clone has been made or brought up to date. A panic leaves it unset, so `Git` stays
-    /// `UnwindSafe`.
-    refreshed: Arc<AssertUnwindSafe<OnceCell<()>>>,
+    /// Set once the clone has been made or brought up to date.
+    refreshed: Arc<OnceCell<()>>,
 }
 
 impl Remote {

@@ -7,13 +7,11 @@ use std::{fs, io};
 use ralph_support::fs::if_found;
 use ralph_support::{BoxError, blocking, text};
 
-use super::locks::{
-    Lock, {self},
-};
-use super::own::{Kind, Own};
+use super::locks::{self, Lock};
 use super::private::link_to;
 use super::repo::Repo;
 use super::run_repo::RunRepo;
+use super::worktree::RunWorktree;
 use crate::{Head, Snapshot};
 
 /// How deep below a git directory to look for planted links.
@@ -50,27 +48,27 @@ pub(super) async fn forget_unfinished(repo: &Repo) -> io::Result<()> {
 
 /// Makes it possible and safe to run git in the tree.
 pub(super) async fn prepare(run: &RunRepo) -> Result<(), BoxError> {
-    let (repo, own, id) = (run.repo.clone(), run.own.clone(), run.opening.run().clone());
+    let (repo, worktree, refs) = (run.repo.clone(), run.worktree.clone(), run.refs.clone());
     let is_sandboxed = run.is_sandboxed();
     let locks = blocking(move || -> Result<Vec<Lock>, BoxError> {
-        ensure_tree_exists(&repo, own.as_ref())?;
-        if let Some(own) = &own
+        ensure_tree_exists(&repo, worktree.as_ref())?;
+        if let Some(worktree) = &worktree
             && is_sandboxed
         {
-            for dir in own.ref_dirs() {
+            for dir in worktree.ref_dirs() {
                 fs::create_dir_all(&dir)?;
                 remove_links(&dir, MAX_DEPTH)?;
             }
             remove_links(&repo.git_dir, MAX_DEPTH)?;
             // This file would have git read its configuration and hooks from another directory.
-            if own.kind == Kind::Private {
+            if worktree.is_private() {
                 if_found(fs::remove_file(repo.git_dir.join("commondir")))?;
             }
         }
-        let mut found = locks::on_tree(&repo, own.as_ref());
-        found.extend(locks::on_refs(&repo, &id, own.as_ref()));
-        if let Some(own) = own.as_ref().filter(|own| own.kind == Kind::Private) {
-            found.extend(locks::on_refs(&own.checkout, &id, Some(own)));
+        let mut found = locks::on_tree(&repo, worktree.as_ref());
+        found.extend(locks::on_refs(&repo, &refs, worktree.as_ref()));
+        if let Some(worktree) = worktree.as_ref().filter(|worktree| worktree.is_private()) {
+            found.extend(locks::on_refs(&worktree.user_repo, &refs, Some(worktree)));
         }
         Ok(found)
     })
@@ -85,17 +83,17 @@ pub(super) async fn prepare(run: &RunRepo) -> Result<(), BoxError> {
 }
 
 /// Fails if the tree is gone, and puts back a worktree's link to its repository.
-fn ensure_tree_exists(repo: &Repo, own: Option<&Own>) -> Result<(), BoxError> {
+fn ensure_tree_exists(repo: &Repo, worktree: Option<&RunWorktree>) -> Result<(), BoxError> {
     let dir = repo.top.join(&repo.prefix);
     if !dir.is_dir() || !repo.git_dir.is_dir() {
         let mut message = format!("the working tree {} or its repository is gone", dir.display());
-        if own.is_some() {
+        if worktree.is_some() {
             message.push_str("; resume the run to make it again from its branch");
         }
         return Err(message.into());
     }
     let link = repo.top.join(".git");
-    if own.is_some() && !link.exists() {
+    if worktree.is_some() && !link.exists() {
         fs::write(link, link_to(&repo.git_dir))?;
     }
     Ok(())
@@ -138,19 +136,19 @@ pub(super) async fn history(
             )));
         }
         // The run's own branch goes back to the accepted line. The user's stays as it is.
-        let dropped = if run.own.is_some() { head.commit.as_deref() } else { Some(earlier) };
+        let dropped = if run.worktree.is_some() { head.commit.as_deref() } else { Some(earlier) };
         if let Some(dropped) = dropped {
             let saved = run.save("rewritten", dropped).await?;
             run.opening
                 .notice(format!("The agent rewrote history. The other line of it is {saved}"));
         }
     }
-    let Some(own) = &run.own else { return Ok(None) };
-    let strayed = head.branch.as_ref() != Some(&own.working());
+    let Some(worktree) = &run.worktree else { return Ok(None) };
+    let strayed = head.branch.as_ref() != Some(&worktree.agent_ref());
     if !rewritten && !strayed {
         return Ok(None);
     }
-    let tip = repo.resolve(&own.working()).await?;
+    let tip = repo.resolve(&worktree.agent_ref()).await?;
     let kept = if rewritten { earlier } else { head.commit.as_deref().or(earlier) };
     let target = kept.or(tip.as_deref());
     if let Some(tip) = tip.as_deref().filter(|tip| head.commit.as_deref() != Some(tip))
@@ -158,16 +156,21 @@ pub(super) async fn history(
     {
         run.save("rewritten", tip).await?;
     }
-    let mut is_news = strayed && previous.is_some();
-    if let (true, Kind::Private, Some(branch)) = (is_news, own.kind, &head.branch) {
-        is_news = run.add_follower(branch).await?;
+    let mut is_new_to_user = strayed && previous.is_some();
+    if is_new_to_user
+        && worktree.is_private()
+        && let Some(branch) = &head.branch
+    {
+        is_new_to_user = run.add_follower(branch).await?;
     }
-    if is_news {
-        run.opening
-            .notice(format!("The agent left the branch {}. Its work is back on it.", own.branch));
+    if is_new_to_user {
+        run.opening.notice(format!(
+            "The agent left the branch {}. Its work is back on it.",
+            worktree.branch
+        ));
     }
-    repo.set_ref(&own.working(), target).await?;
-    repo.run(repo.git(["symbolic-ref", "HEAD", &own.working()])).await?;
+    repo.set_ref(&worktree.agent_ref(), target).await?;
+    repo.run(repo.git(["symbolic-ref", "HEAD", &worktree.agent_ref()])).await?;
     if rewritten {
         repo.run(repo.git(["reset", "-q"])).await?;
     }

@@ -11,7 +11,7 @@ use ralph_support::fs::read_file;
 use ralph_support::text::Excerpt;
 use ralph_support::{BoxError, Remedy, blocking, lock};
 
-use super::failure;
+use super::{OLDEST_GIT, failure};
 use crate::left_out::parents;
 use crate::{Head, Snapshot};
 
@@ -33,9 +33,6 @@ const SETTINGS: &[(&str, &str)] = &[
 /// The only inherited `GIT_*` variables that do not redirect or alter a command.
 const INHERITED: &[&str] =
     &["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"];
-
-/// The oldest git that has every option which is used here.
-pub(super) const OLDEST_GIT: &str = "2.34";
 
 /// Who commits.
 pub(super) struct Identity {

@@ -52,7 +52,7 @@ pub(super) async fn restore(
     {
         return Ok(saved);
     }
-    if request.whole && (run.own.is_some() || is_broken) {
+    if request.whole && (run.worktree.is_some() || is_broken) {
         repo.run(repo.git(["reset", "-q"])).await?;
     } else if !files.is_empty() {
         let unstage = "--literal-pathspecs reset -q --pathspec-from-file=- --pathspec-file-nul";
@@ -70,12 +70,12 @@ async fn save(
 ) -> Result<String, BoxError> {
     let what = if request.whole { "rejected" } else { "restored" };
     let name = format!("{what}-{}", request.attempt);
-    let first_choice = run.run_ref(&name);
+    let first_choice = run.refs.get(&name);
     let tip = run.repo.resolve(branch_to_reset(run, head).as_deref().unwrap_or("HEAD")).await?;
     let content = content_to_save(run, index, request).await?;
 
     // A restore that is being repeated has saved the work already.
-    if let Some(saved) = run.users().resolve(&first_choice).await?
+    if let Some(saved) = run.user_repo().resolve(&first_choice).await?
         && run.repo.resolve(&format!("{saved}^{{tree}}")).await?.as_ref() == Some(&content)
         && run.repo.descends(Some(&saved), tip.as_deref()).await?
     {
@@ -96,7 +96,7 @@ async fn content_to_save(
     request: Restore<'_>,
 ) -> Result<String, BoxError> {
     let (from, to) = (&*request.from.tree, &*request.to.tree);
-    if run.own.is_some() {
+    if run.worktree.is_some() {
         return Ok(from.to_owned());
     }
     let (without, hidden) = index.without_hidden_edits(from, &head_of(request.from)).await?;
@@ -106,7 +106,7 @@ async fn content_to_save(
 }
 
 fn branch_to_reset(run: &RunRepo, head: &Head) -> Option<String> {
-    run.own.as_ref().map(|own| own.working()).or_else(|| head.branch.clone())
+    run.worktree.as_ref().map(|worktree| worktree.agent_ref()).or_else(|| head.branch.clone())
 }
 
 /// Checks out the earlier commit of each submodule that has moved. The agent can write a submodule's

@@ -3,14 +3,13 @@
 use ralph_support::BoxError;
 use ralph_support::fs::if_found;
 
-use super::own::{Kind, Own, refs_of};
-use super::publish::{
-    Published, {self},
-};
+use super::publish::{self, Published};
 use super::push::Pusher;
+use super::refs::RunRefs;
 use super::repo::Repo;
 use super::setup::Setup;
-use crate::{Opening, left_out};
+use super::worktree::RunWorktree;
+use crate::Opening;
 
 const FOLLOWERS: &str = "followers";
 
@@ -18,7 +17,8 @@ const FOLLOWERS: &str = "followers";
 pub(super) struct RunRepo {
     pub repo: Repo,
     /// The run's branch and working tree, unless it works in place.
-    pub own: Option<Own>,
+    pub worktree: Option<RunWorktree>,
+    pub refs: RunRefs,
     pub setup: Setup,
     pub opening: Opening,
 }
@@ -28,43 +28,38 @@ impl RunRepo {
         self.opening.supervisor().is_sandboxed()
     }
 
-    pub fn private(&self) -> Option<&Own> {
-        self.own.as_ref().filter(|own| own.kind == Kind::Private)
+    pub fn private(&self) -> Option<&RunWorktree> {
+        self.worktree.as_ref().filter(|worktree| worktree.is_private())
     }
 
     /// Set if the work is pushed to a remote.
-    pub fn pusher(&self) -> Option<(&Pusher, &Own)> {
-        let own = self.own.as_ref()?;
-        Some((own.pusher.as_deref()?, own))
+    pub fn pusher(&self) -> Option<(&Pusher, &RunWorktree)> {
+        let worktree = self.worktree.as_ref()?;
+        Some((worktree.pusher()?, worktree))
     }
 
     /// The repository that the work is delivered to.
-    pub fn users(&self) -> &Repo {
-        self.own.as_ref().map_or(&self.repo, |own| &own.checkout)
-    }
-
-    /// A ref of this run's that keeps something from being collected as garbage.
-    pub fn run_ref(&self, name: &str) -> String {
-        format!("{}{name}", refs_of(self.opening.run()))
+    pub fn user_repo(&self) -> &Repo {
+        self.worktree.as_ref().map_or(&self.repo, |worktree| &worktree.user_repo)
     }
 
     /// Points the ref with the full name `name` at `object`, for the user and for the agent.
     pub async fn keep(&self, name: &str, object: &str) -> Result<(), BoxError> {
         self.repo.set_ref(name, Some(object)).await?;
         match self.private() {
-            Some(own) => publish::run_ref(own, &self.repo, name, object).await,
+            Some(worktree) => publish::run_ref(worktree, &self.repo, name, object).await,
             None => Ok(()),
         }
     }
 
     /// Keeps `commit` under a ref that has not been used, and returns the ref.
     pub async fn save(&self, name: &str, commit: &str) -> Result<String, BoxError> {
-        let mut saved = self.run_ref(name);
+        let mut saved = self.refs.get(name);
         for count in 2.. {
-            if self.users().resolve(&saved).await?.is_none() {
+            if self.user_repo().resolve(&saved).await?.is_none() {
                 break;
             }
-            saved = self.run_ref(&format!("{name}.{count}"));
+            saved = self.refs.get(&format!("{name}.{count}"));
         }
         self.keep(&saved, commit).await?;
         Ok(saved)
@@ -76,38 +71,38 @@ impl RunRepo {
     /// on each other run together. None is cut off if another fails: a killed git leaves locks behind.
     pub async fn commit(
         &self,
-        own: &Own,
+        worktree: &RunWorktree,
         tree: &str,
         parent: Option<&str>,
         subject: &str,
     ) -> Result<String, BoxError> {
-        let (repo, branch) = (&self.repo, own.working());
-        if own.kind == Kind::Linked {
+        let (repo, branch) = (&self.repo, worktree.agent_ref());
+        if !worktree.is_private() {
             let commit = repo.commit(tree, parent.as_slice(), subject).await?;
             repo.set_ref(&branch, Some(&commit)).await?;
             self.publish(&commit).await?;
             return Ok(commit);
         }
         let (commit, found) =
-            tokio::join!(repo.commit(tree, parent.as_slice(), subject), Published::read(own));
+            tokio::join!(repo.commit(tree, parent.as_slice(), subject), Published::read(worktree));
         let (commit, found) = (commit?, found?);
         let (sent, moved) =
-            tokio::join!(found.send(own, repo, &commit), repo.set_ref(&branch, Some(&commit)));
+            tokio::join!(found.send(worktree, repo, &commit), repo.set_ref(&branch, Some(&commit)));
         sent.and(moved)?;
         // The user's branch moves last, so that a crash never leaves it ahead of the run's.
         self.move_followers(&commit).await?;
-        found.move_branch(own, repo, &commit, &self.opening).await?;
+        found.move_branch(worktree, repo, &commit, &self.opening).await?;
         Ok(commit)
     }
 
     /// Moves the user's branch up to accepted work.
     pub async fn publish(&self, commit: &str) -> Result<(), BoxError> {
-        let Some(own) = &self.own else { return Ok(()) };
-        if own.kind == Kind::Linked {
-            return own.follow_sandbox(commit).await;
+        let Some(worktree) = &self.worktree else { return Ok(()) };
+        if !worktree.is_private() {
+            return worktree.follow_sandbox(commit).await;
         }
         self.move_followers(commit).await?;
-        publish::branch(own, &self.repo, commit, &self.opening).await
+        publish::branch(worktree, &self.repo, commit, &self.opening).await
     }
 
     /// Has a branch of the agent's follow the accepted work from now on. Returns whether it is new.
@@ -141,5 +136,6 @@ impl RunRepo {
 
 pub(super) async fn save_followers(opening: &Opening, branches: &[String]) -> Result<(), BoxError> {
     let (file, text) = (opening.scratch().join(FOLLOWERS), branches.join("\n"));
-    Ok(ralph_support::blocking(move || left_out::replace(&file, text.as_bytes())).await??)
+    Ok(ralph_support::blocking(move || ralph_support::fs::replace_file(&file, text.as_bytes()))
+        .await??)
 }

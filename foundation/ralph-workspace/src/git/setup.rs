@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use ralph_process::{Command, Supervisor};
 use ralph_support::paths::Globs;
-use ralph_support::{BoxError, blocking, paths};
+use ralph_support::{BoxError, beneath, blocking};
 
 use super::repo::{Repo, path};
 use crate::borrow::copy_all;
-use crate::{redirect, refusal};
+use crate::{redirect, refusal, tool_output};
 
 #[derive(Debug, Clone)]
 pub(super) struct Setup {
@@ -38,7 +38,7 @@ impl Setup {
             .any(|sign| command.contains(sign));
         if is_editable && !has_own_environment {
             return Err(refusal(format!(
-                "the setup command `{command}` would install the run's copy into your own Python. \
+                "the setup command `{command}` would install the run's copy into your worktree Python. \
                  Use `python3 -m venv .venv && .venv/bin/pip install -e . pytest`, and have the \
                  checks call `.venv/bin/python`"
             )));
@@ -57,7 +57,7 @@ impl Setup {
             // Part of an environment is worse than none, so it is copied whole or not at all.
             let local = checkout.local(file);
             let mut wanted = Path::new(local.trim_end_matches('/'));
-            while let (true, Some(parent)) = (paths::is_installed(wanted), wanted.parent()) {
+            while let (true, Some(parent)) = (tool_output::is_installed(wanted), wanted.parent()) {
                 wanted = parent;
             }
             globs.matches(&wanted.to_string_lossy()) || names_all_in(&globs, wanted)
@@ -65,11 +65,9 @@ impl Setup {
         let (from, to) = (checkout.top.clone(), to.top.clone());
         blocking(move || {
             for file in &files {
-                let target = to.join(path(file));
                 // The agent may have committed a link where the user has a directory.
-                let mut parents = target.ancestors().skip(1).take_while(|dir| *dir != to);
-                if !parents.any(|dir| dir.is_symlink()) {
-                    copy_all(&from.join(path(file)), &target)?;
+                if !beneath::is_behind_link(&to, path(file)) {
+                    copy_all(&from.join(path(file)), &to.join(path(file)))?;
                 }
             }
             Ok(files.len())

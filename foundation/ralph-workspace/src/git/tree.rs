@@ -1,28 +1,30 @@
 //! A git working tree as the engine uses it.
 
 use std::fs::File;
+use std::path::Path;
 
 use async_trait::async_trait;
 use ralph_process::Supervisor;
-use ralph_support::{BoxError, blocking};
+use ralph_support::fs::if_found;
+use ralph_support::{BoxError, blocking, paths};
 use tokio::sync::Mutex;
 
-use super::index::{
-    Index, {self},
-};
+use super::index::{self, Index};
+use super::lanes::Combined;
 use super::originals::Originals;
-use super::own::Own;
-use super::private::Start;
-use super::push::{Lists, State};
+use super::private::InitialContent;
+use super::push::{PushedState, TreeLists};
 use super::repo::{Identity, head_of};
 use super::run_repo::RunRepo;
+use super::worktree::{Kind, RunWorktree};
 use super::{
-    confine, diff, failure, fresh, lanes, leftovers, locks, repair, restore, stored, submodules,
+    confine, diff, failure, fresh, lanes, leftovers, locks, publish, repair, restore, stored,
+    submodules,
 };
 use crate::redirect::Redirect;
 use crate::{
-    Accept, Author, Capture, CheckoutRequest, Combine, Diff, Head, Location, PreparedCheckout,
-    Restore, RunId, Snapshot, StoredFile, Tree, Workspace, claim,
+    Accept, Author, Capability, Capture, CheckoutRequest, Combine, Diff, Head, Location,
+    PreparedCheckout, Restore, RunId, Snapshot, StoredFile, Tree, Workspace, claim, on_disk,
 };
 
 /// A working tree that one run has claimed.
@@ -44,8 +46,9 @@ impl GitTree {
         let identity = identity_for_agent(&run).await?;
         let index = Mutex::new(Index::new(&run.repo, &run.opening, index::OF_THE_TREE).await?);
         let (mut redirect, mut originals) = (None, None);
-        if let Some(own) = &run.own {
-            let (supervisor, top) = (run.opening.supervisor().clone(), own.checkout.top.clone());
+        if let Some(worktree) = &run.worktree {
+            let (supervisor, top) =
+                (run.opening.supervisor().clone(), worktree.user_repo.top.clone());
             let find = move || Redirect::find(supervisor.environment(), &top, supervisor.dir());
             redirect = Some(blocking(find).await?);
         } else {
@@ -62,6 +65,36 @@ impl GitTree {
     /// The run's supervisor, for commands in this tree.
     pub fn equip_commands(&self) -> Supervisor {
         self.equip(self.run.opening.supervisor())
+    }
+
+    /// Runs the setup command again if the dependencies differ between the trees `before` and `now`. Returns
+    /// its output if it fails outside a sandbox. Inside one it may lack the network, and is done without.
+    pub async fn set_up_again(&self, before: &str, now: &str) -> Result<Option<String>, BoxError> {
+        let RunRepo { repo, setup, opening, .. } = &self.run;
+        if setup.command.is_none() {
+            return Ok(None);
+        }
+        // The last setup may have been for a merge that was then undone.
+        let record = opening.scratch().join("set-up-for");
+        let last = if_found(tokio::fs::read_to_string(&record).await)?;
+        let is_manifest = |file: &Vec<u8>| {
+            let file = String::from_utf8_lossy(file);
+            paths::is_manifest(&file) || paths::is_lock_file(&file)
+        };
+        let changed = repo.changed(last.as_deref().unwrap_or(before), now).await;
+        if changed.is_ok_and(|changed| !changed.iter().any(is_manifest)) {
+            return Ok(None);
+        }
+        // This names no tree. If the setup is cut off, comparing with it fails, and the setup runs again.
+        tokio::fs::write(&record, "unfinished").await?;
+        let snapshot = self.snapshot(Capture { by: Author::Agent, previous: None }).await?;
+        let failure = setup.run_command(&self.equip_commands()).await?;
+        self.snapshot(Capture { by: Author::Gates, previous: Some(&snapshot) }).await?;
+        if failure.is_some() && !self.run.is_sandboxed() {
+            return Ok(failure);
+        }
+        tokio::fs::write(record, now).await?;
+        Ok(None)
     }
 
     fn with_identity(&self, mut supervisor: Supervisor) -> Supervisor {
@@ -100,14 +133,14 @@ impl GitTree {
         // The user may rewrite history, so there is nothing to compare theirs with.
         let accepted = if by == Author::User { None } else { previous };
         let mut fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
-        if let Some((pusher, own)) = self.run.pusher() {
+        if let Some((pusher, worktree)) = self.run.pusher() {
             let repo = &self.run.repo;
             if let (None, Some(accepted)) = (&fault, accepted) {
-                fault =
-                    submodules::unpushable(repo, &own.checkout, [&accepted.tree, &tree]).await?;
+                fault = submodules::unpushable(repo, &worktree.user_repo, [&accepted.tree, &tree])
+                    .await?;
             }
             if let Some(state) = self.state_to_push(&head, &tree, index).await? {
-                pusher.push_state(own, repo, state).await?;
+                pusher.push_state(repo, state).await?;
             }
         }
         Ok(Snapshot { fault, ..Snapshot::new(tree).at(head) })
@@ -118,18 +151,18 @@ impl GitTree {
         head: &Head,
         content: &str,
         index: &Index,
-    ) -> Result<Option<State>, BoxError> {
+    ) -> Result<Option<PushedState>, BoxError> {
         let (Some(_), Some(commit)) = (self.run.pusher(), head.commit.clone()) else {
             return Ok(None);
         };
         let generated = index.generated_paths().map(str::to_owned).collect();
-        let lists = Lists { generated, followers: self.run.followers().await? };
-        Ok(Some(State { commit, content: content.into(), lists }))
+        let lists = TreeLists { generated, followers: self.run.followers().await? };
+        Ok(Some(PushedState { commit, content: content.into(), lists }))
     }
 
-    async fn push_refs(&self, state: Option<State>) -> Result<(), BoxError> {
+    async fn push_refs(&self, state: Option<PushedState>) -> Result<(), BoxError> {
         match self.run.pusher() {
-            Some((pusher, own)) => pusher.push_refs(own, &self.run.repo, state).await,
+            Some((pusher, _)) => pusher.push_refs(&self.run.repo, state).await,
             None => Ok(()),
         }
     }
@@ -142,10 +175,10 @@ impl GitTree {
         let mut head = head_of(snapshot);
         let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
         let mut new_head = None;
-        if let (Some(own), Some(subject)) = (&self.run.own, commit)
+        if let (Some(worktree), Some(subject)) = (&self.run.worktree, commit)
             && !is_committed(&head)
         {
-            new_head = self.commit_work(own, index, snapshot, subject).await?;
+            new_head = self.commit_work(worktree, index, snapshot, subject).await?;
         }
         if let Some(new_head) = new_head {
             head = new_head;
@@ -157,7 +190,7 @@ impl GitTree {
             // Content that no commit holds would not survive the agent's `git gc --prune=now`.
             if !is_committed(&head) && !keep.iter().any(|kept| kept.tree == snapshot.tree) {
                 let name = if keep.is_empty() { "start" } else { "accepted" };
-                self.run.keep(&self.run.run_ref(name), &snapshot.tree).await?;
+                self.run.keep(&self.run.refs.get(name), &snapshot.tree).await?;
             }
             Ok::<(), BoxError>(())
         };
@@ -178,7 +211,7 @@ impl GitTree {
     /// Commits and publishes what the agent left uncommitted, if a commit may hold any of it.
     async fn commit_work(
         &self,
-        own: &Own,
+        worktree: &RunWorktree,
         index: &mut Index,
         snapshot: &Snapshot,
         subject: &str,
@@ -190,7 +223,7 @@ impl GitTree {
         }
         head.tree = Some(tree.clone());
         let (commit, copied) = tokio::join!(
-            self.run.commit(own, &tree, head.commit.as_deref(), subject),
+            self.run.commit(worktree, &tree, head.commit.as_deref(), subject),
             index.copy_to_working_tree(&head),
         );
         head.commit = Some(commit?);
@@ -200,18 +233,18 @@ impl GitTree {
     }
 
     async fn deliver(&self) -> Result<(), BoxError> {
-        let Some(own) = &self.run.own else { return Ok(()) };
-        if own.pusher.is_some() {
+        let Some(worktree) = &self.run.worktree else { return Ok(()) };
+        if worktree.pusher().is_some() {
             // A hook may have committed, and the next machine must not start behind the branch.
             self.take_snapshot(Capture { by: Author::User, previous: None }).await?;
         }
         if self.run.private().is_some() {
             repair::prepare(&self.run).await?;
-            if let Some(tip) = self.run.repo.resolve(&own.working()).await? {
+            if let Some(tip) = self.run.repo.resolve(&worktree.agent_ref()).await? {
                 self.run.publish(&tip).await?;
             }
         }
-        own.hand_back(&self.run.repo).await?;
+        worktree.hand_back(&self.run.repo).await?;
         self.push_refs(None).await?;
         let index = self.index.lock().await;
         let generated = index.generated_paths().map(|path| path.as_bytes().to_vec()).collect();
@@ -248,7 +281,18 @@ async fn identity_for_agent(run: &RunRepo) -> Result<Option<Identity>, BoxError>
 impl Tree for GitTree {
     fn location(&self) -> Location {
         let dir = self.run.repo.top.join(&self.run.repo.prefix).components().collect();
-        Location { dir, branch: self.run.own.as_ref().map(|own| own.branch.clone()) }
+        Location { dir, branch: self.run.worktree.as_ref().map(|worktree| worktree.branch.clone()) }
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        use Capability::{Changes, Checkout, Commits, FreshCheckout, History, Lanes, Patches};
+        let mut all = vec![Changes, Patches, Commits, History, Checkout];
+        match self.run.worktree.as_ref().map(|worktree| &worktree.kind) {
+            None => {}
+            Some(Kind::Remote(_)) => all.push(FreshCheckout),
+            Some(Kind::Private | Kind::Linked | Kind::Lane) => all.extend([FreshCheckout, Lanes]),
+        }
+        all
     }
 
     fn equip(&self, supervisor: &Supervisor) -> Supervisor {
@@ -291,13 +335,13 @@ impl Tree for GitTree {
         self.explain("keep the work", self.accept_snapshot(request).await)
     }
 
-    async fn close(&self) -> Result<Vec<String>, BoxError> {
-        self.explain("deliver the work", self.deliver().await).map(|()| Vec::new())
+    async fn close(&self) -> Result<(), BoxError> {
+        self.explain("deliver the work", self.deliver().await)
     }
 
     async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
-        let Some(own) = &self.run.own else { return Ok(None) };
-        own.checkout.resolve(&own.delivered()).await
+        let Some(worktree) = &self.run.worktree else { return Ok(None) };
+        worktree.user_repo.resolve(&worktree.published_ref()).await
     }
 
     async fn files_at(&self, snapshot: &Snapshot) -> Result<Option<Vec<String>>, BoxError> {
@@ -316,24 +360,27 @@ impl Tree for GitTree {
         &self,
         request: CheckoutRequest<'_>,
     ) -> Result<Option<PreparedCheckout>, BoxError> {
-        if request.fresh && self.run.own.is_none() {
-            return Ok(None);
-        }
         let (run, head) = (&self.run, head_of(request.snapshot));
-        let branch = run.own.as_ref().map(|own| own.public()).or(head.branch);
+        let branch = run.worktree.as_ref().map(|worktree| worktree.branch_ref()).or(head.branch);
         // Beside what the commit holds, the snapshot has only the ignored files that the prompt and
         // the gates rely on.
-        let start = Start {
+        let start = InitialContent {
             branch: branch.as_deref(),
             commit: head.commit.as_deref(),
             content: &request.snapshot.tree,
             is_sandboxed: run.is_sandboxed(),
         };
-        let (source, setup, lender) = (run.users(), &run.setup, run.repo.top.as_path());
-        let order =
-            fresh::Order { source, start, setup, lender, fresh: request.fresh, dir: request.dir };
+        let (source, setup, lender) = (run.user_repo(), &run.setup, run.repo.top.as_path());
+        let plan = fresh::CheckoutPlan {
+            source,
+            start,
+            setup,
+            lender,
+            fresh: request.fresh,
+            dir: request.dir,
+        };
         let supervisor = self.with_identity(run.opening.supervisor().clone());
-        let made = fresh::check_out(&order, &supervisor).await;
+        let made = fresh::check_out(&plan, &supervisor).await;
         made.map(Some).map_err(|error| failure::explain(error, "make a checkout", request.dir))
     }
 
@@ -342,23 +389,41 @@ impl Tree for GitTree {
     }
 
     async fn combine(&self, request: Combine<'_>) -> Result<Vec<String>, BoxError> {
-        self.explain("merge", lanes::combine(self, request).await)
+        let merge = async {
+            let Combined { conflicts, trees } = lanes::combine(&self.run, request).await?;
+            // A lane installs a new dependency in its own tree only, and the checks of the merge need it too.
+            if let Some([before, merged]) = &trees
+                && let Some(failure) = self.set_up_again(before, merged).await?
+            {
+                return Err(failure.into());
+            }
+            Ok(conflicts)
+        };
+        self.explain("merge", merge.await)
     }
 
     async fn remove_fork(&self, lane: &RunId) -> Result<(), BoxError> {
-        let Some(own) = &self.run.own else { return Ok(()) };
-        self.explain("remove a lane", lanes::remove(own, lane).await)
+        let Some(worktree) = &self.run.worktree else { return Ok(()) };
+        self.explain("remove a lane", lanes::remove(worktree, lane).await)
     }
 
     async fn abandon(&self) -> Result<(), BoxError> {
-        let users = self.run.users();
-        locks::unlock_refs(users, self.run.opening.run(), self.run.own.as_ref()).await?;
-        users.set_ref(&self.run.run_ref("start"), None).await?;
-        let Some(own) = &self.run.own else { return Ok(()) };
-        own.abandon().await?;
-        match &own.pusher {
-            Some(pusher) => pusher.withdraw(own).await,
+        let users = self.run.user_repo();
+        locks::unlock_refs(users, &self.run.refs, self.run.worktree.as_ref()).await?;
+        users.set_ref(&self.run.refs.get("start"), None).await?;
+        let Some(worktree) = &self.run.worktree else { return Ok(()) };
+        publish::abandon(worktree).await?;
+        match worktree.pusher() {
+            Some(pusher) => pusher.withdraw().await,
             None => Ok(()),
         }
+    }
+
+    async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, BoxError> {
+        on_disk::read(&self.run.repo.top, &self.location().dir, path).await
+    }
+
+    async fn write(&self, path: &Path, content: Option<&[u8]>) -> Result<(), BoxError> {
+        on_disk::write(&self.run.repo.top, &self.location().dir, path, content).await
     }
 }

@@ -3,9 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use ralph_support::text::{
-    Excerpt, {self},
-};
+use ralph_support::text::{self, Excerpt};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Ending, Events, Harness, Options, Parser};
@@ -33,7 +31,7 @@ fn not_started<H: Harness>(error: io::Error) -> AgentError {
     if error.kind() == io::ErrorKind::NotFound { not_installed::<H>(error) } else { error.into() }
 }
 
-/// What `harness_agent!` expands to.
+/// [`Agent::preflight`](crate::agent::Agent::preflight) for a harness. [`harness_agent!`](crate::harness_agent) calls it.
 pub async fn preflight<H: Harness>(
     harness: &H,
     options: &Options,
@@ -94,7 +92,7 @@ async fn try_flags<H: Harness>(
     Err(AgentError::new(ErrorKind::Config, why))
 }
 
-/// What `harness_agent!` expands to.
+/// [`Agent::run`](crate::agent::Agent::run) for a harness. [`harness_agent!`](crate::harness_agent) calls it.
 pub async fn run<H: Harness>(
     harness: &H,
     options: &Options,

@@ -4,6 +4,7 @@
 //! call [`harness_agent!`](crate::harness_agent). Processes, timeouts, cancellation, transcripts and
 //! prices are taken care of. `examples/gemini.rs` is a whole harness.
 
+mod agent_macro;
 mod driver;
 mod json;
 mod options;
@@ -11,10 +12,7 @@ mod provider;
 
 use std::time::Duration;
 
-#[doc(hidden)]
-pub use driver::preflight;
-#[doc(hidden)]
-pub use driver::run;
+pub use driver::{preflight, run};
 pub use json::Json;
 pub use options::Options;
 pub use provider::provider_error;

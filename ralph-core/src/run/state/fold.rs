@@ -1,10 +1,16 @@
 //! Applying journal records to a [`RunState`], one after another.
 
+use std::time::SystemTime;
+
+use ralph_support::text;
+
 use super::{RunState, Snapshots, Unverified};
 use crate::run::{
-    Attempt, CallState, Entry, FormatError, Judgement, LaneTotals, Message, OpenAttempt, Reason,
-    Record, Remembered, Role, Rollback, RunId, Session, Snapshot, Stage, Status, Usage, review,
+    Attempt, CallState, Entry, ErrorKind, FormatError, Judgement, LaneTotals, MergeFailure,
+    Message, OpenAttempt, Reason, Record, Remembered, Role, Rollback, RunId, Session, Snapshot,
+    Stage, Status, Usage, review,
 };
+use crate::tags;
 
 impl RunState {
     /// Folds a whole journal.
@@ -41,8 +47,9 @@ impl RunState {
         self.records += 1;
         self.set_time(record.at, record.elapsed);
         self.paused = matches!(record.entry, Entry::Paused);
+        let parent = record.parent();
         match record.entry {
-            Entry::Opened(session) => self.reopen(*session),
+            Entry::Opened(session) => self.reopen(Session { parent, ..*session }),
             Entry::Located(location) => self.location = Some(location),
             Entry::Prompt { text, initializer } => {
                 self.prompt = Some(text);
@@ -65,7 +72,20 @@ impl RunState {
                 Some(open) => open.leave_as(snapshot),
                 None => self.accept_snapshot(snapshot),
             },
-            Entry::AttemptStarted { initializer, lane } => self.start_attempt(initializer, lane)?,
+            Entry::AttemptStarted { initializer, lane, item } => {
+                self.start_attempt(initializer, lane, item)?
+            }
+            Entry::Merged { message, question, failure } => {
+                self.end_merge(message, question, failure, record.at)?;
+            }
+            // Format 2 wrote the end of a merge as that of an agent, with any question in its message.
+            Entry::AgentEnded { error, message, .. } if self.is_merging() => {
+                let failure = error.map(|error| match error.kind {
+                    ErrorKind::Interrupted => MergeFailure::Interrupted,
+                    _ => MergeFailure::Failed(error.message),
+                });
+                self.end_merge(message.clone(), tags::question(&message), failure, record.at)?;
+            }
             Entry::Lane(totals) => self.update_lane(*totals),
             Entry::Usage { call, usage, state } => self.add_usage(call, usage, state),
             Entry::AgentEnded {
@@ -88,6 +108,7 @@ impl RunState {
                     (None, true) => whole_message,
                     (None, false) => Some(message.as_str().into()),
                 };
+                open.question = open.message.as_deref().and_then(tags::question);
                 if let Some(agent) = agent {
                     open.attempt.agent = agent;
                 }
@@ -218,7 +239,12 @@ impl RunState {
         self.session = session;
     }
 
-    fn start_attempt(&mut self, initializer: bool, lane: Option<RunId>) -> Result<(), FormatError> {
+    fn start_attempt(
+        &mut self,
+        initializer: bool,
+        lane: Option<RunId>,
+        item: Option<String>,
+    ) -> Result<(), FormatError> {
         if self.open.is_some() || self.snapshots.is_none() {
             return Err(out_of_order(self.records));
         }
@@ -232,8 +258,10 @@ impl RunState {
             number: self.attempts.len() as u32 + 1,
             iteration: self.iterations,
             initializer,
+            agent: if lane.is_none() { self.session.agent.clone() } else { String::new() },
             lane,
-            agent: self.session.agent.clone(),
+            item,
+            merge_failure: None,
             model: None,
             escalation: None,
             started: self.now,
@@ -244,6 +272,23 @@ impl RunState {
             overage_until: None,
             judgement: Judgement::default(),
         }));
+        Ok(())
+    }
+
+    fn end_merge(
+        &mut self,
+        message: String,
+        question: Option<String>,
+        failure: Option<MergeFailure>,
+        at: SystemTime,
+    ) -> Result<(), FormatError> {
+        let open = self.open_attempt()?;
+        open.stage = Stage::Ended;
+        open.message = failure.is_none().then(|| message.as_str().into());
+        open.question = question.map(|question| text::shorten(&question, 4096));
+        open.attempt.message = message;
+        open.attempt.merge_failure = failure;
+        open.attempt.ended = at;
         Ok(())
     }
 
@@ -304,8 +349,8 @@ impl RunState {
             self.unverified = Some(Unverified { since, reports: judgement.gates.clone() });
             return;
         }
-        let was_verified = judgement.gates.iter().any(|report| report.role == Role::Final);
-        if was_verified || judgement.progress || judgement.failures().next().is_some() {
+        let has_run_final_gates = judgement.gates.iter().any(|report| report.role == Role::Final);
+        if has_run_final_gates || judgement.progress || judgement.failures().next().is_some() {
             self.unverified = None;
         }
     }

@@ -205,11 +205,50 @@ impl RunState {
         Some(self.ledger.tokens.charged()?.saturating_add(self.lanes.charged_tokens()?))
     }
 
-    /// Brings the totals up to date with what `lane` has used. The run's own journal hears of that only
-    /// between merges, so a reader of a live or a crashed run needs this.
-    #[doc(hidden)]
-    pub fn count_lane(&mut self, lane: &Self) {
-        self.update_lane(LaneTotals::of(lane));
+    /// This state, with all that `lane` has used counted. The run's own journal hears of that only between
+    /// merges, so a reader of a live or a crashed run needs this for true totals.
+    #[must_use]
+    pub fn with_lane(mut self, lane: &Self) -> Self {
+        self.update_lane(lane.totals());
+        self
+    }
+
+    /// What this lane's run has to count as its own.
+    pub(crate) fn totals(&self) -> LaneTotals {
+        LaneTotals {
+            lane: self.id().clone(),
+            iterations: self.iterations,
+            usage: self.usage(),
+            cost: self.charged_cost(),
+            tokens: self.charged_tokens(),
+            instructions_shown: self.steering.instructions_shown,
+        }
+    }
+
+    /// For a lane, the run that it works for.
+    pub fn parent(&self) -> Option<&RunId> {
+        self.session.parent.as_ref().map(|parent| &parent.run)
+    }
+
+    /// The lanes that the run has started, oldest first.
+    pub fn lanes(&self) -> Vec<RunId> {
+        let names = (1..).map(|number| self.id().lane(number));
+        names.take_while(|lane| self.data.contains_key(&Self::lane_key(lane))).collect()
+    }
+
+    /// What the scheduler has [journalled](crate::scheduler::NewLane::remember) about one of the run's lanes.
+    pub fn lane_data<T: DeserializeOwned>(&self, lane: &RunId) -> Result<Option<T>, FormatError> {
+        self.data(&Self::lane_key(lane))
+    }
+
+    pub(crate) fn lane_key(lane: &RunId) -> String {
+        format!("lane:{lane}")
+    }
+
+    /// The title of the plan item that is to be worked on: a lane's own, or else the first open one.
+    pub fn item(&self) -> Option<&str> {
+        let given = self.session.parent.as_ref().and_then(|parent| parent.item.as_deref());
+        given.or_else(|| self.plan.as_ref()?.next.as_deref())
     }
 
     pub(crate) fn lane_totals(&self, lane: &RunId) -> Option<&LaneTotals> {
@@ -226,13 +265,8 @@ impl RunState {
         self.plan.as_ref()
     }
 
-    /// The value last journalled under `name`, if it has the shape of `T`.
-    pub fn data<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        self.try_data(name).ok().flatten()
-    }
-
-    /// As [`data`](Self::data), but a value of another shape is an error.
-    pub fn try_data<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, FormatError> {
+    /// The value last journalled under `name`. One that does not have the shape of `T` is an error.
+    pub fn data<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, FormatError> {
         let value = self.data.get(name).map(T::deserialize).transpose();
         value.map_err(|error| {
             FormatError::Damaged(format!("what is stored under `{name}` cannot be read: {error}"))
@@ -338,6 +372,8 @@ impl RunState {
 impl From<&RunState> for RunWork {
     fn from(state: &RunState) -> Self {
         let mut work = Self::new(state.id().clone());
+        work.parent = state.parent().cloned();
+        work.lanes = state.lanes();
         work.location = state.location.clone();
         work.start = state.start().cloned();
         work.accepted = state.accepted().cloned();

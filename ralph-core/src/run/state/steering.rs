@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::run::message::Kind;
-use crate::run::{Judgement, Message, PlanProgress, Rollback, Snapshot};
+use super::RunState;
+use crate::run::message::{Kind, checked};
+use crate::run::{Judgement, Message, MessageError, PlanProgress, Rollback, Snapshot};
 
 /// Something that the agent or a gate has asked the owner.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -138,5 +139,32 @@ impl Steering {
                 self.to_rejudge = (!is_for_agent).then_some(last_attempt);
             }
         }
+    }
+}
+
+impl Message {
+    /// The answer to the questions that are open in `run`. It reopens the items that were blocked
+    /// when they were asked. With no open question, it answers and reopens every blocked item.
+    pub fn answer(run: &RunState, text: &str) -> Result<Self, MessageError> {
+        let is_blocked = run.plan().is_some_and(|plan| plan.blocked > 0);
+        let is_asked = run.open_questions().next().is_some();
+        if !is_asked && !is_blocked {
+            return Err(MessageError::NoQuestion);
+        }
+        Ok(Self(Kind::Answer {
+            text: checked(text)?,
+            asked: if is_asked { run.steering.asked } else { 0 },
+        }))
+    }
+
+    /// Overrules the rejection of an iteration of `run`. Its work comes back with no agent call, as
+    /// the owner's own, unless later work has changed the same files.
+    pub fn accept(run: &RunState, iteration: u32) -> Result<Self, MessageError> {
+        let mut attempts =
+            run.attempts().iter().rev().filter(|attempt| attempt.iteration == iteration);
+        let rejected =
+            attempts.find(|attempt| run.steering.rejections.contains_key(&attempt.number));
+        let attempt = rejected.ok_or(MessageError::NotRejected(iteration))?.number;
+        Ok(Self(Kind::Accept { attempt, iteration }))
     }
 }

@@ -45,8 +45,7 @@ pub trait Stage: Send {
 
     /// The kinds of error that this agent's service can be made to give.
     fn errors(&self) -> Vec<ErrorKind> {
-        use ErrorKind::*;
-        vec![Auth, Billing, UnknownModel, RateLimit, Outage, ContextFull]
+        ERRORS.into()
     }
 
     /// Whether the agent can know all that a call has used. If not, it must report a lower bound.
@@ -58,10 +57,12 @@ pub trait Stage: Send {
 /// Checks the contract of [`Agent`]: a fresh context, a big prompt, the final message, usage,
 /// cancellation and each kind of error. It needs git and `sh`, and real time.
 ///
+/// Returns, and prints, what it skipped because the stage cannot show it.
+///
 /// # Panics
 ///
 /// At the first breach.
-pub async fn agent(mut stage: impl Stage) {
+pub async fn agent(mut stage: impl Stage) -> Vec<String> {
     works_in_a_fresh_context(&mut stage).await;
     ends_when_cancelled(&mut stage).await;
     for kind in stage.errors() {
@@ -74,7 +75,19 @@ pub async fn agent(mut stage: impl Stage) {
             attempt.error
         );
     }
+    let unplayed = ERRORS.iter().filter(|kind| !stage.errors().contains(kind));
+    let mut skipped: Vec<String> = unplayed.map(|kind| format!("the error \"{kind}\"")).collect();
+    skipped.extend((!stage.knows_all_tokens()).then(|| "exact usage".into()));
+    if !skipped.is_empty() {
+        eprintln!("Not checked, since the stage lacks it: {}", skipped.join(", "));
+    }
+    skipped
 }
+
+const ERRORS: [ErrorKind; 6] = {
+    use ErrorKind::*;
+    [Auth, Billing, UnknownModel, RateLimit, Outage, ContextFull]
+};
 
 fn work(command: &str) -> Scenario {
     Scenario::Work {

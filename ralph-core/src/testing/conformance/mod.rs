@@ -5,8 +5,7 @@
 
 mod agent;
 mod store;
-mod workspace;
 
 pub use agent::{Scenario, Stage, agent};
+pub use ralph_workspace::testing::workspace;
 pub use store::store;
-pub use workspace::workspace;

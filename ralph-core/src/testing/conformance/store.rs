@@ -1,5 +1,5 @@
 use crate::prompt::Prompt;
-use crate::run::{Message, Record, RunId};
+use crate::run::{Entry, Message, Parent, Record, RunId, Session};
 use crate::store::{Artifact, StateStore, StoreError};
 use crate::testing::{History, MemoryWorkspace, MockGate, ScriptedAgent, Turn};
 use crate::{Loop, Step};
@@ -9,10 +9,12 @@ use crate::{Loop, Step};
 /// Each call of `connect` must give a store on the same storage, as another process would get. The
 /// storage must start empty.
 ///
+/// Returns, and prints, the optional powers that it skipped because the store lacks them.
+///
 /// # Panics
 ///
 /// At the first breach.
-pub async fn store<S: StateStore + 'static>(connect: impl Fn() -> S) {
+pub async fn store<S: StateStore + 'static>(connect: impl Fn() -> S) -> Vec<&'static str> {
     let (one, other) = (connect(), connect());
     assert!(
         one.runs().await.expect("listing an empty store").is_empty(),
@@ -22,8 +24,19 @@ pub async fn store<S: StateStore + 'static>(connect: impl Fn() -> S) {
     has_one_writer(&one, &other).await;
     keeps_artifacts(&one, &other).await;
     discards_a_run(&one).await;
-    keeps_messages_in_order_or_has_no_inbox(&one, &other).await;
+    let optional = [
+        ("inbox", keeps_messages_in_order(&one, &other).await),
+        ("liveness", tells_whether_a_run_is_live(&one, &other).await),
+        ("scratch directory", keeps_a_scratch_directory(&one, &other).await),
+        ("hiding lanes", lists_no_lanes(&one).await),
+    ];
     carries_a_run_from_process_to_process(connect).await;
+    let skipped: Vec<&str> =
+        optional.iter().filter(|(_, has_it)| !has_it).map(|(name, _)| *name).collect();
+    if !skipped.is_empty() {
+        eprintln!("Not checked, since the store lacks it: {}", skipped.join(", "));
+    }
+    skipped
 }
 
 fn id(name: &str) -> RunId {
@@ -90,7 +103,8 @@ async fn has_one_writer(one: &dyn StateStore, other: &dyn StateStore) {
     );
 }
 
-async fn keeps_messages_in_order_or_has_no_inbox(one: &dyn StateStore, other: &dyn StateStore) {
+/// Returns whether the store has an inbox.
+async fn keeps_messages_in_order(one: &dyn StateStore, other: &dyn StateStore) -> bool {
     let run = id("inbox");
     let mut journal = one.open(&run).await.expect("opening a new run");
     journal.append(&records()[0]).await.expect("appending");
@@ -98,7 +112,7 @@ async fn keeps_messages_in_order_or_has_no_inbox(one: &dyn StateStore, other: &d
     let messages = texts.map(|text| Message::tell(text).expect("a valid message"));
     for message in &messages {
         match other.post(&run, message).await {
-            Err(StoreError::NoInbox) => return,
+            Err(StoreError::NoInbox) => return false,
             posted => posted.expect("posting beside a writer"),
         }
     }
@@ -107,17 +121,68 @@ async fn keeps_messages_in_order_or_has_no_inbox(one: &dyn StateStore, other: &d
     assert!(one.inbox(&run, 9).await.expect("reading").is_empty(), "there is nothing past the end");
     let unknown = other.post(&id("unknown"), &messages[0]).await;
     assert!(matches!(unknown, Err(StoreError::NotFound(_))), "an unknown run takes no message");
+    true
+}
+
+/// Returns whether the store can tell.
+async fn tells_whether_a_run_is_live(one: &dyn StateStore, other: &dyn StateStore) -> bool {
+    let run = id("live");
+    match other.is_live(&run).await {
+        Err(StoreError::LivenessUnknown) => return false,
+        is_live => {
+            assert!(!is_live.expect("asking about an unknown run"), "an unknown run is not live")
+        }
+    }
+    let mut journal = one.open(&run).await.expect("opening a new run");
+    journal.append(&records()[0]).await.expect("appending");
+    assert!(other.is_live(&run).await.expect("asking"), "a run with a writer is live");
+    drop(journal);
+    // A server learns a moment later that a connection has closed.
+    let mut tries: u32 = 0;
+    while other.is_live(&run).await.expect("asking") {
+        tries += 1;
+        assert!(tries < 500, "a run whose writer is gone is not live");
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    true
+}
+
+/// Returns whether the store names such a directory.
+async fn keeps_a_scratch_directory(one: &dyn StateStore, other: &dyn StateStore) -> bool {
+    let scratch = async |store: &dyn StateStore, run: &str| {
+        store.open(&id(run)).await.expect("opening a run").scratch()
+    };
+    let Some(dir) = scratch(one, "scratch").await else { return false };
+    assert_eq!(
+        scratch(other, "scratch").await.as_ref(),
+        Some(&dir),
+        "a run finds its working files again"
+    );
+    assert_ne!(
+        scratch(other, "other-scratch").await,
+        Some(dir),
+        "two runs never share working files"
+    );
+    true
+}
+
+/// Returns whether the store leaves lanes out of its list.
+async fn lists_no_lanes(store: &dyn StateStore) -> bool {
+    let (lane, lookalike) = (id("records").lane(1), id("named").lane(1));
+    for (run, parent) in
+        [(&lane, Some(Parent { run: id("records"), item: None })), (&lookalike, None)]
+    {
+        let opened = Entry::Opened(Box::new(Session { parent, ..Session::blank(run.clone()) }));
+        let first = Record::new(0, records()[0].at(), std::time::Duration::ZERO, opened);
+        store.open(run).await.expect("opening a new run").append(&first).await.expect("appending");
+    }
+    let runs = store.runs().await.expect("listing");
+    assert!(runs.contains(&lookalike), "a run is listed although its name looks like a lane's");
+    !runs.contains(&lane)
 }
 
 async fn whole(store: &dyn StateStore, artifact: &Artifact) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    loop {
-        let more = store.read(artifact, bytes.len() as u64).await.expect("reading an artifact");
-        if more.is_empty() {
-            return bytes;
-        }
-        bytes.extend(more);
-    }
+    artifact.reader(store).read_to_end().await.expect("reading an artifact")
 }
 
 async fn keeps_artifacts(one: &dyn StateStore, other: &dyn StateStore) {

@@ -2,13 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use ralph_support::paths::{
-    Globs, {self},
-};
+use ralph_support::paths::{self, Globs};
 use ralph_support::text;
-use ralph_test_analysis::conventions::{
-    FileRole, {self},
-};
+use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::renames::{Renames, WORD};
 use ralph_test_analysis::test_changes::{Fate, TestChange, TestChanges, Versions};
 use ralph_test_analysis::{source_tests, test_settings};
@@ -16,7 +12,7 @@ use ralph_test_analysis::{source_tests, test_settings};
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Verdict};
 use crate::run::{ChangeKind, ReviewItem};
-use crate::verify::start::ChangedFile;
+use crate::verify::owners_version::ChangedFile;
 use crate::{BoxError, Inspection};
 
 /// How many changed source files are searched for renamed functions.
@@ -223,6 +219,22 @@ impl Comparison {
     /// Whether the checks would run anything else with the starting tests.
     pub fn needs_rerun(&self) -> bool {
         self.to_restore().next().is_some() || self.manifests_to_edit().next().is_some()
+    }
+
+    /// The files through which the agent may have changed what the starting tests do. Removed ones are
+    /// left out if `may_remove`.
+    pub fn edited_test_files(&self, may_remove: bool) -> Vec<&str> {
+        let is_edit = |file: &&Loaded| match file.file.kind {
+            ChangeKind::Added => file.role == FileRole::TestConfiguration,
+            ChangeKind::Deleted => !may_remove,
+            _ => true,
+        };
+        let inline = self.files.iter().filter(|file| {
+            file.has_inline_tests() && self.is_owed(file) && file.now.contains("#[cfg(test)]")
+        });
+        let manifests = self.manifests_to_edit().map(|(manifest, _)| manifest);
+        let edited = self.to_restore().chain(inline).filter(is_edit).chain(manifests);
+        edited.map(|file| file.file.path.as_str()).collect()
     }
 
     /// Whether more was done than to add files.

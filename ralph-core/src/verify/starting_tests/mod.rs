@@ -5,22 +5,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ralph_support::paths::Globs;
 use ralph_support::text;
-use ralph_test_analysis::conventions::{
-    FileRole, {self},
-};
+use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::test_changes::{Fate, TestChange, is_named_in};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::comparison::Comparison;
+use super::owners_version::OwnersVersion;
 use super::rerun::{AtStart, Meaning, Rerun};
-use super::start::Start;
 use super::{executed, is_already_unverified};
 use crate::agent::Preflight;
 use crate::gate::by_check::{ByCheck, checks};
 use crate::gate::{Gate, Role, STARTING_TESTS, Verdict};
 use crate::results::TestStatus;
 use crate::run::{GateReport, ReviewItem};
-use crate::workspace::{Author, Dependencies};
+use crate::workspace::{Author, Capability, Dependencies};
 use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// A final gate that runs the owner's tests and test configuration against the agent's code.
@@ -36,8 +34,8 @@ use crate::{BoxError, Inspection, Phase, Remedy};
 /// | Fewer run | Not verified |
 ///
 /// Tests are found by each ecosystem's names for them. Those within Rust source files cannot be put
-/// back, and are compared as text. Outside git there is nothing to put back, and changes are only
-/// listed. "The start" is the owner's version of each file: the first, an initializer's, or the one
+/// back, and are compared as text. Where the workspace cannot put them back, as outside git, work that
+/// edits one of those files is not verified. "The start" is the owner's version of each file: the first, an initializer's, or the one
 /// that they wrote while the run was stopped.
 #[derive(Debug, Clone, Default)]
 pub struct StartingTests {
@@ -48,7 +46,7 @@ pub struct StartingTests {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Memory {
-    start: Start,
+    start: OwnersVersion,
     checks: ByCheck<AtStart>,
 }
 
@@ -143,7 +141,7 @@ impl StartingTests {
         };
         let mut known = checks(inspection.reports()).filter_map(|check| memory.checks.get(check));
         let more_tests = Globs::new(&self.more_tests)?;
-        Ok(known.any(|at_start| at_start.executed > Some(0) || !at_start.failing.is_empty())
+        Ok(known.any(|at_start| at_start.executed > Some(0) || !at_start.result.failing.is_empty())
             || files.iter().any(|path| is_test(path, &more_tests)))
     }
 
@@ -156,7 +154,7 @@ impl StartingTests {
     ) -> Option<String> {
         for change in changes {
             let had_failed = at_start.load_failed
-                || at_start.failing.iter().any(|name| is_named_in(&change.name, name));
+                || at_start.result.failing.iter().any(|name| is_named_in(&change.name, name));
             let what = match change.fate {
                 Fate::Changed => "changed",
                 Fate::Removed | Fate::Skipped if !self.allow_fewer => "removed or skipped",
@@ -181,7 +179,7 @@ impl StartingTests {
                 || passed().any(|(name, _)| is_named_in(own_name, name))
                 || changes.iter().any(|change| change.name == own_name)
         };
-        let missing = at_start.failing.iter().find(|failed| !still_runs(failed))?;
+        let missing = at_start.result.failing.iter().find(|failed| !still_runs(failed))?;
         let is_owed = !self.allow_fewer && self.may_change.is_empty() && !at_start.load_failed;
         is_owed.then(|| format!("`{missing}` failed at the start, and no longer runs."))
     }
@@ -194,9 +192,8 @@ impl StartingTests {
     ) -> Result<Result<Shown, Objection>, BoxError> {
         let mut reruns: Vec<GateReport> = Vec::new();
         if comparison.needs_rerun() {
-            let Some(checkout) = inspection.checkout().await? else {
-                return Ok(Ok(Shown::default()));
-            };
+            let checkout =
+                inspection.checkout().await?.ok_or("the workspace cannot make a checkout")?;
             if let Dependencies::Failed(why) = checkout.dependencies() {
                 return Err(why.as_str().into());
             }
@@ -210,8 +207,8 @@ impl StartingTests {
         for check in checks(inspection.reports()) {
             let mut at_start = memory.checks.get(check).cloned().unwrap_or_default();
             // The name of a test may be, or may hold, that of a function which was renamed.
-            let old_names = std::mem::take(&mut at_start.failing);
-            at_start.failing =
+            let old_names = std::mem::take(&mut at_start.result.failing);
+            at_start.result.failing =
                 old_names.iter().map(|name| comparison.renames.apply(name)).collect();
             let rerun = reruns.iter().find(|rerun| rerun.name == check.name);
             if comparison.has_changed_rust()
@@ -220,7 +217,7 @@ impl StartingTests {
             {
                 return Ok(Err(Objection(why, String::new())));
             }
-            at_start.failing.extend(old_names);
+            at_start.result.failing.extend(old_names);
             let Some(rerun) = rerun else { continue };
             let is_unrecognised = check.tests.is_none() && rerun.results.is_none();
             // A number such as coverage may well depend on the new tests.
@@ -280,8 +277,19 @@ impl Gate for StartingTests {
         let (more_tests, may_change) =
             (Globs::new(&self.more_tests)?, Globs::new(&self.may_change)?);
         let comparison = Comparison::load(&inspection, changed, &more_tests, may_change).await?;
-        let is_due = inspection.phase() == Phase::Completing
-            && !is_already_unverified(&inspection)
+        let is_completing =
+            inspection.phase() == Phase::Completing && !is_already_unverified(&inspection);
+        let edited = comparison.edited_test_files(self.allow_fewer);
+        if is_completing && !inspection.can(Capability::History) && !edited.is_empty() {
+            let verdict = Verdict::unverified(format!(
+                "The starting tests could not be run, since the workspace keeps no earlier version of {}.\n\
+            Put those files back as they were, and add tests in new files.",
+                text::list(edited)
+            ));
+            let note = format!("Work in a git repository, or {}.", Remedy::AllowTestChanges);
+            return Ok(comparison.list_for_review(verdict.note(note)));
+        }
+        let is_due = is_completing
             && (comparison.needs_rerun() || comparison.has_changed_rust())
             && self.had_tests(&inspection, &memory).await?;
         if !is_due {

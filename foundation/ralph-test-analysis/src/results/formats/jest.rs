@@ -1,12 +1,8 @@
 //! Jest.
 
 use crate::results::TestStatus;
-use crate::results::format::{
-    Format, Line, Rule, {self},
-};
-use crate::results::names::{
-    Outline, {self},
-};
+use crate::results::format::{self, Format, Line, Rule};
+use crate::results::names::{self, Outline};
 use crate::results::run::Run;
 
 #[derive(Debug, Default)]

@@ -1,9 +1,7 @@
 //! mocha, with its default `spec` reporter or any other that prints the same summary.
 
 use crate::results::TestStatus;
-use crate::results::format::{
-    Format, Line, Rule, {self},
-};
+use crate::results::format::{self, Format, Line, Rule};
 use crate::results::names::Outline;
 use crate::results::run::Run;
 

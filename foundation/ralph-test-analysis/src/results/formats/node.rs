@@ -7,9 +7,7 @@ use regex::Regex;
 
 use crate::results::TestStatus;
 use crate::results::format::{Format, Line, Rule};
-use crate::results::names::{
-    Outline, {self},
-};
+use crate::results::names::{self, Outline};
 use crate::results::run::Run;
 
 /// An absolute path, or a relative one that follows node's conventions for naming a test file.

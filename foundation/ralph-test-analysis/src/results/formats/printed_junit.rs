@@ -1,9 +1,7 @@
 //! JUnit XML that is printed in the output.
 
 use crate::results::format::{Format, Line, Rule};
-use crate::results::junit::{
-    LARGEST_XML, {self},
-};
+use crate::results::junit::{self, LARGEST_XML};
 use crate::results::run::Run;
 
 /// Many packages may each be in the middle of a report, so there is a limit for all of them too.

@@ -1,0 +1,72 @@
+//! A run as the description of a pull request.
+
+use ralph_core::run::Summary;
+
+use crate::delivery::Delivery;
+use crate::wording;
+use crate::wording::clean;
+
+pub fn description(summary: &Summary, delivery: &Delivery) -> String {
+    let mut lines = vec![format!("**{}**", wording::headline(summary)), String::new()];
+    lines.extend(clean(&summary.detail).lines().map(|line| format!("- {}", escape(line))));
+    lines.extend(wording::caveat(summary).map(|caveat| format!("- {caveat}")));
+    lines.extend(summary.commit.iter().map(|commit| format!("- Commit {commit}")));
+    lines.push(format!("- Run {}: {}", summary.run, escape(&wording::used(summary))));
+
+    if !summary.questions.is_empty() || !summary.blocked.is_empty() {
+        lines.push("\n## Questions and blocked items\n".into());
+        lines.extend(
+            summary
+                .questions
+                .iter()
+                .chain(&summary.blocked)
+                .map(|text| format!("- {}", escape(text))),
+        );
+    }
+    if !summary.review.is_empty() {
+        lines.push("\n## Look at this before you merge\n".into());
+        lines.extend(summary.review.iter().map(|item| format!("- {}", escape(&item.text))));
+    }
+    if !delivery.items.is_empty() {
+        lines.push("\n## Plan\n".into());
+        for item in &delivery.items {
+            let mark = if item.is_done { 'x' } else { ' ' };
+            let remark = if item.is_blocked { " (blocked)" } else { "" };
+            lines.push(format!("- [{mark}] {}{remark}", escape(&item.title)));
+        }
+        if delivery.more_items > 0 {
+            lines.push(format!("- and {} more", delivery.more_items));
+        }
+    }
+    if !delivery.files.is_empty() {
+        lines.push(format!("\n## Changes\n\n{}\n\n| File | Lines |\n|---|---|", delivery.total));
+        lines.extend(
+            delivery
+                .files
+                .iter()
+                .map(|file| format!("| {} | {} |", escape(&file.path), file.lines)),
+        );
+        if delivery.more_files > 0 {
+            lines.push(format!("| and {} more | |", delivery.more_files));
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+/// `text` on one line, with nothing in it that a forge would take for markup, a mention or a link to
+/// an issue. A mention notifies someone, and `Fixes #1` closes an issue.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for letter in clean(text).chars() {
+        match letter {
+            '\n' => escaped.push(' '),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '!' | '$' => {
+                escaped.extend(['\\', letter]);
+            }
+            // A backslash does not stop those two, and a joiner of no width does.
+            '@' | '#' => escaped.extend([letter, '\u{2060}']),
+            _ => escaped.push(letter),
+        }
+    }
+    escaped
+}
