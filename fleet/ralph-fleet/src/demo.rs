@@ -8,7 +8,6 @@ use ralph_core::process::{Command, Supervisor};
 use ralph_core::run::{RunId, Status};
 use ralph_runner::Result;
 use ralph_runner::commands::demo::Stage;
-use ralph_runner::display::ending;
 use ralph_runner::settings::Layer;
 use ralph_runner::term::say;
 use ralph_servers::{Postgres, Temporal};

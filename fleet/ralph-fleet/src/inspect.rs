@@ -14,7 +14,6 @@ use ralph_runner::commands::report::{self, Files};
 use ralph_runner::commands::run::SETTINGS;
 use ralph_runner::commands::{logs, status};
 use ralph_runner::compose;
-use ralph_runner::display::ending;
 use ralph_runner::settings::Layer;
 use ralph_runner::term::{self, count, field, say};
 use ralph_temporal::Fleet;

@@ -7,8 +7,6 @@ use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use ralph_core::run::RunId;
-use serde::{Deserialize, Serialize};
 use temporalio_client::WorkflowQueryOptions;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};

@@ -1,10 +1,12 @@
-//! What all of ralph's crates need, and what has nothing to do with loops: text, paths and files.
+//! What all of ralph's crates need, and what has nothing to do with loops: text, paths, files, JSON and money.
 //!
 //! Depend on `ralph-core`, which re-exports the parts that a program meets.
 
 pub mod beneath;
 pub mod fs;
+pub mod json;
 mod macros;
+pub mod money;
 mod parse_error;
 pub mod paths;
 mod remedy;

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ralph_support::json::Delta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::delta::Delta;
 use super::lanes::LaneTotals;
 use super::wire::{self, is_default};
 use super::{

@@ -4,13 +4,11 @@
 
 mod allowance;
 mod attempt;
-mod delta;
 mod entry;
 mod failure;
 mod lanes;
 mod ledger;
 pub(crate) mod message;
-mod money;
 mod open_attempt;
 mod outcome;
 mod prices;
@@ -28,12 +26,12 @@ pub(crate) use entry::{CallState, Data, Entry, Parent, Remembered, Rollback, Ses
 pub use failure::{AgentError, ErrorKind};
 pub(crate) use lanes::LaneTotals;
 pub use message::{Message, MessageError};
-pub use money::{Cost, Money};
 pub(crate) use open_attempt::{OpenAttempt, Stage};
 pub use outcome::{Outcome, Reason, Status, Wait};
 pub use prices::Prices;
 pub use ralph_plan::PlanProgress;
 pub use ralph_support::ParseError;
+pub use ralph_support::money::{Cost, Money};
 pub use ralph_workspace::{Change, ChangeKind, Head, Location, RunId, Snapshot};
 pub use record::{FormatError, Record};
 pub use review::ReviewItem;

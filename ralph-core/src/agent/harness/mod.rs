@@ -6,16 +6,15 @@
 
 mod agent_macro;
 mod driver;
-mod json;
 mod options;
 mod provider;
 
 use std::time::Duration;
 
 pub use driver::{preflight, run};
-pub use json::Json;
 pub use options::Options;
 pub use provider::provider_error;
+pub use ralph_support::json::Json;
 use tokio::time::Instant;
 
 use super::{Access, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Reply};

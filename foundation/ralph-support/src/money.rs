@@ -1,10 +1,13 @@
+//! Amounts of money, and how well they are known.
+
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
-use ralph_support::ParseError;
 use serde::{Deserialize, Serialize};
+
+use crate::ParseError;
 
 /// US dollars, counted in whole millionths so that sums are exact. Arithmetic saturates.
 #[derive(

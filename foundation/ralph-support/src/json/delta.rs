@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 /// How to get a new value from an old one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Delta {
+pub enum Delta {
     /// The new value, whole.
     Set(Value),
     /// The member of an object is gone.
@@ -25,13 +25,15 @@ pub(crate) enum Delta {
 /// Some elements of a new array.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Piece {
+pub enum Piece {
     /// The old array's elements from the first index up to, and not including, the second.
     Keep(usize, usize),
+    /// One new element.
     Insert(Value),
 }
 
 impl Delta {
+    /// The change from `old` to `new`.
     pub fn between(old: &Value, new: &Value) -> Self {
         match (old, new) {
             (Value::Object(old), Value::Object(new)) => Self::Object(changed_members(old, new)),

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 /// missing, malformed or of another type reads as empty, so one changed field never costs an event.
 ///
 /// ```
-/// use ralph_core::agent::harness::Json;
+/// use ralph_support::json::Json;
 ///
 /// let line = Json::new(r#"{"usage": {"input": 7, "output": "many"}, "type": "result"}"#);
 /// let [kind, usage] = line.fields(["type", "usage"]);
