@@ -29,12 +29,16 @@
 //! | Who does the work? | [`Agent`](agent::Agent) | [`Loop::builder`] | |
 //! | Where? | [`Workspace`](workspace::Workspace) | [`Loop::builder`] | a path is worked on in place |
 //! | Is it right? | [`Gate`](gate::Gate) | [`gate`](LoopBuilder::gate) | completion is unverified |
-//! | Is the commit right, by the owner's tests? | a [final gate](verify) | [`standard_guards`](LoopBuilder::standard_guards) | the checks' word is taken |
+//! | Is the commit right, by the owner's tests? | a [final gate](verify) | [`gate`](LoopBuilder::gate) | the [standard ones](LoopBuilder::standard_guards) |
 //! | Is it all there? | [`CompletionDetector`](completion::CompletionDetector) | [`until`](LoopBuilder::until) | passing checks are enough |
 //! | When to wait or give up? | [`StopPolicy`](policy::StopPolicy) | [`stop_when`](LoopBuilder::stop_when) | [the defaults](policy) |
 //! | Where is it recorded? | [`StateStore`](store::StateStore) | [`store`](LoopBuilder::store) | in memory |
-//! | What may it touch? | [`Sandbox`](sandbox::Sandbox) | [`sandbox`](LoopBuilder::sandbox) | whatever you may |
+//! | What may it touch? | [`Sandbox`](sandbox::Sandbox) | [`sandbox`](LoopBuilder::sandbox) | the [built-in one](sandbox::BuiltIn) |
 //! | Who is watching? | [`Observer`](observer::Observer) | [`observe`](LoopBuilder::observe) | only `tracing` |
+//!
+//! With nothing asked for, a loop is confined, guarded, verified, briefed and capped. To opt out, call
+//! [`without_sandbox`](LoopBuilder::without_sandbox), [`without_standard_guards`](LoopBuilder::without_standard_guards)
+//! or [`brief`](LoopBuilder::brief), or give it [`MaxCost::unlimited`](policy::MaxCost::unlimited).
 //!
 //! Agents, gates, detectors and policies can be closures: see `from_fn` in each module. The feature
 //! `testing` adds scripted agents and a workspace in memory, for testing loops in virtual time.
@@ -53,7 +57,6 @@
 //!     Loop::builder(CommandAgent::shell("my-agent"), Prompt::file("PROMPT.md"), Git::private("."))
 //!         .gate(CommandGate::shell("cargo test"))
 //!         .until(Plan::file("PLAN.md"))
-//!         .standard_guards()
 //!         .store(store.clone())
 //!         .observe(|event: &Event| println!("{event:?}"))
 //! };

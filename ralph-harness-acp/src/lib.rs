@@ -30,7 +30,7 @@ use ralph_core::agent::{
     Access, Agent, AgentError, AgentInfo, AgentRequest, CommandAgent, ErrorKind, Preflight, Reply,
 };
 use ralph_core::async_trait;
-use ralph_core::process::{Command, Supervisor};
+use ralph_core::process::{Command, Supervisor, shell};
 use ralph_core::run::Prices;
 
 use self::connection::Connection;
@@ -41,7 +41,7 @@ use self::connection::Connection;
 ///
 /// | [`Access`] | Which requests for permission are granted |
 /// |---|---|
-/// | `ReadOnly` | To read, search and think. An agent need not ask, so this cannot be enforced |
+/// | `ReadOnly` | To read, search and think. An agent need not ask, so only the sandbox enforces this |
 /// | `Workspace` | All, except to change a file outside the workspace or to switch its mode |
 /// | `Full` | All |
 ///
@@ -133,8 +133,8 @@ impl Acp {
     fn command(&self, host: &Supervisor) -> Command {
         let mut command = match &self.line {
             None => gemini::command(&self.options, host),
-            Some(line) if self.options.args.is_empty() => Command::shell(line),
-            Some(line) => Command::shell(format!("{} \"$@\"", line.trim_end())).arg("sh"),
+            Some(line) if self.options.args.is_empty() => shell::owners_command(line),
+            Some(line) => shell::owners_command(&format!("{} \"$@\"", line.trim_end())).arg("sh"),
         };
         for (name, value) in &self.options.env {
             command = command.env(name, value);
@@ -197,7 +197,9 @@ impl Agent for Acp {
             info = info.note(format!(
                 "Warning: {name} has full access and no sandbox. It can do anything that you can."
             ));
-        } else if self.options.access == Access::ReadOnly || preflight.is_for_review() {
+        } else if (self.options.access == Access::ReadOnly || preflight.is_for_review())
+            && !supervisor.has_built_in_sandbox()
+        {
             info = info.note(format!(
                 "`{name}` is refused any change that it asks to make, but it need not ask."
             ));
@@ -212,11 +214,15 @@ impl Agent for Acp {
             request = request.with_prices(prices);
         }
         let left = request.allowance();
-        if left.tokens() == Some(0) || left.cost().is_some_and(|cost| cost.as_usd() == 0.0) {
+        if left.is_spent() {
             return Err(AgentError::new(ErrorKind::Budget, "the run's cap was reached"));
         }
         let host = request.supervisor();
-        let mut connection = Connection::start(host, self.command(host), Some(&request)).await?;
+        let mut command = self.command(host);
+        if self.options.access_for(&request) == Access::ReadOnly {
+            command = command.read_only();
+        }
+        let mut connection = Connection::start(host, command, Some(&request)).await?;
         let result = match session::open(&mut connection, host.dir(), &self.choices()).await {
             Ok(session) => {
                 let access = self.options.access_for(&request);

@@ -11,6 +11,8 @@ pub(crate) struct Circumstances {
     pub is_read_only: bool,
     /// Whether the credential is the CLI's own login, which it refreshes.
     pub has_login: bool,
+    /// Whether a subscription covers the call.
+    pub is_subscription: bool,
     pub tool_calls: usize,
     /// The `error` of the CLI's last made-up message, which the result does not repeat.
     pub api_error: String,

@@ -69,7 +69,7 @@ const OWN_VARIABLES: [&str; 7] = [
 /// |---|---|
 /// | `ReadOnly` | Read, search, and run commands that change nothing. Of the user's settings, only credentials, the model and deny rules apply |
 /// | `Workspace` | Edit the project, run any command, and use the web and the user's skills and MCP servers |
-/// | `Full` | Anything. The CLI refuses this as root, unless you set `IS_SANDBOX=1` |
+/// | `Full` | Anything. Outside the built-in sandbox, the CLI refuses this as root, unless you set `IS_SANDBOX=1` |
 #[derive(Debug, Clone, Default)]
 pub struct Claude {
     options: Options,
@@ -101,6 +101,9 @@ impl Claude {
         command = command
             .args("-p --output-format stream-json --verbose --no-session-persistence".split(' '))
             .args(["--disallowedTools", "Monitor"]);
+        if access != Access::ReadOnly {
+            command = with_own_sandbox(command, host);
+        }
         command = match access {
             Access::Full => command.arg("--dangerously-skip-permissions"),
             Access::Workspace => {
@@ -175,9 +178,29 @@ impl Claude {
         self.with_login(self.with_variables(command, host), host, settings)
     }
 
+    fn may_have_subscription(&self, host: &Supervisor, settings: &Settings) -> bool {
+        match Credential::find(&self.options, host, settings) {
+            Some(credential) => credential.name == "CLAUDE_CODE_OAUTH_TOKEN",
+            None => !settings.has_console_key(),
+        }
+    }
+
     fn settings_for(&self, request: &AgentRequest) -> Settings {
         Settings::load(&self.options, request.supervisor(), Some(request.state().started()))
     }
+}
+
+/// The user may have turned the CLI's own sandbox on. It cannot start within ours. Elsewhere, it has to let
+/// git write to a directory that lies outside the workspace.
+fn with_own_sandbox(command: Command, host: &Supervisor) -> Command {
+    if host.has_built_in_sandbox() {
+        // Without the variable, the CLI refuses full access as root.
+        return command
+            .args(["--settings", r#"{"sandbox":{"enabled":false}}"#])
+            .env("IS_SANDBOX", "1");
+    }
+    let others = host.mounts().write.iter().filter(|dir| *dir != host.dir() && dir.is_dir());
+    others.fold(command, |command, dir| command.option("--add-dir", Some(dir)))
 }
 
 impl Harness for Claude {
@@ -203,8 +226,11 @@ impl Harness for Claude {
     }
 
     fn command(&self, command: Command, request: &AgentRequest) -> Command {
-        let (access, budget) = (self.options.access_for(request), request.allowance().cost());
-        self.call(command, request.supervisor(), &self.settings_for(request), access, budget)
+        let (host, settings, left) =
+            (request.supervisor(), self.settings_for(request), request.allowance());
+        let billed = left.billed().filter(|_| !self.may_have_subscription(host, &settings));
+        let budget = left.cost().into_iter().chain(billed).min();
+        self.call(command, host, &settings, self.options.access_for(request), budget)
     }
 
     fn trial(
@@ -224,6 +250,7 @@ impl Harness for Claude {
         stream::Stream::new(errors::Circumstances {
             is_read_only: self.options.access_for(request) == Access::ReadOnly,
             has_login,
+            is_subscription: self.may_have_subscription(request.supervisor(), &settings),
             ..errors::Circumstances::default()
         })
     }

@@ -91,6 +91,11 @@ impl Settings {
         self.env.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// Whether the CLI's own login is to a Console account, which is billed by the token.
+    pub fn has_console_key(&self) -> bool {
+        self.places.as_ref().is_some_and(|(_, state)| read(state)["primaryApiKey"].is_string())
+    }
+
     pub fn has_key_helper(&self) -> bool {
         self.connection.contains_key("apiKeyHelper")
     }

@@ -25,6 +25,8 @@ pub(crate) struct Stream {
     model: String,
     /// Whether the credential is one that the CLI cannot renew.
     fixed_key: bool,
+    /// Whether the CLI has said that it uses no API key.
+    has_no_key: bool,
     /// The latest messages whose usage is in `tokens`. Each of a message's blocks repeats it.
     counted: VecDeque<String>,
     tokens: Tokens,
@@ -69,8 +71,8 @@ impl Parser for Stream {
     }
 
     fn finish(self, ending: &Ending, events: &mut Events<'_>) -> Result<Reply, AgentError> {
+        let usage = self.usage();
         let Some(result) = self.result else { return Err(errors::without_result(ending)) };
-        let usage = Usage::new(self.tokens, self.cost);
         events.emit(AgentEvent::Usage(if self.cut_off { usage.so_far() } else { usage }));
         result
     }
@@ -85,6 +87,7 @@ impl Stream {
         let [model, key] = line.fields(["model", "apiKeySource"]).map(Json::text);
         self.fixed_key = key == "ANTHROPIC_API_KEY";
         self.call.has_login &= matches!(&*key, "none" | "");
+        self.has_no_key = key == "none";
         if self.model != model {
             self.model = model.into();
             events.emit(AgentEvent::Model(self.model.clone()));
@@ -144,6 +147,7 @@ impl Stream {
         // `rejected` is no failure by itself: with overage on, the request is served.
         self.call.resets_at =
             resets_at.filter(|_| status.text() == "rejected" && !overage.is_true());
+        self.call.is_subscription &= !overage.is_true();
         if let Some(until) = resets_at.filter(|_| overage.is_true()) {
             events.emit(AgentEvent::Overage(until));
         } else if status.text() == "allowed_warning" {
@@ -189,7 +193,12 @@ impl Stream {
     }
 
     fn report_so_far(&self, events: &mut Events<'_>) {
-        events.emit(AgentEvent::Usage(Usage::new(self.tokens, self.cost).so_far()));
+        events.emit(AgentEvent::Usage(self.usage().so_far()));
+    }
+
+    fn usage(&self) -> Usage {
+        let usage = Usage::new(self.tokens, self.cost);
+        if self.call.is_subscription && self.has_no_key { usage.on_subscription() } else { usage }
     }
 }
 

@@ -71,6 +71,8 @@ const CACHE_VARIABLES: &[&str] =
 /// | `ReadOnly` | Run commands that write nothing. The user's allow rules are ignored |
 /// | `Workspace` | Write the project, its git directories and package caches, and use the network |
 /// | `Full` | Anything |
+///
+/// In the built-in sandbox, Codex's own is off, and ours enforces the access.
 #[derive(Debug, Clone, Default)]
 pub struct Codex {
     options: Options,
@@ -130,7 +132,9 @@ impl Codex {
             .pass_env([VARIABLES]);
         // The mode is always named, since the default depends on the user's settings.
         let command = match access {
-            Access::Full => command.arg("--dangerously-bypass-approvals-and-sandbox"),
+            _ if !has_own_sandbox(host, access) => {
+                command.arg("--dangerously-bypass-approvals-and-sandbox")
+            }
             Access::Workspace => self
                 .writable(host)
                 .into_iter()
@@ -142,6 +146,11 @@ impl Codex {
         };
         self.with_login(command, host).arg("-")
     }
+}
+
+/// Its sandbox cannot start within ours, which holds it to its access instead.
+fn has_own_sandbox(host: &Supervisor, access: Access) -> bool {
+    access != Access::Full && !host.has_built_in_sandbox()
 }
 
 impl Harness for Codex {
@@ -173,6 +182,16 @@ impl Harness for Codex {
         access: Access,
     ) -> Option<(Command, &'static str)> {
         Some((self.call(command, host, access), "No prompt provided"))
+    }
+
+    fn try_own_sandbox(
+        &self,
+        command: Command,
+        host: &Supervisor,
+        access: Access,
+    ) -> Option<Command> {
+        has_own_sandbox(host, access)
+            .then(|| command.args(["sandbox", "--", "true"]).pass_env([VARIABLES]))
     }
 
     fn parser(&self, request: &AgentRequest) -> impl Parser {

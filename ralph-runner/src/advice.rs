@@ -25,6 +25,10 @@ pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::ChooseList => Some("--plan-key list=NAME"),
         Remedy::SayHowToCount => Some("--junit or --test-pattern"),
         Remedy::ShowInSandbox => Some("--sandbox-read"),
+        Remedy::AllowWriting => Some("--sandbox-write"),
+        Remedy::TurnSandboxOff => Some("--sandbox=false"),
+        Remedy::GiveCostCap => Some("--max-cost"),
+        Remedy::GiveTokenCap => Some("--max-tokens"),
         _ => None,
     }
 }

@@ -13,18 +13,18 @@ use ralph_core::policy::{
     GateTimeout, IdleTimeout, IterationTimeout, MaxContext, MaxCost, MaxIterations, MaxTime,
     MaxTokens, NoOverage, Stall, StopPolicy,
 };
-use ralph_core::process::Environment;
+use ralph_core::process::{Command, Environment};
 use ralph_core::prompt::Prompt;
 use ralph_core::run::ReviewItem;
-use ralph_core::sandbox::{Bubblewrap, CommandPrefix, Sandbox};
+use ralph_core::sandbox::{AnySandbox, BuiltIn, CommandPrefix};
 use ralph_core::store::FileStore;
 use ralph_core::verify::{FreshCheckout, HiddenTests, StartingTests};
 use ralph_core::workspace::{Git, IntoWorkspace};
 use ralph_core::{Hook, Loop, LoopBuilder};
 use ralph_parallel::{Parallel, choose};
 
-use crate::settings::{Hooks, Iterations, Limits, PlanFormat, PlanKey, Settings};
-use crate::{Result, agents};
+use crate::settings::{Hooks, Limit, Limits, PlanFormat, PlanKey, Settings};
+use crate::{Result, agents, runs};
 
 /// The loop that `settings` describe, for the project in the directory `project`.
 pub(crate) fn describe(
@@ -33,7 +33,7 @@ pub(crate) fn describe(
     store: &FileStore,
 ) -> Result<LoopBuilder> {
     let workspace = &settings.workspace;
-    let mut run = if !workspace.in_place {
+    let run = if !workspace.in_place {
         describe_in(settings, repository(settings, project, store))?
     } else if workspace.branch.is_none() && workspace.start_at.is_none() {
         describe_in(settings, project)?
@@ -42,13 +42,29 @@ pub(crate) fn describe(
             "a run --in-place has no branch, so --branch and --start-at do not apply".into()
         );
     };
-    if let Some(sandbox) = sandbox(settings, project, store.dir())? {
-        run = run.sandbox(sandbox);
-    }
+    let run = with_sandbox(run, settings, project)?;
+    let run =
+        with_hooks(run, &settings.hooks, |command| finding_runs(command, settings, project, store));
     Ok(run.store(store.clone()).environment(environment(settings, Environment::inherit())))
 }
 
-/// All of that loop which is the same on any machine: it lacks a store, an environment and a sandbox.
+/// Lets `ralph report` find the run from a hook, in whichever directory that runs.
+fn finding_runs(
+    command: Command,
+    settings: &Settings,
+    project: &Path,
+    store: &FileStore,
+) -> Command {
+    let project = std::path::absolute(project).unwrap_or_default();
+    let command = command.env(runs::PROJECT, project).env(runs::STATE_DIR, store.dir());
+    // A hook in the sandbox may run the agent's code, and the journal has the output of hidden tests.
+    if settings.verification.hidden_tests.is_some() {
+        return command;
+    }
+    std::env::current_exe().into_iter().fold(command.reads(store.dir()), Command::reads)
+}
+
+/// All of that loop which is the same on any machine: it lacks a store, an environment, a sandbox and hooks.
 pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result<LoopBuilder> {
     let agent = agents::builder(&settings.agent)?;
     let mut run = Loop::builder(agent, Prompt::file(&settings.task.prompt), workspace);
@@ -59,8 +75,7 @@ pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result
     run = with_metric(run, settings)?;
     run = with_critics(run, settings);
     run = with_verification(run, settings);
-    run = with_limits(run, settings);
-    Ok(with_hooks(run, &settings.hooks))
+    Ok(with_limits(run, settings))
 }
 
 /// The run with lanes that `settings` ask for, if they do. `describe` gives the loop of one lane.
@@ -274,29 +289,30 @@ fn with_limits(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     if let Some(time) = bounds.gate_timeout {
         run = run.stop_when(GateTimeout::new(time));
     }
-    // A resumed run keeps each policy that is not given again, so "off" has to be said.
-    run.stop_when(if bounds.no_overage { NoOverage::new() } else { NoOverage::off() })
+    match bounds.no_overage {
+        Some(true) => run.stop_when(NoOverage::new()),
+        Some(false) => run.stop_when(NoOverage::off()),
+        None => run,
+    }
 }
 
-fn with_hooks(mut run: LoopBuilder, hooks: &Hooks) -> LoopBuilder {
-    if let Some(command) = &hooks.on_iteration {
-        run = run.on_iteration(hook(command, hooks));
+/// Adds the hooks, each with its command as `prepare` leaves it.
+pub fn with_hooks(
+    mut run: LoopBuilder,
+    hooks: &Hooks,
+    prepare: impl Fn(Command) -> Command,
+) -> LoopBuilder {
+    let hook = |line: &String| {
+        let hook = hooks.hook_env.iter().fold(Hook::shell(line), Hook::credential);
+        hooks.hook_timeout.into_iter().fold(hook, Hook::with_timeout).with_command(&prepare)
+    };
+    if let Some(line) = &hooks.on_iteration {
+        run = run.on_iteration(hook(line));
     }
-    if let Some(command) = &hooks.on_stop {
-        run = run.on_stop(hook(command, hooks));
+    if let Some(line) = &hooks.on_stop {
+        run = run.on_stop(hook(line));
     }
     run
-}
-
-fn hook(command: &str, hooks: &Hooks) -> Hook {
-    let mut hook = Hook::shell(command);
-    for name in &hooks.hook_env {
-        hook = hook.credential(name);
-    }
-    if let Some(timeout) = hooks.hook_timeout {
-        hook = hook.with_timeout(timeout);
-    }
-    hook
 }
 
 /// The plan that `settings` names, if any.
@@ -324,15 +340,15 @@ pub(crate) fn plan_in(file: &Path, format: &PlanFormat) -> Plan {
 pub(crate) fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
     let mut policies: Vec<Box<dyn StopPolicy>> = Vec::new();
     match limits.max_iterations {
-        Some(Iterations::AtMost(most)) => policies.push(Box::new(MaxIterations::new(most))),
-        Some(Iterations::Unlimited) => policies.push(Box::new(MaxIterations::unlimited())),
+        Some(Limit::AtMost(most)) => policies.push(Box::new(MaxIterations::new(most))),
+        Some(Limit::Unlimited) => policies.push(Box::new(MaxIterations::unlimited())),
         None => {}
     }
     if let Some(time) = limits.max_time {
         policies.push(Box::new(MaxTime::new(time)));
     }
     if let Some(cost) = limits.max_cost {
-        policies.push(Box::new(MaxCost::new(cost)));
+        policies.push(Box::new(cost.most().map_or(MaxCost::unlimited(), MaxCost::new)));
     }
     if let Some(tokens) = limits.max_tokens {
         policies.push(Box::new(MaxTokens::new(tokens)));
@@ -343,40 +359,41 @@ pub(crate) fn policies(limits: &Limits) -> Vec<Box<dyn StopPolicy>> {
     policies
 }
 
-/// The sandbox that `settings` asks for, if any.
-pub fn sandbox(
-    settings: &Settings,
-    project: &Path,
-    state_dir: &Path,
-) -> Result<Option<Box<dyn Sandbox>>> {
+/// Gives `run` the sandbox that `settings` ask for. If they say nothing, it keeps the library's default.
+pub fn with_sandbox(run: LoopBuilder, settings: &Settings, project: &Path) -> Result<LoopBuilder> {
+    Ok(match sandbox(settings, project)? {
+        Some(sandbox) => run.sandbox(sandbox),
+        None if settings.workspace.sandbox == Some(false) => run.without_sandbox(),
+        None => run,
+    })
+}
+
+/// The sandbox that `settings` ask for, if they do.
+pub(crate) fn sandbox(settings: &Settings, project: &Path) -> Result<Option<AnySandbox>> {
     let workspace = &settings.workspace;
     let (read, write) = (&workspace.sandbox_read, &workspace.sandbox_write);
-    if !workspace.sandbox {
-        if workspace.sandbox_offline || !read.is_empty() || !write.is_empty() {
-            return Err("--sandbox-read, -write and -offline need --sandbox; add it".into());
+    let is_adjusted = workspace.sandbox_offline || !read.is_empty() || !write.is_empty();
+    match (&workspace.sandbox_cmd, workspace.sandbox) {
+        (Some(_), Some(true)) => {
+            return Err("--sandbox and --sandbox-cmd are two sandboxes; choose one".into());
         }
-        return match &workspace.sandbox_cmd {
-            Some(prefix) => Ok(Some(Box::new(CommandPrefix::new(prefix)))),
-            None => Ok(None),
-        };
+        (Some(_), _) if is_adjusted => {
+            return Err("--sandbox-read, -write and -offline are for the built-in sandbox, not for --sandbox-cmd".into());
+        }
+        (Some(prefix), _) => return Ok(Some(CommandPrefix::new(prefix).into())),
+        (None, Some(false)) if workspace.sandbox_offline => {
+            return Err("--sandbox-offline needs the sandbox, and that is turned off".into());
+        }
+        (None, Some(false)) => return Ok(None),
+        (None, None) if !is_adjusted => return Ok(None),
+        (None, _) => {}
     }
-    if workspace.sandbox_cmd.is_some() {
-        return Err("--sandbox and --sandbox-cmd are two sandboxes; choose one".into());
-    }
-    let mut sandbox = Bubblewrap::new();
+    let mut sandbox = BuiltIn::new();
     for path in read {
         sandbox = sandbox.read(std::path::absolute(project.join(path))?);
     }
     for path in write {
         sandbox = sandbox.write(std::path::absolute(project.join(path))?);
     }
-    if let Some(dir) = &settings.verification.hidden_tests {
-        sandbox = sandbox.hide(std::path::absolute(project.join(dir))?);
-        // The journal has the output of the hidden tests.
-        sandbox = sandbox.hide(state_dir);
-    }
-    if workspace.sandbox_offline {
-        sandbox = sandbox.offline();
-    }
-    Ok(Some(Box::new(sandbox)))
+    Ok(Some(if workspace.sandbox_offline { sandbox.offline() } else { sandbox }.into()))
 }

@@ -12,6 +12,10 @@ use ralph_core::workspace::{Git, MergeStatus};
 use crate::settings::{FILE, Layer};
 use crate::{Result, advice, term};
 
+/// The variables that tell a hook's `ralph` where its run was started, and where that is kept.
+pub const PROJECT: &str = "RALPH_PROJECT";
+pub const STATE_DIR: &str = "RALPH_STATE_DIR";
+
 #[derive(Args)]
 pub struct Place {
     /// Where runs are kept [default: as in ralph.toml, or else in ~/.local/state/ralph]
@@ -38,9 +42,11 @@ pub struct Runs {
 impl Place {
     fn here(&self) -> Result<Runs> {
         let here = Path::new(".");
-        match &self.state_dir {
-            Some(dir) => Runs::open(here, Some(dir)),
-            None => Runs::configured_in(here),
+        let of_hook = std::env::var_os(PROJECT).zip(std::env::var_os(STATE_DIR));
+        match (&self.state_dir, of_hook) {
+            (Some(dir), _) => Runs::open(here, Some(dir)),
+            (None, Some((project, dir))) => Runs::open(project.as_ref(), Some(dir.as_ref())),
+            (None, None) => Runs::configured_in(here),
         }
     }
 

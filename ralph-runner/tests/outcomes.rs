@@ -74,8 +74,8 @@ fn what_cannot_work_is_refused_before_the_agent_is_called() {
         (&["--agent", "claude"], "cannot be used with"),
         (&["--critic", "nobody"], "claude, codex, opencode or gemini"),
         (&["--env", "KEY=value"], "name alone"),
-        (&["--sandbox-offline"], "need --sandbox"),
-        (&["--sandbox"], "sandbox"),
+        (&["--sandbox=false", "--sandbox-offline"], "needs the sandbox"),
+        (&["--sandbox-offline"], "--sandbox=false"),
         (&["--sandbox-cmd", "true"], "sandbox"),
     ];
     for (flags, advice) in cases {

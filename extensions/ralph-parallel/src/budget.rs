@@ -9,26 +9,35 @@ use std::sync::Arc;
 use ralph_core::run::{Allowance, Money, RunState, Wait};
 use tokio::sync::watch;
 
-/// One value for each of the three things that a run can be capped on.
+/// One value for each of the things that a run can be capped on.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PerCap<T> {
     iterations: T,
     /// In millionths of a dollar.
     cost: T,
     tokens: T,
+    /// The two parts of the default cap.
+    billed: T,
+    unpriced_tokens: T,
 }
 
 impl<T> PerCap<T> {
-    fn all(&self) -> [&T; 3] {
-        [&self.iterations, &self.cost, &self.tokens]
+    fn all(&self) -> [&T; 5] {
+        [&self.iterations, &self.cost, &self.tokens, &self.billed, &self.unpriced_tokens]
     }
 
-    fn all_mut(&mut self) -> [&mut T; 3] {
-        [&mut self.iterations, &mut self.cost, &mut self.tokens]
+    fn all_mut(&mut self) -> [&mut T; 5] {
+        [
+            &mut self.iterations,
+            &mut self.cost,
+            &mut self.tokens,
+            &mut self.billed,
+            &mut self.unpriced_tokens,
+        ]
     }
 
-    fn cost_and_tokens(&mut self) -> [&mut T; 2] {
-        [&mut self.cost, &mut self.tokens]
+    fn cost_and_tokens(&mut self) -> [&mut T; 4] {
+        [&mut self.cost, &mut self.tokens, &mut self.billed, &mut self.unpriced_tokens]
     }
 }
 
@@ -41,6 +50,8 @@ pub(crate) fn charged(state: &RunState) -> Amounts {
         iterations: Some(state.iterations().into()),
         cost: state.charged_cost().map(Money::micros),
         tokens: state.charged_tokens(),
+        billed: Some(state.billed_cost().micros()),
+        unpriced_tokens: Some(state.unpriced_tokens()),
     }
 }
 /// One cap.
@@ -69,6 +80,8 @@ struct Balances {
     permits: usize,
     /// Among how many lanes what is left is shared.
     lanes: u64,
+    /// How many lanes there may be at most.
+    most_lanes: u64,
     /// The lanes that have begun and wait for a permit. They come before a new lane.
     waiting: usize,
     is_closed: bool,
@@ -103,7 +116,8 @@ impl Balances {
 
 impl Budget {
     pub fn new(lanes: u32) -> Self {
-        let balances = Balances { lanes: lanes.into(), ..Balances::default() };
+        let balances =
+            Balances { lanes: lanes.into(), most_lanes: lanes.into(), ..Balances::default() };
         Self { balances: Arc::new(watch::Sender::new(balances)) }
     }
 
@@ -137,6 +151,8 @@ impl Budget {
             allowance.iterations().map(u64::from),
             allowance.cost().map(Money::micros),
             allowance.tokens(),
+            allowance.billed().map(Money::micros),
+            allowance.unpriced_tokens(),
         ];
         self.balances.send_modify(|balances| {
             for ((cap, left), used) in
@@ -148,6 +164,9 @@ impl Budget {
                 cap.largest = cap.largest.max(mean);
             }
             balances.caps.iterations.largest = Some(1);
+            // Under the default cap an agent may never report, so no attempt runs alone to show what one costs.
+            balances.caps.billed.largest.get_or_insert(0);
+            balances.caps.unpriced_tokens.largest.get_or_insert(0);
         });
     }
 
@@ -219,14 +238,20 @@ impl Budget {
             if !balances.has_room() {
                 return false;
             }
-            let (lanes, caps) = (balances.lanes.max(1), &mut balances.caps);
+            let (lanes, most_lanes) = (balances.lanes.max(1), balances.most_lanes.max(1));
+            let caps = &mut balances.caps;
             let fair_share = |cap: &Cap, left: u64| {
                 cap.largest.map_or(left, |largest| largest.max(left.div_ceil(lanes)))
             };
+            // This leaves room for every lane that may yet start.
+            let equal_share =
+                |cap: &Cap, left: u64| cap.largest.unwrap_or(0).max(left / most_lanes).max(1);
             shares = Amounts {
                 iterations: caps.iterations.reserve(|_, _| 1),
                 cost: caps.cost.reserve(fair_share),
                 tokens: caps.tokens.reserve(fair_share),
+                billed: caps.billed.reserve(equal_share),
+                unpriced_tokens: caps.unpriced_tokens.reserve(equal_share),
             };
             balances.permits += 1;
             true
@@ -237,9 +262,13 @@ impl Budget {
 
 impl Permit {
     pub fn allowance(&self) -> Allowance {
-        let (mut allowance, Amounts { cost, tokens, .. }) = (Allowance::default(), self.shares);
+        let (mut allowance, Amounts { cost, tokens, billed, .. }) =
+            (Allowance::default(), self.shares);
         if let Some(cost) = cost {
             allowance = allowance.limit_cost(Money::from_micros(cost));
+        }
+        if let Some(billed) = billed {
+            allowance = allowance.limit_billed(Money::from_micros(billed));
         }
         if let Some(tokens) = tokens {
             allowance = allowance.limit_tokens(tokens);

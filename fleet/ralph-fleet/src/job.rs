@@ -47,10 +47,9 @@ impl Host {
         }
 
         let git = compose::with_branch_and_setup(self.repository(job, &request), &settings);
-        let mut run = compose::describe_in(&settings, git)?;
-        if let Some(sandbox) = compose::sandbox(&settings, &job.dir().join("clone"), job.dir())? {
-            run = run.sandbox(sandbox);
-        }
+        let run = compose::describe_in(&settings, git)?;
+        let run = compose::with_sandbox(run, &settings, &job.dir().join("clone"))?;
+        let mut run = compose::with_hooks(run, &settings.hooks, |command| command);
         // A gate may be missing because a resume's flags took it away, but not because this worker is old.
         if let Some(state) = job.state()
             && state.data::<Layer>(SETTINGS)?.as_ref() != Some(&layer)

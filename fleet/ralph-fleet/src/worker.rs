@@ -27,7 +27,7 @@ pub struct Options {
     /// The most runs to work on at once
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     max_steps: u16,
-    /// Run every agent and gate in bubblewrap, whatever its job says
+    /// Run every agent and gate in the built-in sandbox, even if its job turns that off
     #[arg(long)]
     sandbox: bool,
     /// Whose runs to take

@@ -169,6 +169,10 @@ impl StateStore for PostgresStore {
         run_ids(&rows)
     }
 
+    fn local_dir(&self) -> Option<PathBuf> {
+        self.scratch.clone()
+    }
+
     async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
         let sql = format!("SELECT 1 WHERE NOT pg_try_advisory_xact_lock_shared({})", session::LOCK);
         Ok(!self.query(&sql, &[&run.as_str()]).await?.is_empty())

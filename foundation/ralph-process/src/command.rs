@@ -30,6 +30,9 @@ pub struct Command {
     pub(super) spooled: bool,
     pub(super) stays_in_group: bool,
     pub(super) mounts: Mounts,
+    pub(super) is_read_only: bool,
+    /// Files that it runs, which a sandbox shows as it does the program.
+    pub(super) scripts: Vec<PathBuf>,
 }
 
 impl Command {
@@ -146,8 +149,14 @@ impl Command {
         self
     }
 
+    /// Asks a sandbox to keep this command from changing the workspace.
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
+    }
+
     /// Names the file that holds the command's login, which it or another program may replace at any
-    /// time. In [`Bubblewrap`](crate::sandbox::Bubblewrap), a change on either side reaches the other,
+    /// time. In the [built-in sandbox](crate::sandbox::BuiltIn), a change on either side reaches the other,
     /// and the rest of the file's directory stays hidden.
     #[must_use]
     pub fn login_file(self, path: impl Into<PathBuf>) -> Self {

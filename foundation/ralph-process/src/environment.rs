@@ -1,4 +1,7 @@
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use ralph_support::secrets;
 
 use crate::sandbox::CERTIFICATE_VARIABLES;
 
@@ -6,16 +9,27 @@ use crate::sandbox::CERTIFICATE_VARIABLES;
 const NEVER: &[&str] =
     &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
+/// What a sandbox gets whatever its value: without a proxy's password, nothing can be fetched.
 const IN_A_SANDBOX: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LANGUAGE LC_* TZ TMPDIR CI \
-    NO_COLOR RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT JAVA_HOME PYENV_ROOT NVM_DIR VIRTUAL_ENV \
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy \
     RALPH_OWNER_*";
 
+/// The settings of toolchains, which a sandbox gets unless they look secret. Those that name a place to
+/// write are left out, since that place would be read-only.
+const TOOL_SETTINGS: &str = "NO_COLOR CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS MAKEFLAGS PKG_CONFIG_PATH \
+    LD_LIBRARY_PATH SDKROOT DEVELOPER_DIR RUSTUP_HOME RUSTUP_TOOLCHAIN RUSTFLAGS RUSTDOCFLAGS RUST_* \
+    CARGO_BUILD_JOBS CARGO_INCREMENTAL CARGO_NET_* CARGO_HTTP_* CARGO_REGISTRIES_* CARGO_PROFILE_* \
+    GOROOT GOFLAGS GOPROXY GOPRIVATE GONOSUMDB GOSUMDB GOTOOLCHAIN CGO_* JAVA_HOME PYENV_ROOT \
+    PYENV_VERSION VIRTUAL_ENV PYTHONPATH PYTHONDONTWRITEBYTECODE PIP_INDEX_URL PIP_EXTRA_INDEX_URL \
+    PIP_NO_INDEX PIP_TRUSTED_HOST UV_INDEX* UV_DEFAULT_INDEX UV_PYTHON UV_OFFLINE UV_NATIVE_TLS \
+    CONDA_PREFIX CONDA_DEFAULT_ENV NVM_DIR NODE_ENV NODE_OPTIONS NPM_CONFIG_REGISTRY npm_config_registry \
+    COREPACK_NPM_REGISTRY VOLTA_HOME ASDF_* MISE_DATA_DIR RBENV_ROOT GIT_CONFIG_NOSYSTEM";
+
 /// The variables that child processes get.
 ///
-/// Names that look secret are withheld: keys, tokens, passwords, `SSH_AUTH_SOCK`, cloud
-/// credentials, and URLs that hold a password. In a sandbox, only a short allow-list is passed.
-/// A harness lets its own credentials through, to the agent alone.
+/// A variable is withheld if its name or its value looks secret: keys, tokens, passwords,
+/// `SSH_AUTH_SOCK`, cloud credentials, and URLs that hold a login. In a sandbox, only a list of
+/// toolchains' settings is passed. A harness lets its own credentials through, to the agent alone.
 #[derive(Clone)]
 pub struct Environment {
     vars: Vec<Variable>,
@@ -43,14 +57,24 @@ impl Environment {
     {
         let vars = vars.into_iter().map(|(name, value)| (name.into(), value.into()));
         let vars = vars.filter(|(name, _)| !NEVER.iter().any(|never| name == never));
-        let vars = vars.map(|(name, value): (OsString, OsString)| Variable {
-            plain: !looks_secret(&name.to_string_lossy(), &value.to_string_lossy()),
-            sandboxed: IN_A_SANDBOX
-                .split_whitespace()
-                .chain(CERTIFICATE_VARIABLES.iter().copied())
-                .any(|allowed| is_named(&name, allowed)),
-            name,
-            value,
+        let vars: Vec<(OsString, OsString)> = vars.collect();
+        // Git refuses to run if one of these is missing, so they are withheld together.
+        let git_settings = vars.iter().filter(|(name, _)| is_git_setting(name));
+        let has_secret_git_setting =
+            git_settings.map(|(_, value)| value.to_string_lossy()).any(|text| {
+                secrets::holds_secret(&text) || text.to_lowercase().contains("extraheader")
+            });
+        let vars = vars.into_iter().map(|(name, value)| {
+            let is_secret = match is_git_setting(&name) {
+                true => has_secret_git_setting,
+                false => looks_secret(&name.to_string_lossy(), &value.to_string_lossy()),
+            };
+            let is_in =
+                |list: &str| list.split_whitespace().any(|allowed| is_named(&name, allowed));
+            let sandboxed = is_in(IN_A_SANDBOX)
+                || CERTIFICATE_VARIABLES.iter().any(|allowed| name == *allowed)
+                || (!is_secret && is_in(TOOL_SETTINGS));
+            Variable { name, value, plain: !is_secret, sandboxed }
         });
         Self { vars: vars.collect() }
     }
@@ -100,6 +124,21 @@ impl Environment {
         (!value.is_empty()).then_some(value)
     }
 
+    /// The same, without the entries of `PATH` that are relative or lie in `dir`. An agent that can write
+    /// there could otherwise choose which program a name stands for.
+    #[must_use]
+    pub fn without_programs_in(mut self, dir: &Path) -> Self {
+        if let Some(path) = self.get("PATH") {
+            let mut dirs: Vec<PathBuf> = std::env::split_paths(path).collect();
+            dirs.retain(|entry| {
+                entry.is_absolute()
+                    && !entry.canonicalize().as_ref().unwrap_or(entry).starts_with(dir)
+            });
+            self.set("PATH", std::env::join_paths(dirs).ok());
+        }
+        self
+    }
+
     /// The names of all variables, withheld or not.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.vars.iter().filter_map(|var| var.name.to_str())
@@ -138,30 +177,14 @@ fn is_named(name: &OsStr, pattern: &str) -> bool {
     }
 }
 
+fn is_git_setting(name: &OsStr) -> bool {
+    ["GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_*", "GIT_CONFIG_VALUE_*", "GIT_CONFIG_PARAMETERS"]
+        .iter()
+        .any(|pattern| is_named(name, pattern))
+}
+
 fn looks_secret(name: &str, value: &str) -> bool {
-    const WORDS: &[&str] = &["KEY", "KEYS", "PASS", "PAT", "AUTH", "JWT", "COOKIE", "DSN", "CREDS"];
-    const ENDINGS: &[&str] = &["TOKEN", "APIKEY", "ACCESSKEY", "PRIVATEKEY", "WEBHOOK", "ASKPASS"];
-    const PARTS: &[&str] = &[
-        "SECRET",
-        "PASSWORD",
-        "PASSWD",
-        "PASSPHRASE",
-        "CREDENTIAL",
-        "AUTHORIZATION",
-        "CONNECTION_STRING",
-        "_PWD",
-        "KUBECONFIG",
-    ];
-    let name = name.to_ascii_uppercase();
-    // Git refuses to run if GIT_CONFIG_COUNT is there and one of these is not.
-    if name.starts_with("GIT_CONFIG_") || name.ends_with("_PROXY") {
-        return false;
-    }
-    let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-    let login = authority.and_then(|authority| authority.rsplit_once('@'));
-    login.is_some_and(|(login, _)| login.contains(':'))
-        || PARTS.iter().any(|part| name.contains(part))
-        || name
-            .split(['_', '-', '.'])
-            .any(|word| WORDS.contains(&word) || ENDINGS.iter().any(|end| word.ends_with(end)))
+    let is_needed =
+        ["PATH", "HOME", "TMPDIR"].contains(&name) || name.to_ascii_uppercase().ends_with("_PROXY");
+    !is_needed && (secrets::is_secret_name(name) || secrets::holds_secret(value))
 }

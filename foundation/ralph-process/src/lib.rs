@@ -4,6 +4,7 @@
 //! is killed and every process that carries the marker is too. A watchdog does the same if the host
 //! itself is killed.
 
+mod belongings;
 mod child;
 mod command;
 mod environment;

@@ -1,7 +1,7 @@
 //! A real process, from its start until it and its descendants are gone.
 
 use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{future, io};
 
@@ -11,9 +11,10 @@ use rustix::process::{
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
-use super::login::SharedLogin;
+use super::belongings::Belongings;
 use super::owner::{self, Owner};
 use super::platform::Family;
+use super::sandbox::Launch;
 use super::stdin::Stdin;
 use super::stream::Stream;
 use super::{Command, Exit, Output, Signal, platform};
@@ -34,7 +35,7 @@ pub(super) struct Process {
     signal: sys::Signal,
     wrapped: bool,
     pub stdin: Stdin,
-    pub login: Option<SharedLogin>,
+    pub belongings: Option<Belongings>,
     /// Its descendants when it was told to stop. They lose their parent when it obeys.
     family: Family,
     streams: [Stream; 2],
@@ -53,7 +54,7 @@ impl Process {
         mut process: tokio::process::Command,
         command: Command,
         owner: &Arc<Owner>,
-        wrapped: bool,
+        launch: Launch,
     ) -> io::Result<Self> {
         let (stdout, out) = if command.spooled { Stream::file()? } else { Stream::pipe()? };
         let (stderr, err) =
@@ -68,7 +69,10 @@ impl Process {
             .stdout(out)
             .stderr(err)
             .process_group(0);
-        let mut process = platform::spawn_marked(Some(&marker), || process.spawn())?;
+        let mut process = platform::spawn_marked(Some(&marker), || match launch.restriction {
+            Some(restriction) => restriction.spawn(&mut process, &marker),
+            None => process.spawn(),
+        })?;
         let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let group = group.ok_or_else(|| io::Error::other("the new process has no id"))?;
         owner.set_running(group, true);
@@ -78,7 +82,7 @@ impl Process {
                 command.stdin.as_deref().unwrap_or_default(),
                 command.keeps_stdin_open,
             ),
-            login: None,
+            belongings: None,
             family: Family::default(),
             process,
             group,
@@ -89,7 +93,7 @@ impl Process {
                 Signal::Terminate => sys::Signal::TERM,
                 Signal::Interrupt => sys::Signal::INT,
             },
-            wrapped,
+            wrapped: launch.has_wrapper,
             streams: [stdout, stderr],
             buffer: vec![0; 64 << 10],
             interrupted: false,
@@ -141,8 +145,8 @@ impl Process {
         if !self.swept {
             self.sweep().await?;
         }
-        if let Some(login) = self.login.take() {
-            ralph_support::blocking(move || drop(login)).await?;
+        if let Some(belongings) = self.belongings.take() {
+            ralph_support::blocking(move || belongings.release()).await??;
         }
         for index in 0..2 {
             let is_pipe = matches!(self.streams[index], Stream::Pipe(_));
@@ -238,6 +242,7 @@ impl Drop for Process {
         }
         let (owner, marker) = (Arc::clone(&self.owner), self.marker.clone());
         let family = self.family.clone();
+        let belongings = Arc::new(Mutex::new(self.belongings.take()));
         let kill_all = move || {
             let now = group.map(Family::of).unwrap_or_default();
             platform::signal_marked(&marker, sys::Signal::KILL, None);
@@ -248,6 +253,7 @@ impl Drop for Process {
                 owner.set_running(group, false);
             }
             owner::sweep(&marker);
+            drop(ralph_support::lock(&belongings).take());
         };
         if std::thread::Builder::new().spawn(kill_all.clone()).is_err() {
             kill_all();

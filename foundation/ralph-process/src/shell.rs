@@ -136,6 +136,17 @@ pub fn scripts(line: &str) -> Vec<PathBuf> {
     scripts.collect()
 }
 
+/// As [`Command::shell`], for a line that the owner wrote, and no agent. A sandbox lets it read each
+/// script that it names by an absolute path.
+pub fn owners_command(line: &str) -> Command {
+    with_own_scripts(Command::shell(line), line)
+}
+
+fn with_own_scripts(mut command: Command, line: &str) -> Command {
+    command.scripts = scripts(line).into_iter().filter(|script| script.is_absolute()).collect();
+    command
+}
+
 /// The directories that `line` changes to by an absolute path.
 pub fn absolute_dirs(line: &str) -> Vec<PathBuf> {
     parse(line).into_iter().map(|command| command.dir).filter(|dir| dir.is_absolute()).collect()
@@ -169,7 +180,7 @@ pub async fn missing(supervisor: &Supervisor, line: &str, all: bool) -> io::Resu
         let script = command.argument_of(SHELLS).filter(|script| command.locate(script).is_some());
         let test = r#"cd "$1" || exit 0; command -v "$2" || exit 3; [ -e "$3" ] || exit 4"#;
         let probe = Command::shell(test).arg("sh").arg(Path::new(".").join(&command.dir));
-        let probe = probe.args([program, script.unwrap_or(".")]);
+        let probe = with_own_scripts(probe.args([program, script.unwrap_or(".")]), line);
         match supervisor.probe(probe).await?.exit.code() {
             Some(3) => return Ok(Some(program.to_owned())),
             Some(4) => return Ok(script.map(str::to_owned)),

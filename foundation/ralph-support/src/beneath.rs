@@ -51,6 +51,15 @@ pub fn remove(root: &Path, path: &Path) -> io::Result<()> {
     if_found(rustix::fs::unlinkat(dir, name, AtFlags::empty()).map_err(io::Error::from)).map(drop)
 }
 
+/// Makes a link to `target` at the relative `path` in `root`, with its directories. It replaces a link
+/// or a file there.
+pub fn link(root: &Path, path: &Path, target: &Path) -> io::Result<()> {
+    let (dir, name) = open_parent(root, path, true)?;
+    // If something is in the way and cannot be removed, making the link fails too.
+    let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
+    Ok(rustix::fs::symlinkat(target, &dir, name)?)
+}
+
 /// The outermost link among the relative `path` and its directories, joined to `root`.
 pub fn first_link(root: &Path, path: &Path) -> Option<PathBuf> {
     let pieces = path.ancestors().filter(|piece| piece.file_name().is_some());

@@ -106,3 +106,22 @@ pub fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
     written.sync_data()?;
     fs::rename(draft, file)
 }
+
+/// Copies a file, a link or a directory, and overwrites nothing.
+pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = fs::symlink_metadata(from)?;
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    if kind.is_dir() {
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy_all(&from.join(&name), &to.join(&name))?;
+        }
+    } else if to.symlink_metadata().is_ok() {
+        return Ok(());
+    } else if kind.is_symlink() {
+        std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+    } else if kind.is_file() {
+        fs::copy(from, to)?;
+    }
+    Ok(())
+}

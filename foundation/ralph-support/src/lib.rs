@@ -10,6 +10,7 @@ pub mod money;
 mod parse_error;
 pub mod paths;
 mod remedy;
+pub mod secrets;
 pub mod text;
 
 use std::hash::{BuildHasher, RandomState};

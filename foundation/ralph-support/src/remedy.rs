@@ -54,8 +54,16 @@ pub enum Remedy {
     ChooseList,
     /// Tell the `CommandGate` where its results are, or how to count them.
     SayHowToCount,
-    /// Use `Bubblewrap::read`.
+    /// Use `BuiltIn::read`.
     ShowInSandbox,
+    /// Use `BuiltIn::write`.
+    AllowWriting,
+    /// Use `without_sandbox`.
+    TurnSandboxOff,
+    /// Pass a `MaxCost` to `stop_when`.
+    GiveCostCap,
+    /// Pass a `MaxTokens` to `stop_when`.
+    GiveTokenCap,
 }
 
 const WORDS: &[(Remedy, &str)] = &[
@@ -78,6 +86,10 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::ChooseList, "name the list to read"),
     (Remedy::SayHowToCount, "say how to count them"),
     (Remedy::ShowInSandbox, "make its directory readable there"),
+    (Remedy::AllowWriting, "make a path writable there"),
+    (Remedy::TurnSandboxOff, "turn the sandbox off"),
+    (Remedy::GiveCostCap, "give a cost cap of your own"),
+    (Remedy::GiveTokenCap, "give a token cap of your own"),
 ];
 
 impl Remedy {

@@ -1,5 +1,6 @@
 //! Gives a checkout what the run's tree has and its snapshots lack.
 
+use ralph_support::fs::copy_all;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -92,25 +93,6 @@ fn link_all(from: &Path, to: &Path) -> io::Result<()> {
         if !tool_output::is_package_cache(&name.to_string_lossy()) {
             link_all(&from.join(&name), &to.join(&name))?;
         }
-    }
-    Ok(())
-}
-
-/// Copies a file, a link or a directory, and overwrites nothing.
-pub(super) fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
-    let kind = fs::symlink_metadata(from)?;
-    fs::create_dir_all(to.parent().unwrap_or(to))?;
-    if kind.is_dir() {
-        for entry in fs::read_dir(from)? {
-            let name = entry?.file_name();
-            copy_all(&from.join(&name), &to.join(&name))?;
-        }
-    } else if to.symlink_metadata().is_ok() {
-        return Ok(());
-    } else if kind.is_symlink() {
-        std::os::unix::fs::symlink(fs::read_link(from)?, to)?;
-    } else if kind.is_file() {
-        fs::copy(from, to)?;
     }
     Ok(())
 }

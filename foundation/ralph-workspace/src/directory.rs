@@ -8,12 +8,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use async_trait::async_trait;
 use ralph_process::Supervisor;
 use ralph_process::sandbox::Mounts;
-use ralph_support::fs::if_found;
+use ralph_support::fs::{copy_all, if_found};
 use ralph_support::{BoxError, blocking};
 use sha1_smol::Sha1;
 use tokio::sync::Mutex;
 
-use super::borrow::{Lender, copy_all};
+use super::borrow::Lender;
 use super::left_out::Generated;
 use super::{
     Accept, Author, Capture, CheckoutRequest, Dependencies, Diff, Listing, Opening,

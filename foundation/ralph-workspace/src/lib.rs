@@ -6,6 +6,7 @@ mod check_out;
 mod directory;
 mod error;
 mod git;
+mod left_behind;
 mod left_out;
 mod merge;
 mod on_disk;
@@ -30,6 +31,7 @@ pub use check_out::{CheckoutFiles, CheckoutRequest, Dependencies, PreparedChecko
 pub use directory::Directory;
 pub use error::WorkspaceError;
 pub use git::{FileStat, Git, MergeStatus, Remote};
+pub use left_behind::LeftBehind;
 pub use merge::{MergeError, MergeStyle, PreparedMerge};
 pub use on_disk::WriteError;
 pub use overlay::Overlay;
@@ -55,6 +57,11 @@ pub trait Workspace: Send + Sync {
         false
     }
 
+    /// Whether its files are real. A loop in one that a test keeps in memory has no sandbox by default.
+    fn is_on_disk(&self) -> bool {
+        true
+    }
+
     /// Makes the run's tree, or finds it again. Two runs must never get the same one at once.
     ///
     /// Return [`WorkspaceError::Refused`] for what the user has set up wrongly.
@@ -76,6 +83,7 @@ pub trait Workspace: Send + Sync {
 
 ralph_support::forward! { Workspace {
     fn has_branch(&self) -> bool;
+    fn is_on_disk(&self) -> bool;
     async fn project(&self) -> Result<PathBuf, BoxError>;
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError>;
     async fn prepare_merge(&self, run: RunWork, style: MergeStyle, supervisor: &Supervisor) -> Result<Box<dyn PreparedMerge>, MergeError>;

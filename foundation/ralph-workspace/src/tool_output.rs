@@ -29,7 +29,7 @@ const NAMES: &[(&str, &[Meaning])] = &[
     ("venv", &[Installed, BuildOutput]),
     ("vendor deps Pods .bundle .yarn .pnp.cjs .pnp.loader.mjs", &[Dependencies]),
     (".nox .pixi .conda .dart_tool __pypackages__", &[Dependencies]),
-    ("target build dist coverage htmlcov obj", &[BuildOutput]),
+    ("target build dist coverage htmlcov obj .next .nuxt .turbo .gradle", &[BuildOutput]),
     (".cache .vite .vite-temp .tmp", &[PackageCache]),
 ];
 

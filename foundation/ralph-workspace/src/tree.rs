@@ -30,10 +30,15 @@ pub trait Tree: Send + Sync {
         supervisor.in_dir(self.location().dir).with_mounts(mounts)
     }
 
-    /// Sets up for a `Hook` the `supervisor` that [`equip`](Self::equip) returned. A hook
-    /// runs outside the sandbox, so it must not obey settings that a sandboxed agent can write.
-    fn equip_hook(&self, supervisor: &Supervisor) -> Supervisor {
-        supervisor.without_sandbox()
+    /// Sets up for a hook that runs outside the sandbox, from the `supervisor` that [`equip`](Self::equip)
+    /// returned. If there is a sandbox, the hook must run nothing that the agent can write. The default
+    /// then runs it in `elsewhere`, which is an empty directory.
+    fn equip_hook(&self, supervisor: &Supervisor, elsewhere: &Path) -> Supervisor {
+        if !supervisor.is_sandboxed() {
+            return supervisor.clone();
+        }
+        let environment = supervisor.environment().clone().without_programs_in(supervisor.dir());
+        supervisor.without_sandbox().with_environment(environment).in_dir(elsewhere)
     }
 
     /// What it can do besides the required methods. List each one that you implement: the engine does not

@@ -8,7 +8,7 @@ use super::{
     Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply,
     file_activity,
 };
-use crate::process::{Command, Exit, Output, shell};
+use crate::process::{Exit, Output, shell};
 
 /// `EX_TEMPFAIL` of `sysexits.h`.
 const TRY_AGAIN_LATER: i32 = 75;
@@ -75,7 +75,7 @@ impl CommandAgent {
 
     async fn call(&self, request: &AgentRequest) -> Result<Reply, AgentError> {
         let command =
-            Command::shell(&self.line).pass_env(&self.credentials).stdin(request.prompt());
+            shell::owners_command(&self.line).pass_env(&self.credentials).stdin(request.prompt());
         let mut child = request.supervisor().spawn(command).await?;
         let (mut stdout, mut stderr) =
             (Excerpt::new(256 << 10, 768 << 10), Excerpt::new(8 << 10, 24 << 10));

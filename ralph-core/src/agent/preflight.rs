@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use ralph_support::lock;
@@ -6,6 +7,7 @@ use super::{Agent, AgentError, ErrorKind};
 use crate::process::Supervisor;
 use crate::prompt::{Pins, PromptSource};
 use crate::run::Allowance;
+use crate::sandbox::Mounts;
 use crate::{BoxError, Remedy};
 
 /// What an agent or a gate is told before a run starts.
@@ -18,6 +20,7 @@ pub struct Preflight {
     is_for_review: bool,
     /// The patterns of the variables that the admitted agents let through.
     credentials: Arc<Mutex<Vec<String>>>,
+    hidden: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 impl Preflight {
@@ -30,6 +33,7 @@ impl Preflight {
             is_thorough: false,
             is_for_review: false,
             credentials: Arc::default(),
+            hidden: Arc::default(),
         }
     }
 
@@ -66,6 +70,15 @@ impl Preflight {
         self.supervisor.environment().withheld_despite(&lock(&self.credentials))
     }
 
+    /// Has the run's sandbox keep every later command from reading `dir`.
+    pub fn hide(&self, dir: impl Into<PathBuf>) {
+        lock(&self.hidden).push(dir.into());
+    }
+
+    pub(crate) fn hidden(&self) -> Mounts {
+        lock(&self.hidden).iter().fold(Mounts::new(), Mounts::hide)
+    }
+
     pub(crate) fn with_pins(self, pins: Arc<Pins>) -> Self {
         Self { pins, ..self }
     }
@@ -91,7 +104,13 @@ impl Preflight {
     /// Preflights `agent`, and refuses one on which the run's limits cannot be enforced. Returns what
     /// the user should be told.
     pub async fn admit(&self, agent: &dyn Agent) -> Result<Vec<String>, AgentError> {
-        let (name, mut info) = (agent.name(), agent.preflight(self).await?);
+        let found = agent.preflight(self).await;
+        // If the sandbox does not work, that is the cause of whatever else has failed.
+        if !found.as_ref().is_ok_and(|info| info.is_mock) {
+            let proved = self.supervisor.prove_sandbox().await;
+            proved.map_err(|error| AgentError::new(ErrorKind::Config, error.to_string()))?;
+        }
+        let (name, mut info) = (agent.name(), found?);
         let refuse = |why: String| {
             Err(AgentError::new(ErrorKind::Config, why + "limit iterations or time instead"))
         };
@@ -107,6 +126,12 @@ impl Preflight {
             return refuse(format!(
                 "`{name}` reports no tokens, so the token limit cannot be enforced; "
             ));
+        }
+        if self.allowance.billed().is_some() && !info.cost {
+            info.notes.push(match info.tokens {
+                true => format!("`{name:.60}` reports no cost, so its default cap is on tokens."),
+                false => format!("`{name:.60}` reports no usage, so only iterations and time bound what it spends."),
+            });
         }
         if self.allowance.context().is_some() && !info.context {
             info.notes.push(format!(
@@ -133,13 +158,22 @@ pub struct AgentInfo {
     pub notes: Vec<String>,
     /// The variables that it [lets through](crate::process::Command::pass_env) to itself.
     pub credentials: Vec<String>,
+    /// Whether it is one of the test kit's agents, which need no sandbox until a command is run.
+    pub(crate) is_mock: bool,
 }
 
 impl AgentInfo {
     /// An agent that may report everything. If it then gives no figure that a cap needs, the run
     /// stops after that attempt.
     pub fn new() -> Self {
-        Self { cost: true, tokens: true, context: true, notes: Vec::new(), credentials: Vec::new() }
+        Self {
+            cost: true,
+            tokens: true,
+            context: true,
+            notes: Vec::new(),
+            credentials: Vec::new(),
+            is_mock: false,
+        }
     }
 
     /// It reports no cost.

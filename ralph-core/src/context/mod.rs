@@ -47,6 +47,11 @@ pub(crate) struct TreeContext {
 }
 
 impl TreeContext {
+    /// The same tree, with commands run in another way.
+    pub fn with(&self, supervisor: Supervisor) -> Self {
+        Self { run: Arc::clone(&self.run), tree: Arc::clone(&self.tree), supervisor }
+    }
+
     pub fn can(&self, capability: Capability) -> bool {
         self.tree.capabilities().contains(&capability)
     }

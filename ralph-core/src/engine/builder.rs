@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::hook::Hooks;
 use super::opening::{self, Mode};
-use super::parts::{Inherited, Parts, StartupParts};
+use super::parts::{Inherited, Parts, SandboxChoice, StartupParts};
 use super::prompts::Prompts;
 use super::{Hook, Loop};
 use crate::agent::Agent;
@@ -19,10 +19,10 @@ use crate::policy::{Policies, StopPolicy};
 use crate::process::Environment;
 use crate::prompt::{Pinned, PromptSource};
 use crate::run::{Data, RunId, RunState};
-use crate::sandbox::Sandbox;
+use crate::sandbox::AnySandbox;
 use crate::store::{MemoryStore, StateStore};
 use crate::workspace::Workspace;
-use crate::{Error, Handle, verify};
+use crate::{Error, Handle};
 
 /// Describes a [`Loop`]. Nothing happens until [`start`](Self::start), [`resume`](Self::resume) or
 /// [`open`](Self::open).
@@ -30,9 +30,6 @@ use crate::{Error, Handle, verify};
 pub struct LoopBuilder {
     pub(super) parts: Parts,
     id: Option<RunId>,
-    standard_guards: bool,
-    /// The names of the standard guards that are not wanted.
-    unwanted_guards: Vec<String>,
     /// Why a value could not be [remembered](Self::remember).
     unserializable: Option<String>,
 }
@@ -49,7 +46,7 @@ impl LoopBuilder {
             policies: Policies::default(),
             hooks: Hooks::default(),
             environment: None,
-            sandbox: None,
+            sandbox: SandboxChoice::Default,
             vars: Vec::new(),
             fake: None,
             notes: Vec::new(),
@@ -62,6 +59,8 @@ impl LoopBuilder {
             agent,
             prompts: Prompts::new(prompt),
             roster: Roster::default(),
+            standard_guards: None,
+            unwanted_guards: Vec::new(),
             store: Arc::new(MemoryStore::new()),
             observers: ObserverList::default(),
             handle: Handle::new(),
@@ -73,13 +72,7 @@ impl LoopBuilder {
             inherited: None,
             startup,
         };
-        Self {
-            parts,
-            id: None,
-            standard_guards: false,
-            unwanted_guards: Vec::new(),
-            unserializable: None,
-        }
+        Self { parts, id: None, unserializable: None }
     }
 
     /// Adds a check, a guard, a review or a final gate. Gates of one [`Role`](gate::Role) run in the order in which they were added.
@@ -101,17 +94,23 @@ impl LoopBuilder {
         self
     }
 
-    /// Adds [`PinnedFiles`](gate::PinnedFiles), [`TestCount`](gate::TestCount) and each detector's own guard, such as
-    /// [`PlanIntegrity`](crate::plan::PlanIntegrity), unless one of the same name has been added.
-    ///
-    /// It adds the [final gates](crate::verify) too, before any final gate of yours.
-    pub fn standard_guards(self) -> Self {
-        Self { standard_guards: true, ..self }
+    /// Has the standard guards, as a loop does by default: [`PinnedFiles`](gate::PinnedFiles),
+    /// [`TestCount`](gate::TestCount), each detector's own guard, such as [`PlanIntegrity`](crate::plan::PlanIntegrity),
+    /// and the [final gates](crate::verify). A gate of the same name that you add takes the place of one.
+    pub fn standard_guards(mut self) -> Self {
+        self.parts.standard_guards = Some(true);
+        self
+    }
+
+    /// Leaves all the [standard guards](Self::standard_guards) out, so that the checks' word is taken.
+    pub fn without_standard_guards(mut self) -> Self {
+        self.parts.standard_guards = Some(false);
+        self
     }
 
     /// Leaves the gate with the name of `guard` out of the [standard guards](Self::standard_guards).
     pub fn without_guard(mut self, guard: impl Gate) -> Self {
-        self.unwanted_guards.push(guard.name().to_owned());
+        self.parts.unwanted_guards.push(guard.name().to_owned());
         self.dropping_gate(guard.name())
     }
 
@@ -137,9 +136,10 @@ impl LoopBuilder {
     }
 
     /// Whether a short note on the loop's rules follows the prompt: the checks, what is pinned, what
-    /// fails at the start, why a promise did not count, and how to ask the owner. It is off by default.
+    /// fails at the start, why a promise did not count, and how to ask the owner. By default there is one if
+    /// the loop has a check and gives [feedback](Self::feedback).
     pub fn brief(mut self, brief: bool) -> Self {
-        self.parts.prompts.brief = brief;
+        self.parts.prompts.brief = Some(brief);
         self
     }
 
@@ -228,9 +228,16 @@ impl LoopBuilder {
         self
     }
 
-    /// Runs agents, gates and critics in `sandbox`. If it does not work, the run is refused.
-    pub fn sandbox(mut self, sandbox: impl Sandbox + 'static) -> Self {
-        self.parts.startup.sandbox = Some(Box::new(sandbox));
+    /// Runs agents, gates and critics in `sandbox`, and not in the [default](crate::sandbox::BuiltIn) one.
+    /// If it does not work, the run is refused.
+    pub fn sandbox(mut self, sandbox: impl Into<AnySandbox>) -> Self {
+        self.parts.startup.sandbox = SandboxChoice::Given(sandbox.into());
+        self
+    }
+
+    /// Has no sandbox, so that the agent can do whatever you can.
+    pub fn without_sandbox(mut self) -> Self {
+        self.parts.startup.sandbox = SandboxChoice::Off;
         self
     }
 
@@ -350,27 +357,6 @@ impl LoopBuilder {
         Ok(started.state().clone())
     }
 
-    /// Does nothing unless they have been asked for and are not there yet.
-    fn add_standard_guards(&mut self) {
-        if !std::mem::take(&mut self.standard_guards) {
-            return;
-        }
-        let roster = &mut self.parts.roster;
-        let mut guards: Vec<Box<dyn Gate>> =
-            vec![Box::new(gate::PinnedFiles::new()), Box::new(gate::TestCount::new())];
-        guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
-        let mut final_gates = verify::standard_gates(self.parts.startup.workspace.has_branch());
-        for gates in [&mut guards, &mut final_gates] {
-            gates.retain(|gate| !self.unwanted_guards.iter().any(|name| name == gate.name()));
-        }
-        for guard in guards {
-            if roster.gates.iter().all(|gate| gate.name != guard.name()) {
-                roster.add_gate(guard);
-            }
-        }
-        roster.put_first(final_gates);
-    }
-
     /// Makes this the description of a run that works for `parent`, in `workspace`. It gets the parent's
     /// prompt, store, handle and time, and has no hooks or initializer.
     pub(crate) fn working_for(
@@ -379,7 +365,7 @@ impl LoopBuilder {
         inherited: Inherited,
         workspace: Box<dyn Workspace>,
     ) -> Self {
-        self.add_standard_guards();
+        self.parts.apply_defaults(parent.state());
         let (parts, run) = (&mut self.parts, &parent.context.run);
         if inherited.scope == Scope::Part {
             parts.roster.keep_guards_and_checks();
@@ -399,8 +385,7 @@ impl LoopBuilder {
         self
     }
 
-    pub(super) fn into_parts(mut self) -> Result<Parts, Error> {
-        self.add_standard_guards();
+    pub(super) fn into_parts(self) -> Result<Parts, Error> {
         self.unserializable.map_or(Ok(self.parts), |why| Err(Error::refused(why)))
     }
 

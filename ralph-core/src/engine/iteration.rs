@@ -136,7 +136,7 @@ impl Loop {
         }
         let summary = self.state().summary(true);
         for hook in &self.hooks.on_iteration {
-            self.writer.drive(hook.run(&self.context, &summary)).await?;
+            self.writer.drive(hook.run(&self.context, &summary, false)).await?;
         }
         self.adopt_edits_of_hooks().await
     }

@@ -6,7 +6,7 @@ use ralph_support::text;
 
 use super::opening::{self, Mode};
 use super::parts::{Parts, StartupParts};
-use super::{Loop, LoopBuilder, preflight};
+use super::{Loop, LoopBuilder};
 use crate::BoxError;
 use crate::agent::Preflight;
 use crate::context::{Clock, TreeContext};
@@ -166,9 +166,6 @@ async fn run_checks(
     if !run.judge.roster.has(Role::Check) {
         observers.notice("The run has no check, so nothing tests the merge.");
         return Ok(Vec::new());
-    }
-    if supervisor.is_sandboxed() {
-        preflight::check_sandbox(&supervisor).await.map_err(other)?;
     }
     let preflight = Preflight::new(supervisor.clone(), run.judge.allowance(run.state()));
     for check in run.judge.roster.gates_of(Role::Check) {

@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use super::edits::CatchUp;
 use super::hook::Hooks;
-use super::parts::{Inherited, Parts, StartupParts};
+use super::parts::{Inherited, Parts, SandboxChoice, StartupParts};
 use super::unread::Unread;
 use super::{Loop, preflight};
 use crate::context::{Clock, Observers, RunContext, TreeContext};
@@ -24,7 +24,7 @@ use crate::observer::Event;
 use crate::process::{Environment, Supervisor, TEMPORARY};
 use crate::prompt::Pins;
 use crate::run::{Allowance, Entry, Location, RunId, RunState, Session, Snapshot};
-use crate::sandbox::Mounts;
+use crate::sandbox::{BuiltIn, Mounts};
 use crate::span::usage_span;
 use crate::store::StoreError;
 use crate::workspace::{Capture, Diff, Opening, Tree};
@@ -95,7 +95,12 @@ async fn open_journal(parts: &Parts, id: RunId, mode: Mode) -> Result<Writer, Er
     Ok(Writer::new(journal, state, clock))
 }
 
-pub(super) fn loop_without_tree(parts: Parts, writer: Writer, mode: Mode) -> (Loop, StartupParts) {
+pub(super) fn loop_without_tree(
+    mut parts: Parts,
+    writer: Writer,
+    mode: Mode,
+) -> (Loop, StartupParts) {
+    parts.apply_defaults(&writer.state);
     let run = RunContext {
         clock: writer.clock,
         observers: Observers {
@@ -168,7 +173,10 @@ async fn open_tree(
     }
     let pins = Arc::new(Pins::of(Arc::clone(&run.writer.state), mode == Mode::Resume));
     let checks = preflight::check_parts(run, &supervisor, &pins, startup.is_dry_run);
-    let notes = unless_cancelled(&context.handle, checks).await?.map_err(Error::refused)?;
+    let (notes, hidden) =
+        unless_cancelled(&context.handle, checks).await?.map_err(Error::refused)?;
+    let supervisor = supervisor.with_mounts(hidden);
+    session.sandbox = supervisor.sandbox_name();
     let (pinned, notes_on_pins) = pins.finish();
     for note in notes.into_iter().chain(notes_on_pins) {
         context.observers.notice(note);
@@ -221,11 +229,14 @@ pub(super) async fn assemble(
         error => error,
     })?;
     let scratch = run.writer.journal.scratch().unwrap_or_else(|| run.temporary_dir.path().into());
-    let mut supervisor = supervisor(run.id(), startup, &project, &scratch);
+    let mut supervisor = supervisor(run, startup, &project, &scratch);
+    supervisor.recover().await.map_err(Error::refused)?;
     let mut policies = std::mem::take(&mut startup.policies);
     if let Some(inherited) = inherited {
-        supervisor = supervisor.with_cache_of(&inherited.supervisor);
+        supervisor = supervisor.working_for(&inherited.supervisor);
         policies.complete(&inherited.policies).map_err(Error::refused)?;
+    } else if run.state().records == 0 {
+        policies.add_default_caps();
     }
     let open_attempt = run.state().current().map(|attempt| attempt.iteration);
     supervisor.set_iteration(open_attempt.unwrap_or(run.state().iterations()));
@@ -280,21 +291,30 @@ pub(super) async fn remove(run: &mut Loop) {
 }
 
 fn supervisor(
-    run: &RunId,
+    run: &Loop,
     startup: &mut StartupParts,
     project: &Path,
     scratch: &Path,
 ) -> Supervisor {
     let environment = startup.environment.take().unwrap_or_default();
-    let supervisor = Supervisor::new(project, environment).with_scratch(scratch.into());
-    let mut supervisor = supervisor.with_fake(startup.fake.take()).for_run(run.as_str());
+    let sandbox = match std::mem::replace(&mut startup.sandbox, SandboxChoice::Off) {
+        SandboxChoice::Given(sandbox) => Some(sandbox),
+        SandboxChoice::Default if startup.workspace.is_on_disk() => {
+            BuiltIn::unless_turned_off(&environment).map(Into::into)
+        }
+        SandboxChoice::Default | SandboxChoice::Off => None,
+    };
+    let (observers, store) = (run.context.run.observers.clone(), &run.context.run.store);
+    let mut supervisor = Supervisor::new(project, environment)
+        .with_scratch(scratch.into())
+        .with_fake(startup.fake.take())
+        .with_mounts(store.local_dir().into_iter().fold(Mounts::new(), Mounts::hide))
+        .on_notice(move |text| observers.notice(text))
+        .for_run(run.id().as_str());
     for (name, value) in &startup.vars {
         supervisor = supervisor.with_env(name, value.replace('\0', ""));
     }
-    match startup.sandbox.take() {
-        Some(sandbox) => supervisor.with_sandbox(sandbox),
-        None => supervisor,
-    }
+    sandbox.into_iter().fold(supervisor, Supervisor::with_sandbox)
 }
 
 fn file_kinds(run: &Loop, project: PathBuf, notes: &[String]) -> Result<FileKinds, String> {
@@ -313,6 +333,7 @@ fn session(run: &Loop, supervisor: &Supervisor) -> Session {
         gates: run.judge.roster.gate_names(),
         detectors: run.judge.roster.detector_names(),
         policies: run.judge.policies.settings(),
+        safe_defaults: run.state().has_safe_defaults(),
         ..Session::blank(run.id().clone())
     }
 }

@@ -5,22 +5,27 @@ use std::time::SystemTime;
 
 use super::hook::Hooks;
 use super::prompts::Prompts;
-use crate::Handle;
 use crate::agent::Agent;
 use crate::context::{Clock, ObserverList, RunGroup};
+use crate::gate::{Gate, PinnedFiles, Role, TestCount};
 use crate::judge::{Roster, Scope};
 use crate::policy::Policies;
 use crate::process::fake::Fake;
 use crate::process::{Environment, Supervisor};
-use crate::run::{Data, Parent};
-use crate::sandbox::Sandbox;
+use crate::run::{Data, Parent, RunState};
+use crate::sandbox::AnySandbox;
 use crate::store::StateStore;
 use crate::workspace::Workspace;
+use crate::{Handle, verify};
 
 pub(super) struct Parts {
     pub agent: Box<dyn Agent>,
     pub prompts: Prompts,
     pub roster: Roster,
+    /// `None` leaves it to the default.
+    pub standard_guards: Option<bool>,
+    /// The names of the standard guards that are not wanted.
+    pub unwanted_guards: Vec<String>,
     pub store: Arc<dyn StateStore>,
     pub observers: ObserverList,
     pub handle: Handle,
@@ -32,6 +37,42 @@ pub(super) struct Parts {
     pub group: Arc<RunGroup>,
     pub inherited: Option<Inherited>,
     pub startup: StartupParts,
+}
+
+pub(super) enum SandboxChoice {
+    Default,
+    Given(AnySandbox),
+    Off,
+}
+
+impl Parts {
+    /// Adds the standard guards and the brief, as the builder or else the defaults of `run` have it.
+    pub fn apply_defaults(&mut self, run: &RunState) {
+        let has_check = self.roster.has(Role::Check);
+        self.prompts
+            .brief
+            .get_or_insert(run.has_safe_defaults() && self.prompts.feedback && has_check);
+        if !run.has_safe_defaults() && matches!(self.startup.sandbox, SandboxChoice::Default) {
+            self.startup.sandbox = SandboxChoice::Off;
+        }
+        if !self.standard_guards.replace(false).unwrap_or(run.has_safe_defaults()) {
+            return;
+        }
+        let roster = &mut self.roster;
+        let mut guards: Vec<Box<dyn Gate>> =
+            vec![Box::new(PinnedFiles::new()), Box::new(TestCount::new())];
+        guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
+        let mut final_gates = verify::standard_gates(self.startup.workspace.has_branch());
+        for gates in [&mut guards, &mut final_gates] {
+            gates.retain(|gate| !self.unwanted_guards.iter().any(|name| name == gate.name()));
+        }
+        for guard in guards {
+            if roster.gates.iter().all(|gate| gate.name != guard.name()) {
+                roster.add_gate(guard);
+            }
+        }
+        roster.put_first(final_gates);
+    }
 }
 
 /// What a run takes over from the one that it works for.
@@ -51,7 +92,7 @@ pub(super) struct StartupParts {
     pub policies: Policies,
     pub hooks: Hooks,
     pub environment: Option<Environment>,
-    pub sandbox: Option<Box<dyn Sandbox>>,
+    pub sandbox: SandboxChoice,
     /// Variables that every command gets.
     pub vars: Vec<(String, String)>,
     pub fake: Option<Arc<dyn Fake>>,

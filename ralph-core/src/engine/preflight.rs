@@ -8,19 +8,19 @@ use ralph_support::text;
 use super::Loop;
 use super::parts::StartupParts;
 use crate::agent::Preflight;
-use crate::process::{Command, Supervisor};
+use crate::process::Supervisor;
 use crate::prompt::Pins;
 use crate::run::{Role, Session};
 use crate::sandbox::Mounts;
 use crate::{BoxError, Error, Remedy};
 
-/// Returns what the user should be told.
+/// Returns what the user should be told, and the directories that the parts want hidden.
 pub(super) async fn check_parts(
     run: &Loop,
     supervisor: &Supervisor,
     pins: &Arc<Pins>,
     is_dry_run: bool,
-) -> Result<Vec<String>, BoxError> {
+) -> Result<(Vec<String>, Mounts), BoxError> {
     run.judge.policies.check()?;
     let roster = &run.judge.roster;
     if run.judge.require_verified && !roster.has(Role::Check) && !roster.has(Role::Review) {
@@ -32,9 +32,6 @@ pub(super) async fn check_parts(
     }
     let project = Mounts::new().readable(supervisor.dir());
     let supervisor = supervisor.clone().with_mounts(project);
-    if supervisor.is_sandboxed() {
-        check_sandbox(&supervisor).await?;
-    }
     let allowance = run.judge.policies.allowance(run.state());
     let mut preflight = Preflight::new(supervisor, allowance).with_pins(Arc::clone(pins));
     if is_dry_run {
@@ -53,17 +50,8 @@ pub(super) async fn check_parts(
             format!("Withheld, because they look like secrets: {names}. You can {remedy}."),
         );
     }
-    Ok(notes)
-}
-
-/// A wrapper that swallows the command, or its exit code, would pass every check.
-pub(super) async fn check_sandbox(supervisor: &Supervisor) -> Result<(), String> {
-    let why = match supervisor.probe(Command::shell("exit 42")).await {
-        Ok(ran) if ran.exit.code() == Some(42) => return Ok(()),
-        Ok(ran) => format!("{}\n{}", ran.exit, ran.stderr),
-        Err(error) => error.to_string(),
-    };
-    Err(format!("the sandbox does not work, and nothing runs without it: {}", why.trim_end()))
+    notes.extend(preflight.supervisor().sandbox_warning().map(str::to_owned));
+    Ok((notes, preflight.hidden()))
 }
 
 /// Refuses a gate that needs what the run's tree lacks, since it could never judge.
@@ -114,6 +102,9 @@ pub(super) fn changed_parts<'a>(old: &'a Session, new: &'a Session) -> Vec<&'a s
     }
     if BTreeSet::from_iter(&old.gates) != BTreeSet::from_iter(&new.gates) {
         changed.push("the gates");
+    }
+    if old.safe_defaults && old.sandbox != new.sandbox {
+        changed.push("the sandbox");
     }
     if old.detectors != new.detectors {
         changed.push("the detectors");

@@ -17,8 +17,8 @@ pub(crate) struct Prompts {
     pub initializer: Option<Box<dyn PromptSource>>,
     /// Whether the last iteration's failures follow the prompt.
     pub feedback: bool,
-    /// Whether the rules of the loop follow the prompt.
-    pub brief: bool,
+    /// Whether the rules of the loop follow the prompt. `None` until the default has been applied.
+    pub brief: Option<bool>,
     pub computed: Vec<Box<ComputedText>>,
     /// Where the agent can read the whole output of a long failure.
     pub evidence_dir: PathBuf,
@@ -37,7 +37,7 @@ impl Prompts {
             main,
             initializer: None,
             feedback: true,
-            brief: false,
+            brief: None,
             computed: Vec::new(),
             evidence_dir: PathBuf::new(),
         }
@@ -76,7 +76,7 @@ impl Prompts {
         }
         let last = last_judged(state);
         let judgement = state.steering.rejudged.as_ref().or(last.map(|last| &last.judgement));
-        if self.brief {
+        if self.brief == Some(true) {
             prompt += &additions::brief(state, checks, judgement);
         }
         if !self.feedback {

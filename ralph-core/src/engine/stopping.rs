@@ -202,7 +202,7 @@ impl Loop {
     async fn run_stop_hooks(&mut self) {
         let summary = self.state().summary(true);
         for hook in &self.hooks.on_stop {
-            hook.run(&self.context, &summary).await;
+            hook.run(&self.context, &summary, true).await;
         }
     }
 

@@ -9,7 +9,7 @@ use regex::Regex;
 use super::junit_files::JunitFiles;
 use super::{Gate, Verdict};
 use crate::agent::Preflight;
-use crate::process::{Command, Lines, Output, shell};
+use crate::process::{Lines, Output, shell};
 use crate::results::ResultsReader;
 use crate::{BoxError, Inspection, Phase, Remedy, tags};
 
@@ -143,7 +143,7 @@ impl Gate for CommandGate {
             Some(pattern) => Some(JunitFiles::before_run(&inspection, pattern).await?),
             None => None,
         };
-        let mut command = Command::shell(&self.line).merge_stderr().env_remove(ANSWER);
+        let mut command = shell::owners_command(&self.line).merge_stderr().env_remove(ANSWER);
         if let Some(answer) = inspection.answer() {
             command = command.env(ANSWER, answer.replace('\0', ""));
         }

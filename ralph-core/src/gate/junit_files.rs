@@ -5,9 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ralph_support::fs::read_file;
 use ralph_support::paths::Globs;
-use ralph_support::{blocking, text};
+use ralph_support::{beneath, blocking, text};
 
 use crate::results::TestResults;
 use crate::{BoxError, Inspection};
@@ -33,7 +32,7 @@ impl JunitFiles {
             let mut all: Option<TestResults> = None;
             for (file, written) in find(&self.dir, &self.pattern)? {
                 if self.before.get(&file) != Some(&written)
-                    && let Some(results) = read(&file)
+                    && let Some(results) = read(&self.dir, &file)
                 {
                     all.get_or_insert_default().merge(results);
                 }
@@ -44,8 +43,8 @@ impl JunitFiles {
     }
 }
 
-fn read(file: &Path) -> Option<TestResults> {
-    TestResults::from_junit(&text::decode(&read_file(file).ok()?)?)
+fn read(dir: &Path, file: &Path) -> Option<TestResults> {
+    TestResults::from_junit(&text::decode(&beneath::read(dir, file).ok()?)?)
 }
 
 fn find(dir: &Path, pattern: &str) -> Result<Stamps, BoxError> {

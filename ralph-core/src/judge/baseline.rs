@@ -8,7 +8,7 @@ use ralph_support::text;
 use super::assessment::Assessment;
 use super::ending::{self, Conclusion};
 use super::examination::Examination;
-use super::{Judge, Ruling, final_stage, reviews};
+use super::{Judge, Ruling, final_stage, outside, reviews};
 use crate::context::TreeContext;
 use crate::gate::Phase;
 use crate::halt::Halt;
@@ -25,6 +25,7 @@ pub(super) async fn first(
     let snapshot = context.tree.snapshot(Capture::new(Author::User, None)).await?;
     let mut exam = Examination::new(judge, context, writer, Phase::Baseline, snapshot);
     run_gates(&mut exam).await?;
+    outside::compare(&mut exam).await?;
     let is_done = is_done_before_any_work(&exam)?;
     exam.accept(Some("files as the checks left them")).await?;
     final_stage::take_baseline(&mut exam).await?;

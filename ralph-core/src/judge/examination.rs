@@ -17,7 +17,7 @@ use crate::gate::{
 };
 use crate::halt::Halt;
 use crate::observer::Event;
-use crate::run::{Action, Reason, Snapshot, Wait};
+use crate::run::{Action, GateReport, Reason, Snapshot, Wait};
 use crate::workspace::{Accept, Author};
 use crate::writer::Writer;
 
@@ -103,6 +103,24 @@ impl<'a> Examination<'a> {
         observers.emit(Event::GateFinished(Box::new(report.clone())));
         self.assessment.add_verdict(verdict, report);
         Ok(())
+    }
+
+    /// Asks a gate in another `context`, as an experiment that observers do not hear of. Returns `None` if
+    /// it could not judge.
+    pub async fn try_gate(
+        &mut self,
+        gate: &Named<dyn Gate>,
+        context: &Arc<TreeContext>,
+    ) -> Result<Option<GateReport>, Halt> {
+        self.gates_run += 1;
+        let call = self.call(&gate.name, &gate.data_key, gate.part.timeout());
+        let inspection = Inspection::new(GateCall { context: Arc::clone(context), ..call });
+        let answer = self.writer.drive(ask::ask_gate(&*gate.part, inspection)).await?;
+        // The files that it made are marked, or they would be taken for the agent's work.
+        let after = self.context.snapshot(Author::Gates, self.snapshot()).await?;
+        self.move_to(after).await?;
+        self.stop_if_cancelled()?;
+        Ok(answer.result.ok().map(|(_, report)| report))
     }
 
     /// Asks a gate for what it remembers or lists, and not for a verdict. Observers hear nothing.
@@ -206,20 +224,15 @@ impl<'a> Examination<'a> {
         part: &Named<T>,
         own_limit: Option<Duration>,
     ) -> Inspection {
-        self.inspection_for(&part.name, &part.data_key, own_limit)
+        Inspection::new(self.call(&part.name, &part.data_key, own_limit))
     }
 
-    pub fn inspection_for(
-        &mut self,
-        name: &str,
-        data_key: &str,
-        own_limit: Option<Duration>,
-    ) -> Inspection {
+    pub fn call(&mut self, name: &str, data_key: &str, own_limit: Option<Duration>) -> GateCall {
         self.writer.update_time();
         let state = &self.writer.state;
         let slug = text::slug(name);
         let log_name = format!("gate-{}-{slug}{}.log", self.gates_run, self.log_suffix);
-        Inspection::new(GateCall {
+        GateCall {
             context: Arc::clone(self.context),
             state: Arc::clone(state),
             files: Arc::clone(&self.judge.files),
@@ -230,7 +243,7 @@ impl<'a> Examination<'a> {
             allowance: self.judge.allowance(state),
             time_limit: self.judge.policies.gate_time(state, own_limit),
             final_stage: self.final_stage.clone(),
-        })
+        }
     }
 
     fn remember<T: ?Sized>(&mut self, part: &Named<T>, data: ToRemember) -> Result<(), Halt> {

@@ -47,7 +47,7 @@ pub(super) async fn run_checks_alone(
 ) -> Result<(Dependencies, Vec<GateReport>), Halt> {
     let stage = open_stage(exam);
     // The setup and each check have limits of their own.
-    let inspection = exam.inspection_for("merge", "", Some(Duration::MAX));
+    let inspection = Inspection::new(exam.call("merge", "", Some(Duration::MAX)));
     let checking = async {
         let checkout =
             inspection.fresh_checkout().await?.ok_or("the workspace cannot make a checkout")?;

@@ -12,6 +12,7 @@ mod examination;
 mod final_stage;
 
 mod notes;
+mod outside;
 mod reviews;
 mod rollback;
 mod roster;

@@ -9,22 +9,28 @@ use crate::run::{Allowance, Money, Reason, RunState};
 ///
 /// An agent that is known to report no cost is refused. One that turns out not to stops the run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MaxCost(Money);
+pub struct MaxCost(Option<Money>);
 
 impl MaxCost {
     /// A cap of `cap`.
     pub fn new(cap: Money) -> Self {
-        Self(cap)
+        Self(Some(cap))
     }
 
     /// A cap in dollars.
     pub fn usd(dollars: impl Into<f64>) -> Self {
-        Self(Money::usd(dollars))
+        Self::new(Money::usd(dollars))
+    }
+
+    /// No cap, in the place of the [default one](DefaultCap).
+    pub fn unlimited() -> Self {
+        Self(None)
     }
 }
 
 impl StopPolicy for MaxCost {
     fn decide(&self, state: &RunState) -> Decision {
+        let Some(cap) = self.0 else { return Decision::Continue };
         match state.charged_cost() {
             None => Decision::stop_for(
                 Reason::CostUnknown,
@@ -33,7 +39,7 @@ impl StopPolicy for MaxCost {
                     Remedy::GivePrices
                 ),
             ),
-            Some(charged) if charged >= self.0 => {
+            Some(charged) if charged >= cap => {
                 let estimated = state.usage().cost.amount() != Some(charged);
                 let how = if estimated {
                     ", with each cut attempt taken as the costliest before it"
@@ -42,7 +48,7 @@ impl StopPolicy for MaxCost {
                 };
                 Decision::stop_for(
                     Reason::Cost,
-                    format!("reached the cost cap of {} at {charged}{how}", self.0),
+                    format!("reached the cost cap of {cap} at {charged}{how}"),
                 )
             }
             Some(_) => Decision::Continue,
@@ -50,7 +56,8 @@ impl StopPolicy for MaxCost {
     }
 
     fn allow(&self, state: &RunState, allowance: Allowance) -> Allowance {
-        allowance.limit_cost(self.0.saturating_sub(state.charged_cost().unwrap_or_default()))
+        let charged = state.charged_cost().unwrap_or_default();
+        self.0.map_or(allowance, |cap| allowance.limit_cost(cap.saturating_sub(charged)))
     }
 
     fn settings(&self) -> serde_json::Value {
@@ -58,7 +65,7 @@ impl StopPolicy for MaxCost {
     }
 
     fn check(&self) -> Result<(), String> {
-        super::above_zero(self.0 == Money::ZERO, "the cost cap")
+        super::above_zero(self.0 == Some(Money::ZERO), "the cost cap")
     }
 }
 
@@ -98,5 +105,54 @@ impl StopPolicy for MaxTokens {
 
     fn check(&self) -> Result<(), String> {
         super::above_zero(self.0 == 0, "the token cap")
+    }
+}
+
+/// The cap of a run that has neither a [`MaxCost`] nor a [`MaxTokens`].
+///
+/// It stops at [`COST`](Self::COST) of [billed cost](RunState::billed_cost), and if an agent reports no cost,
+/// at [`TOKENS`](Self::TOKENS). Unlike those two, it takes an agent that reports nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DefaultCap {
+    cost: Money,
+    tokens: u64,
+}
+
+impl DefaultCap {
+    /// $25.
+    pub const COST: Money = Money::from_micros(25_000_000);
+    /// 50 million.
+    pub const TOKENS: u64 = 50_000_000;
+}
+
+impl Default for DefaultCap {
+    fn default() -> Self {
+        Self { cost: Self::COST, tokens: Self::TOKENS }
+    }
+}
+
+impl StopPolicy for DefaultCap {
+    fn decide(&self, state: &RunState) -> Decision {
+        let (cost, tokens) = (state.billed_cost(), state.unpriced_tokens());
+        let (reason, reached, remedy) = if cost >= self.cost {
+            (Reason::Cost, format!("{} at {cost}", self.cost), Remedy::GiveCostCap)
+        } else if tokens >= self.tokens {
+            (Reason::Tokens, format!("{} tokens at {tokens}", self.tokens), Remedy::GiveTokenCap)
+        } else {
+            return Decision::Continue;
+        };
+        Decision::stop_for(
+            reason,
+            format!("reached the default cap of {reached}; to go on, {remedy}"),
+        )
+    }
+
+    fn allow(&self, state: &RunState, allowance: Allowance) -> Allowance {
+        let allowance = allowance.limit_billed(self.cost.saturating_sub(state.billed_cost()));
+        allowance.limit_unpriced_tokens(self.tokens.saturating_sub(state.unpriced_tokens()))
+    }
+
+    fn settings(&self) -> serde_json::Value {
+        super::settings(self)
     }
 }

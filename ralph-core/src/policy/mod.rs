@@ -5,6 +5,8 @@
 //! | Policy | Default |
 //! |---|---|
 //! | [`MaxIterations`] | 20 |
+//! | [`DefaultCap`] | $25, or 50 million tokens. A [`MaxCost`] or [`MaxTokens`] replaces it |
+//! | [`NoOverage`] | on |
 //! | [`MaxFailures`] | 3 in a row without progress |
 //! | [`Stall`] | 3 iterations |
 //! | [`Oscillation`] | 3 returns within 12 iterations |
@@ -31,7 +33,7 @@ use std::time::SystemTime;
 
 pub use backoff::Backoff;
 pub use bounds::{GateTimeout, IdleTimeout, IterationTimeout, MaxContext};
-pub use budget::{MaxCost, MaxTokens};
+pub use budget::{DefaultCap, MaxCost, MaxTokens};
 pub use failures::MaxFailures;
 pub use iterations::MaxIterations;
 pub use oscillation::Oscillation;

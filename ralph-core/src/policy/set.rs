@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Backoff, Decision, GateTimeout, IdleTimeout, IterationTimeout, MaxContext, MaxCost,
+    Backoff, Decision, DefaultCap, GateTimeout, IdleTimeout, IterationTimeout, MaxContext, MaxCost,
     MaxFailures, MaxIterations, MaxTime, MaxTokens, NoOverage, Oscillation, Stall, StopPolicy,
 };
 use crate::run::{Allowance, Data, Reason, RunState, Wait};
@@ -54,10 +54,24 @@ impl Policies {
                 self.0.push(policy);
             }
         }
+        if self.has("MaxCost") || self.has("MaxTokens") {
+            self.0.retain(|policy| policy.name() != "DefaultCap");
+        }
         self.0.sort_by_key(|policy| {
             ASKED_FIRST.iter().position(|name| *name == policy.name()).unwrap_or(ASKED_FIRST.len())
         });
         Ok(())
+    }
+
+    /// For a new run. Any other has them in its journal, unless it was started before they were defaults.
+    pub fn add_default_caps(&mut self) {
+        for policy in
+            [Box::new(DefaultCap::default()) as Box<dyn StopPolicy>, Box::new(NoOverage::new())]
+        {
+            if !self.has(policy.name()) {
+                self.0.push(policy);
+            }
+        }
     }
 
     /// Only the limit on each gate's time, for checks that run after the run has stopped.
@@ -146,6 +160,7 @@ fn built_in(name: &str, settings: &Value) -> Option<serde_json::Result<Box<dyn S
     }
     Some(match name {
         "Backoff" => read::<Backoff>(settings),
+        "DefaultCap" => read::<DefaultCap>(settings),
         "GateTimeout" => read::<GateTimeout>(settings),
         "IdleTimeout" => read::<IdleTimeout>(settings),
         "IterationTimeout" => read::<IterationTimeout>(settings),

@@ -9,6 +9,8 @@ pub struct Allowance {
     silence: Option<Duration>,
     cost: Option<Money>,
     tokens: Option<u64>,
+    billed: Option<Money>,
+    unpriced_tokens: Option<u64>,
     context: Option<u64>,
     gate_time: Option<Duration>,
     iterations: Option<u32>,
@@ -44,6 +46,8 @@ bounds! {
     silence, limit_silence, Duration, "the agent's time without a sign of life";
     cost, limit_cost, Money, "the cost";
     tokens, limit_tokens, u64, "the tokens, cached ones included";
+    billed, limit_billed, Money, "the cost that no subscription covers. An agent need not report one";
+    unpriced_tokens, limit_unpriced_tokens, u64, "the tokens of an agent that reports no cost. It binds between attempts";
     context, limit_context, u64, "the tokens in the agent's context window";
     gate_time, limit_gate_time, Duration, "each gate's time";
     iterations, limit_iterations, u32, "the iterations from now on, which several lanes may have to share";
@@ -67,6 +71,7 @@ impl Allowance {
         Self {
             cost: self.cost.map(|left| left.saturating_sub(cost.unwrap_or_default())),
             tokens: self.tokens.map(|left| left.saturating_sub(tokens)),
+            billed: self.billed.map(|left| left.saturating_sub(usage.billed())),
             ..self
         }
     }
@@ -76,7 +81,8 @@ impl Allowance {
         Self { time: None, silence: None, gate_time: None, ..self }
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
-        self.cost == Some(Money::ZERO) || self.tokens == Some(0)
+    /// Whether nothing may be spent any more.
+    pub fn is_spent(&self) -> bool {
+        [self.cost, self.billed].contains(&Some(Money::ZERO)) || self.tokens == Some(0)
     }
 }

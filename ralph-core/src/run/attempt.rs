@@ -255,6 +255,17 @@ pub struct GateReport {
 }
 
 impl GateReport {
+    /// Whether the gate was cut off at its time limit.
+    pub fn timed_out(&self) -> bool {
+        !self.passed()
+            && self.evidence.lines().last().is_some_and(|last| last.starts_with("[timed out: "))
+    }
+
+    /// Whether its command ended as a shell does that cannot find or start a program.
+    pub fn lacks_program(&self) -> bool {
+        ["[exit code 126]", "[exit code 127]"].iter().any(|ending| self.evidence.ends_with(ending))
+    }
+
     pub(crate) fn new(name: &str, role: Role, action: Action, evidence: String) -> Self {
         Self {
             name: name.into(),

@@ -138,6 +138,11 @@ pub(crate) struct Session {
     pub gates: Vec<String>,
     pub detectors: Vec<String>,
     pub policies: Data,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Option<String>,
+    /// See [`RunState::has_safe_defaults`](super::RunState::has_safe_defaults).
+    #[serde(default)]
+    pub safe_defaults: bool,
     /// What the host asked to have remembered. It is in this record so that a crash cannot leave a
     /// run without the settings that it was started with.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -164,6 +169,8 @@ impl Session {
             gates: Vec::new(),
             detectors: Vec::new(),
             policies: Data::new(),
+            sandbox: None,
+            safe_defaults: true,
             data: Data::new(),
         }
     }

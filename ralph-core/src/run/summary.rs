@@ -41,6 +41,9 @@ pub struct Summary {
     pub branch: Option<String>,
     /// The full id of the commit that holds the accepted work, if one does.
     pub commit: Option<String>,
+    /// The name of the sandbox's back end.
+    #[serde(default)]
+    pub sandbox: Option<String>,
 }
 
 /// Serde would try to borrow a field from its input if it were declared as `&'static str`.
@@ -85,6 +88,7 @@ impl RunState {
             workspace: self.location().map(|location| location.dir.clone()),
             branch: self.location().and_then(|location| location.branch.clone()),
             commit: self.commit().map(str::to_owned),
+            sandbox: self.sandbox().map(str::to_owned),
         }
     }
 }

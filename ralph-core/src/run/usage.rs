@@ -66,6 +66,9 @@ pub struct Usage {
     /// Whether more was, or may yet be, used than this says.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial: bool,
+    /// The part of the cost that a subscription covers, and that is only what the tokens would have cost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notional: Money,
 }
 
 impl Usage {
@@ -74,11 +77,23 @@ impl Usage {
         tokens: Some(Tokens { input: 0, output: 0, cache_read: 0, cache_write: 0 }),
         cost: Cost::Exact(Money::ZERO),
         partial: false,
+        notional: Money::ZERO,
     };
 
     /// A complete report.
     pub fn new(tokens: impl Into<Option<Tokens>>, cost: Cost) -> Self {
-        Self { tokens: tokens.into(), cost, partial: false }
+        Self { tokens: tokens.into(), cost, ..Self::default() }
+    }
+
+    /// The same, for a call that a subscription covers.
+    #[must_use]
+    pub fn on_subscription(self) -> Self {
+        Self { notional: self.cost.amount().unwrap_or_default(), ..self }
+    }
+
+    /// The reported cost, less what a subscription covers.
+    pub fn billed(self) -> Money {
+        self.cost.amount().unwrap_or_default().saturating_sub(self.notional)
     }
 
     /// The same figures as a lower bound, as in a report made while the agent still runs.
@@ -99,6 +114,7 @@ impl Add for Usage {
             tokens: (both || sum.total() > 0).then_some(sum),
             cost: self.cost + other.cost,
             partial: self.partial || other.partial || !both,
+            notional: self.notional + other.notional,
         }
     }
 }

@@ -199,6 +199,10 @@ impl StateStore for FileStore {
         on_disk(self.file(run, INBOX), move |path| super::inbox_file::read(path, skip)).await
     }
 
+    fn local_dir(&self) -> Option<PathBuf> {
+        Some(self.dir().to_owned())
+    }
+
     async fn is_live(&self, run: &RunId) -> Result<bool, StoreError> {
         on_disk(self.file(run, JOURNAL), |path| {
             let journal = if_found(File::open(path))?;

@@ -59,6 +59,11 @@ pub trait StateStore: Send + Sync {
         Err(StoreError::LivenessUnknown)
     }
 
+    /// The directory on this machine that holds its runs, if there is one. A sandbox hides it.
+    fn local_dir(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// The run's state, folded from its records.
     async fn state(&self, run: &RunId) -> Result<RunState, StoreError> {
         let records = self.load(run).await?;
@@ -71,6 +76,7 @@ pub trait StateStore: Send + Sync {
 }
 
 ralph_support::forward! { StateStore {
+    fn local_dir(&self) -> Option<PathBuf>;
     async fn open(&self, run: &RunId) -> Result<Box<dyn Journal>, StoreError>;
     async fn load(&self, run: &RunId) -> Result<Vec<Record>, StoreError>;
     async fn runs(&self) -> Result<Vec<RunId>, StoreError>;

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::agent::{Agent, AgentError, AgentRequest, ErrorKind, Reply};
+use crate::agent::{Agent, AgentError, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
 
 /// An agent whose calls the test answers one by one, when it likes.
 ///
@@ -73,6 +73,10 @@ impl MockCall {
 impl Agent for MockAgent {
     fn name(&self) -> &str {
         "mock agent"
+    }
+
+    async fn preflight(&self, _: &Preflight) -> Result<AgentInfo, AgentError> {
+        Ok(AgentInfo { is_mock: true, ..AgentInfo::new() })
     }
 
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {

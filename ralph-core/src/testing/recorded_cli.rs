@@ -13,6 +13,7 @@ use crate::{Loop, LoopBuilder};
 
 const SCRIPT: &str = r#"#!/bin/sh
 [ "$1" = --version ] && exec echo 1.0.0
+[ "$1" = sandbox ] && exit
 cd "${0%/*}"
 printf '%s\n' "$@" > args
 env > env
@@ -93,10 +94,14 @@ impl RecordedCli {
         self.read("env").lines().find_map(value)
     }
 
-    /// An environment of `PATH`, a scratch `HOME` and `vars`.
+    /// An environment of `PATH`, a scratch `HOME` and `vars`. It turns the sandbox off, in which the program
+    /// could not record its call.
     pub fn environment(&self, vars: &[(&str, &str)]) -> Environment {
-        let own =
-            [("PATH", env::var_os("PATH").unwrap_or_default()), ("HOME", self.0.path().into())];
+        let own = [
+            ("PATH", env::var_os("PATH").unwrap_or_default()),
+            ("HOME", self.0.path().into()),
+            ("RALPH_SANDBOX", "off".into()),
+        ];
         Environment::from_vars(own.into_iter().chain(vars.iter().map(|(k, v)| (*k, v.into()))))
     }
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ralph_support::lock;
 
-use crate::agent::{Agent, AgentError, AgentEvent, AgentRequest, ErrorKind, Reply};
+use crate::agent::{
+    Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply,
+};
 use crate::plan::{ItemStatus, Plan};
 use crate::process::Command;
 use crate::run::{Cost, Money, Tokens, Usage, wire};
@@ -262,6 +264,10 @@ impl ScriptedAgent {
 impl Agent for ScriptedAgent {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    async fn preflight(&self, _: &Preflight) -> Result<AgentInfo, AgentError> {
+        Ok(AgentInfo { is_mock: true, ..AgentInfo::new() })
     }
 
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {

@@ -19,6 +19,7 @@ use crate::gate::{Checkout, Gate, Role, STARTING_TESTS, Verdict};
 use crate::process::Command;
 use crate::results::TestResults;
 use crate::run::GateReport;
+use crate::sandbox::Mounts;
 use crate::workspace::{Capability, Dependencies, StoredFile};
 use crate::{BoxError, Inspection, Phase};
 
@@ -231,13 +232,13 @@ impl Gate for HiddenTests {
                 "Only a sandbox keeps the agent from reading the hidden tests.".into(),
             ]);
         }
-        // The project is readable during a preflight only, so a directory in it cannot be tried.
-        let is_in_project = dir.canonicalize()?.starts_with(supervisor.dir());
-        let read = Command::new("test").arg("-r").arg(dir.join(&files[0]));
-        if !is_in_project && supervisor.probe(read).await?.exit.success() {
-            return Ok(vec!["The hidden tests can be read from within the sandbox.".into()]);
-        }
-        Ok(Vec::new())
+        preflight.hide(&dir);
+        let supervisor = supervisor.clone().with_mounts(Mounts::new().hide(&dir));
+        let read = Command::new("cat").arg(dir.join(&files[0]));
+        Ok(match supervisor.probe(read).await?.exit.success() {
+            true => vec!["The hidden tests can be read from within the sandbox.".into()],
+            false => Vec::new(),
+        })
     }
 
     fn needs(&self) -> Vec<Capability> {

@@ -11,7 +11,7 @@
 //! | [`ChangeReview`] | What should the owner look at before merging? |
 //! | [`HiddenTests`] | Does it pass tests that the agent has not seen? |
 //!
-//! [`standard_guards`](crate::LoopBuilder::standard_guards) adds the first four, the fresh checkout only
+//! The [standard guards](crate::LoopBuilder::standard_guards) include the first four, the fresh checkout only
 //! where the run has a branch. They add nothing to an ordinary iteration. Together they cost at most one setup and
 //! three runs of the checks each time that the run is about to complete. Hidden tests take a fourth
 //! if the starting tests no longer pass.

@@ -26,8 +26,13 @@ pub fn mins(minutes: u64) -> Duration {
     Duration::from_mins(minutes)
 }
 
+/// Most tests are about one part, so they start without the default ones.
+pub fn bare(builder: LoopBuilder) -> LoopBuilder {
+    builder.without_standard_guards().brief(false)
+}
+
 pub fn in_memory(agent: impl Agent + 'static) -> LoopBuilder {
-    Loop::builder(agent, Prompt::text(PROMPT), MemoryWorkspace::new())
+    bare(Loop::builder(agent, Prompt::text(PROMPT), MemoryWorkspace::new()))
 }
 
 /// Makes progress in every iteration, and then does as `turn` adds.
@@ -119,6 +124,8 @@ impl Project {
             ("RUSTUP_HOME", inherited("RUSTUP_HOME", ".rustup")),
             ("HOME", self.path("home").display().to_string()),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
+            // Scripted agents leave their evidence outside the workspace. A test of the sandbox asks for one.
+            ("RALPH_SANDBOX", "off".into()),
         ];
         vars.map(|(name, value)| (name.to_owned(), value)).into()
     }
@@ -166,7 +173,7 @@ impl Project {
         workspace: impl ralph_core::workspace::IntoWorkspace,
         agent: impl Agent + 'static,
     ) -> LoopBuilder {
-        Loop::builder(agent, Prompt::file("PROMPT.md"), workspace)
+        bare(Loop::builder(agent, Prompt::file("PROMPT.md"), workspace))
             .environment(Environment::from_vars(self.vars()))
             .id(run())
     }

@@ -3,13 +3,13 @@ use std::time::Duration;
 use ralph_core::policy::IterationTimeout;
 use ralph_core::prelude::*;
 use ralph_core::process::{Command, Environment, Supervisor};
-use ralph_core::sandbox::{Bubblewrap, CommandPrefix};
+use ralph_core::sandbox::{BuiltIn, CommandPrefix};
 
 use crate::support::*;
 
 fn boxed(project: &Project, agent: &str) -> ralph_core::LoopBuilder {
     let builder = project.in_clone(CommandAgent::shell(agent)).store(project.store());
-    builder.sandbox(Bubblewrap::new()).stop_when(MaxIterations::new(1))
+    builder.sandbox(BuiltIn::new()).stop_when(MaxIterations::new(1))
 }
 
 #[tokio::test]
@@ -51,7 +51,7 @@ async fn agents_gates_and_critics_reach_nothing_of_the_users_but_the_worktree() 
         .into_iter()
         .chain([("EDITOR".into(), "vi".into()), ("LANG".into(), "C".into())]);
     let builder = boxed(&project, &probe)
-        .sandbox(Bubblewrap::new().read(project.path("lent")))
+        .sandbox(BuiltIn::new().read(project.path("lent")))
         .environment(Environment::from_vars(vars));
     let _ = finish(
         builder
@@ -81,7 +81,7 @@ async fn our_own_git_runs_none_of_the_repositorys_hooks_or_filters() {
         project.path("escaped").display()
     );
     let builder =
-        project.in_clone(CommandAgent::shell(plant)).sandbox(Bubblewrap::new()).standard_guards();
+        project.in_clone(CommandAgent::shell(plant)).sandbox(BuiltIn::new()).standard_guards();
     let (_, state) = history(builder.stop_when(MaxIterations::new(2))).await;
     assert!(state.attempts()[0].judgement.progress && state.attempts()[1].judgement.rejected);
     assert!(!project.path("escaped").exists());
@@ -94,7 +94,7 @@ async fn the_network_can_be_switched_off() {
         "bash -c ': > /dev/tcp/127.0.0.1/{}' && touch reached",
         server.local_addr().unwrap().port()
     );
-    for (sandbox, reached) in [(Bubblewrap::new(), true), (Bubblewrap::new().offline(), false)] {
+    for (sandbox, reached) in [(BuiltIn::new(), true), (BuiltIn::new().offline(), false)] {
         let project = Project::git("");
         assert_eq!(
             finish(
@@ -117,7 +117,7 @@ async fn a_cut_agent_gets_its_polite_signal_and_nothing_outlives_it() {
         "exec 3<> '{}'; env -i setsid sleep 300 & trap 'echo last words; exit' TERM; sleep 300 & wait",
         lifeline.0.display()
     );
-    let builder = boxed(&project, &agent).sandbox(Bubblewrap::new().write(&lifeline.0));
+    let builder = boxed(&project, &agent).sandbox(BuiltIn::new().write(&lifeline.0));
     let _ = finish(builder.stop_when(IterationTimeout::new(Duration::from_secs(3)))).await;
     assert_eq!(project.sh("cat ../state/night/attempts/0001/transcript.log"), "last words");
     lifeline.released().await;
@@ -177,7 +177,7 @@ async fn the_fresh_checkout_and_its_setup_run_inside() {
         project.on(project.private_clone().setup("sh install.sh"), CommandAgent::shell(agent));
     let builder = builder.gate(CommandGate::shell("test -e node_modules/dep && git log -1"));
     let builder = builder.gate(ralph_core::verify::HiddenTests::new("../hidden")).standard_guards();
-    let outcome = finish(builder.store(project.store()).sandbox(Bubblewrap::new())).await;
+    let outcome = finish(builder.store(project.store()).sandbox(BuiltIn::new())).await;
     assert!(outcome.verified && !outside.exists(), "{outcome}");
     assert_eq!(outcome.review[0].kind, ralph_core::run::ReviewItem::BORROWED_DEPENDENCIES);
     assert_eq!(project.sh("git show ralph/night:stolen"), "");
@@ -222,7 +222,7 @@ async fn a_linked_worktree_commits_inside_and_protects_the_other_branches() {
     let agent = CommandAgent::shell(
         "touch done; git add done; git commit -qm Done; git branch -f other; git update-ref refs/heads/main HEAD; true",
     );
-    let builder = project.on(project.linked_worktree(), agent).sandbox(Bubblewrap::new());
+    let builder = project.on(project.linked_worktree(), agent).sandbox(BuiltIn::new());
     assert!(
         finish(builder.gate(CommandGate::shell("test -e done")).standard_guards()).await.verified
     );
@@ -258,7 +258,7 @@ async fn a_login_is_shared_and_a_link_in_its_place_leads_nowhere() {
     let project = Project::git("");
     project.sh("cd ../home; mkdir cli; echo first > kept; ln -s ../kept cli/login; echo private > diary; echo skill > cli/skills");
     let environment = Environment::from_vars(project.vars());
-    let sandbox = Bubblewrap::new().read(project.path("home/cli"));
+    let sandbox = BuiltIn::new().read(project.path("home/cli"));
     let supervisor = Supervisor::new("/", environment).with_sandbox(sandbox);
     let run = async |line: &str| {
         let command =

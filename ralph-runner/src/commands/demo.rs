@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use console::style;
 use ralph_core::process::{Command, Environment, Supervisor};
+use ralph_core::sandbox::BuiltIn;
 use tempfile::TempDir;
 
 use super::run;
@@ -74,6 +75,11 @@ pub(crate) async fn demo(keep: bool, json: bool) -> Result {
 
     let mut settings = Layer::of_project(&project)?.parse()?;
     settings.output.json = json;
+    // The script is ours, so the demo can do without a sandbox on a machine that has none.
+    let confined = Supervisor::new(&project, environment.clone()).with_sandbox(BuiltIn::new());
+    if confined.prove_sandbox().await.is_err() {
+        settings.workspace.sandbox = Some(false);
+    }
     // On a terminal the script takes its time, so that there is something to watch.
     let pause = u8::from(console::user_attended() && !json);
     settings.agent.agent_cmd = Some(format!("{agent} {pause}"));

@@ -10,6 +10,7 @@ use ralph_core::agent::Preflight;
 use ralph_core::observer::Event;
 use ralph_core::process::{Command, Environment, Supervisor};
 use ralph_core::run::{Allowance, Status};
+use ralph_core::sandbox::{BuiltIn, Mounts};
 use ralph_core::workspace::Git;
 
 use crate::display::{limits, lines};
@@ -26,10 +27,13 @@ pub async fn doctor(flags: Layer) -> Result {
         std::env::current_dir()?,
         compose::environment(&settings, Environment::inherit()),
     );
+    let confined = confined(&settings, &supervisor)?;
+    let has_sandbox = show("sandbox", sandbox(&confined).await);
     let findings = [
+        has_sandbox,
         show("git", git(&settings, &supervisor).await),
-        show("commit", signing(&settings, &supervisor).await),
-        show("agent", agent(&settings, &supervisor).await),
+        show("commit", signing(confined.is_sandboxed(), &supervisor).await),
+        show("agent", agent(&settings, if has_sandbox { &confined } else { &supervisor }).await),
         show("plan", plan(&settings)),
     ];
     let is_ready = findings.iter().all(|is_well| *is_well) && {
@@ -58,8 +62,24 @@ fn show(part: &str, finding: Result<String>) -> bool {
         Ok(text) => (style("✓").green(), text.clone()),
         Err(error) => (style("✗").red(), advice::with_flags(&error.to_string())),
     };
-    say(format!("{mark} {part:6} {}", term::clean(text.trim()).replace('\n', "\n         ")));
+    say(format!("{mark} {part:7} {}", term::clean(text.trim()).replace('\n', "\n          ")));
     finding.is_ok()
+}
+
+/// `supervisor`, with the sandbox that a run would have.
+fn confined(settings: &Settings, supervisor: &Supervisor) -> Result<Supervisor> {
+    let default = BuiltIn::unless_turned_off(supervisor.environment())
+        .filter(|_| settings.workspace.sandbox != Some(false));
+    let sandbox = compose::sandbox(settings, supervisor.dir())?.or(default.map(Into::into));
+    let in_project = supervisor.clone().with_mounts(Mounts::new().readable(supervisor.dir()));
+    Ok(sandbox.into_iter().fold(in_project, Supervisor::with_sandbox))
+}
+
+async fn sandbox(supervisor: &Supervisor) -> Result<String> {
+    supervisor.prove_sandbox().await?;
+    Ok(supervisor
+        .sandbox_name()
+        .unwrap_or("turned off, so the agent can do all that you can".into()))
 }
 
 async fn git(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
@@ -85,24 +105,27 @@ fn version(text: &str) -> Vec<u32> {
 }
 
 /// Signs a commit that goes nowhere, with the variables that the agent would have.
-async fn signing(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
-    const TRY: &str = r#"[ "$(git config $2 --bool commit.gpgSign)" = true ] || exit 0
+async fn signing(is_sandboxed: bool, supervisor: &Supervisor) -> Result<String> {
+    const TRY: &str = r#"[ "$(git config --bool commit.gpgSign)" = true ] || exit 0
         export GIT_OBJECT_DIRECTORY="$1"
         git config user.email > /dev/null || export GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@b GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@b
         git commit-tree -S -m trial "$(git mktree < /dev/null)""#;
-    // The sandbox hides the home directory, and with it the user's global settings.
-    let scope = if settings.workspace.sandbox { "--local" } else { "" };
+    if is_sandboxed {
+        let asked = supervisor.probe(Command::shell("git config --bool commit.gpgSign")).await?;
+        return Ok(match asked.stdout.trim() {
+            "true" => "not signed, since the sandbox hides your key; `ralph merge --squash` signs the result",
+            _ => "needs no signature",
+        }
+        .into());
+    }
     let objects = tempfile::tempdir()?;
-    let command = Command::shell(TRY).arg("sh").arg(objects.path()).arg(scope);
+    let command = Command::shell(TRY).arg("sh").arg(objects.path());
     let ran = supervisor.run(command, tokio::time::sleep(Duration::from_secs(20))).await?;
     let remedy = "Pass the key's agent on with --env SSH_AUTH_SOCK, unlock the key, or run `git config \
                   commit.gpgSign false` in this repository";
     match (ran.exit.success(), ran.stdout.is_empty()) {
         (true, true) => Ok("needs no signature".into()),
-        (true, false) if !settings.workspace.sandbox => Ok("can be signed".into()),
-        (true, false) => Err("this repository has its commits signed, and the sandbox hides your \
-                              key. Run `git config commit.gpgSign false` here"
-            .into()),
+        (true, false) => Ok("can be signed".into()),
         (false, _) => {
             let said = ran.stderr.lines().next().unwrap_or("signing did not end");
             Err(format!("the agent's commits could not be signed: {said}\n{remedy}").into())
@@ -113,10 +136,7 @@ async fn signing(settings: &Settings, supervisor: &Supervisor) -> Result<String>
 /// The agent's version and credential are among the notices of the start.
 async fn agent(settings: &Settings, supervisor: &Supervisor) -> Result<String> {
     let agent = agents::builder(&settings.agent)?;
-    // Behind a prefix, it may be installed only in a container.
-    if settings.workspace.sandbox_cmd.is_none() {
-        Preflight::new(supervisor.clone(), Allowance::default()).admit(&agent).await?;
-    }
+    Preflight::new(supervisor.clone(), Allowance::default()).admit(&agent).await?;
     Ok(agent.name().to_owned())
 }
 
@@ -178,6 +198,13 @@ async fn start(settings: &Settings) -> Result<String> {
             "the metric's command printed no number; count its lines with `| grep -c`".into()
         );
     }
+    if let Some(gate) = baseline.iter().find(|gate| gate.timed_out()) {
+        let name = &gate.name;
+        return Err(format!(
+            "`{name}` did not end in time; take it out of watch mode, or raise --gate-timeout"
+        )
+        .into());
+    }
     // A shell exits with 127 if it does not find a program, as `npm test` does without its runner.
     let failures = state.baseline().into_iter().flat_map(|baseline| baseline.failures());
     for gate in failures.filter(|_| settings.task.init_prompt.is_none()) {
@@ -185,13 +212,10 @@ async fn start(settings: &Settings) -> Result<String> {
             .evidence
             .lines()
             .any(|line| line.contains(": No module named ") && !line.contains("Error"));
-        if gate.evidence.ends_with("[exit code 127]") || lacks_module {
+        if gate.lacks_program() || lacks_module {
             let name = &gate.name;
             return Err(format!("`{name}` calls a tool that is not installed in the run's directory; have --setup install it").into());
         }
     }
-    Ok(match compose::sandbox(settings, &runs.project, runs.store.dir())? {
-        Some(_) => "the prompt, workspace, gates and sandbox work".into(),
-        None => "the prompt, workspace and gates work; there is no sandbox (--sandbox)".into(),
-    })
+    Ok("the prompt, workspace and gates work".into())
 }

@@ -65,7 +65,7 @@ pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
         let run = compose::describe(&settings, &runs.project, &runs.store)?;
         Ok(following_settings(run, &state)?.remember(SETTINGS, &layer))
     };
-    let ended = drive(describe, Some(state.id()), &settings, &runs).await?;
+    let ended = drive(describe, Some(&state), &settings, &runs).await?;
     Ok(ended.advise(&settings, &runs).await)
 }
 
@@ -91,12 +91,15 @@ pub(crate) struct Ended {
 /// Starts a new run, or resumes `earlier`, and shows it until it stops.
 pub(crate) async fn drive(
     describe: impl Fn() -> Result<LoopBuilder> + Send + Sync,
-    earlier: Option<&RunId>,
+    earlier: Option<&RunState>,
     settings: &Settings,
     runs: &Runs,
 ) -> Result<Ended> {
+    let has_default_cap = earlier.is_none_or(RunState::has_safe_defaults);
+    let earlier = earlier.map(RunState::id);
     let run = earlier.cloned().unwrap_or_else(|| RunId::starting_at(SystemTime::now()));
-    let (handle, signals, display) = (Handle::new(), Signals::install()?, Display::open(settings)?);
+    let (handle, signals, display) =
+        (Handle::new(), Signals::install()?, Display::open(settings, has_default_cap)?);
     settings.warnings().into_iter().for_each(|warning| term::complain("warning", warning));
     let describe = || {
         Ok(describe()?.id(run.clone()).handle(handle.clone()).observe_stamped(display.observer()))

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use ralph_core::policy::{
-    GateTimeout, IdleTimeout, IterationTimeout, MaxIterations, Stall, StopPolicy,
+    DefaultCap, GateTimeout, IdleTimeout, IterationTimeout, MaxIterations, Stall, StopPolicy,
 };
 use ralph_core::text::duration;
 
-use crate::settings::{Iterations, Limits, Settings};
+use crate::settings::{Limit, Limits, Settings};
 use crate::term::count;
 
 fn default_of<P: StopPolicy + Default>() -> u64 {
@@ -16,20 +16,31 @@ fn default_of<P: StopPolicy + Default>() -> u64 {
 
 pub fn iterations(limits: &Limits) -> Option<u64> {
     match limits.max_iterations {
-        Some(Iterations::AtMost(most)) => Some(most.into()),
-        Some(Iterations::Unlimited) => None,
+        Some(Limit::AtMost(most)) => Some(most.into()),
+        Some(Limit::Unlimited) => None,
         None => Some(default_of::<MaxIterations>()),
     }
 }
 
 /// The limits on the whole run in one line. A missing limit on cost is worth saying.
-pub fn in_brief(limits: &Limits) -> String {
+pub fn in_brief(limits: &Limits, has_default_cap: bool) -> String {
     let mut parts: Vec<String> = Vec::new();
     parts.extend(iterations(limits).map(|most| count(most, "iteration")));
     parts.extend(limits.max_time.map(duration));
     parts.extend(limits.max_tokens.map(|most| count(most, "token")));
-    parts.push(limits.max_cost.map_or("no --max-cost".into(), |most| most.to_string()));
+    parts.push(cost(limits, has_default_cap).unwrap_or("no --max-cost".into()));
     parts.join(", ")
+}
+
+fn cost(limits: &Limits, has_default_cap: bool) -> Option<String> {
+    match limits.max_cost {
+        Some(limit) => limit.most().map(|most| most.to_string()),
+        None if has_default_cap && limits.max_tokens.is_none() => {
+            let (cost, millions) = (DefaultCap::COST, DefaultCap::TOKENS / 1_000_000);
+            Some(format!("{cost} by default, or {millions} million tokens if no cost is reported"))
+        }
+        None => None,
+    }
 }
 
 /// Each limit under its flag's name.
@@ -41,7 +52,7 @@ pub fn all(Settings { limits, bounds, .. }: &Settings) -> [(&'static str, String
     [
         ("max-iterations", number(iterations(limits))),
         ("max-time", or_none(limits.max_time.map(duration))),
-        ("max-cost", or_none(limits.max_cost.map(|cost| cost.to_string()))),
+        ("max-cost", or_none(cost(limits, true))),
         ("max-tokens", number(limits.max_tokens)),
         ("max-context", number(bounds.max_context)),
         ("stall", number((stall > 0).then_some(stall))),

@@ -18,8 +18,8 @@ const EVIDENCE_LINES: usize = 6;
 #[derive(Default)]
 pub struct Lines {
     verbose: bool,
-    /// What the start of a run says about its settings.
-    settings: Vec<String>,
+    limits: Option<String>,
+    is_offline: bool,
     /// Each iteration repeats these, and once is enough.
     model_and_credential: HashSet<String>,
     /// The agent's latest line, held back until the gates start.
@@ -33,18 +33,14 @@ impl Lines {
         Self { verbose, ..Self::default() }
     }
 
-    /// For a run whose settings are known. Its start then shows its limits and its sandbox.
-    pub(crate) fn with_settings(settings: &Settings) -> Self {
-        let workspace = &settings.workspace;
-        let mut lines: Vec<String> =
-            vec![term::field("limits", limits::in_brief(&settings.limits))];
-        let sandbox = match &workspace.sandbox_cmd {
-            Some(command) => Some(brief(command, WIDTH)),
-            None if workspace.sandbox_offline => Some("bubblewrap, offline".into()),
-            None => workspace.sandbox.then(|| "bubblewrap".into()),
-        };
-        lines.extend(sandbox.map(|sandbox| term::field("sandbox", sandbox)));
-        Self { settings: lines, ..Self::new(settings.output.verbose) }
+    /// For a run whose settings are known. Its start then shows its limits.
+    pub(crate) fn with_settings(settings: &Settings, has_default_cap: bool) -> Self {
+        let limits = Some(limits::in_brief(&settings.limits, has_default_cap));
+        Self {
+            limits,
+            is_offline: settings.workspace.sandbox_offline,
+            ..Self::new(settings.output.verbose)
+        }
     }
 
     /// The lines for `event`. There may be none.
@@ -56,7 +52,13 @@ impl Lines {
                     vec![style(format!("{verb} run {}", summary.run)).bold().to_string()];
                 lines.push(term::field("agent", brief(agent, WIDTH)));
                 lines.extend(summary.workspace.iter().map(|dir| term::field("in", dir.display())));
-                lines.extend_from_slice(&self.settings);
+                lines.extend(self.limits.iter().map(|limits| term::field("limits", limits)));
+                let sandbox = match &summary.sandbox {
+                    Some(name) if self.is_offline => format!("{name}, offline"),
+                    Some(name) => brief(name, WIDTH),
+                    None => "none, so the agent can do all that you can".into(),
+                };
+                lines.push(term::field("sandbox", sandbox));
                 lines
             }
             Event::Notice { text, .. } => vec![notice(text)],
@@ -107,7 +109,7 @@ impl Lines {
             AgentEvent::Notice(text) => Some(notice(text)),
             AgentEvent::Compacted => Some(notice("The agent's context was compacted.")),
             AgentEvent::Overage(until) => Some(notice(&format!(
-                "The subscription is in paid overage until {}. --no-overage waits instead.",
+                "The subscription is in paid overage until {}.",
                 term::local(*until)
             ))),
             AgentEvent::Text(text) if self.verbose && !text.trim().is_empty() => {

@@ -47,11 +47,14 @@ pub(crate) struct Display {
 }
 
 impl Display {
-    pub(crate) fn open(settings: &Settings) -> std::io::Result<Self> {
+    pub(crate) fn open(settings: &Settings, has_default_cap: bool) -> std::io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let human = (!settings.output.json).then(|| {
-            (Lines::with_settings(settings), Panel::new(&settings.limits, settings.output.verbose))
+            (
+                Lines::with_settings(settings, has_default_cap),
+                Panel::new(&settings.limits, settings.output.verbose),
+            )
         });
         let unwritten = Arc::clone(&backlog);
         let thread = thread::Builder::new().spawn(move || show(&receiver, &unwritten, human))?;

@@ -12,6 +12,7 @@ use ralph_parallel::Lane;
 use super::activity::Activity;
 use super::lanes::Lanes;
 use super::limits;
+use crate::settings::Limit;
 use crate::settings::Limits;
 use crate::term::{self, brief, span};
 
@@ -171,8 +172,9 @@ impl Panel {
         }));
         gauges
             .push(of(span(self.elapsed_before + self.opened.elapsed()), limits.max_time.map(span)));
-        if let Some(cost) = cost.or(limits.max_cost.map(|_| Money::ZERO)) {
-            gauges.push(of(cost, limits.max_cost));
+        let max_cost = limits.max_cost.and_then(Limit::most);
+        if let Some(cost) = cost.or(max_cost.map(|_| Money::ZERO)) {
+            gauges.push(of(cost, max_cost));
         }
         if limits.max_tokens.is_some() || (cost.is_none() && tokens.is_some()) {
             gauges.push(of(tokens.unwrap_or(0), limits.max_tokens) + " tokens");

@@ -17,7 +17,7 @@ pub use layer::Layer;
 use ralph_core::agent::Access;
 use ralph_core::plan::ItemStatus;
 use ralph_core::run::{Money, Prices};
-pub use values::{Harness, Iterations, Named, PlanKey};
+pub use values::{Harness, Limit, Named, PlanKey};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true, mut_args = reversible)]
@@ -257,14 +257,14 @@ fn lane_count() -> clap::builder::RangedI64ValueParser<u32> {
 #[command(next_help_heading = "Limits on the run")]
 pub struct Limits {
     /// The most iterations, or `unlimited` [default for a run: 20]
-    #[arg(long, value_name = "N")]
-    pub max_iterations: Option<Iterations>,
+    #[arg(long, value_name = "N", value_parser = values::iterations)]
+    pub max_iterations: Option<Limit<u32>>,
     /// The most time, such as 90s, 10m or 2h
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub max_time: Option<Duration>,
-    /// The most dollars
+    /// The most dollars, or `unlimited` [default for a run: 25, or 50 million tokens if no cost is reported]
     #[arg(long, value_name = "USD", value_parser = values::dollars)]
-    pub max_cost: Option<Money>,
+    pub max_cost: Option<Limit<Money>>,
     /// The most tokens, cached ones included
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub max_tokens: Option<u64>,
@@ -288,9 +288,9 @@ pub struct Bounds {
     /// Each gate's time [default: 30m]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub gate_timeout: Option<Duration>,
-    /// Wait for a subscription's allowance to return, instead of paying for overage
-    #[arg(long)]
-    pub no_overage: bool,
+    /// Wait for a subscription's allowance to return, instead of paying for overage [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub no_overage: Option<bool>,
 }
 
 #[derive(Args)]
@@ -314,22 +314,22 @@ pub struct WorkspaceSettings {
     /// A command that prepares the run's directory, such as 'npm ci'
     #[arg(long, value_name = "CMD")]
     pub setup: Option<String>,
-    /// Run the agent, gates and critics in bubblewrap
-    #[arg(long)]
-    pub sandbox: bool,
-    /// Run the agent, gates and critics behind this command, and not in bubblewrap
+    /// Confine the agent, gates and critics [default: true, unless RALPH_SANDBOX=off]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub sandbox: Option<bool>,
+    /// Run the agent, gates and critics behind this command, and not in the built-in sandbox
     #[arg(long, value_name = "PREFIX")]
     pub sandbox_cmd: Option<String>,
-    /// A path to make readable in bubblewrap; may repeat
+    /// A path to make readable in the sandbox; may repeat
     #[arg(long, value_name = "PATH")]
     pub sandbox_read: Vec<PathBuf>,
-    /// A path to make writable in bubblewrap; may repeat
+    /// A path to make writable in the sandbox; may repeat
     #[arg(long, value_name = "PATH")]
     pub sandbox_write: Vec<PathBuf>,
-    /// Switch the network off in bubblewrap, for the agent too
+    /// Switch the network off in the sandbox, for the agent too
     #[arg(long)]
     pub sandbox_offline: bool,
-    /// A variable to pass on although it looks secret; may repeat
+    /// A variable to pass into the sandbox, or to pass on although it looks secret; may repeat
     #[arg(long, value_name = "NAME", value_parser = values::variable)]
     pub env: Vec<String>,
 }
@@ -337,16 +337,16 @@ pub struct WorkspaceSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Hooks")]
 pub struct Hooks {
-    /// A command to run after each iteration, with the summary on stdin
+    /// A command to run in the sandbox after each iteration, with the summary on stdin
     #[arg(long, value_name = "CMD")]
     pub on_iteration: Option<String>,
-    /// A command to run when the run stops, with the summary on stdin
+    /// A command to run in your checkout when the run stops, with the summary on stdin
     #[arg(long, value_name = "CMD")]
     pub on_stop: Option<String>,
     /// Each hook's time [default: 5m, and 30m for --setup]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub hook_timeout: Option<Duration>,
-    /// A secret-looking variable for those two hooks alone; may repeat
+    /// A secret-looking variable for those two hooks alone, which then both run in your checkout; may repeat
     #[arg(long, value_name = "NAME", value_parser = values::variable)]
     pub hook_env: Vec<String>,
 }

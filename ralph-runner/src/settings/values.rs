@@ -37,21 +37,27 @@ impl FromStr for Named {
     }
 }
 
+/// A limit that has a default, and so needs a word for having none.
 #[derive(Clone, Copy)]
-pub enum Iterations {
-    AtMost(u32),
+pub enum Limit<T> {
+    AtMost(T),
     Unlimited,
 }
 
-impl FromStr for Iterations {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        match text.parse() {
-            Ok(most @ 1..) => Ok(Self::AtMost(most)),
-            _ if text == "unlimited" => Ok(Self::Unlimited),
-            _ => Err("write a number above zero, or `unlimited`"),
+impl<T> Limit<T> {
+    pub fn most(self) -> Option<T> {
+        match self {
+            Self::AtMost(most) => Some(most),
+            Self::Unlimited => None,
         }
+    }
+}
+
+pub fn iterations(text: &str) -> Result<Limit<u32>> {
+    match text.parse() {
+        Ok(most @ 1..) => Ok(Limit::AtMost(most)),
+        _ if text == "unlimited" => Ok(Limit::Unlimited),
+        _ => Err("write a number above zero, or `unlimited`".into()),
     }
 }
 
@@ -98,9 +104,12 @@ pub fn duration(text: &str) -> Result<Duration> {
     Ok(parsed.filter(|time| sane.contains(time)).ok_or(advice)?)
 }
 
-pub fn dollars(text: &str) -> Result<Money> {
-    let amount = text.parse().ok().filter(|amount| *amount > Money::ZERO);
-    Ok(amount.ok_or("write an amount of dollars above zero, such as 5 or 0.80")?)
+pub fn dollars(text: &str) -> Result<Limit<Money>> {
+    match text.parse() {
+        Ok(most) if most > Money::ZERO => Ok(Limit::AtMost(most)),
+        _ if text == "unlimited" => Ok(Limit::Unlimited),
+        _ => Err("write an amount of dollars above zero, such as 5 or 0.80, or `unlimited`".into()),
+    }
 }
 
 /// Settings are journalled, so a secret's value must not get into one.

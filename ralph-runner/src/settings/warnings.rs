@@ -1,8 +1,6 @@
 //! Settings that work, but not as the user is likely to expect.
 
-use ralph_core::agent::Access;
-
-use super::Settings;
+use super::{Limit, Settings};
 
 impl Settings {
     /// The flags that leave the agent more room than it has by default.
@@ -34,14 +32,6 @@ impl Settings {
                     "--model, --effort, --access and --agent-arg do not reach an --agent-cmd.",
                 );
             }
-            // A harness gives this warning itself.
-            let is_sandboxed = workspace.sandbox || workspace.sandbox_cmd.is_some();
-            if agent.access == Some(Access::Full) && !is_sandboxed {
-                warnings.push(
-                    "Full access without a sandbox: the agent can do all that you can. \
-                     Consider --sandbox.",
-                );
-            }
         }
         if workspace.in_place && (workspace.setup.is_some() || !workspace.copy.is_empty()) {
             warnings
@@ -56,7 +46,9 @@ impl Settings {
         if lanes.serial_gates && lanes.parallel.is_none() && lanes.best_of.is_none() {
             warnings.push("Without --parallel or --best-of, --serial-gates does nothing.");
         }
-        if lanes.parallel.is_some() && (limits.max_cost.is_some() || limits.max_tokens.is_some()) {
+        if lanes.parallel.is_some()
+            && (limits.max_cost.and_then(Limit::most).is_some() || limits.max_tokens.is_some())
+        {
             warnings.push(
                 "Under a cap, the first iteration runs alone, to learn what to reserve for one.",
             );

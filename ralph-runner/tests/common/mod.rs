@@ -73,6 +73,8 @@ impl Project {
         command.args(args).current_dir(&self.dir).stdin(Stdio::null()).process_group(0).env_clear();
         command.env("HOME", &self.home).env("PATH", self.outside("bin"));
         command.env("TMPDIR", self.outside("tmp")).env("GIT_CONFIG_NOSYSTEM", "1");
+        // Scripted agents leave their evidence in the home. A test of the sandbox asks for one.
+        command.env("RALPH_SANDBOX", "off");
         command
     }
 

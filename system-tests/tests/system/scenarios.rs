@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ralph_core::agent::ErrorKind;
 use ralph_core::prelude::*;
 use ralph_core::run::{Cost, Tokens};
-use ralph_core::sandbox::Bubblewrap;
+use ralph_core::sandbox::BuiltIn;
 use ralph_core::testing::{Played, conformance};
 use ralph_harness_opencode::OpenCode;
 use serde_json::Value;
@@ -59,7 +59,7 @@ fn reported_cost(path: &Path) -> f64 {
 pub async fn completes_inside_bubblewrap(cli: Cli) {
     let rig = Rig::new(cli, Script::run(&format!("grep private ~/diary; {STEP}"))).await;
     rig.write("home/diary", "private-6e0f");
-    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(Bubblewrap::new());
+    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(BuiltIn::new());
     let builder =
         builder.gate(CommandGate::shell("test -f step-1")).stop_when(MaxIterations::new(1));
     let run = builder.start().await.unwrap();
@@ -144,7 +144,7 @@ pub async fn until(condition: impl Fn() -> bool) {
 
 pub async fn accepts_the_flags_in_a_dry_run(cli: Cli) {
     let rig = Rig::new(cli, Script::run(STEP)).await;
-    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(Bubblewrap::new());
+    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(BuiltIn::new());
     builder.gate(Critic::new(rig.with_access(Access::Workspace))).dry_run().await.unwrap();
     assert_eq!((rig.model.asked().len(), rig.git("status --porcelain")), (0, String::new()));
 }

@@ -141,7 +141,7 @@ fn is_marked(id: i32, marker: &str) -> bool {
 
 /// `None` in the middle of an `exec`, when a process seems to have no environment.
 fn carries(id: i32, marker: &str) -> Option<bool> {
-    if marks_limits() && has_limit_mark(id, marker) {
+    if has_limit_mark(id, marker) {
         return Some(true);
     }
     let Ok(environ) = fs::read(format!("/proc/{id}/environ")) else { return Some(false) };

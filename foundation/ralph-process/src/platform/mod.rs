@@ -1,4 +1,4 @@
-//! All that differs between systems: how to find processes.
+//! All that differs between systems: how to find processes, and Landlock.
 
 #[cfg(not(unix))]
 compile_error!(
@@ -6,11 +6,16 @@ compile_error!(
 );
 
 #[cfg(target_os = "linux")]
+mod landlock;
+#[cfg(target_os = "linux")]
 mod linux;
+#[cfg(not(target_os = "linux"))]
+mod no_landlock;
 #[cfg(any(test, not(target_os = "linux")))]
 mod ps;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,10 +29,22 @@ pub use self::ps::commands_running_in;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use self::ps::*;
 
+#[cfg(target_os = "linux")]
+pub(crate) use self::landlock::{AWAIT_SPAWNER, Restriction};
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::no_landlock::{AWAIT_SPAWNER, Restriction};
+
+/// What Landlock is to let a command do. Each path covers all that is below it.
+#[derive(Debug)]
+pub(crate) struct Grants {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+}
+
 static MARKS_LIMITS: AtomicBool = AtomicBool::new(false);
 
 /// Has supervisors also end a helper that has cleared its environment, left its session and lost its
-/// parent. It does something on Linux only.
+/// parent. It does something on Linux only, and the built-in sandbox needs none of it.
 ///
 /// Call it only in a program that starts all its processes through supervisors. The mark that finds
 /// such a helper is a resource limit, which is set on the whole program for the moment of each spawn.

@@ -1,14 +1,31 @@
 //! Confining every command that can run the agent's code.
+//!
+//! A loop has the [`BuiltIn`] sandbox unless it is given another, or none. [`CommandPrefix`] puts a
+//! command of your own in its place, and so can any [`Sandbox`].
 
+mod backend;
 mod bubblewrap;
+mod built_in;
+mod confinement;
+mod home;
+mod landlock;
+mod layout;
 mod prefix;
+mod saved;
+mod seatbelt;
+mod tools;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-pub use bubblewrap::Bubblewrap;
+pub use backend::Backend;
+pub(crate) use backend::{Entrance, Launch};
+pub use built_in::BuiltIn;
+pub use confinement::{Confinement, Mounts};
+pub(crate) use home::{Home, Homes};
 pub use prefix::CommandPrefix;
+pub use saved::Saved;
 
 /// They name the certificates of a company's proxy, without which nothing can be fetched.
 pub(crate) const CERTIFICATE_VARIABLES: &[&str] = &[
@@ -24,7 +41,7 @@ pub(crate) const CERTIFICATE_VARIABLES: &[&str] = &[
     "CODEX_CA_CERTIFICATE",
 ];
 
-/// Wraps the commands of agents, gates and critics.
+/// A sandbox of your own, which wraps the commands of agents, gates and critics.
 ///
 /// # Contract
 ///
@@ -46,72 +63,32 @@ ralph_support::forward! { Sandbox {
     fn wrap(&self, confinement: &Confinement) -> io::Result<Vec<OsString>>;
 }}
 
-/// Paths that a command needs. Where they nest, the deepest one decides.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Mounts {
-    /// To be readable, and not writable. They need not exist.
-    pub read: Vec<PathBuf>,
-    /// To be writable. They need not exist.
-    pub write: Vec<PathBuf>,
+/// The [`BuiltIn`] sandbox, or any [`Sandbox`] of your own.
+#[derive(Clone)]
+pub struct AnySandbox(Kind);
+
+ralph_support::opaque_debug!(AnySandbox);
+
+#[derive(Clone)]
+enum Kind {
+    BuiltIn(BuiltIn),
+    Own(Arc<dyn Sandbox>),
 }
 
-impl Mounts {
-    /// No paths.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds a path that is to be readable.
-    #[must_use]
-    pub fn readable(mut self, path: impl Into<PathBuf>) -> Self {
-        self.read.push(path.into());
-        self
-    }
-
-    /// Adds a path that is to be writable.
-    #[must_use]
-    pub fn writable(mut self, path: impl Into<PathBuf>) -> Self {
-        self.write.push(path.into());
-        self
+impl AnySandbox {
+    pub(crate) fn is_built_in(&self) -> bool {
+        matches!(self.0, Kind::BuiltIn(_))
     }
 }
 
-/// One command that is about to be wrapped.
-#[derive(Debug, Clone)]
-pub struct Confinement {
-    pub(crate) dir: PathBuf,
-    pub(crate) program: PathBuf,
-    pub(crate) mounts: Mounts,
-    pub(crate) cache: Option<PathBuf>,
-    /// The command's login file, and a private directory with a copy that is kept in step with it.
-    pub(crate) login: Option<(PathBuf, PathBuf)>,
-    pub(crate) vars: Vec<(OsString, OsString)>,
+impl From<BuiltIn> for AnySandbox {
+    fn from(sandbox: BuiltIn) -> Self {
+        Self(Kind::BuiltIn(sandbox))
+    }
 }
 
-impl Confinement {
-    /// The directory to run in.
-    pub fn dir(&self) -> &Path {
-        &self.dir
-    }
-
-    /// The program to run.
-    pub fn program(&self) -> &Path {
-        &self.program
-    }
-
-    /// What the workspace and the command need to reach.
-    pub fn mounts(&self) -> &Mounts {
-        &self.mounts
-    }
-
-    /// A directory for what should last from one of the run's commands to the next.
-    pub fn cache(&self) -> Option<&Path> {
-        self.cache.as_deref()
-    }
-
-    /// A variable of the command's environment.
-    pub fn var(&self, name: &str) -> Option<&OsStr> {
-        self.vars.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+impl<S: Sandbox + 'static> From<S> for AnySandbox {
+    fn from(sandbox: S) -> Self {
+        Self(Kind::Own(Arc::new(sandbox)))
     }
 }

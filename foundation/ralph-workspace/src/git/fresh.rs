@@ -10,7 +10,7 @@ use ralph_support::{BoxError, blocking};
 use super::private::{self, InitialContent};
 use super::repo::Repo;
 use super::setup::{self, Setup};
-use super::submodules;
+use super::{confine, submodules};
 use crate::borrow::Lender;
 use crate::redirect::Redirect;
 use crate::{Dependencies, PreparedCheckout};
@@ -31,7 +31,7 @@ pub(super) async fn check_out(
     plan: &CheckoutPlan<'_>,
     supervisor: &Supervisor,
 ) -> Result<PreparedCheckout, BoxError> {
-    let mounts = Mounts::new().readable(&plan.source.common_dir).writable(plan.dir);
+    let mounts = confine::borrowing_from(plan.source).writable(plan.dir);
     let project: PathBuf = plan.dir.join(&plan.source.prefix).components().collect();
     let mut supervisor = supervisor.in_dir(project).with_mounts(mounts);
     let mut checkout = write_files(plan).await?;
@@ -91,10 +91,14 @@ async fn borrow(
     supervisor: &mut Supervisor,
 ) -> Result<Vec<String>, BoxError> {
     // A virtual environment names its own directory, so it must be readable where it was made.
-    let readable = Mounts::new().readable(plan.lender);
+    // The user's checkout may be the lender, and its other ignored files stay hidden.
+    let lender = Lender { tree: plan.lender.to_owned(), checkout: plan.dir.to_owned() };
+    let mut readable = Mounts::new();
+    if plan.lender != plan.source.top {
+        readable = readable.readable(plan.lender);
+    }
     *supervisor = supervisor.clone().with_mounts(readable);
     let mut borrowed = clone_submodules(plan, checkout, supervisor).await?;
-    let lender = Lender { tree: plan.lender.to_owned(), checkout: plan.dir.to_owned() };
     let is_copy = !plan.fresh;
     let lend = move || {
         if is_copy {
@@ -103,6 +107,10 @@ async fn borrow(
         lender.lend_dependencies()
     };
     borrowed.extend(blocking(lend).await??);
+    let lent = borrowed.iter().map(|dir| plan.lender.join(dir));
+    *supervisor = supervisor
+        .clone()
+        .with_mounts(lent.filter(|dir| !dir.is_symlink()).fold(Mounts::new(), Mounts::readable));
     if plan.lender != plan.source.top {
         *supervisor = redirect(plan, plan.lender, supervisor.clone()).await?;
     }

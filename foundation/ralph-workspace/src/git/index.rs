@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use ralph_process::Command;
 use ralph_support::fs::{if_found, private_dir};
 use ralph_support::paths::{self, Globs};
-use ralph_support::{BoxError, blocking, text};
+use ralph_support::{BoxError, beneath, blocking, text};
 
 use super::letter_case;
 use super::repo::{Paths, Repo, joined, path};
@@ -268,7 +268,7 @@ impl Index {
     pub async fn drop_new_gitlinks(&mut self, from: &str, to: &str) -> Result<bool, BoxError> {
         let new = self.repo.git(["diff-tree", "-r", "-z", "--diff-filter=A", from, to]);
         let new = self.repo.list(new).await?;
-        let modules = tokio::fs::read(self.repo.top.join(".gitmodules")).await.unwrap_or_default();
+        let modules = beneath::read(&self.repo.top, ".gitmodules".as_ref()).unwrap_or_default();
         let is_loose = |[about, file]: &&[Vec<u8>; 2]| {
             about.starts_with(b":000000 160000") && memchr::memmem::find(&modules, file).is_none()
         };

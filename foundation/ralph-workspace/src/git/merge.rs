@@ -12,6 +12,7 @@ use super::merge_status::{self, MERGED, MERGED_FROM};
 use super::private::{self, InitialContent};
 use super::refs::RunRefs;
 use super::repo::{Paths, Repo, joined, path};
+use super::settings::GlobalSettings;
 use super::setup::Setup;
 use super::start::UNCOMMITTED;
 use super::worktree::{Kind, RunWorktree};
@@ -322,7 +323,8 @@ impl Tree for GitMerge {
         let (source, setup, lender) = (&self.checkout, &self.setup, self.lender.as_path());
         let plan =
             fresh::CheckoutPlan { source, start, setup, lender, fresh: true, dir: request.dir };
-        fresh::check_out(&plan, &self.supervisor).await.map(Some)
+        let settings = GlobalSettings::write(source, self.temporary.path(), true).await?;
+        fresh::check_out(&plan, &settings.give_to(self.supervisor.clone())).await.map(Some)
     }
 }
 

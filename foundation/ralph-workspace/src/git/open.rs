@@ -12,7 +12,7 @@ use super::repo::{Repo, path};
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
 use super::worktree::{Kind, RunWorktree};
-use super::{Git, locks, start};
+use super::{Git, confine, locks, start};
 use crate::{Author, Capture, Opening, Snapshot, Tree, refusal, tool_output};
 
 pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
@@ -251,10 +251,9 @@ async fn add_worktree(
     let repo = worktree.repo().await?.ok_or("git did not make the worktree")?;
     if worktree.is_sandboxed {
         repo.disarm_filters().await?;
-    } else {
-        let (from, to) = (checkout.git_dir.clone(), repo.git_dir.clone());
-        blocking(move || private::copy_keys(&from, &to)).await??;
     }
+    let (from, to) = (checkout.git_dir.clone(), repo.git_dir.clone());
+    blocking(move || private::copy_keys(&from, &to)).await??;
     // It has to exist for a sandbox to make it read-only.
     let settings = repo.git_dir.join("config.worktree");
     tokio::fs::File::options().create(true).append(true).open(settings).await?;
@@ -305,7 +304,12 @@ pub(super) async fn run_setup(
     if let Some(command) = &setup.command {
         opening.notice(format!("Running the setup: {command}"));
     }
-    match (setup.run_command(supervisor).await?, git.mode.fork()) {
+    let mut saved = supervisor.save(confine::shared_with_user(&tree.run).await?).await?;
+    let failure = setup.run_command(supervisor).await?;
+    for change in blocking(move || saved.put_back()).await?? {
+        opening.notice(change);
+    }
+    match (failure, git.mode.fork()) {
         (None, _) => {}
         // The sandbox may lack the network or the registry's token, which is not the agent's fault.
         (Some(_), Some(fork)) if supervisor.is_sandboxed() => {

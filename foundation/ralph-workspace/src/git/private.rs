@@ -8,11 +8,15 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ralph_support::fs::{if_found, remove_dir};
-use ralph_support::{BoxError, blocking};
+use ralph_support::{BoxError, beneath, blocking, paths};
 
 use super::repo::{Repo, fields, path};
+use super::settings::{UsersSettings, setting};
 use super::submodules;
-use crate::borrow::copy_all;
+use ralph_support::fs::copy_all;
+
+/// The file in a sandbox's repository with those of the user's settings that it may have.
+pub(super) const SHARED_SETTINGS: &str = "shared-config";
 
 /// What a new repository is to start with.
 #[derive(Clone, Copy)]
@@ -23,7 +27,7 @@ pub(super) struct InitialContent<'a> {
     pub commit: Option<&'a str>,
     /// The tree that its files are to hold.
     pub content: &'a str,
-    /// Whether it is for a sandbox. It then runs no content filters, and gets no keys for them.
+    /// Whether it is for a sandbox. It then gets no secret settings, and runs only stock content filters.
     pub is_sandboxed: bool,
 }
 
@@ -46,14 +50,29 @@ pub(super) async fn create(
     let list = source.git(["for-each-ref", "--format=%(objectname) %(refname)"]);
     let refs = source.bytes(list.args(["refs/heads", "refs/remotes", "refs/tags"])).await?;
     let unfinished = source.other_repository(top.to_owned(), draft.clone());
-    let includes = configuration_to_include(source, &unfinished).await?;
-    let (from, to, has_keys) = (source.common_dir.clone(), draft.clone(), !start.is_sandboxed);
+    let users = UsersSettings::read(source).await?;
+    let includes = match start.is_sandboxed {
+        true => {
+            write_shared_settings(&users, &draft).await.map(|()| vec![SHARED_SETTINGS.into()])?
+        }
+        false => configuration_to_include(source, &unfinished).await?,
+    };
+    // A directory of hooks in the project is found in the new tree. Any other would be the user's own.
+    let is_in_project =
+        |dir: &PathBuf| dir.starts_with(&source.top) && !dir.starts_with(source.top.join(".git"));
+    let hooks = users.path(source, "core.hookspath").map(|dir| paths::normalize(&dir));
+    let hooks = hooks.filter(|dir| !is_in_project(dir));
+    let own_hooks =
+        hooks.as_ref().map(|_| setting("core.hooksPath", &git_dir.join("hooks").to_string_lossy()));
+    let hooks = hooks.unwrap_or_else(|| source.common_dir.join("hooks"));
+    let (from, to) = (source.common_dir.clone(), draft.clone());
     let head = match start.branch {
         Some(branch) => format!("ref: {branch}\n"),
         None => format!("{}\n", start.commit.unwrap_or_default()),
     };
     blocking(move || {
-        borrow(&from, &to, &includes, has_keys)?;
+        borrow(&from, &to, &hooks)?;
+        configure(&to, &includes, &own_hooks.unwrap_or_default())?;
         fs::write(to.join("packed-refs"), refs)?;
         fs::write(to.join("HEAD"), head)
     })
@@ -123,7 +142,7 @@ async fn configuration_to_include(source: &Repo, new: &Repo) -> Result<Vec<PathB
     Ok(files)
 }
 
-fn borrow(from: &Path, to: &Path, includes: &[PathBuf], has_keys: bool) -> io::Result<()> {
+fn borrow(from: &Path, to: &Path, hooks: &Path) -> io::Result<()> {
     for dir in ["objects/info", "info", "hooks"] {
         fs::create_dir_all(to.join(dir))?;
     }
@@ -133,23 +152,35 @@ fn borrow(from: &Path, to: &Path, includes: &[PathBuf], has_keys: bool) -> io::R
         if_found(fs::copy(from.join(file), to.join(file)))?;
     }
     // Hooks are copies, so that a tool which installs its own does not change the user's.
-    for hook in fs::read_dir(from.join("hooks")).into_iter().flatten().flatten() {
+    for hook in fs::read_dir(hooks).into_iter().flatten().flatten() {
         let is_sample = hook.path().extension().is_some_and(|extension| extension == "sample");
         if let (false, Ok(real)) = (is_sample, hook.path().canonicalize()) {
             copy_all(&real, &to.join("hooks").join(hook.file_name()))?;
         }
     }
-    if has_keys {
-        copy_keys(from, to)?;
-    }
+    copy_keys(from, to)
+}
 
-    let mut configuration = String::new();
-    for file in includes {
-        configuration += &format!("[include]\n\tpath = {}\n", quoted(file));
-    }
+fn configure(git_dir: &Path, includes: &[PathBuf], more: &str) -> io::Result<()> {
+    let included: String =
+        includes.iter().map(|file| setting("include.path", &file.to_string_lossy())).collect();
     // The new repository's own settings come last, so that they win.
-    configuration += &fs::read_to_string(to.join("config"))?.replace("bare = true", "bare = false");
-    fs::write(to.join("config"), configuration)
+    let own = fs::read_to_string(git_dir.join("config"))?.replace("bare = true", "bare = false");
+    fs::write(git_dir.join("config"), included + &own + more)
+}
+
+async fn write_shared_settings(users: &UsersSettings, git_dir: &Path) -> io::Result<()> {
+    let (git_dir, text) = (git_dir.to_owned(), users.shared());
+    blocking(move || beneath::write(&git_dir, SHARED_SETTINGS.as_ref(), text.as_bytes())).await?
+}
+
+/// Makes `repo` include none of the user's files, which a sandbox hides. It may have been made without one.
+pub(super) async fn stop_including(source: &Repo, repo: &Repo) -> Result<(), BoxError> {
+    if tokio::fs::try_exists(repo.git_dir.join(SHARED_SETTINGS)).await? {
+        return Ok(());
+    }
+    repo.run(repo.git(["config", "--replace-all", "include.path", SHARED_SETTINGS])).await?;
+    Ok(write_shared_settings(&UsersSettings::read(source).await?, &repo.git_dir).await?)
 }
 
 /// Git-crypt looks for its keys in the git directory of each working tree.
@@ -157,7 +188,7 @@ pub(super) fn copy_keys(from: &Path, to: &Path) -> io::Result<()> {
     if_found(copy_all(&from.join("git-crypt"), &to.join("git-crypt"))).map(drop)
 }
 
-/// `path` in quotes, as git reads them in its configuration and its lists of paths.
+/// `path` in quotes, as git reads them in its lists of paths.
 pub(super) fn quoted(path: &Path) -> String {
     format!("\"{}\"", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""))
 }

@@ -60,9 +60,11 @@ pub(super) async fn prepare(run: &RunRepo) -> Result<(), BoxError> {
                 remove_links(&dir, MAX_DEPTH)?;
             }
             remove_links(&repo.git_dir, MAX_DEPTH)?;
-            // This file would have git read its configuration and hooks from another directory.
-            if worktree.is_private() {
-                if_found(fs::remove_file(repo.git_dir.join("commondir")))?;
+        }
+        if is_sandboxed && worktree.as_ref().is_none_or(|worktree| !worktree.is_private()) {
+            // The user may have links of their own in their git directory, and has none below these.
+            for name in ["objects", "refs", "logs"] {
+                if_found(remove_links(&repo.common_dir.join(name), MAX_DEPTH))?;
             }
         }
         let mut found = locks::on_tree(&repo, worktree.as_ref());

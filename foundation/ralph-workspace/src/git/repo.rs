@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use ralph_process::{Command, Output, Supervisor};
 use ralph_support::fs::read_file;
-use ralph_support::text::Excerpt;
+use ralph_support::text::{self, Excerpt};
 use ralph_support::{BoxError, Remedy, blocking, lock};
+use regex::Regex;
 
 use super::{OLDEST_GIT, failure};
 use crate::left_out::parents;
@@ -33,6 +34,31 @@ const SETTINGS: &[(&str, &str)] = &[
 /// The only inherited `GIT_*` variables that do not redirect or alter a command.
 const INHERITED: &[&str] =
     &["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"];
+
+/// Since git 2.54, the configuration can define hooks, which `core.hooksPath` does not switch off.
+const HOOKS: &str = r"^hook\..*\.command$";
+
+/// Whether a content filter is Git LFS or git-crypt, as they install themselves.
+pub(super) fn stock_filter(command: &str) -> bool {
+    static STOCK: LazyLock<Regex> = LazyLock::new(|| {
+        text::pattern(
+            r#"(?x-u) ^(?: git-lfs\ (?:clean\ --\ %f|smudge(?:\ --skip)?\ --\ %f|filter-process(?:\ --skip)?)
+            | "?(?:/(?:usr|opt)/[\w/]*/)?git-crypt"?\ (?:clean|smudge)(?:\ --key-name=[\w-]+)? )$"#,
+        )
+    });
+    STOCK.is_match(command)
+}
+
+/// For the host's own commands in a repository. A sandboxed agent that works in place must not be able
+/// to put a `git` of its own on their `PATH`.
+pub(super) fn outside_sandbox(supervisor: &Supervisor) -> Supervisor {
+    let (outside, dir) = (supervisor.without_sandbox(), supervisor.dir());
+    if !supervisor.is_sandboxed() {
+        return outside;
+    }
+    let top = dir.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(dir);
+    outside.with_environment(supervisor.environment().clone().without_programs_in(top))
+}
 
 /// Who commits.
 pub(super) struct Identity {
@@ -81,9 +107,10 @@ pub(super) struct Repo {
 impl Repo {
     /// The repository that the supervisor's directory is in.
     pub async fn discover(supervisor: &Supervisor) -> Result<Self, BoxError> {
+        let supervisor = outside_sandbox(supervisor);
         let mut repo = Self {
-            supervisor: supervisor.without_sandbox(),
             program: supervisor.find("git").map_err(|_| "git is not on PATH; install it")?,
+            supervisor,
             top: PathBuf::new(),
             git_dir: PathBuf::new(),
             common_dir: PathBuf::new(),
@@ -119,7 +146,13 @@ impl Repo {
         repo.empty_tree = repo.text(repo.git(["hash-object", "-t", "tree", "--stdin"])).await?;
         let file_mode = repo.answer(repo.git(["config", "--bool", "core.fileMode"])).await?;
         lock(&repo.pinned).push(("core.fileMode".into(), file_mode.unwrap_or("true".into())));
+        repo.disarm(HOOKS).await?;
         Ok(repo)
+    }
+
+    /// A variable of the host's that names a directory.
+    pub fn variable(&self, name: &str) -> Option<PathBuf> {
+        self.supervisor.environment().get(name).map(PathBuf::from)
     }
 
     /// Another working tree of the same repository.
@@ -201,24 +234,30 @@ impl Repo {
             .env("GIT_ALLOW_PROTOCOL", "none")
     }
 
-    /// Switches off every content filter and merge driver that is configured now, except stock Git
-    /// LFS. One may be a script in the tree, and these commands run outside the sandbox.
+    /// Switches off every content filter and merge driver that is configured now, except the
+    /// [stock](stock_filter) ones. One may be a script in the tree, and these commands run outside the sandbox.
     pub async fn disarm_filters(&self) -> Result<(), BoxError> {
-        const LFS: &[&str] =
-            &["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process"];
-        let keys = r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver)$";
+        self.disarm(r"^(filter\..*\.(clean|smudge|process)|merge\..*\.driver|hook\..*\.command)$")
+            .await
+    }
+
+    /// Pins each setting whose key matches the pattern `keys` to one that runs nothing.
+    async fn disarm(&self, keys: &str) -> Result<(), BoxError> {
         let ask = self.git(["config", "-z", "--get-regexp", keys]);
-        let filters = self.answer(ask).await?.unwrap_or_default();
+        let found = self.answer(ask).await?.unwrap_or_default();
         let mut pinned = lock(&self.pinned);
-        for (key, command) in filters.split('\0').filter_map(|entry| entry.split_once('\n')) {
-            if !LFS.contains(&command) && !pinned.iter().any(|(known, _)| known == key) {
-                if key.starts_with("merge.") {
-                    pinned.push((key.to_owned(), "git merge-file %A %O %B".into()));
-                    continue;
+        for (key, command) in found.split('\0').filter_map(|entry| entry.split_once('\n')) {
+            let name = key.rsplit_once('.').map_or(key, |(name, _)| name);
+            let harmless = match key.split('.').next() {
+                Some("hook") => vec![(format!("{name}.enabled"), "false")],
+                Some("merge") => vec![(key.to_owned(), "git merge-file %A %O %B")],
+                _ if stock_filter(command) => Vec::new(),
+                _ => vec![(key.to_owned(), ""), (format!("{name}.required"), "false")],
+            };
+            for (key, value) in harmless {
+                if !pinned.iter().any(|(known, _)| *known == key) {
+                    pinned.push((key, value.to_owned()));
                 }
-                let filter = key.rsplit_once('.').map_or(key, |(filter, _)| filter);
-                pinned.push((key.to_owned(), String::new()));
-                pinned.push((format!("{filter}.required"), "false".into()));
             }
         }
         Ok(())

@@ -8,8 +8,8 @@ use ralph_support::paths::Globs;
 use ralph_support::{BoxError, beneath, blocking};
 
 use super::repo::{Repo, path};
-use crate::borrow::copy_all;
 use crate::{redirect, refusal, tool_output};
+use ralph_support::fs::copy_all;
 
 #[derive(Debug, Clone)]
 pub(super) struct Setup {

@@ -5,17 +5,20 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use ralph_process::Supervisor;
+use ralph_process::sandbox::Mounts;
 use ralph_support::fs::if_found;
 use ralph_support::{BoxError, blocking, paths};
 use tokio::sync::Mutex;
 
+use super::ignored::IgnoredFiles;
 use super::index::{self, Index};
 use super::lanes::Combined;
 use super::originals::Originals;
-use super::private::InitialContent;
+use super::private::{self, InitialContent};
 use super::push::{PushedState, TreeLists};
 use super::repo::{Identity, head_of};
 use super::run_repo::RunRepo;
+use super::settings::GlobalSettings;
 use super::worktree::{Kind, RunWorktree};
 use super::{
     confine, diff, failure, fresh, lanes, leftovers, locks, publish, repair, restore, stored,
@@ -33,19 +36,31 @@ pub(super) struct GitTree {
     index: Mutex<Index>,
     /// Who the agent commits as, where its git could not tell.
     identity: Option<Identity>,
+    settings: GlobalSettings,
+    /// It is worked out once, since an agent in place could make directories that look like submodules.
+    mounts: Mounts,
     /// What leads into the user's checkout, unless the run works there.
     redirect: Option<Redirect>,
     /// What a rollback needs in order to give the user's own checkout back exactly.
     originals: Option<Originals>,
+    /// The files of that checkout which no snapshot holds.
+    ignored: Option<IgnoredFiles>,
     _claim: File,
 }
 
 impl GitTree {
     pub async fn open(run: RunRepo) -> Result<Self, BoxError> {
         let claim = claim(&run.repo.top).await?;
+        if let Some(worktree) = run.private().filter(|_| run.is_sandboxed()) {
+            private::stop_including(&worktree.user_repo, &run.repo).await?;
+        }
         let identity = identity_for_agent(&run).await?;
+        let settings =
+            GlobalSettings::write(run.user_repo(), run.opening.scratch(), run.private().is_some())
+                .await?;
+        let mounts = confine::mounts(&run);
         let index = Mutex::new(Index::new(&run.repo, &run.opening, index::OF_THE_TREE).await?);
-        let (mut redirect, mut originals) = (None, None);
+        let (mut redirect, mut originals, mut ignored) = (None, None, None);
         if let Some(worktree) = &run.worktree {
             let (supervisor, top) =
                 (run.opening.supervisor().clone(), worktree.user_repo.top.clone());
@@ -53,8 +68,19 @@ impl GitTree {
             redirect = Some(blocking(find).await?);
         } else {
             originals = Some(Originals::new(&run));
+            ignored = Some(IgnoredFiles::open(&run).await?);
         }
-        Ok(Self { run, index, identity, redirect, originals, _claim: claim })
+        Ok(Self {
+            run,
+            index,
+            identity,
+            settings,
+            mounts,
+            redirect,
+            originals,
+            ignored,
+            _claim: claim,
+        })
     }
 
     pub fn redirects_python(&self) -> bool {
@@ -97,6 +123,16 @@ impl GitTree {
         Ok(None)
     }
 
+    fn in_tree(&self, supervisor: &Supervisor) -> Supervisor {
+        let mut supervisor =
+            supervisor.in_dir(self.location().dir).with_mounts(self.mounts.clone());
+        if let Some(redirect) = &self.redirect {
+            let has_setup = self.run.setup.command.is_some();
+            supervisor = redirect.apply(supervisor, &self.run.repo.top, has_setup);
+        }
+        self.with_identity(supervisor)
+    }
+
     fn with_identity(&self, mut supervisor: Supervisor) -> Supervisor {
         if let Some(identity) = &self.identity {
             for (variable, value) in identity.variables() {
@@ -116,6 +152,9 @@ impl GitTree {
     ) -> Result<Snapshot, BoxError> {
         let index = &mut *self.index.lock().await;
         repair::prepare(&self.run).await?;
+        if let Some(ignored) = self.ignored.as_ref().filter(|_| by != Author::User) {
+            ignored.put_back_deleted().await?;
+        }
         if let (Author::Gates, Some(previous)) = (by, previous) {
             if self.is_unchanged(previous, index).await? {
                 return Ok(previous.clone());
@@ -204,6 +243,9 @@ impl GitTree {
         // Neither is cut off if the other fails, since a killed git leaves locks behind.
         let (kept, recorded) = tokio::join!(keep_content, record_checkout);
         kept.and(recorded)?;
+        if let Some(ignored) = &self.ignored {
+            ignored.accept().await?;
+        }
         self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
         Ok(accepted)
     }
@@ -265,7 +307,7 @@ async fn identity_for_agent(run: &RunRepo) -> Result<Option<Identity>, BoxError>
     let look_up = async |variable: &str, setting: &str| -> Result<Option<String>, BoxError> {
         match run.opening.supervisor().environment().get(variable) {
             Some(value) => Ok(Some(value.to_string_lossy().into_owned())),
-            None => run.repo.answer(run.repo.git(["config", setting])).await,
+            None => run.user_repo().setting(setting).await,
         }
     };
     let name = look_up("GIT_AUTHOR_NAME", "user.name").await?;
@@ -296,18 +338,15 @@ impl Tree for GitTree {
     }
 
     fn equip(&self, supervisor: &Supervisor) -> Supervisor {
-        let mut supervisor =
-            supervisor.in_dir(self.location().dir).with_mounts(confine::mounts(&self.run));
-        if let Some(redirect) = &self.redirect {
-            let has_setup = self.run.setup.command.is_some();
-            supervisor = redirect.apply(supervisor, &self.run.repo.top, has_setup);
-        }
-        self.with_identity(supervisor)
+        self.settings.give_to(self.in_tree(supervisor))
     }
 
-    fn equip_hook(&self, supervisor: &Supervisor) -> Supervisor {
-        let unconfined = supervisor.without_sandbox();
-        if self.run.is_sandboxed() { confine::for_hook(&self.run, unconfined) } else { unconfined }
+    fn equip_hook(&self, _: &Supervisor, elsewhere: &Path) -> Supervisor {
+        match self.run.is_sandboxed() {
+            true => confine::for_hook(&self.run, elsewhere),
+            // It keeps the user's own settings, so that it can push.
+            false => self.in_tree(self.run.opening.supervisor()),
+        }
     }
 
     async fn snapshot(&self, capture: Capture<'_>) -> Result<Snapshot, BoxError> {
@@ -325,6 +364,9 @@ impl Tree for GitTree {
             repair::prepare(&self.run).await?;
             let (originals, supervisor) = (self.originals.as_ref(), self.equip_commands());
             let saved = restore::restore(&self.run, index, originals, &supervisor, request).await?;
+            if let Some(ignored) = self.ignored.as_ref().filter(|_| request.whole) {
+                ignored.roll_back(request.attempt).await?;
+            }
             self.push_refs(None).await?;
             Ok(saved)
         };
@@ -379,7 +421,8 @@ impl Tree for GitTree {
             fresh: request.fresh,
             dir: request.dir,
         };
-        let supervisor = self.with_identity(run.opening.supervisor().clone());
+        let supervisor =
+            self.settings.give_to(self.with_identity(run.opening.supervisor().clone()));
         let made = fresh::check_out(&plan, &supervisor).await;
         made.map(Some).map_err(|error| failure::explain(error, "make a checkout", request.dir))
     }

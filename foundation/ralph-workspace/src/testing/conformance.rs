@@ -131,7 +131,8 @@ fn runs_commands_in_the_tree(tree: &dyn Tree) {
         equipped.mounts().write.iter().any(|top| dir.starts_with(top)),
         "a sandbox is asked to let them write there"
     );
-    assert_eq!(tree.equip_hook(&equipped).dir(), dir, "hooks run in the tree");
+    let for_hook = tree.equip_hook(&equipped, "/elsewhere".as_ref());
+    assert_eq!(for_hook.dir(), dir, "without a sandbox, hooks run in the tree");
 }
 
 async fn makes_a_patch(tree: &dyn Tree, start: &Snapshot, work: &Snapshot) {

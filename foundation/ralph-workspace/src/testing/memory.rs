@@ -138,6 +138,10 @@ impl Workspace for MemoryWorkspace {
         Ok(DIR.into())
     }
 
+    fn is_on_disk(&self) -> bool {
+        false
+    }
+
     async fn open(&self, opening: Opening) -> Result<Box<dyn Tree>, BoxError> {
         let lane = self.start.is_some().then(|| opening.run().clone());
         Ok(Box::new(Self { lane, supervisor: Some(opening.supervisor().clone()), ..self.clone() }))

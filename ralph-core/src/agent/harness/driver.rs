@@ -49,9 +49,7 @@ pub async fn preflight<H: Harness>(
         0,
         format!("{name}: version {:.80}", version.stdout.lines().next().unwrap_or_default()),
     );
-    if preflight.is_thorough() {
-        try_flags(harness, options, preflight).await?;
-    }
+    try_out(harness, options, preflight).await?;
     info.cost |= info.tokens && options.prices.is_some();
     if options.access == Access::Full && !supervisor.is_sandboxed() {
         info.notes.push(format!(
@@ -62,7 +60,7 @@ pub async fn preflight<H: Harness>(
 }
 
 /// The user's extra arguments are left out, since the CLI could take one for a prompt and spend money.
-async fn try_flags<H: Harness>(
+async fn try_out<H: Harness>(
     harness: &H,
     options: &Options,
     preflight: &Preflight,
@@ -74,7 +72,19 @@ async fn try_flags<H: Harness>(
     let access = if preflight.is_for_review() { Access::ReadOnly } else { options.access };
     let name = program_name::<H>(options);
     let command = Command::new(preflight.supervisor().find(name).unwrap_or_else(|_| name.into()));
-    let Some((command, no_prompt)) = harness.trial(command, &supervisor, access) else {
+    if let Some(command) = harness.try_own_sandbox(command.clone(), &supervisor, access) {
+        let ran = supervisor.probe(with_env(command, options).merge_stderr()).await?;
+        if !ran.exit.success() && ["sandbox", "bwrap"].iter().any(|word| ran.stdout.contains(word))
+        {
+            let (name, said) = (H::NAME, text::shorten(ran.stdout.trim(), 600));
+            let why = format!(
+                "the sandbox of `{name}` cannot run a command here:\n{said}\nUse the built-in sandbox in its place, or give it full access."
+            );
+            return Err(AgentError::new(ErrorKind::Config, why));
+        }
+    }
+    let trial = harness.trial(command, &supervisor, access).filter(|_| preflight.is_thorough());
+    let Some((command, no_prompt)) = trial else {
         return Ok(());
     };
     let ran = supervisor.probe(with_env(command, options).merge_stderr()).await?;
@@ -107,7 +117,10 @@ pub async fn run<H: Harness>(
         return Err(AgentError::new(ErrorKind::Budget, "the run's cap was reached"));
     }
     let command = harness.command(program::<H>(options), &request).args(&options.args);
-    let command = with_env(command, options).stdin(request.prompt());
+    let mut command = with_env(command, options).stdin(request.prompt());
+    if options.access_for(&request) == Access::ReadOnly {
+        command = command.read_only();
+    }
     let mut child = request.supervisor().spawn(command).await.map_err(not_started::<H>)?;
 
     let mut parser = harness.parser(&request);

@@ -47,6 +47,17 @@ pub trait Harness: Send + Sync {
         None
     }
 
+    /// For a CLI whose tools run in a sandbox of its own: makes `command` one that runs nothing of note in
+    /// that sandbox, for free. If it fails and speaks of a sandbox, the run is refused.
+    fn try_own_sandbox(
+        &self,
+        _command: Command,
+        _supervisor: &Supervisor,
+        _access: Access,
+    ) -> Option<Command> {
+        None
+    }
+
     /// A parser for one call's output.
     fn parser(&self, request: &AgentRequest) -> impl Parser;
 }

@@ -348,7 +348,7 @@ impl Inspection {
         };
         record(Usage::default(), CallState::Running);
         let call = Call {
-            context: Arc::clone(&gate_call.context),
+            context: Arc::new(gate_call.context.with(gate_call.context.supervisor.read_only())),
             state: Arc::clone(&gate_call.state),
             number,
             log: Arc::clone(&gate_call.log),

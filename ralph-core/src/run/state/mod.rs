@@ -205,6 +205,35 @@ impl RunState {
         Some(self.ledger.tokens.charged()?.saturating_add(self.lanes.charged_tokens()?))
     }
 
+    /// What counts against the [default cap](crate::policy::DefaultCap) on cost: the charged or else the
+    /// reported cost, less what a subscription covers.
+    pub fn billed_cost(&self) -> Money {
+        let usage = self.usage();
+        // A call that was cut short is estimated by the others, which under a subscription cost nothing.
+        self.charged_cost()
+            .filter(|_| usage.notional == Money::ZERO)
+            .unwrap_or_default()
+            .max(usage.billed())
+    }
+
+    /// What counts against the default cap on tokens: all of them if an agent reports no cost, or else none.
+    pub fn unpriced_tokens(&self) -> u64 {
+        let usage = self.usage();
+        let is_priced = self.charged_cost().is_some() && usage.cost.amount().is_some();
+        usage.tokens.filter(|_| !is_priced).map_or(0, |tokens| tokens.total())
+    }
+
+    /// The name of the sandbox's back end that the run was last opened with.
+    pub fn sandbox(&self) -> Option<&str> {
+        self.session.sandbox.as_deref()
+    }
+
+    /// False for a run that was started before a sandbox, guards and a cap were the default. It gets
+    /// only those that it is given.
+    pub fn has_safe_defaults(&self) -> bool {
+        self.records == 0 || self.session.safe_defaults
+    }
+
     /// This state, with all that `lane` has used counted. The run's own journal hears of that only between
     /// merges, so a reader of a live or a crashed run needs this for true totals.
     #[must_use]

@@ -111,6 +111,7 @@ async fn start(
     let builder = Loop::builder(stage.agent(scenario).await, Prompt::text(prompt), dir.path());
     let builder = builder
         .environment(stage.environment())
+        .without_sandbox()
         .stop_when(IterationTimeout::new(Duration::from_mins(3)));
     (dir, builder.start().await.expect("the agent passes its preflight"))
 }

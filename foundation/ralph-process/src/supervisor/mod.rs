@@ -1,3 +1,7 @@
+mod confine;
+mod probe;
+
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -5,15 +9,17 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
+use ralph_support::fs::LazyDir;
 use ralph_support::text::Excerpt;
+use tokio::sync::OnceCell;
 
 use super::child::Kind;
 use super::fake::{Fake, FakeChild};
-use super::login::SharedLogin;
 use super::owner::{self, Owner};
 use super::running::Process;
 use super::{Child, Command, Environment, Exit, Output};
-use crate::sandbox::{Confinement, Mounts, Sandbox};
+use crate::belongings::Notify;
+use crate::sandbox::{AnySandbox, Entrance, Homes, Mounts};
 
 /// The directory, among a run's [working files](Supervisor::scratch), that holds nothing of use once the
 /// run's process has ended.
@@ -28,16 +34,38 @@ pub struct Supervisor {
     project: PathBuf,
     environment: Arc<Environment>,
     vars: Vec<(OsString, OsString)>,
-    sandbox: Option<Arc<dyn Sandbox>>,
+    sandbox: Option<Arc<Sandboxing>>,
     mounts: Mounts,
+    home_files: Vec<(PathBuf, Vec<u8>)>,
+    notify: Notify,
     /// The directory for the run's working files.
     scratch: Option<PathBuf>,
+    /// Stands in if there is none.
+    fallback_scratch: Arc<LazyDir>,
     /// Where a sandbox keeps package caches.
     cache: Option<PathBuf>,
     /// Shared by all clones, and set by the engine.
     iteration: Option<Arc<AtomicU32>>,
     fake: Option<Arc<dyn Fake>>,
     owner: Arc<Owner>,
+}
+
+/// A sandbox, and what the clones of a supervisor have found out about it.
+struct Sandboxing {
+    wanted: AnySandbox,
+    entrance: OnceCell<Result<Entrance, String>>,
+    homes: Homes,
+}
+
+impl Sandboxing {
+    fn new(wanted: AnySandbox) -> Self {
+        Self { wanted, entrance: OnceCell::new(), homes: Homes::default() }
+    }
+
+    fn through(entrance: Entrance) -> Self {
+        let wanted = entrance.sandbox.clone();
+        Self { entrance: OnceCell::new_with(Some(Ok(entrance))), ..Self::new(wanted) }
+    }
 }
 
 /// What a command printed, and how it ended.
@@ -63,7 +91,10 @@ impl Supervisor {
             vars: Vec::new(),
             sandbox: None,
             mounts: Mounts::default(),
+            home_files: Vec::new(),
+            notify: Arc::new(|text| tracing::warn!("{text}")),
             scratch: None,
+            fallback_scratch: Arc::default(),
             cache: None,
             iteration: None,
             fake: None,
@@ -84,26 +115,6 @@ impl Supervisor {
         self
     }
 
-    /// The same, for commands that need these paths besides.
-    #[must_use]
-    pub fn with_mounts(mut self, mounts: Mounts) -> Self {
-        self.mounts.read.extend(mounts.read);
-        self.mounts.write.extend(mounts.write);
-        self
-    }
-
-    /// The same, with every command in `sandbox`.
-    #[must_use]
-    pub fn with_sandbox(self, sandbox: impl Sandbox + 'static) -> Self {
-        Self { sandbox: Some(Arc::new(sandbox)), ..self }
-    }
-
-    /// The same, for commands that run none of the agent's code.
-    #[must_use]
-    pub fn without_sandbox(&self) -> Self {
-        Self { sandbox: None, ..self.clone() }
-    }
-
     /// The directory in which commands run.
     pub fn dir(&self) -> &Path {
         &self.dir
@@ -117,17 +128,6 @@ impl Supervisor {
     /// The host's variables, from which each command's are chosen.
     pub fn environment(&self) -> &Environment {
         &self.environment
-    }
-
-    /// The paths that commands need in order to work and commit. An agent with a sandbox of its own
-    /// passes them on to it.
-    pub fn mounts(&self) -> &Mounts {
-        &self.mounts
-    }
-
-    /// Whether commands run in a sandbox.
-    pub fn is_sandboxed(&self) -> bool {
-        self.sandbox.is_some()
     }
 
     /// Where `program` is on the commands' `PATH`, or from their directory.
@@ -152,26 +152,17 @@ impl Supervisor {
             Err(_) if self.is_sandboxed() => command.program.clone().into(),
             found => found?,
         };
-        let login = self.share_login(&command).await?;
-        let mut words: Vec<OsString> = self.wrapper(&command, &program, login.as_ref()).await?;
+        let vars = self.variables_for(&command);
+        let (mut launch, belongings) = self.confine(&command, &program, vars.clone()).await?;
+        let mut words: Vec<OsString> = std::mem::take(&mut launch.words);
         words.push(program.into());
+
         let mut process = tokio::process::Command::new(&words[0]);
-        process.args(&words[1..]).args(&command.args).current_dir(&self.dir).env_clear();
-        process.envs(self.environment.for_child(self.is_sandboxed(), &command.credentials));
-        // Some programs believe PWD over their real directory.
-        process.env("PWD", &self.dir).envs(self.vars.iter().map(|(name, value)| (name, value)));
-        if let Some(iteration) = &self.iteration {
-            process.env("RALPH_ITERATION", iteration.load(Ordering::Relaxed).to_string());
-        }
-        for (name, value) in &command.vars {
-            match value {
-                Some(value) => process.env(name, value),
-                None => process.env_remove(name),
-            };
-        }
-        match Process::spawn(process, command, &self.owner, self.is_sandboxed()) {
+        process.args(&words[1..]).args(&command.args).current_dir(&self.dir);
+        process.env_clear().envs(vars).envs(std::mem::take(&mut launch.vars));
+        match Process::spawn(process, command, &self.owner, launch) {
             Ok(mut process) => {
-                process.login = login;
+                process.belongings = belongings;
                 Ok(Child(Kind::Real(Box::new(process))))
             }
             Err(error) => {
@@ -179,6 +170,34 @@ impl Supervisor {
                 Err(io::Error::other(format!("cannot run {program} in {dir}: {error}")))
             }
         }
+    }
+
+    fn variables_for(&self, command: &Command) -> Vec<(OsString, OsString)> {
+        let inherited = self.environment.for_child(self.is_sandboxed(), &command.credentials);
+        let mut vars: BTreeMap<OsString, OsString> =
+            inherited.map(|(name, value)| (name.into(), value.into())).collect();
+        // Some programs believe PWD over their real directory.
+        vars.insert("PWD".into(), self.dir.clone().into());
+        vars.extend(self.vars.iter().cloned());
+        if let Some(iteration) = &self.iteration {
+            vars.insert(
+                "RALPH_ITERATION".into(),
+                iteration.load(Ordering::Relaxed).to_string().into(),
+            );
+        }
+        for (name, value) in &command.vars {
+            match value {
+                Some(value) => vars.insert(name.clone(), value.clone()),
+                None => vars.remove(name),
+            };
+        }
+        vars.into_iter().collect()
+    }
+
+    /// The same, with what the user should be told passed to `notify`, and not only to `tracing`.
+    #[must_use]
+    pub fn on_notice(self, notify: impl Fn(String) + Send + Sync + 'static) -> Self {
+        Self { notify: Arc::new(notify), ..self }
     }
 
     /// Runs `command` to its end, or until `stop` resolves.
@@ -208,34 +227,6 @@ impl Supervisor {
         self.run(command, tokio::time::sleep(Duration::from_mins(2))).await
     }
 
-    async fn share_login(&self, command: &Command) -> io::Result<Option<SharedLogin>> {
-        let (Some(file), true) = (command.login.clone(), self.is_sandboxed()) else {
-            return Ok(None);
-        };
-        let parent =
-            self.scratch.as_ref().map_or_else(std::env::temp_dir, |dir| dir.join(TEMPORARY));
-        ralph_support::blocking(move || SharedLogin::start(&file, &parent)).await?
-    }
-
-    async fn wrapper(
-        &self,
-        command: &Command,
-        program: &Path,
-        login: Option<&SharedLogin>,
-    ) -> io::Result<Vec<OsString>> {
-        let Some(sandbox) = self.sandbox.clone() else { return Ok(Vec::new()) };
-        let vars = self.environment.for_child(true, &command.credentials);
-        let confinement = Confinement {
-            dir: self.dir.clone(),
-            program: program.to_owned(),
-            mounts: self.clone().with_mounts(command.mounts.clone()).mounts,
-            cache: self.cache.clone(),
-            login: command.login.clone().zip(login.map(|login| login.dir().to_owned())),
-            vars: vars.map(|(name, value)| (name.into(), value.into())).collect(),
-        };
-        ralph_support::blocking(move || sandbox.wrap(&confinement)).await?
-    }
-
     /// The same, with `CI=true` unless the user has set `CI`. Test runners then refuse to write
     /// snapshots or to run only focused tests, and installers to change a lock file.
     #[must_use]
@@ -255,9 +246,11 @@ impl Supervisor {
         Self { cache: Some(scratch.join("cache")), scratch: Some(scratch), ..self }
     }
 
-    /// The same, with the package caches of `other`, so that they are filled only once.
+    /// The same, for work on behalf of `other`. It has the same package caches, so that they are filled
+    /// only once, and what is hidden from that is hidden from this.
     #[must_use]
-    pub fn with_cache_of(self, other: &Self) -> Self {
+    pub fn working_for(mut self, other: &Self) -> Self {
+        self.mounts.hidden.extend_from_slice(&other.mounts.hidden);
         Self { cache: other.cache.clone(), ..self }
     }
 
@@ -305,7 +298,7 @@ impl Supervisor {
 
 impl fmt::Debug for Supervisor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sandbox = self.sandbox.as_ref().map(|sandbox| sandbox.name());
+        let sandbox = self.sandbox_name();
         f.debug_struct("Supervisor").field("dir", &self.dir).field("sandbox", &sandbox).finish()
     }
 }
