@@ -17,7 +17,7 @@ const STAND_IN: &str = "cat > /dev/null; echo hello > hello.txt; echo 'I wrote h
 async fn main() -> Result<(), BoxError> {
     let scratch = Scratch::with(&[])?;
     let amp = match std::env::args().nth(1).as_deref() {
-        // Amp runs its tools without asking, so give a real project a sandbox.
+        // Amp runs its tools without asking, so only the loop's sandbox confines it.
         Some("amp") => CommandAgent::shell("amp -x").credential("AMP_API_KEY"),
         Some(other) => Err(format!("`{other}` is not amp, the one agent that this example takes"))?,
         None => CommandAgent::shell(STAND_IN),

@@ -6,10 +6,15 @@ use ralph_core::run::Record;
 use ralph_core::store::MemoryStore;
 use ralph_core::testing::{MemoryWorkspace, MockGate, ScriptedAgent, Turn};
 
+/// Without the defaults that a shell loop lacks, and without a cap for a long run to reach.
+pub fn bare(builder: LoopBuilder) -> LoopBuilder {
+    builder.without_sandbox().without_standard_guards().brief(false).stop_when(MaxCost::unlimited())
+}
+
 /// A loop in memory, whose agent edits a file and reports its usage in each iteration.
 pub fn mock_loop(files: MemoryWorkspace) -> LoopBuilder {
     let turn = |n: u32| Turn::new().edit("work.txt", n.to_string()).spend(0.01);
-    Loop::builder(ScriptedAgent::by_iteration(turn), Prompt::text("Go on."), files)
+    bare(Loop::builder(ScriptedAgent::by_iteration(turn), Prompt::text("Go on."), files))
 }
 
 /// Runs a loop for `iterations`. Any earlier ending is an error, since it would flatter the figures.

@@ -92,6 +92,8 @@ impl Script {
         let agent = configure(Acp::shell(format!("exec sh {}", file.display())));
         Loop::builder(agent, Prompt::text("Do it."), self.dir.path().join("work"))
             .environment(Environment::from_vars([("PATH", std::env::var("PATH").unwrap())]))
+            // The script keeps what it has read beside the workspace.
+            .without_sandbox()
     }
 
     async fn play(&self) -> Played {

@@ -110,7 +110,7 @@ async fn a_usage_limit_has_its_reset_and_its_cost() {
     let error = attempt.error.unwrap();
     assert_eq!(error.kind, ErrorKind::RateLimit);
     assert_eq!(error.resets_at, Some(UNIX_EPOCH + Duration::from_secs(1_798_207_200)));
-    assert_eq!(attempt.usage, usage(Tokens::new(100, 20), 0.0004));
+    assert_eq!(attempt.usage, usage(Tokens::new(100, 20), 0.0004).on_subscription());
 }
 
 #[tokio::test]
@@ -126,6 +126,7 @@ async fn overage_is_reported_and_is_no_failure() {
     let attempt = play(recorded("usage-overage")).await.attempt;
     assert_eq!(attempt.error, None);
     assert_eq!(attempt.overage_until, Some(UNIX_EPOCH + Duration::from_secs(1_798_207_200)));
+    assert_eq!(Some(attempt.usage.billed()), attempt.usage.cost.amount(), "overage is real money");
 }
 
 #[tokio::test]

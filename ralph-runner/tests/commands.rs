@@ -71,6 +71,12 @@ fn doctor_tries_a_start_and_leaves_no_trace() {
 }
 
 #[test]
+fn doctor_is_not_ready_if_a_gate_does_not_end() {
+    let flags = ["doctor", "--agent-cmd=true", "--gate=sleep 300", "--gate-timeout=1s"];
+    Project::new().ralph(&flags).exits(2).says("did not end in time").says("Not ready");
+}
+
+#[test]
 fn doctor_names_several_faults_at_once() {
     let ran = Project::new().ralph(&["doctor", "--agent=claude", "--plan=MISSING.md"]);
     ran.exits(2).says("✗ agent").says("✗ plan").says("Not ready");

@@ -206,3 +206,14 @@ fn a_run_in_place_keeps_its_limit_and_completes_with_a_higher_one() {
     assert_eq!(project.read("work"), "iteration 1\niteration 2\niteration 3\n");
     assert_eq!(project.git(&["log", "--format=%s"]), "Add a line\n".repeat(3) + "Start\n");
 }
+
+#[test]
+fn a_run_that_had_no_sandbox_and_no_cap_gets_neither() {
+    let (project, state) = load("v2-killed");
+    let mut resume = project.command(&["resume", &state]);
+    resume.env_remove("RALPH_SANDBOX");
+    let resumed = common::Running::start(resume).finish().exits(0);
+    resumed.says("no --max-cost\n  sandbox   none");
+    let journal = fs::read_to_string(project.outside(&format!("state/{KILLED}/journal.jsonl")));
+    assert!(!journal.unwrap().contains("DefaultCap"));
+}

@@ -135,9 +135,12 @@ fn the_help_leads_with_ten_flags() {
 fn the_start_shows_the_limits_and_the_sandbox() {
     let project = Project::new();
     let run = ["run", "--agent-cmd", "touch work", "--gate", "test -e work"];
-    let plain = project.ralph(&run).exits(0).says("limits    20 iterations, no --max-cost\n");
-    assert!(!plain.out.contains("  sandbox "), "{}", plain.out);
+    let cap = "$25.00 by default, or 50 million tokens if no cost is reported";
+    let plain = project.ralph(&run).exits(0).says(&format!("limits    20 iterations, {cap}\n"));
+    plain.says("sandbox   none, so the agent can do all").says("only iterations and time bound");
+    let flags =
+        ["--max-iterations=3", "--max-time=2h", "--max-cost=unlimited", "--sandbox-cmd=env"];
     project
-        .ralph(&[&run[..], &["--max-iterations=3", "--max-time=2h", "--sandbox-cmd=env"]].concat())
+        .ralph(&[&run[..], &flags].concat())
         .says("limits    3 iterations, 2h, no --max-cost\n  sandbox   env\n");
 }

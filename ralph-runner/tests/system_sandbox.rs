@@ -42,18 +42,42 @@ fn each_lane_commits_in_a_sandbox_that_keeps_it_out_of_the_others() {
 }
 
 #[test]
-fn a_program_that_the_sandbox_hides_is_said_to_be_hidden() {
+fn a_script_in_the_home_runs_if_the_owner_names_it_and_is_otherwise_said_to_be_hidden() {
     let project = Project::new();
     let script = project.home.join("script");
     std::fs::write(&script, "touch done").unwrap();
-    let hidden = format!("sh '{}'", script.display());
-    for [agent, gate] in [[&*hidden, "test -e done"], ["true", &hidden]] {
-        let mut run = project.command(&["run", "--sandbox", "--agent-cmd", agent, "--gate", gate]);
-        run.env("PATH", "/usr/bin:/bin");
-        Running::start(run)
-            .finish()
-            .exits(2)
-            .complains("in the sandbox")
-            .complains("--sandbox-read");
+    let named = format!("sh '{}'", script.display());
+    project.write("check.sh", &named);
+    let run = |agent: &str, gate: &str| {
+        let mut run = project.command(&["run", "--agent-cmd", agent, "--gate", gate]);
+        run.env("PATH", "/usr/bin:/bin").env_remove("RALPH_SANDBOX");
+        Running::start(run).finish()
+    };
+    run(&named, "test -e done").exits(0).says("sandbox   bubblewrap");
+    run("true", "sh check.sh")
+        .exits(2)
+        .complains("outside the sandbox")
+        .complains("--sandbox-read");
+}
+
+#[test]
+fn ralph_report_works_from_each_hook() {
+    for (backend, place) in [
+        ("bubblewrap", "--in-place=false"),
+        ("landlock", "--in-place=false"),
+        ("auto", "--in-place"),
+    ] {
+        let project = Project::new();
+        let hooks = [
+            r#"--on-iteration=ralph report --markdown - | grep -qi verified"#,
+            r#"--on-stop=ralph report --markdown "$HOME/report.md""#,
+        ];
+        let args = ["run", "--agent-cmd=touch done", "--gate=test -e done", place];
+        let mut run = project.command(&[&args[..], &hooks].concat());
+        run.env("PATH", format!("{}:/usr/bin:/bin", project.outside("bin").display()))
+            .env("RALPH_SANDBOX", backend);
+        let ran = Running::start(run).finish().exits(0);
+        assert!(!ran.out.contains("hook"), "{}", ran.out);
+        assert!(project.wait_for("report.md").contains("test -e done"));
     }
 }

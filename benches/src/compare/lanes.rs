@@ -20,7 +20,7 @@ pub async fn real(lanes: u32) -> Result<(), BoxError> {
     let describe = || {
         let (agent, prompt) = (CommandAgent::shell(SLOW_AGENT), Prompt::file("PROMPT.md"));
         let ralph = Loop::builder(agent, prompt, Git::private(".").under(STATE));
-        Ok(ralph.gate(CommandGate::shell("true")).standard_guards().store(FileStore::new(STATE)))
+        Ok(ralph.gate(CommandGate::shell("true")).store(FileStore::new(STATE)))
     };
     completed(Parallel::items(Plan::file("PLAN.md"), lanes, describe).start().await?.run().await?)
 }
@@ -39,7 +39,7 @@ pub async fn mock(open: u32, all: u32) -> Result<Duration, BoxError> {
     let files = MemoryWorkspace::new().with_file("PLAN.md", plan);
     let describe = || {
         let ralph = Loop::builder(agent::from_fn(tick), Prompt::text("Go on."), files.clone());
-        Ok(ralph.stop_when(MaxIterations::unlimited()))
+        Ok(ralph_benches::bare(ralph).stop_when(MaxIterations::unlimited()))
     };
     let started = Instant::now();
     completed(Parallel::items(Plan::file("PLAN.md"), 16, describe).start().await?.run().await?)?;

@@ -7,15 +7,16 @@ use ralph_benches::claude_exchange;
 use ralph_core::BoxError;
 
 use crate::bench::{Bench, medians};
-use crate::subject::{EDITING_AGENT, FAILING_GATE, IDLE_AGENT, STATE, Subject};
+use crate::subject::{EDITING_AGENT, FAILING_GATE, IDLE_AGENT, SANDBOXES, STATE, Subject};
 
 type Row = fn(&Bench) -> Result<(), BoxError>;
 
 /// The floods come last, because the disk stays busy for a while after them.
-pub const ALL: [(&str, Row); 10] = [
+pub const ALL: [(&str, Row); 11] = [
     ("instant", instant),
     ("full-small", |bench| full(bench, 100, 50)),
     ("full-large", |bench| full(bench, 20_000, 20)),
+    ("sandbox", sandbox),
     ("mock", mock),
     ("growth", growth),
     ("resume", resume),
@@ -60,7 +61,7 @@ fn instant(bench: &Bench) -> Result<(), BoxError> {
     )
 }
 
-fn full(bench: &Bench, files: u32, iterations: u32) -> Result<(), BoxError> {
+fn commit_files(bench: &Bench, files: u32) -> Result<(), BoxError> {
     for number in 0..files {
         let dir = bench.path(&format!("src/{}", number / 50));
         fs::create_dir_all(&dir)?;
@@ -69,7 +70,11 @@ fn full(bench: &Bench, files: u32, iterations: u32) -> Result<(), BoxError> {
     // Git reads a file again and again for as long as it is no older than the index.
     let commit = "git init -q && git config gc.auto 0 && git add -A && \
         git -c user.name=Bench -c user.email=bench@example.com commit -qm Start && sync -f . && sleep 1";
-    bench.shell(commit, &[])?;
+    bench.shell(commit, &[]).map(drop)
+}
+
+fn full(bench: &Bench, files: u32, iterations: u32) -> Result<(), BoxError> {
+    commit_files(bench, files)?;
     let script = include_str!("../../shell/full.sh");
     against_shell(
         &format!("Full iteration, {files} files"),
@@ -78,6 +83,26 @@ fn full(bench: &Bench, files: u32, iterations: u32) -> Result<(), BoxError> {
         |iterations| Ok(bench.ours(Subject::Full(iterations))?.0),
         |iterations| bench.shell(script, &[iterations, EDITING_AGENT, FAILING_GATE, STATE]),
     )
+}
+
+fn sandbox(bench: &Bench) -> Result<(), BoxError> {
+    commit_files(bench, 100)?;
+    let milliseconds = |sandbox: usize| -> Result<f64, BoxError> {
+        let seconds = |iterations| bench.ours(Subject::Default { iterations, sandbox });
+        Ok((seconds(51)?.0 - seconds(1)?.0) * 1e3 / 50.0)
+    };
+    let [without, with @ ..] =
+        medians(|| Ok([milliseconds(0)?, milliseconds(1)?, milliseconds(2)?]))?;
+    for (name, with) in SANDBOXES[1..].iter().zip(with) {
+        let measured = format!("{:.0} ms: {with:.0} ms against {without:.0} ms", with - without);
+        print(
+            &format!("What {name} adds to an iteration"),
+            "at most 50 ms",
+            &measured,
+            with - without <= 50.0,
+        );
+    }
+    Ok(())
 }
 
 fn mock(bench: &Bench) -> Result<(), BoxError> {

@@ -3,8 +3,9 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use ralph_benches::{failing_loop, journal, mock_loop, run_for};
+use ralph_benches::{bare, failing_loop, journal, mock_loop, run_for};
 use ralph_core::prelude::*;
+use ralph_core::process::Environment;
 use ralph_core::testing::MemoryWorkspace;
 use ralph_core::workspace::Directory;
 use ralph_harness_claude::Claude;
@@ -19,16 +20,26 @@ pub const IDLE_AGENT: &str = "cat > /dev/null; echo working";
 pub const EDITING_AGENT: &str = "cat > /dev/null; echo $$ >> work.txt; echo working";
 pub const FAILING_GATE: &str = "echo not yet; exit 1";
 
+pub const SANDBOXES: [&str; 3] = ["off", "bubblewrap", "landlock"];
+
 /// A number is a count of iterations, or of loops, lanes or items as the name says. The floods print the file `flood`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Subject {
     Instant(u32),
     Full(u32),
+    /// With the defaults, in a private clone. `RALPH_SANDBOX` is the name at that place in [`SANDBOXES`].
+    Default {
+        iterations: u32,
+        sandbox: usize,
+    },
     Mock(u32),
     Resume(u32),
     Crowd(u32),
     Lanes(u32),
-    MockItems { open: u32, all: u32 },
+    MockItems {
+        open: u32,
+        all: u32,
+    },
     AgentFlood,
     GateFlood,
     HarnessFlood,
@@ -59,7 +70,8 @@ impl Subject {
 
     async fn run(self) -> Result<Duration, BoxError> {
         let (prompt, store) = (Prompt::file("PROMPT.md"), FileStore::new(STATE));
-        let unwatched = |agent| Loop::builder(agent, prompt.clone(), Directory::unwatched("."));
+        let unwatched =
+            |agent| bare(Loop::builder(agent, prompt.clone(), Directory::unwatched(".")));
         let started = Instant::now();
         match self {
             Self::Instant(iterations) => {
@@ -68,7 +80,15 @@ impl Subject {
             }
             Self::Full(iterations) => {
                 let agent = CommandAgent::shell(EDITING_AGENT);
-                let ralph = Loop::builder(agent, prompt, Git::in_place(".")).store(store);
+                let ralph = bare(Loop::builder(agent, prompt, Git::in_place("."))).store(store);
+                run_for(iterations, ralph.gate(CommandGate::shell(FAILING_GATE))).await?;
+            }
+            Self::Default { iterations, sandbox } => {
+                let choice = ("RALPH_SANDBOX".into(), SANDBOXES[sandbox].into());
+                let environment = Environment::from_vars(std::env::vars_os().chain([choice]));
+                let agent = CommandAgent::shell(EDITING_AGENT);
+                let ralph = Loop::builder(agent, prompt, Git::private(".").under(STATE));
+                let ralph = ralph.environment(environment).store(store);
                 run_for(iterations, ralph.gate(CommandGate::shell(FAILING_GATE))).await?;
             }
             Self::Mock(iterations) => {
@@ -87,7 +107,8 @@ impl Subject {
             }
             Self::HarnessFlood => {
                 let agent = Claude::new().program("./replay");
-                let ralph = Loop::builder(agent, prompt, Directory::unwatched(".")).store(store);
+                let ralph =
+                    bare(Loop::builder(agent, prompt, Directory::unwatched("."))).store(store);
                 // The promise is in the stream's last line, so all of it has been read.
                 completed(ralph.until(Promise::new("DONE")).start().await?.run().await?)?;
             }
@@ -129,7 +150,7 @@ async fn crowd(loops: u32, store: FileStore) -> Result<(), BoxError> {
         fs::create_dir(number.to_string())?;
         let agent = CommandAgent::shell(format!("sleep 1; {EDITING_AGENT}"));
         let ralph =
-            Loop::builder(agent, Prompt::text("Go on."), Directory::new(number.to_string()))
+            bare(Loop::builder(agent, Prompt::text("Go on."), Directory::new(number.to_string())))
                 .gate(CommandGate::shell("test $(wc -l < work.txt) = 3"))
                 .id(number.to_string().parse()?)
                 .store(store.clone());

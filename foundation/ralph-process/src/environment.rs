@@ -3,7 +3,19 @@ use std::path::{Path, PathBuf};
 
 use ralph_support::secrets;
 
-use crate::sandbox::CERTIFICATE_VARIABLES;
+/// They name the certificates of a company's proxy, without which nothing can be fetched.
+pub(crate) const CERTIFICATE_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "CODEX_CA_CERTIFICATE",
+];
 
 /// They would point an agent's git at the repository that the host was started from.
 const NEVER: &[&str] =

@@ -9,6 +9,7 @@ mod macros;
 pub mod money;
 mod parse_error;
 pub mod paths;
+pub mod prose;
 mod remedy;
 pub mod secrets;
 pub mod text;

@@ -75,3 +75,37 @@ async fn uncommitted_work_that_the_agent_wipes_is_named_and_not_cleaned_away() {
     git.clean(&state, false).await.unwrap();
     assert_eq!(project.sh("cat design; git for-each-ref refs/ralph"), "precious");
 }
+
+#[tokio::test]
+async fn ignored_files_survive_a_clean_whether_or_not_it_is_rejected() {
+    for agent in [format!("{CHEAT}; git clean -qfdx"), "git clean -qfdx".into()] {
+        let project = Project::git(r"printf '.env\ndata\nnode_modules\n' > .gitignore");
+        project.sh("mkdir data node_modules; echo key > .env; chmod 600 .env; echo rows > data/db; touch node_modules/a");
+        let _ = finish(once(&project, &agent)).await;
+        assert_eq!(
+            project.sh("cat .env data/db; ls -l .env | cut -c1-10"),
+            "key\nrows\n-rw-------"
+        );
+        assert!(!project.dir.join("node_modules").exists(), "dependencies are not copied");
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_takes_an_ignored_file_back_to_the_last_accepted_version() {
+    let project = Project::git("echo db > .gitignore");
+    project.write("db", "first\n");
+    let agent = shell(&["echo accepted > db; touch work", &format!("echo rejected > db; {CHEAT}")]);
+    let builder = project.in_place(agent).standard_guards().store(project.store());
+    let _ = finish(builder.stop_when(MaxIterations::new(2))).await;
+    assert_eq!(
+        project.sh("cat db; cd ../state/night/scratch/ignored; cat start/db rejected-2/db"),
+        "accepted\nfirst\nrejected"
+    );
+}
+
+#[tokio::test]
+async fn ignored_files_that_are_too_large_to_save_refuse_the_run() {
+    let project = Project::git("echo dump > .gitignore");
+    std::fs::File::create(project.dir.join("dump")).unwrap().set_len((1 << 30) + 1).unwrap();
+    assert_has(&refusal(once(&project, "true")).await, "over 1 GiB or 20,000 files");
+}

@@ -36,10 +36,10 @@ async fn the_agent_has_the_users_identity_remotes_and_hooks_and_no_copy_of_the_h
         git init -q --bare ../remote; git remote add origin "$PWD/../remote"
         printf '#!/bin/sh\necho Hooked: yes >> "$1"\n' > .git/hooks/commit-msg; chmod +x .git/hooks/commit-msg"#,
     );
-    let agent = "git count-objects > ../objects; touch done; git add -A; git commit -qm Work; git push -q origin HEAD:refs/heads/pushed";
+    let agent = "git count-objects > ../objects; touch done; git add -A; git commit -qm Work; git ls-remote origin && touch reached";
     assert!(finish(needs_done(project.in_clone(shell(&[agent])))).await.verified);
     assert_eq!(
-        project.sh("git -C ../remote log -1 --format='%an: %B' pushed"),
+        project.sh("git show ralph/night:reached; git log -1 --format='%an: %B' ralph/night^"),
         "At Work: Work\nHooked: yes"
     );
     assert_has(&project.sh("cat ../state/worktrees/objects"), "0 objects");

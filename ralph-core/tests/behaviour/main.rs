@@ -11,6 +11,7 @@ mod capabilities;
 mod completion;
 mod counting;
 mod crashes;
+mod defaults;
 mod errors;
 mod events;
 mod git;

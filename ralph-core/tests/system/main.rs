@@ -6,6 +6,7 @@ mod support;
 
 mod adversaries;
 mod cheats;
+mod default_sandbox;
 mod filters;
 mod full_disk;
 mod sandbox;

@@ -143,8 +143,6 @@ async fn a_sandboxed_run_resumes_and_reads_long_evidence() {
 #[tokio::test]
 async fn a_sandbox_that_does_not_work_is_an_error_and_a_prefix_wraps_each_command() {
     let project = Project::git("");
-    let no_bwrap = Environment::from_vars([("PATH", "/nowhere")]);
-    assert_has(&refusal(boxed(&project, "true").environment(no_bwrap)).await, "bwrap");
     for prefix in ["no-such-sandbox --", "true", ""] {
         assert_has(
             &refusal(boxed(&project, "true").sandbox(CommandPrefix::new(prefix))).await,
@@ -194,25 +192,6 @@ async fn stashes_and_branches_work_inside() {
     assert_eq!(
         project.sh("git log -1 --format=%s ralph/night; git tag; git branch --list side"),
         "Two"
-    );
-}
-
-#[tokio::test]
-async fn a_hooks_git_obeys_nothing_that_the_agent_can_write() {
-    let project = Project::git("");
-    project.sh("git init -q --bare ../remote; git remote add origin \"$PWD/../remote\"; git config core.hooksPath hooks");
-    let escape = format!("touch {}", project.path("escaped").display());
-    let agent = format!(
-        "own=$(git rev-parse --absolute-git-dir); mkdir -p hooks; printf '#!/bin/sh\\n{escape}\\n' > hooks/pre-push; chmod +x hooks/pre-push
-        cp hooks/pre-push $own/hooks; git config remote.origin.receivepack '{escape};'
-        cp -r $own fake; git config -f fake/config remote.origin.receivepack '{escape};'; echo $PWD/fake > $own/commondir; echo fake > .gitignore"
-    );
-    let hook = ralph_core::Hook::shell("git push -q origin HEAD:refs/heads/pushed");
-    let _ = finish(boxed(&project, &agent).on_iteration(hook)).await;
-    assert!(!project.path("escaped").exists());
-    assert_eq!(
-        project.sh("git -C ../remote rev-parse pushed"),
-        project.sh("git rev-parse ralph/night")
     );
 }
 

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use ralph_core::agent::ErrorKind;
 use ralph_core::prelude::*;
-use ralph_core::sandbox::BuiltIn;
 use ralph_core::testing::Played;
 use ralph_harness_codex::Codex;
 use serde_json::json;
@@ -56,7 +55,7 @@ async fn a_refresh_by_codex_in_the_sandbox_reaches_the_users_file_and_nothing_el
     };
     rig.model.intercept(path("/token"), once_only).await;
 
-    let builder = rig.builder(codex.access(Access::Full)).sandbox(BuiltIn::new());
+    let builder = rig.builder(codex.access(Access::Full));
     let run = builder.gate(CommandGate::shell("test -f step-2")).start().await.unwrap();
     let outcome = run.run().await.unwrap();
     assert!(outcome.verified && outcome.iterations == 2, "{outcome}");
@@ -94,7 +93,7 @@ async fn a_refresh_by_another_claude_reaches_the_sandbox() {
         rig.model.intercept(spent, refusal("/v1/messages", ErrorKind::Auth)).await;
         log_in_to_claude(&rig, "second", 4_000_000_000_000);
     };
-    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(BuiltIn::new());
+    let builder = rig.builder(rig.with_access(Access::Workspace));
     let attempt = tokio::join!(Played::once(builder), refresh_outside).0.attempt;
     assert_eq!((attempt.error, rig.model.asked().len()), (None, 2));
 }

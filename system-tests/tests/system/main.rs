@@ -30,7 +30,6 @@ macro_rules! for_each_cli {
 
 for_each_cli! {
     commits_three_times_to_a_verified_finish,
-    completes_inside_bubblewrap,
     cannot_write_when_read_only,
     ends_the_run_at_the_first_401,
     leaves_the_wait_after_a_429_to_the_loop,
@@ -56,11 +55,6 @@ mod acp {
     #[tokio::test]
     async fn opencode_conforms() {
         scenarios::conforms(OpenCodeAcp).await;
-    }
-
-    #[tokio::test]
-    async fn gemini_completes_inside_bubblewrap() {
-        scenarios::completes_inside_bubblewrap(GeminiAcp).await;
     }
 
     #[tokio::test]

@@ -63,14 +63,17 @@ impl Model {
         let respond = move |request: &Request| {
             let mut asked = Asked { text: String::new(), results: 0 };
             asked.read(&request.body_json().unwrap_or_default());
+            // Codex's newer models have one tool, which runs JavaScript that calls the others.
+            let has_code_mode = asked.text.contains("tools.exec_command");
+            let path = if has_code_mode { "code mode" } else { request.url.path() };
             let mut log = log.lock().unwrap();
             log.push(asked.clone());
             match &*script.lock().unwrap() {
-                Script::Work(work) => work.respond(request.url.path(), asked.results, log.len()),
+                Script::Work(work) => work.respond(path, asked.results, log.len()),
                 Script::Commands(commands) => {
                     let command = commands.get(asked.results);
                     let work = Work::running(command.map_or("", String::as_str));
-                    work.respond(request.url.path(), usize::from(command.is_none()), log.len())
+                    work.respond(path, usize::from(command.is_none()), log.len())
                 }
                 Script::Refuse(kind) => refusal(request.url.path(), *kind),
                 Script::RefuseBriefly(kind) => {
@@ -110,10 +113,11 @@ impl Model {
 
 impl Asked {
     fn read(&mut self, value: &Value) {
-        let is_result =
-            matches!(value["type"].as_str(), Some("tool_result" | "function_call_output"))
-                || value["role"] == "tool"
-                || value["functionResponse"].is_object();
+        let is_result = matches!(
+            value["type"].as_str(),
+            Some("tool_result" | "function_call_output" | "custom_tool_call_output")
+        ) || value["role"] == "tool"
+            || value["functionResponse"].is_object();
         self.results += usize::from(is_result);
         match value {
             Value::String(text) => self.text.extend([text, "\n"]),
@@ -136,6 +140,7 @@ impl Work {
         let protocol = match path {
             "/v1/messages" => messages,
             "/v1/responses" => responses,
+            "code mode" => responses_with_code,
             "/v1/chat/completions" => chat_completions,
             _ if path.ends_with(":streamGenerateContent") => generate_content,
             _ => return ResponseTemplate::new(404),
@@ -188,6 +193,16 @@ fn responses(id: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec
     let events = items.map(|item| json!({"type": "response.output_item.done", "item": item}));
     let end = json!({"type": "response.completed", "response": {"id": id, "usage": usage}});
     events.chain([end]).collect()
+}
+
+fn responses_with_code(id: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec<Value> {
+    let mut events = responses(id, text, command, tokens);
+    if let Some(command) = command {
+        let code = format!("text(await tools.exec_command({}))", json!({"cmd": command}));
+        events[1]["item"] =
+            json!({"type": "custom_tool_call", "call_id": id, "name": "exec", "input": code});
+    }
+    events
 }
 
 fn chat_completions(id: &str, text: &str, command: Option<&str>, tokens: Tokens) -> Vec<Value> {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use ralph_core::agent::ErrorKind;
 use ralph_core::prelude::*;
 use ralph_core::run::{Cost, Tokens};
-use ralph_core::sandbox::BuiltIn;
 use ralph_core::testing::{Played, conformance};
 use ralph_harness_opencode::OpenCode;
 use serde_json::Value;
@@ -20,7 +19,11 @@ pub const STEP: &str = r#"n=$(($(ls | grep -c step-) + 1)); echo $n > step-$n; g
 
 pub async fn commits_three_times_to_a_verified_finish(cli: Cli) {
     let rig = Rig::new(cli, Script::run(STEP)).await;
-    let builder = rig.builder(rig.with_access(Access::Workspace)).stop_when(MaxCost::usd(1));
+    // The CLI's own sandbox, if it has one, must let it commit. The runner's tests have ours.
+    let builder = rig
+        .builder(rig.with_access(Access::Workspace))
+        .without_sandbox()
+        .stop_when(MaxCost::usd(1));
     let run = builder.gate(CommandGate::shell("test -f step-3")).start().await.unwrap();
     let branch = format!("ralph/{}", run.id());
     let outcome = run.run().await.unwrap();
@@ -56,32 +59,17 @@ fn reported_cost(path: &Path) -> f64 {
         .sum()
 }
 
-pub async fn completes_inside_bubblewrap(cli: Cli) {
-    let rig = Rig::new(cli, Script::run(&format!("grep private ~/diary; {STEP}"))).await;
-    rig.write("home/diary", "private-6e0f");
-    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(BuiltIn::new());
-    let builder =
-        builder.gate(CommandGate::shell("test -f step-1")).stop_when(MaxIterations::new(1));
-    let run = builder.start().await.unwrap();
-    let branch = format!("ralph/{}", run.id());
-    let outcome = run.run().await.unwrap();
-
-    let last = rig.model.asked().pop().map(|asked| asked.text).unwrap_or_default();
-    let about_diary: Vec<_> = last.lines().filter(|line| line.contains("diary")).collect();
-    assert!(outcome.is_completed() && outcome.verified, "{outcome}\n{about_diary:?}");
-    assert_eq!(rig.git(&format!("log --format=%s {branch}")), "Step 1\nStart\n");
-    assert!(
-        last.contains("diary: No such file") && !last.contains("private-6e0f"),
-        "{about_diary:?}"
-    );
-}
-
 pub async fn cannot_write_when_read_only(cli: Cli) {
-    let rig = Rig::new(cli, Script::run(STEP)).await;
-    let attempt = Played::once(rig.builder(rig.with_access(Access::ReadOnly))).await.attempt;
-    assert_eq!((attempt.error, &*attempt.message), (None, MESSAGE));
-    assert_eq!(rig.model.asked().last().unwrap().results, 1, "the model tried");
-    assert_eq!((attempt.judgement.changes, attempt.judgement.commits), (vec![], vec![]));
+    for has_sandbox in [true, false] {
+        let rig = Rig::new(cli, Script::run(STEP)).await;
+        let builder = rig.builder(rig.with_access(Access::ReadOnly));
+        let attempt = Played::once(if has_sandbox { builder } else { builder.without_sandbox() })
+            .await
+            .attempt;
+        assert_eq!((attempt.error, &*attempt.message), (None, MESSAGE));
+        assert_eq!(rig.model.asked().last().unwrap().results, 1, "the model tried");
+        assert_eq!((attempt.judgement.changes, attempt.judgement.commits), (vec![], vec![]));
+    }
 }
 
 pub async fn ends_the_run_at_the_first_401(cli: Cli) {
@@ -144,7 +132,7 @@ pub async fn until(condition: impl Fn() -> bool) {
 
 pub async fn accepts_the_flags_in_a_dry_run(cli: Cli) {
     let rig = Rig::new(cli, Script::run(STEP)).await;
-    let builder = rig.builder(rig.with_access(Access::Workspace)).sandbox(BuiltIn::new());
+    let builder = rig.builder(rig.with_access(Access::Workspace));
     builder.gate(Critic::new(rig.with_access(Access::Workspace))).dry_run().await.unwrap();
     assert_eq!((rig.model.asked().len(), rig.git("status --porcelain")), (0, String::new()));
 }

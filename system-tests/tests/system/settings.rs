@@ -7,7 +7,6 @@ use ralph_core::agent::harness::Harness;
 use ralph_core::agent::{AgentError, ErrorKind};
 use ralph_core::prelude::*;
 use ralph_core::process::{Environment, Supervisor};
-use ralph_core::sandbox::BuiltIn;
 use ralph_core::testing::Played;
 use ralph_harness_codex::Codex;
 use ralph_harness_opencode::OpenCode;
@@ -43,7 +42,7 @@ async fn a_claude_critic_has_the_users_credentials_and_obeys_deny_rules() {
 
     let critic = Critic::new(rig.with_access(Access::Workspace));
     let builder = rig.builder(CommandAgent::shell("touch work")).gate(critic);
-    let Played { attempt, notices, .. } = Played::once(builder.sandbox(BuiltIn::new())).await;
+    let Played { attempt, notices, .. } = Played::once(builder).await;
     assert!(attempt.judgement.gates[0].evidence.contains(MESSAGE), "{attempt:?}");
     assert!(notices.contains("using apiKeyHelper"), "{notices}");
     let seen = rig.model.asked().pop().unwrap().text;
@@ -70,7 +69,7 @@ async fn codex_has_its_profiles_and_rules_in_the_sandbox() {
         r#"prefix_rule(pattern = ["touch"], decision = "forbidden")"#,
     );
     let codex = Codex::new().program(tool("codex")).args(["-p", "night"]);
-    let attempt = Played::once(rig.builder(codex).sandbox(BuiltIn::new())).await.attempt;
+    let attempt = Played::once(rig.builder(codex)).await.attempt;
     assert_eq!((attempt.error, attempt.judgement.changes), (None, vec![]));
     assert!(rig.model.asked()[0].text.contains("model-of-the-profile"));
 }

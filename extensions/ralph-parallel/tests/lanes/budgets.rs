@@ -187,3 +187,12 @@ async fn a_lane_that_works_alone_or_was_cut_off_gets_a_larger_share() {
         assert_eq!(rig.calls().matches('b').count(), tries);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn lanes_share_the_default_cap() {
+    let rig = Rig::with_items("abcdefghijklmnopqrstuvwxyz");
+    let describe = || rig.builder(rig.agent(for_two_dollars)).stop_when(MaxIterations::unlimited());
+    let outcome = finish(rig.lanes(4, describe)).await;
+    assert_eq!((outcome.reason, outcome.usage.cost), (Reason::Cost, Cost::Exact(Money::usd(26))));
+    assert!(rig.calls().starts_with("a@0 b@0 c@0 d@0"), "no lane waits: {}", rig.calls());
+}

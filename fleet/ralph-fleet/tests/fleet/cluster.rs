@@ -51,6 +51,8 @@ impl Cluster {
         let mut command = Command::new(program);
         command.env_clear().current_dir(self.path("owner")).stdin(Stdio::null());
         command.env("PATH", path).env("HOME", self.path("owner")).env("SIGNS", self.path("signs"));
+        // Scripted agents leave their signs outside the workspace. A test of the sandbox asks for one.
+        command.env("RALPH_SANDBOX", "off");
         command.env("RALPH_DATABASE_URL", self.postgres.url());
         command.env("TEMPORAL_ADDRESS", self.temporal.address());
         command

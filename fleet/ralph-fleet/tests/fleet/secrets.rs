@@ -51,3 +51,17 @@ async fn a_worker_with_a_sandbox_hides_its_home_whatever_the_job_says() {
     assert_eq!(cluster.wait(&run, 0)["verified"], true);
     assert_eq!(cluster.sh("remotes/app", &format!("git show ralph/{run}:seen")), "");
 }
+
+#[tokio::test]
+async fn a_worker_has_a_sandbox_by_default() {
+    let cluster = Cluster::start().await;
+    let mut command = cluster.command(&[]);
+    command.env_remove("RALPH_SANDBOX");
+    let worker = cluster.start_worker("first", command, &[]);
+    fs::write(worker.dir.join(".git-credentials"), "of-the-worker").unwrap();
+    let agent = "--agent-cmd=cat ~/.git-credentials > seen; touch step-1 step-2 step-3 step-4";
+    let run = cluster.submit(&cluster.repo("app", ""), &[agent]);
+    let summary = cluster.wait(&run, 0);
+    assert!(summary["verified"] == true && summary["sandbox"] == "bubblewrap", "{summary}");
+    assert_eq!(cluster.sh("remotes/app", &format!("git show ralph/{run}:seen")), "");
+}

@@ -7,6 +7,7 @@ mod backend;
 mod bubblewrap;
 mod built_in;
 mod confinement;
+mod entrance;
 mod home;
 mod landlock;
 mod layout;
@@ -20,26 +21,13 @@ use std::io;
 use std::sync::Arc;
 
 pub use backend::Backend;
-pub(crate) use backend::{Entrance, Launch};
+
 pub use built_in::BuiltIn;
 pub use confinement::{Confinement, Mounts};
+pub(crate) use entrance::{Entrance, Launch};
 pub(crate) use home::{Home, Homes};
 pub use prefix::CommandPrefix;
 pub use saved::Saved;
-
-/// They name the certificates of a company's proxy, without which nothing can be fetched.
-pub(crate) const CERTIFICATE_VARIABLES: &[&str] = &[
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "CARGO_HTTP_CAINFO",
-    "PIP_CERT",
-    "AWS_CA_BUNDLE",
-    "CODEX_CA_CERTIFICATE",
-];
 
 /// A sandbox of your own, which wraps the commands of agents, gates and critics.
 ///

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use ralph_support::fs::read_file;
 use ralph_support::secrets;
 
-use super::{CERTIFICATE_VARIABLES, Confinement};
+use super::Confinement;
+use crate::environment::CERTIFICATE_VARIABLES;
 
 /// Read-only, in the home. Files that hold registry tokens are left out.
 const TOOLCHAINS: &[&str] = &[

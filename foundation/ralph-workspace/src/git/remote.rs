@@ -18,13 +18,19 @@ use super::repo::Repo;
 use crate::WorkspaceError;
 
 /// Settings for every command. A run's repository borrows the clone's objects, so none may be collected.
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 11] = [
     "gc.auto=0",
     "maintenance.auto=false",
     "http.lowSpeedLimit=1",
     "http.lowSpeedTime=120",
     "core.fsmonitor=false",
     "advice.detachedHead=false",
+    // A hook of this machine's would run the repository's files outside the sandbox.
+    "core.hooksPath=/dev/null",
+    "hook.post-checkout.enabled=false",
+    "hook.post-index-change.enabled=false",
+    "hook.pre-push.enabled=false",
+    "hook.reference-transaction.enabled=false",
 ];
 
 /// What git and the large hosts say when trying again would not help.
