@@ -1,5 +1,6 @@
 //! Builds a loop from the settings.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use ralph_core::agent::Agent;
@@ -61,7 +62,10 @@ fn finding_runs(
     if settings.verification.hidden_tests.is_some() {
         return command;
     }
-    std::env::current_exe().into_iter().fold(command.reads(store.dir()), Command::reads)
+    let reports = runs::reports_of_hooks(store);
+    // If this fails, so does the start, which says why.
+    let _ = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&reports);
+    std::env::current_exe().into_iter().fold(command.reads(store.dir()).writes(reports), Command::reads)
 }
 
 /// All of that loop which is the same on any machine: it lacks a store, an environment, a sandbox and hooks.

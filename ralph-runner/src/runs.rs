@@ -16,6 +16,11 @@ use crate::{Result, advice, term};
 pub const PROJECT: &str = "RALPH_PROJECT";
 pub const STATE_DIR: &str = "RALPH_STATE_DIR";
 
+/// Where a hook's `ralph report` puts its page. A sandbox lets a hook write nowhere else among the runs.
+pub fn reports_of_hooks(store: &FileStore) -> PathBuf {
+    store.dir().join("reports")
+}
+
 #[derive(Args)]
 pub struct Place {
     /// Where runs are kept [default: as in ralph.toml, or else in ~/.local/state/ralph]

@@ -69,15 +69,16 @@ fn ralph_report_works_from_each_hook() {
     ] {
         let project = Project::new();
         let hooks = [
-            r#"--on-iteration=ralph report --markdown - | grep -qi verified"#,
+            "--on-iteration=ralph report",
             r#"--on-stop=ralph report --markdown "$HOME/report.md""#,
         ];
-        let args = ["run", "--agent-cmd=touch done", "--gate=test -e done", place];
+        let args = ["run", "--agent-cmd=touch done", "--gate=test -e done", "--state-dir=../state", place];
         let mut run = project.command(&[&args[..], &hooks].concat());
         run.env("PATH", format!("{}:/usr/bin:/bin", project.outside("bin").display()))
             .env("RALPH_SANDBOX", backend);
         let ran = Running::start(run).finish().exits(0);
         assert!(!ran.out.contains("hook"), "{}", ran.out);
+        assert_eq!(std::fs::read_dir(project.outside("state/reports")).unwrap().count(), 1);
         assert!(project.wait_for("report.md").contains("test -e done"));
     }
 }

@@ -29,7 +29,10 @@ pub(crate) async fn write(which: &Which, files: Files) -> Result {
     let steps = ending::next_steps(&state, live, &runs, &merge_status).await;
     let settings = journalled_settings(&state, &runs).and_then(|layer| layer.parse()).ok();
     // In the project, the page would be an uncommitted change that the next run starts from.
-    let usual_page = runs.store.path(&Artifact::new(state.id(), 0, "report.html"));
+    let usual_page = match std::env::var_os(runs::STATE_DIR) {
+        Some(_) => runs::reports_of_hooks(&runs.store).join(format!("{}.html", state.id())),
+        None => runs.store.path(&Artifact::new(state.id(), 0, "report.html")),
+    };
 
     let summary = runs::summary(&state, live, &merge_status);
     let mut report = Report::new(&runs.store, state, summary).with_changes(&runs.git()).await;
@@ -62,6 +65,10 @@ pub async fn save(
     };
     if files.html.is_none() && files.markdown.is_none() {
         std::fs::create_dir_all(usual_page.parent().unwrap_or(&usual_page))?;
+        // A hook in the sandbox may have left a link here.
+        if usual_page.is_symlink() {
+            std::fs::remove_file(&usual_page)?;
+        }
         files.html = Some(usual_page);
     }
     if let Some(file) = files.markdown {

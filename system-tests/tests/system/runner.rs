@@ -44,8 +44,8 @@ async fn commits_in_each_sandbox(cli: Cli, name: &str, flags: &[&str]) {
     for (backend, user) in
         [("bubblewrap", &[][..]), ("bubblewrap", AS_USER), ("landlock", &[]), ("landlock", AS_USER)]
     {
-        let rig = Rig::new(cli, Script::run("true")).await;
-        rig.model.play(Script::run(&format!("cat {}; {STEP}", rig.path("home/diary").display())));
+        let rig = Rig::new(cli, Script::run(&format!("sh peek.sh; {STEP}"))).await;
+        rig.write("project/peek.sh", &format!("cat {}", rig.path("home/diary").display()));
         rig.write("home/diary", "private-6e0f");
         // Its own sandbox could not start within ours.
         rig.write("home/.claude/settings.json", r#"{"sandbox": {"enabled": true}}"#);
