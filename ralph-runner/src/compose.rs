@@ -65,7 +65,9 @@ fn finding_runs(
     let reports = runs::reports_of_hooks(store);
     // If this fails, so does the start, which says why.
     let _ = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&reports);
-    std::env::current_exe().into_iter().fold(command.reads(store.dir()).writes(reports), Command::reads)
+    std::env::current_exe()
+        .into_iter()
+        .fold(command.reads(store.dir()).writes(reports), Command::reads)
 }
 
 /// All of that loop which is the same on any machine: it lacks a store, an environment, a sandbox and hooks.

@@ -72,7 +72,8 @@ fn ralph_report_works_from_each_hook() {
             "--on-iteration=ralph report",
             r#"--on-stop=ralph report --markdown "$HOME/report.md""#,
         ];
-        let args = ["run", "--agent-cmd=touch done", "--gate=test -e done", "--state-dir=../state", place];
+        let args =
+            ["run", "--agent-cmd=touch done", "--gate=test -e done", "--state-dir=../state", place];
         let mut run = project.command(&[&args[..], &hooks].concat());
         run.env("PATH", format!("{}:/usr/bin:/bin", project.outside("bin").display()))
             .env("RALPH_SANDBOX", backend);

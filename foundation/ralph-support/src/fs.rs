@@ -107,11 +107,28 @@ pub fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
     fs::rename(draft, file)
 }
 
+/// Replaces each file below `dir` that has other hard links with a copy, so that a write to it reaches no other.
+pub fn break_hard_links(dir: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let (path, found) = (entry.path(), entry.metadata()?);
+        if found.is_dir() {
+            break_hard_links(&path)?;
+        } else if found.is_file() && std::os::unix::fs::MetadataExt::nlink(&found) > 1 {
+            let copy = dir.join(format!("copy-{:x}", crate::unguessable()));
+            fs::copy(&path, &copy)?;
+            fs::rename(copy, path)?;
+        }
+    }
+    Ok(())
+}
+
 /// Copies a file, a link or a directory, and overwrites nothing.
 pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
     let kind = fs::symlink_metadata(from)?;
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     if kind.is_dir() {
+        fs::create_dir_all(to)?;
         for entry in fs::read_dir(from)? {
             let name = entry?.file_name();
             copy_all(&from.join(&name), &to.join(&name))?;

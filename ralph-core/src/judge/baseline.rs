@@ -25,7 +25,12 @@ pub(super) async fn first(
     let snapshot = context.tree.snapshot(Capture::new(Author::User, None)).await?;
     let mut exam = Examination::new(judge, context, writer, Phase::Baseline, snapshot);
     run_gates(&mut exam).await?;
-    outside::compare(&mut exam).await?;
+    if outside::compare(&mut exam).await? {
+        let awaits_initializer = exam.assessment.subject.awaits_initializer;
+        exam.assessment =
+            Assessment::new(Phase::Baseline, exam.snapshot().clone(), awaits_initializer);
+        run_gates(&mut exam).await?;
+    }
     let is_done = is_done_before_any_work(&exam)?;
     exam.accept(Some("files as the checks left them")).await?;
     final_stage::take_baseline(&mut exam).await?;

@@ -14,12 +14,13 @@ use crate::workspace::LeftBehind;
 use crate::{Error, Remedy};
 
 /// Refuses the run if a check does better without the sandbox, or with what the clone has left behind.
-pub(super) async fn compare(exam: &mut Examination<'_>) -> Result<(), Halt> {
+/// Returns whether one now does better than its report says.
+pub(super) async fn compare(exam: &mut Examination<'_>) -> Result<bool, Halt> {
     // A run that works for another starts from an agent's code.
     if exam.writer.state.parent().is_some() || exam.assessment.subject.awaits_initializer {
-        return Ok(());
+        return Ok(false);
     }
-    let inside = exam.context;
+    let (inside, mut has_improved) = (exam.context, false);
     let outside = Arc::new(inside.with(inside.supervisor.without_sandbox()));
     for check in exam.judge.roster.gates_of(Role::Check) {
         let first = exam.assessment.reports().iter().find(|report| report.name == check.name);
@@ -41,15 +42,14 @@ pub(super) async fn compare(exam: &mut Examination<'_>) -> Result<(), Halt> {
         }
         let second = exam.try_gate(check, &outside).await?;
         drop(lent);
+        let Some(second) = second.filter(|second| does_better(second, &first)) else { continue };
         // A flaky check, or one that the first run has warmed up, does better inside too by now.
-        if let Some(second) = second.filter(|second| does_better(second, &first))
-            && let Some(third) =
-                exam.try_gate(check, inside).await?.filter(|third| does_better(&second, third))
-        {
-            return Err(Error::refused(explain(&third, &second, &missing)).into());
+        match exam.try_gate(check, inside).await?.filter(|third| does_better(&second, third)) {
+            Some(third) => return Err(Error::refused(explain(&third, &second, &missing)).into()),
+            None => has_improved = true,
         }
     }
-    Ok(())
+    Ok(has_improved)
 }
 
 /// Whether `one` passed, or got further, where `other` failed.

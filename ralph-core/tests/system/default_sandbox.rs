@@ -241,3 +241,50 @@ async fn no_process_outlives_the_agent() {
         lifeline.released().await;
     }
 }
+
+#[tokio::test]
+async fn a_setup_runs_inside_and_may_install_a_hook_in_the_clone() {
+    for backend in BACKENDS {
+        let project = Project::git("");
+        let setup = r#"mkdir -p ~/.cache; echo cached > ~/.cache/dependency; git config own.key Hooked
+            hook=$(git rev-parse --git-path hooks)/commit-msg; printf '#!/bin/sh\ngit config own.key > "$1"' > "$hook"; chmod +x "$hook""#;
+        let agent = "cp ~/.cache/dependency done; git add done; git commit -qm Work";
+        let builder = once(&project, backend, project.private_clone().setup(setup), agent);
+        assert!(finish(builder).await.verified, "{backend}");
+        assert_eq!(
+            project.sh("git log -1 --format=%s ralph/night; git show ralph/night:done; ls -A ~"),
+            "Hooked\ncached"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_setup_that_needs_the_home_runs_outside_and_shares_no_file_with_it() {
+    for backend in BACKENDS {
+        let (project, events) = (Project::git("echo node_modules > .gitignore"), Events::default());
+        project.sh("echo mine > ~/package");
+        let git = project
+            .private_clone()
+            .setup("mkdir node_modules && ln ~/package node_modules/package");
+        let builder = once(
+            &project,
+            backend,
+            git,
+            "cp node_modules/package done; echo planted > node_modules/package",
+        );
+        let _ = finish(builder.observe(events.clone())).await;
+        assert_has(&events.json(), "so it runs outside");
+        assert!(!events.json().contains("put back"), "{}", events.json());
+        assert_eq!(project.sh("git show ralph/night:done; cat ~/package"), "mine\nmine");
+    }
+}
+
+#[tokio::test]
+async fn a_check_that_fails_only_its_first_run_counts_as_passing_at_the_start() {
+    let project = Project::git("echo warm > .gitignore");
+    let builder = once(&project, "auto", project.private_clone(), "touch done");
+    let (_, state) =
+        history(builder.gate(CommandGate::shell("test -e warm || ! touch warm"))).await;
+    let failing: Vec<_> = state.baseline().unwrap().failures().map(|gate| &*gate.name).collect();
+    assert_eq!(failing, ["test -e done"]);
+}

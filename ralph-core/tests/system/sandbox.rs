@@ -67,7 +67,11 @@ async fn agents_gates_and_critics_reach_nothing_of_the_users_but_the_worktree() 
         ["seen: ok C"; 3].join("\n")
     );
     assert_eq!(project.fingerprint(), before);
-    assert_eq!(project.sh("grep -rlx planted .. --exclude=changed || true; git log --branches --format=%s"), "start");
+    assert_eq!(
+        project
+            .sh("grep -rlx planted .. --exclude=changed || true; git log --branches --format=%s"),
+        "start"
+    );
 }
 
 #[tokio::test]

@@ -27,7 +27,17 @@ const HIDDEN: &[&str] = &[
 const CACHES: &[&str] = &[".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository"];
 
 /// Caches that the tools cannot use read-only, or that hold more than packages.
-const PRIVATE_CACHES: &[&str] = &[".npm", ".cache", ".gradle", ".local/share/pnpm/store"];
+const PRIVATE_CACHES: &[&str] = &[
+    ".npm",
+    ".cache",
+    ".gradle",
+    ".nuget/packages",
+    ".yarn/berry",
+    ".bun/install/cache",
+    ".local/share/pnpm/store",
+    ".local/share/uv",
+    ".local/share/virtualenvs",
+];
 
 /// Where paths nest, the deepest one decides. All exist, except that protected ones need not.
 #[derive(Debug, Default)]

@@ -31,6 +31,14 @@ impl Supervisor {
         Self { mounts: self.mounts.clone().read_only(), ..self.clone() }
     }
 
+    /// The same, for the owner's own commands, which may change what is [protected](Mounts::protect).
+    #[must_use]
+    pub fn unprotected(mut self) -> Self {
+        let protected = std::mem::take(&mut self.mounts.protected);
+        self.mounts.read.retain(|path| !protected.contains(path));
+        self
+    }
+
     /// The same, with every command in `sandbox`.
     #[must_use]
     pub fn with_sandbox(self, sandbox: impl Into<AnySandbox>) -> Self {

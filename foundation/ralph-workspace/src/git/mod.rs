@@ -4,6 +4,7 @@ mod clean;
 mod confine;
 mod diff;
 mod failure;
+mod first_setup;
 mod fresh;
 mod ignored;
 mod index;

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use ralph_process::Supervisor;
 use ralph_support::fs::{ignored_dir, private_dir, remove_dir};
-use ralph_support::{BoxError, Remedy, blocking, paths, text};
+use ralph_support::{BoxError, blocking, paths};
 
+use super::first_setup::run_setup;
 use super::private::{self, InitialContent};
 use super::publish::{self, Published};
-use super::repo::{Repo, path};
+use super::repo::Repo;
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
 use super::worktree::{Kind, RunWorktree};
-use super::{Git, confine, locks, start};
-use crate::{Author, Capture, Opening, Snapshot, Tree, refusal, tool_output};
+use super::{Git, locks, start};
+use crate::{Opening, Snapshot, refusal};
 
 pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
     let is_sandboxed = opening.supervisor().is_sandboxed();
@@ -144,12 +144,7 @@ pub(super) async fn create(
         {
             tree.run.repo.set_ref(branch, Some(&start.commit)).await?;
         }
-        // Unless it is a lane's, the tree holds only the user's code, so its setup needs no sandbox.
-        let mut supervisor = tree.run.opening.supervisor().clone();
-        if git.mode.fork().is_none() {
-            supervisor = supervisor.without_sandbox();
-        }
-        run_setup(git, &tree, &checkout, &tree.equip(&supervisor)).await?;
+        run_setup(git, &tree, &checkout, git.mode.fork().is_none()).await?;
         Ok(tree)
     };
     let made: Result<GitTree, BoxError> = make.await;
@@ -197,7 +192,7 @@ async fn remake(
     } else {
         check_out(git, worktree, &tip, content, opening).await?
     };
-    run_setup(git, &tree, &checkout, &tree.equip_commands()).await?;
+    run_setup(git, &tree, &checkout, false).await?;
     Ok(tree)
 }
 
@@ -285,68 +280,6 @@ pub(super) async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError>
     if repo.run(repo.git(["read-tree", "-m", "-u", ours, theirs])).await.is_ok() {
         repo.set_ref(&worktree.branch_ref(), Some(theirs)).await?;
         run.opening.notice(format!("The run goes on from your commits on {}.", worktree.branch));
-    }
-    Ok(())
-}
-
-/// Brings in what git does not: copied files, and whatever the setup command makes.
-pub(super) async fn run_setup(
-    git: &Git,
-    tree: &GitTree,
-    checkout: &Repo,
-    supervisor: &Supervisor,
-) -> Result<(), BoxError> {
-    let RunRepo { setup, repo, opening, .. } = &tree.run;
-    let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
-    if setup.copy_files(checkout, repo).await? == 0 && !setup.copy.is_empty() {
-        opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
-    }
-    if let Some(command) = &setup.command {
-        opening.notice(format!("Running the setup: {command}"));
-    }
-    let mut saved = supervisor.save(confine::shared_with_user(&tree.run).await?).await?;
-    let failure = setup.run_command(supervisor).await?;
-    for change in blocking(move || saved.put_back()).await?? {
-        opening.notice(change);
-    }
-    match (failure, git.mode.fork()) {
-        (None, _) => {}
-        // The sandbox may lack the network or the registry's token, which is not the agent's fault.
-        (Some(_), Some(fork)) if supervisor.is_sandboxed() => {
-            opening
-                .notice("The setup failed in the sandbox, so the run's dependencies are borrowed.");
-            fork.lend_dependencies(repo).await?;
-        }
-        // It worked at the start, so the agent may have broken it, and should get to repair it.
-        (Some(failure), _) if tree.run.pusher().is_some() && opening.earlier().is_some() => {
-            opening.notice(format!("The run goes on, although {failure}"));
-        }
-        (Some(failure), _) => return Err(failure.into()),
-    }
-    super::setup::relink_packages(checkout, repo).await?;
-    tree.snapshot(Capture { by: Author::Gates, previous: Some(&before) }).await?;
-    if git.mode.fork().is_some() {
-        return Ok(());
-    }
-
-    let untracked =
-        checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);
-    let mut behind = checkout.list(untracked).await?;
-    behind.retain(|file| {
-        let theirs = checkout.top.join(path(file));
-        let is_cache =
-            tool_output::is_tool_output(&theirs) && !tool_output::holds_dependencies(&theirs);
-        !is_cache && repo.top.join(path(file)).symlink_metadata().is_err()
-    });
-    if !behind.is_empty() {
-        let behind = text::list(behind.iter().map(|file| checkout.local(file)));
-        opening
-            .notice(format!("Left behind: {behind}. If one is needed, {}.", Remedy::CopyOrSetUp));
-    }
-    if tree.redirects_python() {
-        opening.notice(
-            "Python has your checkout installed as editable, so PYTHONPATH puts the run's code first.",
-        );
     }
     Ok(())
 }

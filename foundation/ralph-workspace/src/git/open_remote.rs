@@ -15,7 +15,7 @@ use super::remote::Remote;
 use super::repo::Repo;
 use super::tree::GitTree;
 use super::worktree::{Kind, RunWorktree};
-use super::{Git, open, publish, repair, run_repo, submodules};
+use super::{Git, first_setup, open, publish, repair, run_repo, submodules};
 use crate::{Author, Opening, Snapshot};
 
 pub(super) async fn open(
@@ -126,7 +126,7 @@ async fn make(
     let repo = private::create(&checkout, &worktree.top, &worktree.private_dir(), start).await?;
     let tree = open::open_tree(git, repo, worktree, opening).await?;
     tree.run.move_followers(&state.commit).await?;
-    open::run_setup(git, &tree, &checkout, &tree.equip_commands()).await?;
+    first_setup::run_setup(git, &tree, &checkout, false).await?;
     Ok(tree)
 }
 

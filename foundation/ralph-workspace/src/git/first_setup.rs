@@ -1,0 +1,110 @@
+//! Prepares a run's new tree.
+
+use ralph_process::Supervisor;
+use ralph_support::fs::break_hard_links;
+use ralph_support::{BoxError, Remedy, blocking, text};
+
+use super::repo::{Repo, path};
+use super::run_repo::RunRepo;
+use super::tree::GitTree;
+use super::{Git, confine};
+use crate::{Author, Capture, Tree, tool_output};
+
+/// Brings in what git does not: copied files, and whatever the setup command makes. `is_owners_code` says
+/// that no agent has worked on the tree's content.
+pub(super) async fn run_setup(
+    git: &Git,
+    tree: &GitTree,
+    checkout: &Repo,
+    is_owners_code: bool,
+) -> Result<(), BoxError> {
+    let RunRepo { setup, repo, opening, .. } = &tree.run;
+    let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
+    if setup.copy_files(checkout, repo).await? == 0 && !setup.copy.is_empty() {
+        opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
+    }
+    if let Some(command) = &setup.command {
+        opening.notice(format!("Running the setup: {command}"));
+    }
+    let failure = match &setup.command {
+        Some(_) if is_owners_code => run_on_owners_code(tree, checkout).await?,
+        _ => run_command(&tree.run, &tree.equip_commands()).await?,
+    };
+    match (failure, git.mode.fork()) {
+        (None, _) => {}
+        // The sandbox may lack the network or the registry's token, which is not the agent's fault.
+        (Some(_), Some(fork)) if opening.supervisor().is_sandboxed() => {
+            opening
+                .notice("The setup failed in the sandbox, so the run's dependencies are borrowed.");
+            fork.lend_dependencies(repo).await?;
+        }
+        // It worked at the start, so the agent may have broken it, and should get to repair it.
+        (Some(failure), _) if tree.run.pusher().is_some() && opening.earlier().is_some() => {
+            opening.notice(format!("The run goes on, although {failure}"));
+        }
+        (Some(failure), _) => return Err(failure.into()),
+    }
+    super::setup::relink_packages(checkout, repo).await?;
+    tree.snapshot(Capture { by: Author::Gates, previous: Some(&before) }).await?;
+    if git.mode.fork().is_some() {
+        return Ok(());
+    }
+
+    let untracked =
+        checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);
+    let mut behind = checkout.list(untracked).await?;
+    behind.retain(|file| {
+        let theirs = checkout.top.join(path(file));
+        let is_cache =
+            tool_output::is_tool_output(&theirs) && !tool_output::holds_dependencies(&theirs);
+        !is_cache && repo.top.join(path(file)).symlink_metadata().is_err()
+    });
+    if !behind.is_empty() {
+        let behind = text::list(behind.iter().map(|file| checkout.local(file)));
+        opening
+            .notice(format!("Left behind: {behind}. If one is needed, {}.", Remedy::CopyOrSetUp));
+    }
+    if tree.redirects_python() {
+        opening.notice(
+            "Python has your checkout installed as editable, so PYTHONPATH puts the run's code first.",
+        );
+    }
+    Ok(())
+}
+
+/// Runs the setup command on the owner's code, and returns its output if it fails.
+///
+/// It runs in the sandbox first, since what it installs may name the caches that the checks will see. It may
+/// need a registry's token or the network, though, and then runs again outside.
+async fn run_on_owners_code(tree: &GitTree, checkout: &Repo) -> Result<Option<String>, BoxError> {
+    let RunRepo { setup, repo, opening, .. } = &tree.run;
+    let mut inside = tree.equip_commands();
+    if !inside.is_sandboxed() {
+        return run_command(&tree.run, &inside).await;
+    }
+    // It may install git hooks in a repository that is the run's own.
+    if tree.run.private().is_some() {
+        inside = inside.unprotected();
+    }
+    let mut failure = run_command(&tree.run, &inside).await?;
+    if failure.is_some() {
+        opening.notice("The setup failed in the sandbox, so it runs outside, on your own code.");
+        repo.run(repo.git(["clean", "-qfdx"])).await?;
+        setup.copy_files(checkout, repo).await?;
+        failure =
+            run_command(&tree.run, &tree.equip(&opening.supervisor().without_sandbox())).await?;
+        // pnpm, uv and Bun link to the user's own cache, which the agent could then edit.
+        let top = repo.top.clone();
+        blocking(move || break_hard_links(&top)).await??;
+    }
+    Ok(failure)
+}
+
+async fn run_command(run: &RunRepo, supervisor: &Supervisor) -> Result<Option<String>, BoxError> {
+    let mut saved = supervisor.save(confine::shared_with_user(run).await?).await?;
+    let failure = run.setup.run_command(supervisor).await?;
+    for change in blocking(move || saved.put_back()).await?? {
+        run.opening.notice(change);
+    }
+    Ok(failure)
+}
