@@ -37,7 +37,6 @@ async fn main() -> Result<(), BoxError> {
     let ralph = Loop::builder(agent, Prompt::file("PROMPT.md"), scratch.project())
         .gate(CommandGate::shell("sh check.sh"))
         .until(Plan::file("BACKLOG.md"))
-        .standard_guards()
         .observe(print);
     let outcome = ralph.start().await?.run().await?;
 

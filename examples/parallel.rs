@@ -19,8 +19,7 @@ async fn main() -> Result<(), BoxError> {
         let repository = Git::private(scratch.project()).under(scratch.state());
         let agent = agent(CommandAgent::shell(SCRIPTED))?;
         Ok(Loop::builder(agent, Prompt::text(PROMPT), repository)
-            .gate(CommandGate::shell("ls red.txt green.txt blue.txt white.txt"))
-            .standard_guards())
+            .gate(CommandGate::shell("ls red.txt green.txt blue.txt white.txt")))
     };
     let parallel =
         Parallel::items(Plan::file("PLAN.md"), 3, describe).observe_lanes(|lane, event| {

@@ -36,7 +36,6 @@ async fn main() -> Result<(), BoxError> {
         .gate(PinnedFiles::new().protect("SPEC.md"))
         .gate(CommandGate::shell("sh check.sh"))
         .until(Plan::file("PLAN.md"))
-        .standard_guards()
         .observe(print);
     let outcome = ralph.start().await?.run().await?;
 

@@ -33,7 +33,6 @@ async fn main() -> Result<(), BoxError> {
     let ralph = Loop::builder(agent, Prompt::file("PROMPT.md"), worktree)
         .gate(CommandGate::shell("sh check.sh"))
         .until(Plan::file("prd.json"))
-        .standard_guards()
         .observe(print);
     let outcome = ralph.start().await?.run().await?;
 

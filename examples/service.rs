@@ -46,7 +46,6 @@ impl Bot {
         Ok(Loop::builder(agent, Prompt::text(&job.task), self.repository.clone())
             .id(job.name.clone())
             .gate(CommandGate::shell(&job.check))
-            .standard_guards()
             .stop_when(MaxCost::usd(1))
             .store(self.store.clone())
             .observe_stamped(move |event| {

@@ -221,6 +221,11 @@ impl Harness for Claude {
                     .into()
             }
             Some(name) => format!("claude: using {name}."),
+            None if cfg!(target_os = "macos") && host.has_built_in_sandbox() => {
+                "claude: the sandbox hides the keychain. If the login is there, run `claude setup-token`, \
+                 and set CLAUDE_CODE_OAUTH_TOKEN."
+                    .into()
+            }
             None => "claude: using its own login.".to_owned(),
         }))
     }

@@ -10,7 +10,6 @@
 //!     let agent = CommandAgent::shell("my-agent");
 //!     Ok(Loop::builder(agent, Prompt::file("PROMPT.md"), Git::private("."))
 //!         .gate(CommandGate::shell("cargo test"))
-//!         .standard_guards()
 //!         .store(FileStore::for_project(".")?))
 //! };
 //! let outcome = Parallel::items(Plan::file("PLAN.md"), 4, describe).start().await?.run().await?;

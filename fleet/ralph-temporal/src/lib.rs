@@ -20,8 +20,7 @@
 //!     let repository = Git::remote(Remote::new(job.input::<String>()?), job.dir());
 //!     Ok(Loop::builder(CommandAgent::shell("my-agent"), Prompt::file("PROMPT.md"), repository)
 //!         .environment(Environment::from_vars([("PATH", "/usr/bin:/bin")]))
-//!         .gate(CommandGate::shell("make test"))
-//!         .standard_guards())
+//!         .gate(CommandGate::shell("make test")))
 //! });
 //! worker.run(std::future::pending()).await?;
 //! # Ok(()) }

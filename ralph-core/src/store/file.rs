@@ -40,7 +40,7 @@ impl FileStore {
     /// A store in `dir`, which is made when first written. Choose one outside the workspace.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         let dir = dir.into();
-        Self { dir: std::path::absolute(&dir).unwrap_or(dir) }
+        Self { dir: ralph_support::paths::normalize(&std::path::absolute(&dir).unwrap_or(dir)) }
     }
 
     /// The store of the project at `dir`, under `$XDG_STATE_HOME/ralph` or `~/.local/state/ralph`.
