@@ -110,7 +110,9 @@ impl Entrance {
             }
         }
         // mise refuses to read a project's settings until the user trusts them, which it keeps in the home.
-        launch.vars.push(("MISE_TRUSTED_CONFIG_PATHS".into(), command.dir().into()));
+        let own = command.home().map(|home| home.join(".config/mise"));
+        let trusted = std::env::join_paths(own.iter().map(PathBuf::as_path).chain([command.dir()]));
+        launch.vars.extend(trusted.ok().map(|paths| ("MISE_TRUSTED_CONFIG_PATHS".into(), paths)));
         launch.home = Some(home);
         Ok(launch)
     }
