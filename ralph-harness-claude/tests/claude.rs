@@ -232,6 +232,8 @@ async fn heartbeats_are_no_sign_of_life() {
     let cli = RecordedCli::new("");
     let beat = r#"while echo '{"type":"tool_progress"}'; do sleep 0.05; done"#;
     std::fs::write(cli.program().with_file_name("ending"), beat).unwrap();
+    // Setting any part makes the program anew, with that ending.
+    let cli = cli.stderr("");
     let builder = with(&cli, Claude::new()).stop_when(IdleTimeout::new(Duration::from_secs(1)));
     assert_eq!(Played::once(builder).await.attempt.error_kind(), Some(ErrorKind::Silence));
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use ralph_core::run::RunState;
 use ralph_core::store::{StateStore, StoreError};
+use ralph_core::workspace::WorkspaceError;
 use ralph_core::{BoxError, Error, Handle, Loop, LoopBuilder, Step};
 use ralph_store_postgres::PostgresStore;
 
@@ -136,7 +137,10 @@ impl Turns {
         let builder =
             (self.describe)(job).await.map_err(|error| match error.downcast::<Error>() {
                 Ok(error) => *error,
-                Err(other) => Error::Refused(other.to_string()),
+                Err(other) => match other.downcast_ref() {
+                    Some(WorkspaceError::Unavailable(why)) => Error::Unavailable(why.clone()),
+                    _ => Error::Refused(other.to_string()),
+                },
             })?;
         let store = self.store.clone().lease(Duration::from_millis(submission.lease_ms));
         let builder = builder

@@ -11,16 +11,12 @@ use crate::prompt::Prompt;
 use crate::run::Attempt;
 use crate::{Loop, LoopBuilder};
 
+/// The recording follows it in the same file, since a sandbox hides the files beside a program.
 const SCRIPT: &str = r#"#!/bin/sh
 [ "$1" = --version ] && exec echo 1.0.0
 [ "$1" = sandbox ] && exit
 cd "${0%/*}"
-printf '%s\n' "$@" > args
-env > env
-cat > stdin
-cat stderr >&2
-cat stdout
-. ./ending
+{ printf '%s\n' "$@" > args; env > env; cat > stdin || cat; } > /dev/null 2>&1
 "#;
 
 /// A program that prints what a CLI once printed, for testing a
@@ -46,12 +42,8 @@ impl RecordedCli {
     /// A program that prints `stdout` and exits with 0.
     pub fn new(stdout: impl AsRef<[u8]>) -> Self {
         let cli = Self(tempfile::tempdir().expect("a scratch directory"));
-        let cli = cli.with("script", SCRIPT).with("stdout", stdout).stderr("").exit(0);
-        // A file that this process wrote may be held open by another thread's fork, and not run.
-        let copy = ["-c", "cp script cli && chmod +x cli && mkdir work"];
-        let copied = process::Command::new("sh").args(copy).current_dir(cli.0.path()).status();
-        assert!(copied.expect("sh runs").success(), "the program is made");
-        cli
+        fs::create_dir(cli.0.path().join("work")).expect("a scratch directory");
+        cli.with("stdout", stdout).exit(0)
     }
 
     /// A program that prints the file `NAME.stdout` in `dir`, and `NAME.stderr` if there is one.
@@ -113,6 +105,23 @@ impl RecordedCli {
 
     fn with(self, file: &str, content: impl AsRef<[u8]>) -> Self {
         fs::write(self.0.path().join(file), content).expect("a scratch file");
+        let [stderr, stdout, ending] = ["stderr", "stdout", "ending"]
+            .map(|part| fs::read(self.0.path().join(part)).unwrap_or_default());
+        let mut script = SCRIPT.to_owned();
+        if !stderr.is_empty() {
+            script += &format!(
+                "tail -c {} \"$0\" 2> /dev/null | head -c {} >&2\n",
+                stderr.len() + stdout.len(),
+                stderr.len()
+            );
+        }
+        script += &format!("tail -c {} \"$0\"\n", stdout.len());
+        let program = [script.as_bytes(), &ending, b"\n", &stderr, &stdout].concat();
+        fs::write(self.0.path().join("script"), program).expect("a scratch file");
+        // A file that this process wrote may be held open by another thread's fork, and not run.
+        let copy = ["-c", "rm -f cli && cp script cli && chmod +x cli"];
+        let copied = process::Command::new("sh").args(copy).current_dir(self.0.path()).status();
+        assert!(copied.expect("sh runs").success(), "the program is made");
         self
     }
 
