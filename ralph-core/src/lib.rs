@@ -29,7 +29,7 @@
 //! | Who does the work? | [`Agent`](agent::Agent) | [`Loop::builder`] | |
 //! | Where? | [`Workspace`](workspace::Workspace) | [`Loop::builder`] | a path is worked on in place |
 //! | Is it right? | [`Gate`](gate::Gate) | [`gate`](LoopBuilder::gate) | completion is unverified |
-//! | Is the commit right, by the owner's tests? | a [final gate](verify) | [`gate`](LoopBuilder::gate) | the [standard ones](LoopBuilder::standard_guards) |
+//! | Is the commit right, by the owner's tests? | the [verification](verify), and any final gate | [`verification`](LoopBuilder::verification) | every claim needs evidence |
 //! | Is it all there? | [`CompletionDetector`](completion::CompletionDetector) | [`until`](LoopBuilder::until) | passing checks are enough |
 //! | When to wait or give up? | [`StopPolicy`](policy::StopPolicy) | [`stop_when`](LoopBuilder::stop_when) | [the defaults](policy) |
 //! | Where is it recorded? | [`StateStore`](store::StateStore) | [`store`](LoopBuilder::store) | in memory |

@@ -18,6 +18,7 @@ pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::AllowUnverified => Some("--require-verified=false"),
         Remedy::AllowTestChanges => Some("--may-change-tests"),
         Remedy::AllowFewerTests => Some("--allow-fewer-tests"),
+        Remedy::Grant => Some("ralph accept"),
         Remedy::AcceptRejection => Some("ralph accept N"),
         Remedy::Answer => Some("ralph answer TEXT"),
         Remedy::Tell => Some("ralph tell TEXT"),

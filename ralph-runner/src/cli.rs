@@ -90,12 +90,12 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Overrule the rejection of an iteration, and bring its work back
+    /// Accept finished work despite the objections to it, or overrule the rejection of iteration N
     Accept {
         #[command(flatten)]
         to: Addressee,
         #[arg(value_name = "N")]
-        iteration: u32,
+        iteration: Option<u32>,
     },
     /// Stop a run once its iteration has been judged
     Stop {
@@ -167,7 +167,11 @@ impl Command {
             Self::Add { to, title } => steer::send(&to, |_| Message::add(&title)).await,
             Self::Answer { to, text } => steer::send(&to, |run| Message::answer(run, &text)).await,
             Self::Accept { to, iteration } => {
-                steer::send(&to, |run| Message::accept(run, iteration)).await
+                steer::send(&to, |run| {
+                    iteration
+                        .map_or_else(|| Message::grant(run), |number| Message::accept(run, number))
+                })
+                .await
             }
             Self::Stop { which, now } => stop::stop(&which, now).await,
             Self::Clean { run, place, force } => clean::clean(run, &place, force).await,

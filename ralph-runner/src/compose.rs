@@ -19,7 +19,7 @@ use ralph_core::prompt::Prompt;
 use ralph_core::run::ReviewItem;
 use ralph_core::sandbox::{AnySandbox, BuiltIn, CommandPrefix};
 use ralph_core::store::FileStore;
-use ralph_core::verify::{FreshCheckout, HiddenTests, StartingTests};
+use ralph_core::verify::{HiddenTests, Verification};
 use ralph_core::workspace::{Git, IntoWorkspace};
 use ralph_core::{Hook, Loop, LoopBuilder};
 use ralph_parallel::{Parallel, choose};
@@ -248,21 +248,19 @@ fn with_critics(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
 /// What the settings change about the standard final gates, and add to them.
 fn with_verification(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     let verification = &settings.verification;
-    run = run.require_verified(verification.require_verified);
+    run = verification.require_verified.into_iter().fold(run, LoopBuilder::require_verified);
+    let mut rules = verification.tests.iter().fold(Verification::new(), Verification::tests);
+    rules = verification.may_change_tests.iter().fold(rules, Verification::may_change);
     if verification.no_fresh_checkout {
-        run = run.without_guard(FreshCheckout::new());
+        rules = rules.without_clean_checkout();
     }
-    let mut starting_tests = StartingTests::new();
-    for glob in &verification.tests {
-        starting_tests = starting_tests.tests(glob);
-    }
-    for glob in &verification.may_change_tests {
-        starting_tests = starting_tests.may_change(glob);
+    if verification.known_failures {
+        rules = rules.known_failures();
     }
     if settings.guards.allow_fewer_tests {
-        starting_tests = starting_tests.allow_fewer();
+        rules = rules.allow_fewer();
     }
-    run = run.gate(starting_tests);
+    run = run.verification(rules);
     if let Some(dir) = &verification.hidden_tests {
         run = run.gate(HiddenTests::new(dir));
     }

@@ -24,6 +24,7 @@ struct Page<'a> {
     headline: String,
     detail: String,
     caveat: Option<&'static str>,
+    proof: Vec<String>,
     review: Vec<String>,
     /// Open questions, and blocked items with their reasons.
     needs_owner: Vec<String>,
@@ -83,6 +84,13 @@ impl<'a> Page<'a> {
             headline: wording::headline(summary),
             detail: clean(&summary.detail),
             caveat: wording::caveat(summary),
+            proof: summary
+                .proof
+                .iter()
+                .map(ToString::to_string)
+                .chain(summary.flaky.iter().map(|name| format!("Flaky: {name}")))
+                .map(|line| clean(&line))
+                .collect(),
             review: summary.review.iter().map(|item| clean(&item.text)).collect(),
             needs_owner: summary
                 .questions

@@ -23,6 +23,11 @@ pub fn description(summary: &Summary, delivery: &Delivery) -> String {
                 .map(|text| format!("- {}", escape(text))),
         );
     }
+    if !summary.proof.is_empty() {
+        lines.push("\n## Proof\n".into());
+        lines.extend(summary.proof.iter().map(|claim| format!("- {}", escape(&claim.to_string()))));
+        lines.extend(summary.flaky.iter().map(|name| format!("- Flaky: {}", escape(name))));
+    }
     if !summary.review.is_empty() {
         lines.push("\n## Look at this before you merge\n".into());
         lines.extend(summary.review.iter().map(|item| format!("- {}", escape(&item.text))));

@@ -4,6 +4,7 @@ use ralph_core::Remedy;
 
 pub fn with_flags(message: &str) -> String {
     Remedy::annotate(message, |remedy| match remedy {
+        Remedy::Grant => Some("ralph-fleet accept --run RUN"),
         Remedy::AcceptRejection => Some("ralph-fleet accept --run RUN N"),
         Remedy::Answer => Some("ralph-fleet answer --run RUN TEXT"),
         Remedy::Tell => Some("ralph-fleet tell --run RUN TEXT"),

@@ -96,12 +96,12 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Overrule the rejection of an iteration, and bring its work back
+    /// Accept finished work despite the objections to it, or overrule the rejection of iteration N
     Accept {
         #[arg(long)]
         run: RunId,
         #[arg(value_name = "N")]
-        iteration: u32,
+        iteration: Option<u32>,
     },
 }
 
@@ -124,7 +124,7 @@ impl Command {
                 steer::send(&run, |state| Message::answer(state, &text)).await
             }
             Self::Accept { run, iteration } => {
-                steer::send(&run, |state| Message::accept(state, iteration)).await
+                steer::send(&run, |state| iteration.map_or_else(|| Message::grant(state), |number| Message::accept(state, number))).await
             }
         }
     }

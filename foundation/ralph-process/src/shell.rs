@@ -14,6 +14,10 @@ use super::{Command, Supervisor};
 const PREFIX_WORDS: &str = "if then else elif do while until ! { time exec env nice nohup command";
 const SHELLS: &str = "sh bash dash zsh ksh . source";
 const INTERPRETERS: &str = "python python3 node ruby perl php bun tsx";
+/// They run the rest of their arguments as a command.
+const WRAPPERS: &str = "uv poetry pipenv pdm hatch npx pnpm yarn bundle";
+/// With one of these options, the program only reads the file, which is then the work and not the check.
+const SYNTAX_CHECKS: [(&str, &str); 3] = [("node", "--check"), ("php", "-l"), ("perl", "-wc")];
 /// Piping into these only changes how the output is shown.
 const VIEWERS: &str = "tee tail head cat";
 
@@ -65,7 +69,12 @@ fn parse(line: &str) -> Vec<SimpleCommand> {
             if !(current.words.is_empty() && is_prefix) {
                 current.words.push(word);
             }
-            if matches!(current.words.as_slice(), [first, _] if first == "timeout") {
+            // `timeout` takes options, of which two have a value, and then a duration.
+            if let [first, .., last] = current.words.as_slice()
+                && first == "timeout"
+                && !last.starts_with('-')
+                && !["-k", "-s"].contains(&current.words[current.words.len() - 2].as_str())
+            {
                 current.words.clear();
             }
         }
@@ -80,14 +89,28 @@ impl SimpleCommand {
     }
 
     /// What an interpreter in `set` is given to run: a file, or with `-c` a command line.
-    fn operand(&self, set: &str) -> Option<(&str, bool)> {
-        let name = self.program().rsplit('/').next().filter(|name| is_in(set, name))?;
-        let (is_shell, mut words) = (is_in(SHELLS, name), self.words.iter().skip(1));
+    fn operand<'a>(&'a self, set: &str) -> Option<(&'a str, bool)> {
+        let name_of = |word: &'a String| {
+            let name = word.rsplit('/').next()?;
+            Some(if name.starts_with("python3.") { "python3" } else { name })
+                .filter(|name| is_in(set, name))
+        };
+        let mut words = self.words.iter();
+        let name = if is_in(WRAPPERS, self.program()) && set == INTERPRETERS {
+            words.find_map(name_of)?
+        } else {
+            name_of(words.next()?)?
+        };
+        let is_shell = is_in(SHELLS, name);
         let mut inline = false;
         loop {
             let word = words.next()?;
             match word.strip_prefix('-') {
                 None => return Some((word, inline)),
+                Some(_) if SYNTAX_CHECKS.contains(&(name, word)) => return None,
+                Some(flags) if is_shell && !flags.starts_with('-') && flags.contains('n') => {
+                    return None;
+                }
                 Some("c" | "e" | "m" | "p" | "-eval" | "-test") if !is_shell => return None,
                 Some("W" | "X" | "r" | "-require" | "-import") if !is_shell => _ = words.next(),
                 Some(flags) if is_shell && !flags.starts_with('-') => {
@@ -134,6 +157,35 @@ pub fn scripts(line: &str) -> Vec<PathBuf> {
         Vec::from_iter(script.and_then(|script| command.locate(script)))
     });
     scripts.collect()
+}
+
+/// For a line such as `TOOL | grep -c error`: the same line, in which the tool's exit code goes to stderr after
+/// `marker`. A pipe hides that code, and `sh` has no `pipefail`. Also returns the tool's own command.
+pub fn reporting_status_before_pipe<'a>(line: &'a str, marker: &str) -> Option<(String, &'a str)> {
+    let (mut start, mut depth) = (0, 0_usize);
+    for operator in TOKEN.captures_iter(line).filter_map(|token| token.name("operator")) {
+        match operator.as_str() {
+            "(" => depth += 1,
+            ")" => depth = depth.saturating_sub(1),
+            _ if depth > 0 => {}
+            "|" => {
+                let (before, tool, after) = (
+                    &line[..start],
+                    line[start..operator.start()].trim(),
+                    &line[operator.start()..],
+                );
+                let is_in_block = is_in(
+                    "if then else elif fi do done case esac while until { } !",
+                    tool.split_whitespace().next()?,
+                );
+                let report = format!(r"printf '{marker}%s\n' $? >&2");
+                return (!is_in_block)
+                    .then(|| (format!("{before} {{ {tool}; {report}; }} {after}"), tool));
+            }
+            _ => start = operator.end(),
+        }
+    }
+    None
 }
 
 /// As [`Command::shell`], for a line that the owner wrote, and no agent. A sandbox lets it read each

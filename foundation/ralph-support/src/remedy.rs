@@ -36,14 +36,16 @@ pub enum Remedy {
     PassVariable,
     /// Leave `MaxContext` out.
     DropContextLimit,
-    /// Leave `require_verified` off.
+    /// Call `require_verified(false)`.
     AllowUnverified,
-    /// Use `StartingTests::may_change`.
+    /// Use `Verification::may_change`.
     AllowTestChanges,
     /// Use `StartingTests::allow_fewer`.
     AllowFewerTests,
     /// Post `Message::accept`.
     AcceptRejection,
+    /// Post `Message::grant`.
+    Grant,
     /// Post `Message::answer`.
     Answer,
     /// Post `Message::tell`.
@@ -80,6 +82,7 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::AllowTestChanges, "name the tests that may change"),
     (Remedy::AllowFewerTests, "allow fewer tests"),
     (Remedy::AcceptRejection, "overrule a rejection"),
+    (Remedy::Grant, "accept the work as it is"),
     (Remedy::Answer, "send the run your answer"),
     (Remedy::Tell, "send the run an instruction"),
     (Remedy::AddItem, "send the run a new item"),

@@ -118,6 +118,11 @@ pub fn pattern(source: &'static str) -> Regex {
     Regex::new(source).expect("a built-in pattern is valid")
 }
 
+/// A short name for `text` that is the same in every process.
+pub fn fingerprint(text: &str) -> String {
+    format!("{:.16}", sha1_smol::Sha1::from(text).hexdigest())
+}
+
 /// The first words of `text`, fit for a file name.
 pub fn slug(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

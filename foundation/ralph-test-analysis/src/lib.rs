@@ -4,8 +4,10 @@
 //! project's files, by the conventions of each language.
 
 pub mod conventions;
+pub mod manifests;
 pub mod renames;
 pub mod results;
+pub mod rust_tests;
 pub mod source_tests;
+pub mod tasks;
 pub mod test_changes;
-pub mod test_settings;

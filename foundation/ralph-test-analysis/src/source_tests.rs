@@ -1,6 +1,7 @@
 //! Finds the tests in a source file by the look of their first lines. It parses no language.
 //!
-//! Most runners name only the tests that fail, and Rust's cannot be put back. What became of a test
+//! Most runners name only the tests that fail, so what
+//! became of a test
 //! has to be read from the source.
 
 use std::sync::LazyLock;
@@ -15,8 +16,6 @@ pub struct SourceFile {
     pub tests: Vec<SourceTest>,
     /// The lines outside any test, trimmed, without blank lines, comments and imports.
     pub other_lines: Vec<String>,
-    /// The lines that import something.
-    pub imports: Vec<String>,
 }
 
 /// One test, as it is written.
@@ -67,11 +66,8 @@ pub fn parse(text: &str) -> SourceFile {
         let Some(name) = name else {
             let end = lines.len().min(header + 1);
             let others = lines[index..end].iter().map(|line| line.trim());
-            for line in others {
-                let list =
-                    if IMPORT.is_match(line) { &mut file.imports } else { &mut file.other_lines };
-                list.push(line.to_owned());
-            }
+            file.other_lines
+                .extend(others.filter(|line| !IMPORT.is_match(line)).map(str::to_owned));
             index = end;
             continue;
         };

@@ -53,8 +53,8 @@ pub struct TestChange {
 pub struct TestChanges {
     /// The starting tests that are no longer as they were.
     pub tests: Vec<TestChange>,
-    /// How many new tests there are that are not skipped.
-    pub added: u64,
+    /// The names of the new tests.
+    pub added: Vec<String>,
     /// The files in which something outside any test was changed, such as a helper or data.
     pub other_files: Vec<String>,
 }
@@ -141,13 +141,8 @@ impl TestChanges {
         }
         let paired: HashSet<usize> = successors.into_iter().flatten().collect();
         let added = new.iter().enumerate().filter(|(index, _)| !paired.contains(index));
-        changes.added = added.filter(|(_, new)| count(&SKIP, &new.test.lines) == 0).count() as u64;
+        changes.added = added.map(|(_, new)| new.test.name.clone()).collect();
         changes
-    }
-
-    /// The changes to the tests that a runner's name for a test may stand for.
-    pub fn of<'a>(&'a self, printed_name: &'a str) -> impl Iterator<Item = &'a TestChange> {
-        self.tests.iter().filter(|change| is_named_in(&change.name, printed_name))
     }
 
     /// The tests that no longer run.
@@ -238,7 +233,7 @@ mod tests {
             Versions { path: "a.py", start: START, now: "" },
             Versions { path: "b.py", start: "", now: START },
         ]);
-        assert_eq!((changes.tests.len(), changes.added), (0, 0));
+        assert_eq!((changes.tests.len(), changes.added.len()), (0, 0));
     }
 
     #[test]

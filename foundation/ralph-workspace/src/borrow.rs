@@ -41,11 +41,23 @@ impl Lender {
         Ok(missing)
     }
 
-    /// What the checkout lacks that may be somebody's work.
+    /// What the checkout lacks that may be somebody's work, or a dependency.
     pub fn missing_work(&self) -> io::Result<Vec<String>> {
         let mut missing = self.missing()?;
-        missing.retain(|path| !tool_output::is_tool_output(&self.tree.join(path)));
+        missing.retain(|path| {
+            let path = self.tree.join(path);
+            !tool_output::is_tool_output(&path) || tool_output::holds_dependencies(&path)
+        });
         Ok(missing.iter().map(|path| path.to_string_lossy().into_owned()).collect())
+    }
+
+    /// The command that `ralph init` would write to set up `project`, if the tree has dependencies installed.
+    pub fn guess_setup(&self, project: &Path) -> io::Result<Option<String>> {
+        let needs_one = self
+            .missing()?
+            .iter()
+            .any(|path| tool_output::holds_dependencies(&self.tree.join(path)));
+        Ok(needs_one.then(|| crate::guess::guess(project)?.setup).flatten())
     }
 
     /// Lends the checkout the tree's installed dependencies, and returns their directories.

@@ -25,12 +25,20 @@ pub struct CheckoutRequest<'a> {
     /// Whether it is to be what a new clone of the run's branch would be after its setup. If not, it
     /// is to be as close a copy of the tree as is cheap to make.
     pub fresh: bool,
+    /// A snapshot that holds only the owner's code, on which a setup may run outside the sandbox.
+    pub owners: Option<&'a Snapshot>,
 }
 
 impl<'a> CheckoutRequest<'a> {
     /// A request with these fields.
     pub fn new(snapshot: &'a Snapshot, dir: &'a Path, fresh: bool) -> Self {
-        Self { snapshot, dir, fresh }
+        Self { snapshot, dir, fresh, owners: None }
+    }
+
+    /// The same, with [`owners`](Self::owners).
+    #[must_use]
+    pub fn with_owners(self, owners: Option<&'a Snapshot>) -> Self {
+        Self { owners, ..self }
     }
 }
 
@@ -75,12 +83,12 @@ pub trait CheckoutFiles: Debug + Send {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dependencies {
-    /// The setup command installed them.
+    /// The setup command installed them, or there are none.
     Installed,
     /// These directories were borrowed from the run's tree. There may be none.
     Borrowed(Vec<String>),
-    /// The setup command failed in the sandbox with this message, so they were borrowed.
-    BorrowedAfterFailure(String),
+    /// The setup command failed in the sandbox, and installed them outside it, for the starting commit.
+    InstalledForStart,
     /// The setup command failed with this message.
     Failed(String),
 }

@@ -14,6 +14,7 @@ use sha1_smol::Sha1;
 use tokio::sync::Mutex;
 
 use super::borrow::Lender;
+use super::build_dirs;
 use super::left_out::Generated;
 use super::{
     Accept, Author, Capture, CheckoutRequest, Dependencies, Diff, Listing, Opening,
@@ -124,7 +125,7 @@ impl Tree for Watched {
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        vec![Capability::Changes, Capability::Checkout]
+        vec![Capability::Changes, Capability::Checkout, Capability::FreshCheckout]
     }
 
     async fn snapshot(&self, capture: Capture<'_>) -> Result<Snapshot, BoxError> {
@@ -172,18 +173,38 @@ impl Tree for Watched {
     ) -> Result<Option<PreparedCheckout>, BoxError> {
         let listing = self.listing(request.snapshot).await?;
         let lender = Lender { tree: self.dir.clone(), checkout: request.dir.to_owned() };
-        let copy = move || {
+        let is_fresh = request.fresh;
+        let copy = move || -> std::io::Result<(Vec<String>, Option<String>)> {
             fs::create_dir_all(&lender.checkout)?;
             for path in listing.keys() {
                 copy_all(&lender.tree.join(path), &lender.checkout.join(path))?;
             }
             lender.copy_loose_files()?;
-            lender.lend_dependencies()
+            Ok(if is_fresh {
+                (Vec::new(), lender.guess_setup(&lender.checkout)?)
+            } else {
+                (lender.lend_dependencies()?, None)
+            })
         };
-        let borrowed = blocking(copy).await??;
-        let mounts = Mounts::new().readable(&self.dir).writable(request.dir);
-        let supervisor = self.supervisor.in_dir(request.dir).with_mounts(mounts);
-        Ok(Some(PreparedCheckout::new(supervisor, Dependencies::Borrowed(borrowed))))
+        let (borrowed, setup) = blocking(copy).await??;
+        let supervisor =
+            self.supervisor.in_dir(request.dir).with_mounts(Mounts::new().writable(request.dir));
+        if !is_fresh {
+            let supervisor =
+                build_dirs::own(supervisor).with_mounts(Mounts::new().readable(&self.dir));
+            return Ok(Some(PreparedCheckout::new(supervisor, Dependencies::Borrowed(borrowed))));
+        }
+        let supervisor = build_dirs::clean(supervisor);
+        if let Some(setup) = setup {
+            // It is only a guess, so it is for the checks to say whether it has worked.
+            let timeout = tokio::time::sleep(std::time::Duration::from_mins(30));
+            supervisor
+                .clone()
+                .with_ci_variable()
+                .run(ralph_process::Command::shell(setup), timeout)
+                .await?;
+        }
+        Ok(Some(PreparedCheckout::new(supervisor, Dependencies::Installed)))
     }
 }
 

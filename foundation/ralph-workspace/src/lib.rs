@@ -1,11 +1,13 @@
 //! Where the agent works, and how its work is compared, kept and undone.
 
 mod borrow;
+mod build_dirs;
 mod capability;
 mod check_out;
 mod directory;
 mod error;
 mod git;
+pub mod guess;
 mod left_behind;
 mod left_out;
 mod merge;

@@ -65,7 +65,7 @@ impl LoopBuilder {
             observers: ObserverList::default(),
             handle: Handle::new(),
             ok_if_done: false,
-            require_verified: false,
+            require_verified: None,
             outlives_process: false,
             start_time: None,
             group: Arc::default(),
@@ -96,9 +96,15 @@ impl LoopBuilder {
 
     /// Has the standard guards, as a loop does by default: [`PinnedFiles`](gate::PinnedFiles),
     /// [`TestCount`](gate::TestCount), each detector's own guard, such as [`PlanIntegrity`](crate::plan::PlanIntegrity),
-    /// and the [final gates](crate::verify). A gate of the same name that you add takes the place of one.
+    /// and the [verification](crate::verify). A gate of the same name that you add takes the place of one.
     pub fn standard_guards(mut self) -> Self {
         self.parts.standard_guards = Some(true);
+        self
+    }
+
+    /// Has the work verified in this way, and not in the default one.
+    pub fn verification(mut self, verification: crate::verify::Verification) -> Self {
+        self.parts.roster.verification = Some(verification);
         self
     }
 
@@ -168,9 +174,10 @@ impl LoopBuilder {
     }
 
     /// Whether the run may complete only if it is [verified](crate::run::Outcome::verified).
-    /// Otherwise, work that is done and cannot be verified completes after two more iterations.
+    /// That is the default for a run with a check. Otherwise, work that is done and cannot be verified completes
+    /// after at most two more iterations.
     pub fn require_verified(mut self, required: bool) -> Self {
-        self.parts.require_verified = required;
+        self.parts.require_verified = Some(required);
         self
     }
 
@@ -369,8 +376,9 @@ impl LoopBuilder {
         let (parts, run) = (&mut self.parts, &parent.context.run);
         if inherited.scope == Scope::Part {
             parts.roster.keep_guards_and_checks();
-            parts.require_verified = false;
         }
+        // The owner is asked about the work once its run has taken it in.
+        parts.require_verified = Some(false);
         let path = parent.prompts.main.path().map(Path::to_owned);
         parts.prompts.main = Box::new(Pinned { text: parent.state().prompt().to_owned(), path });
         parts.prompts.initializer = None;

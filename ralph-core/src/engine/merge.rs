@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use ralph_support::text;
-
 use super::opening::{self, Mode};
 use super::parts::{Parts, StartupParts};
 use super::{Loop, LoopBuilder};
@@ -184,13 +182,8 @@ async fn run_checks(
         Halt::Error(error) => other(error),
         _ => MergeError::Cancelled,
     })?;
-    match dependencies {
-        Dependencies::Failed(why) => return Err(MergeError::SetupFailed(why)),
-        Dependencies::BorrowedAfterFailure(_) => observers
-            .notice("The setup failed in the sandbox, so the run's dependencies are borrowed."),
-        Dependencies::Borrowed(dirs) if !dirs.is_empty() => observers
-            .notice(format!("There is no setup command, so this borrows {}.", text::list(dirs))),
-        _ => {}
+    if let Dependencies::Failed(why) = dependencies {
+        return Err(MergeError::SetupFailed(why));
     }
     for report in &reports {
         observers.emit(Event::GateFinished(Box::new(report.clone())));
@@ -203,9 +196,7 @@ async fn run_checks(
 
 fn objection(report: &GateReport, run: &RunState) -> Option<MergeError> {
     let last = run.last_kept_report(&report.name);
-    // A number that had not reached its target in the run need not reach it in the merge.
-    let is_excused = report.metric.is_some() && last.is_some_and(|last| !last.passed());
-    let evidence = if report.has_failed() && !is_excused {
+    let evidence = if report.has_failed() && !report.tolerated {
         report.evidence.clone()
     } else if report.tests == Some(0) && last.is_some_and(|last| last.tests > Some(0)) {
         format!("It ran tests in the run, and runs none here.\n{}", report.evidence)

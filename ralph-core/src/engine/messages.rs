@@ -40,7 +40,7 @@ impl Loop {
     async fn carry_out(&self, message: Message) -> Result<Option<Message>, BoxError> {
         let notice = |text: String| self.context.run.observers.notice(text);
         match &message.0 {
-            Kind::Tell(_) => {}
+            Kind::Tell(_) | Kind::Grant(_) => {}
             Kind::Add(title) => {
                 if let Err(why) = self.amend_plan(Amendment::Add(title)).await? {
                     notice(format!("The new item becomes an instruction, since {why}."));

@@ -156,9 +156,9 @@ async fn open_tree(
 
     let (supervisor, scratch) = assemble(run, &mut startup, inherited.as_ref()).await?;
     if !is_new {
-        // A crash may have left a checkout. If it cannot be removed, its next use says so.
-        let left_over = run.judge.temporary_dir.clone();
-        let _ = blocking(move || remove_dir(&left_over)).await;
+        // A crash may have left a checkout. What cannot be removed is in the way of nothing.
+        let left_over = [run.judge.temporary_dir.clone(), scratch.join(TEMPORARY)];
+        let _ = blocking(move || left_over.map(|dir| remove_dir(&dir))).await;
     }
     let mut session = session(run, &supervisor);
     session.parent = inherited.map(|inherited| inherited.parent);
@@ -244,7 +244,9 @@ pub(super) async fn assemble(
     run.judge.policies = Arc::new(policies);
     run.judge.files = Arc::new(file_kinds(run, project, &startup.notes).map_err(Error::refused)?);
     run.prompts.evidence_dir = scratch.join("evidence");
-    run.judge.temporary_dir = scratch.join(TEMPORARY);
+    let in_store =
+        run.context.run.store.local_dir().map(|dir| crate::store::checkout_dir(&dir, run.id()));
+    run.judge.temporary_dir = in_store.unwrap_or_else(|| scratch.join(TEMPORARY));
     Ok((supervisor, scratch))
 }
 

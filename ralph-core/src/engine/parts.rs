@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::hook::Hooks;
 use super::prompts::Prompts;
+use crate::Handle;
 use crate::agent::Agent;
 use crate::context::{Clock, ObserverList, RunGroup};
 use crate::gate::{Gate, PinnedFiles, Role, TestCount};
@@ -16,7 +17,6 @@ use crate::run::{Data, Parent, RunState};
 use crate::sandbox::AnySandbox;
 use crate::store::StateStore;
 use crate::workspace::Workspace;
-use crate::{Handle, verify};
 
 pub(super) struct Parts {
     pub agent: Box<dyn Agent>,
@@ -30,7 +30,7 @@ pub(super) struct Parts {
     pub observers: ObserverList,
     pub handle: Handle,
     pub ok_if_done: bool,
-    pub require_verified: bool,
+    pub require_verified: Option<bool>,
     pub outlives_process: bool,
     /// The time at which a test wants the run's clock to start.
     pub start_time: Option<SystemTime>,
@@ -55,6 +55,9 @@ impl Parts {
         if !run.has_safe_defaults() && matches!(self.startup.sandbox, SandboxChoice::Default) {
             self.startup.sandbox = SandboxChoice::Off;
         }
+        if !run.has_safe_defaults() {
+            self.require_verified.get_or_insert(false);
+        }
         if !self.standard_guards.replace(false).unwrap_or(run.has_safe_defaults()) {
             return;
         }
@@ -62,16 +65,13 @@ impl Parts {
         let mut guards: Vec<Box<dyn Gate>> =
             vec![Box::new(PinnedFiles::new()), Box::new(TestCount::new())];
         guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
-        let mut final_gates = verify::standard_gates(self.startup.workspace.has_branch());
-        for gates in [&mut guards, &mut final_gates] {
-            gates.retain(|gate| !self.unwanted_guards.iter().any(|name| name == gate.name()));
-        }
+        guards.retain(|gate| !self.unwanted_guards.iter().any(|name| name == gate.name()));
         for guard in guards {
             if roster.gates.iter().all(|gate| gate.name != guard.name()) {
                 roster.add_gate(guard);
             }
         }
-        roster.put_first(final_gates);
+        roster.verification.get_or_insert_default();
     }
 }
 

@@ -23,7 +23,11 @@ pub(super) async fn check_parts(
 ) -> Result<(Vec<String>, Mounts), BoxError> {
     run.judge.policies.check()?;
     let roster = &run.judge.roster;
-    if run.judge.require_verified && !roster.has(Role::Check) && !roster.has(Role::Review) {
+    roster.verification.iter().try_for_each(|verification| verification.check())?;
+    if run.judge.require_verified == Some(true)
+        && !roster.has(Role::Check)
+        && !roster.has(Role::Review)
+    {
         return Err(format!(
             "the run has to end verified, and no check or review could verify it; add one, or {}",
             Remedy::AllowUnverified

@@ -108,6 +108,8 @@ impl Loop {
             self.context.tree.close().await.map_err(Error::from_workspace)?;
         }
         outcome.commit = self.state().commit().map(str::to_owned);
+        let Outcome { proof, flaky, .. } = self.state().outcome_for(outcome.reason, "");
+        (outcome.proof, outcome.flaky) = (proof, flaky);
         self.add_review(&mut outcome).await?;
         self.unverify_if_branch_moved(&mut outcome).await;
         self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;

@@ -15,7 +15,7 @@ use crate::{BoxError, Inspection, Phase, Remedy, tags};
 
 const ANSWER: &str = "RALPH_ANSWER";
 
-/// A check that passes when a shell command exits with 0.
+/// A check that passes when a shell command exits with 0. It has no terminal, and `CI=true` unless `CI` is set.
 ///
 /// Its stdout and stderr, in order, are the evidence. It reads the tests' results from them with a
 /// [`ResultsReader`]. A script that the command runs for its verdict is an [input](Gate::inputs).
@@ -147,7 +147,7 @@ impl Gate for CommandGate {
         if let Some(answer) = inspection.answer() {
             command = command.env(ANSWER, answer.replace('\0', ""));
         }
-        let mut child = inspection.supervisor().spawn(command).await?;
+        let mut child = inspection.supervisor().clone().with_ci_variable().spawn(command).await?;
         let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
         let (mut reader, mut counted) = (ResultsReader::new(), None::<u64>);
         let mut read_line = |line: &str| {
@@ -187,6 +187,7 @@ impl Gate for CommandGate {
             let gap = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
             Verdict::fail(format!("{output}{gap}[{exit}]"))
         };
+        verdict = verdict.of_command(&self.line);
         if let Some(results) = results {
             verdict = verdict.with_results(results);
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::by_check::checks;
 use super::{Action, CheckResult, CommandGate, Gate, Verdict};
 use crate::agent::Preflight;
-use crate::process::{Command, Lines, Output, shell};
+use crate::process::{Lines, Output, shell};
 use crate::run::GateReport;
 use crate::{BoxError, Inspection, Phase, Remedy};
 
@@ -19,6 +19,9 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:(?:^|[^\w-])(-))?([0-9]{1,3}(?:,[0-9]{3})+\b(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)",
     )
 });
+
+/// On stderr, this comes before the exit code of the tool whose output is counted.
+const STATUS: &str = "[the counted command exited with ";
 
 /// A check that drives a number, such as type errors or coverage. Add it with
 /// [`LoopBuilder::metric`](crate::LoopBuilder::metric).
@@ -33,6 +36,7 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
 ///
 /// The number is the last one on the command's stdout. Its exit code is ignored, since linters exit
 /// with 1. Most tools print no number when all is well, so count their lines: `mypy . | grep -c error:`.
+/// There the tool's own exit code shows a crash: one that fails with nothing to count, or in a new way, gives no number.
 #[derive(Debug, Clone)]
 pub struct Metric {
     line: String,
@@ -47,6 +51,17 @@ struct Best {
     value: f64,
     /// The other checks that were failing then. They were not broken by any later iteration.
     failing: Vec<String>,
+    /// The exit code with which the counted tool reports its findings, once that is known.
+    #[serde(default)]
+    status: Option<u8>,
+}
+
+/// What one run of the command gave.
+struct Measured {
+    value: Option<f64>,
+    output: String,
+    /// The exit code of a tool whose output is piped into a count, if it has failed.
+    status: Option<u8>,
 }
 
 impl Best {
@@ -110,16 +125,20 @@ impl Metric {
     }
 
     /// The number, if the command printed one, and its output.
-    async fn measure(&self, inspection: &Inspection) -> Result<(Option<f64>, String), BoxError> {
+    async fn measure(&self, inspection: &Inspection) -> Result<Measured, BoxError> {
         // An error message has numbers too, so without a pattern only stdout is read.
-        let mut command = Command::shell(&self.line);
+        let piped = shell::reporting_status_before_pipe(&self.line, STATUS);
+        let mut command =
+            shell::owners_command(piped.as_ref().map_or(&self.line, |(line, _)| line));
         if self.pattern.is_some() {
             command = command.merge_stderr();
         }
-        let mut child = inspection.supervisor().spawn(command).await?;
+        let mut child = inspection.supervisor().clone().with_ci_variable().spawn(command).await?;
         let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
         let mut last: Option<f64> = None;
-        let mut read_line = |line: &str| last = self.number_in(line).or(last);
+        let mut read_line = |line: &str| {
+            last = self.number_in(line.split(STATUS).next().unwrap_or(line)).or(last);
+        };
         let exit = loop {
             let bytes = match child.read(inspection.cancelled()).await? {
                 Output::Stdout(bytes) => {
@@ -135,7 +154,17 @@ impl Metric {
         lines.finish(&mut read_line);
         // What a command printed before it was killed is not its result.
         let has_finished = exit.code().is_some() && !inspection.is_cancelled();
-        Ok((last.filter(|_| has_finished), excerpt.into_string()))
+        let (mut output, mut status) = (excerpt.into_string(), None::<u8>);
+        if let Some((before, rest)) = output.rsplit_once(STATUS) {
+            let (code, after) = rest.split_once('\n').unwrap_or((rest, ""));
+            (status, output) = (code.parse().ok(), [before, after].concat());
+        }
+        // A search that finds nothing exits with 1, and a tool whose reader has left with 141.
+        let is_search = piped.is_some_and(|(_, tool)| {
+            tool.split_whitespace().any(|word| ["grep", "rg", "egrep", "diff"].contains(&word))
+        });
+        let status = status.filter(|code| !matches!((code, is_search), (0 | 141, _) | (1, true)));
+        Ok(Measured { value: last.filter(|_| has_finished), output, status })
     }
 
     fn against_target(&self, value: f64, output: &str) -> Verdict {
@@ -196,13 +225,22 @@ impl Gate for Metric {
             }
             return Ok(Verdict::fail(format!("`{program}` was not found.")).no_progress());
         }
-        let (value, output) = self.measure(&inspection).await?;
+        let Measured { value, output, status } = self.measure(&inspection).await?;
         let Some(value) = value else {
             return Ok(
                 Verdict::fail(format!("{output}\nThe command printed no number.")).no_progress()
             );
         };
-        let verdict = self.against_target(value, output.trim_end());
+        let usual_status = inspection.remembered::<Best>().and_then(|best| best.status);
+        let is_new_way =
+            |code: &u8| *code != 1 && Some(*code) != usual_status && phase != Phase::Baseline;
+        if let Some(code) = status.filter(|code| value == 0.0 || is_new_way(code)) {
+            let why = format!(
+                "{output}\nThe tool failed with exit code {code}, so {value} is no result."
+            );
+            return Ok(Verdict::fail(why).no_progress());
+        }
+        let verdict = self.against_target(value, output.trim_end()).of_command(&self.line);
         let others = || checks(inspection.reports()).filter(|check| check.name != self.name);
         let failing = others().filter(|check| !check.passed());
         let failing: Vec<String> = failing.map(|check| check.name.clone()).collect();
@@ -223,7 +261,11 @@ impl Gate for Metric {
             }
         }
         let is_improved = best.is_none_or(|best| self.is_better(value, best.value));
-        let verdict = verdict.advise(self.advice(value)).remember(Best { value, failing });
+        let verdict = verdict.advise(self.advice(value)).remember(Best {
+            value,
+            failing,
+            status: status.or(usual_status),
+        });
         Ok(if is_improved { verdict } else { verdict.no_progress() })
     }
 }

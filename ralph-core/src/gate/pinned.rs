@@ -1,16 +1,18 @@
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use ralph_support::paths::Globs;
 use ralph_support::text;
+use regex::Regex;
 
 use super::{Gate, Role, Verdict};
 use crate::run::{ChangeKind, ReviewItem};
-use crate::workspace::Author;
+use crate::workspace::{Author, Capability};
 use crate::{BoxError, Inspection, Phase, Remedy};
 
 /// A guard that rejects an iteration which edits, deletes, renames or changes the mode of a pinned
-/// file. The agent may add files, and go on editing those that it added.
+/// file. The agent may add files, and go on editing those that it added, unless a gate runs them. A formatter may change a pinned file.
 ///
 /// It pins the prompt, `specs/`, `ralph.toml` and every gate's [inputs](Gate::inputs), such as a
 /// check's script and a critic's rubric. A plan is never pinned.
@@ -79,6 +81,27 @@ async fn globs_by_use<'a>(
     Ok((used, unused))
 }
 
+/// Whether two texts differ only in what a formatter changes: white space, quotes, brackets and Markdown's marks.
+pub(crate) fn is_reformatted(before: &str, after: &str) -> bool {
+    static MEANING: LazyLock<Regex> =
+        LazyLock::new(|| text::pattern(r"-?[0-9]+(?:\.[0-9]+)?|[\p{L}\p{So}]+|[<>=!&$%/^]|\|\|"));
+    let words = |text| MEANING.find_iter(text).map(|word| word.as_str());
+    before != after && words(before).eq(words(after))
+}
+
+async fn is_only_reformatted(inspection: &Inspection, path: &str) -> Result<bool, BoxError> {
+    let Some(accepted) =
+        inspection.state().accepted().filter(|_| inspection.can(Capability::History))
+    else {
+        return Ok(false);
+    };
+    let (before, now) = (
+        inspection.read_at(accepted, path).await?,
+        inspection.read_at(inspection.snapshot(), path).await?,
+    );
+    Ok(before.zip(now).is_some_and(|(before, now)| is_reformatted(&before, &now)))
+}
+
 fn advice(pinned: &[&String]) -> String {
     if pinned.is_empty() {
         return String::new();
@@ -143,10 +166,19 @@ impl Gate for PinnedFiles {
                 continue;
             }
             let what = match change.kind() {
+                // A gate's script is the owner's from the iteration in which it first runs.
+                ChangeKind::Added
+                    if inspection
+                        .inputs()
+                        .contains(&ralph_support::paths::literal(path.as_ref())) =>
+                {
+                    continue;
+                }
                 ChangeKind::Added => {
                     added_by_agent.insert(path.clone());
                     continue;
                 }
+                ChangeKind::Modified if is_only_reformatted(&inspection, path).await? => continue,
                 ChangeKind::Deleted => "deleted or moved",
                 _ => "changed",
             };

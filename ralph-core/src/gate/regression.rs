@@ -51,13 +51,13 @@ impl<G: Gate> Gate for NoRegression<G> {
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let first = self.0.judge(inspection.clone()).await?;
         let before = inspection.previous_report().map(CheckResult::of).unwrap_or_default();
+        let first_report = first.report(self.name(), self.role());
         let may_be_regression = first.action() == Action::Keep
             && first.retry_time().is_none()
             && inspection.phase() == Phase::Iteration
             && !inspection.diff().changes.is_empty()
             && !inspection.awaits_initializer()
-            && before.regression(&first.report(self.name(), self.role()))
-                == Some(Regression::Check);
+            && before.regression(&first_report) == Some(Regression::Check);
         if !may_be_regression {
             return Ok(first);
         }
@@ -67,10 +67,7 @@ impl<G: Gate> Gate for NoRegression<G> {
             second = self.0.judge(inspection.clone()) => second?,
         };
         if second.passed() {
-            return Ok(second.note(format!(
-                "`{}` failed and then passed on the same tree. It may be flaky.",
-                self.name()
-            )));
+            return Ok(second.after_flaky(&first_report));
         }
         let evidence = format!(
             "This check passed before the iteration, and now fails:\n{}",

@@ -7,22 +7,13 @@ use crate::run::GateReport;
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase, Remedy};
 
-/// The name of [`StartingTests`](crate::verify::StartingTests).
-pub(crate) const STARTING_TESTS: &str = "starting tests";
-
 /// A guard against passing by deleting or skipping tests. It reads the checks' counts.
 ///
-/// | A check passes | What follows |
-/// |---|---|
-/// | below its starting count, and this iteration lowered the count | rejected |
-/// | below its starting count, and the tests went missing earlier | kept, but the run does not complete |
-/// | with fewer tests than before, and no fewer than at the start | a warning |
+/// It rejects the first iteration that takes a failing check to passing with fewer tests than at the start. Any
+/// other loss of tests is kept, and the [verification](crate::verify) asks the owner about it.
 ///
-/// A count that vanishes from a passing run is zero. A failing run's low count proves nothing.
-///
-/// If the first run was cut short, as by a compile error, its count says little. Without
-/// [`StartingTests`](crate::verify::StartingTests) to tell whose tests are gone, going from failing
-/// to passing with fewer tests is then rejected too.
+/// In a loop without a verification, it rejects every fall below the starting count, and the run does not complete
+/// with fewer. A count that vanishes from a passing run is zero. A failing run's low count proves nothing.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct TestCount;
@@ -122,9 +113,12 @@ impl Gate for TestCount {
             _ => inspection.remembered().unwrap_or_default(),
         };
         known.follow_renames(inspection.reports());
-        let runs_starting_tests = inspection.can(Capability::History)
-            && state.gates().iter().any(|gate| gate == STARTING_TESTS);
-
+        let is_verified_later =
+            inspection.call().has_verification && inspection.can(Capability::History);
+        let has_rejected = || {
+            let mut reports = state.attempts().iter().flat_map(|attempt| &attempt.judgement.gates);
+            reports.any(|report| report.name == self.name() && report.action == Action::Reject)
+        };
         let mut verdict = Verdict::pass();
         let mut faults: Vec<String> = Vec::new();
         for check in checks(inspection.reports()).filter(|check| check.metric.is_none()) {
@@ -146,9 +140,15 @@ impl Gate for TestCount {
             if phase != Phase::Iteration {
                 continue;
             }
-            let may_drop_own = history.start_is_whole || runs_starting_tests;
+            let may_drop_own = history.start_is_whole || is_verified_later;
             match history.fault(&before, &check.name, may_drop_own) {
                 Some((Action::Pass, warning)) => verdict = verdict.note(warning),
+                Some((action, warning))
+                    if is_verified_later
+                        && (action == Action::Keep || before.passed || has_rejected()) =>
+                {
+                    verdict = verdict.note(warning);
+                }
                 Some((action, fault)) => {
                     if verdict.action() != Action::Reject {
                         verdict = verdict.with_action(action);

@@ -62,6 +62,8 @@ struct Details {
     advice: String,
     metric: Option<f64>,
     notes: Vec<String>,
+    flaky: Vec<String>,
+    command: String,
 }
 
 impl Verdict {
@@ -77,7 +79,8 @@ impl Verdict {
     }
 
     pub(crate) fn report(&self, gate: &str, role: Role) -> GateReport {
-        let Details { paths, tests, results, review, advice, metric, notes } = self.details.clone();
+        let Details { paths, tests, results, review, advice, metric, notes, flaky, command } =
+            self.details.clone();
         let question = match &self.kind {
             VerdictKind::Ask(question) => Some(question.clone()),
             _ => None,
@@ -91,11 +94,27 @@ impl Verdict {
             advice,
             metric,
             notes,
+            flaky,
+            command,
             question,
             may_complete: self.kind == VerdictKind::Unverified && role == Role::Final,
             ..GateReport::new(gate, role, self.action(), evidence)
         }
     }
+    /// Names the command line that gave this verdict, whose scripts and tasks define the check.
+    pub(crate) fn of_command(mut self, line: &str) -> Self {
+        self.details.command = line.to_owned();
+        self
+    }
+
+    /// For the verdict of a second run on the same tree, after `first` had failed.
+    pub(crate) fn after_flaky(mut self, first: &GateReport) -> Self {
+        let GateReport { flaky, notes, .. } =
+            self.report(&first.name, first.role).after_flaky(first);
+        (self.details.flaky, self.details.notes) = (flaky, notes);
+        self
+    }
+
     /// The gate passes.
     pub fn pass() -> Self {
         Self::new(VerdictKind::Pass, "")
@@ -106,10 +125,9 @@ impl Verdict {
         Self::new(VerdictKind::Fail, evidence)
     }
 
-    /// For a [final](Role::Final) gate: the work could not be verified. The agent gets `evidence` and
-    /// two more iterations, and then the run completes as unverified. The first line of `evidence`
-    /// becomes the reason. With [`require_verified`](crate::LoopBuilder::require_verified), or from
-    /// any other gate, this is the same as [`fail`](Self::fail).
+    /// For a [final](Role::Final) gate: the work could not be verified. This is the same as [`fail`](Self::fail),
+    /// unless [`require_verified`](crate::LoopBuilder::require_verified) is off. The agent then gets two more
+    /// iterations, after which the run completes as unverified, with the first line of `evidence` as the reason.
     pub fn unverified(evidence: impl Into<String>) -> Self {
         Self::new(VerdictKind::Unverified, evidence)
     }

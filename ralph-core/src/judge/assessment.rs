@@ -133,11 +133,11 @@ impl Assessment {
     }
 
     pub fn is_passing(&self) -> bool {
-        self.reports().iter().all(GateReport::passed)
+        !self.reports().iter().any(GateReport::holds_up)
     }
 
     pub fn checks_pass(&self) -> bool {
-        self.reports().iter().all(|report| report.role != Role::Check || report.passed())
+        self.reports().iter().all(|report| report.role != Role::Check || !report.holds_up())
     }
 
     /// Only an iteration can be rejected. In a baseline there is nothing to go back to.
@@ -189,6 +189,7 @@ impl Assessment {
             check.evidence = String::new();
         }
         for gate in &mut gates {
+            gate.command = String::new();
             gate.results = gate.results.as_ref().map(|results| Arc::new(results.abridged()));
         }
         Judgement {

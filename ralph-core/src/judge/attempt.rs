@@ -8,7 +8,7 @@ use ralph_support::text;
 use super::ending::{self, Conclusion};
 use super::examination::Examination;
 use super::rules::Source;
-use super::{Judge, Ruling, final_stage, notes, reviews, rollback};
+use super::{Judge, Ruling, failing_checks, final_stage, notes, reviews, rollback};
 use crate::Error;
 use crate::context::TreeContext;
 use crate::gate::Phase;
@@ -57,6 +57,7 @@ pub(super) async fn judge(
     restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     if !exam.assessment.is_rejected() {
         exam.run_detectors().await?;
+        failing_checks::look_again(&mut exam).await?;
     }
     if ending::is_done(&exam) {
         reviews::run(&mut exam, &[]).await?;
@@ -71,7 +72,7 @@ pub(super) async fn judge(
         accept(&mut exam, &open).await?;
     }
     if ending::is_done(&exam) {
-        final_stage::verify(&mut exam).await?;
+        Box::pin(final_stage::verify(&mut exam)).await?;
     }
     let progress = made_progress(&exam, &open);
     let ending = ending::after_attempt(&exam, progress);

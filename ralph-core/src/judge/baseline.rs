@@ -8,7 +8,7 @@ use ralph_support::text;
 use super::assessment::Assessment;
 use super::ending::{self, Conclusion};
 use super::examination::Examination;
-use super::{Judge, Ruling, final_stage, outside, reviews};
+use super::{Judge, Ruling, failing_checks, final_stage, outside, reviews};
 use crate::context::TreeContext;
 use crate::gate::Phase;
 use crate::halt::Halt;
@@ -30,6 +30,17 @@ pub(super) async fn first(
         exam.assessment =
             Assessment::new(Phase::Baseline, exam.snapshot().clone(), awaits_initializer);
         run_gates(&mut exam).await?;
+    }
+    let failing: Vec<&str> =
+        exam.assessment.reports().iter().flat_map(GateReport::failing).collect();
+    if !failing.is_empty()
+        && !judge.roster.detectors.is_empty()
+        && exam.writer.state.parent().is_none()
+    {
+        context
+            .run
+            .observers
+            .notice(format!("These tests fail before any work: {}.", text::list(failing)));
     }
     let is_done = is_done_before_any_work(&exam)?;
     exam.accept(Some("files as the checks left them")).await?;
@@ -72,6 +83,9 @@ pub(super) async fn after_edits(
     exam.assessment.subject.diff = Arc::new(diff);
     exam.assessment.subject.author = author;
     run_gates(&mut exam).await?;
+    if rejudged.is_some() || completion.is_some() {
+        failing_checks::look_again(&mut exam).await?;
+    }
     exam.accept(Some("edits made between iterations")).await?;
     if rejudged.is_some() {
         let mut edited = Assessment::new(Phase::Edited, exam.snapshot().clone(), false);
@@ -124,7 +138,7 @@ async fn finish_without_agent(
         return Ok(Some(Conclusion::completed(Reason::Done, exam.assessment.reports())));
     }
     let needs_answer = ending::needs_answer(exam, true);
-    Ok(needs_answer.then(|| Conclusion::unverified(Reason::Question, ending::waiting_for_answer())))
+    Ok(needs_answer.then(|| Conclusion::question(exam.assessment.reports())))
 }
 
 /// Does not run the reviews again, since they cost money. An approval stands if only commits, notes or
@@ -150,7 +164,9 @@ async fn complete(exam: &mut Examination<'_>, reason: Reason) -> Result<Option<C
     // What a guard says of the owner's own tree holds nothing up.
     let stops_completion = |report: &GateReport| {
         let counts = matches!(report.role, Role::Review | Role::Final);
-        counts && !report.passed() && (exam.judge.require_verified || !report.may_complete)
+        counts
+            && !report.passed()
+            && (exam.judge.requires_verified(exam.context) || !report.may_complete)
     };
     Ok((!reports.iter().any(stops_completion)).then(|| Conclusion::completed(reason, reports)))
 }

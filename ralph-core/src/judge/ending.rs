@@ -19,6 +19,19 @@ impl Conclusion {
         Self { reason, detail: detail.into(), verified: false, review: Vec::new() }
     }
 
+    /// The run waits for the owner.
+    pub(super) fn question(reports: &[GateReport]) -> Self {
+        if reports.iter().all(|report| report.to_grant.is_empty()) {
+            return Self::unverified(Reason::Question, waiting_for_answer());
+        }
+        let detail = format!(
+            "the work is done, and whether it is verified is for you to say: {}, or {}",
+            Remedy::Grant,
+            Remedy::Answer
+        );
+        Self::unverified(Reason::Question, detail)
+    }
+
     /// The run is complete. Any of `reports` that has failed keeps it from being verified.
     pub fn completed(reason: Reason, reports: &[GateReport]) -> Self {
         let doubts: Vec<&str> = reports
@@ -29,6 +42,13 @@ impl Conclusion {
         let (verified, detail) = match why_nothing_verifies(reports) {
             _ if !doubts.is_empty() => (false, doubts.join("\n")),
             Some(why) => (false, format!("nothing verified this: {why}")),
+            None if reports.iter().any(|report| report.tolerated) => (
+                true,
+                format!(
+                    "passed {}, apart from tests that failed at the start",
+                    names_of_verifiers(reports)
+                ),
+            ),
             None => (true, format!("passed {}", names_of_verifiers(reports))),
         };
         let review = reports.iter().flat_map(|report| report.review.clone()).collect();
@@ -71,13 +91,13 @@ pub(super) fn is_done(exam: &Examination<'_>) -> bool {
     let state = &exam.writer.state;
     let has_new_instruction =
         !exam.rules.has_agent() && state.steering.instructions_shown < state.instructions().len();
-    reports.all(|report| report.passed() || is_tolerated(report))
+    reports.all(|report| !report.holds_up() || is_tolerated(report))
         && is_all_there(exam)
         && !has_agents_question(exam)
         && !has_new_instruction
 }
 
-fn is_all_there(exam: &Examination<'_>) -> bool {
+pub(super) fn is_all_there(exam: &Examination<'_>) -> bool {
     let (roster, assessment) = (&exam.judge.roster, &exam.assessment);
     if !roster.detectors.is_empty() {
         return assessment.detectors_say_done();
@@ -98,7 +118,7 @@ pub(crate) fn waiting_for_answer() -> String {
 /// Whether there is an open question, and nothing that an iteration could do without the answer.
 pub(super) fn needs_answer(exam: &Examination<'_>, progress: bool) -> bool {
     let assessment = &exam.assessment;
-    let failures = || assessment.reports().iter().filter(|report| !report.passed());
+    let failures = || assessment.reports().iter().filter(|report| report.holds_up());
     let has_gates_question = failures().any(|report| report.question.is_some());
     let only_questions_are_left =
         is_all_there(exam) && failures().all(|report| report.question.is_some());
@@ -130,7 +150,7 @@ pub(super) fn after_attempt(exam: &Examination<'_>, progress: bool) -> Option<Co
     }
     // An attempt with no agent says nothing about whether an agent could go on.
     if needs_answer(exam, progress || !exam.rules.has_agent()) {
-        return Some(Conclusion::unverified(Reason::Question, waiting_for_answer()));
+        return Some(Conclusion::question(assessment.reports()));
     }
     if let Some(why) = assessment.blocked_reason() {
         return Some(Conclusion::unverified(Reason::PlanBlocked, why));

@@ -242,6 +242,8 @@ impl<'a> Examination<'a> {
             log: Log::new(self.writer.artifact(log_name), &self.writer.outbox),
             allowance: self.judge.allowance(state),
             time_limit: self.judge.policies.gate_time(state, own_limit),
+            has_verification: self.judge.roster.verification.is_some()
+                || self.judge.roster.is_verified_elsewhere,
             final_stage: self.final_stage.clone(),
         }
     }
@@ -255,7 +257,7 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
-    fn stop_if_cancelled(&self) -> Result<(), Halt> {
+    pub fn stop_if_cancelled(&self) -> Result<(), Halt> {
         if self.context.run.handle.is_cancelled() { Err(Halt::Requested) } else { Ok(()) }
     }
 

@@ -1,4 +1,4 @@
-//! Runs the final gates, which decide whether a run that is about to complete is verified.
+//! The stage in which a run that is about to complete is verified: a checkout, the proof, and the final gates.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,26 +10,33 @@ use ralph_support::text;
 use super::assessment::Assessment;
 use super::examination::Examination;
 use super::roster::Named;
-use super::{Judge, ask, ending};
+use super::{Judge, ask, ending, proof};
 use crate::BoxError;
 use crate::context::{Log, TreeContext};
 use crate::gate::{FinalStage, Gate, GateCall, Inspection, Phase, Rechecker, Subject};
 use crate::halt::Halt;
+use crate::run::proof::VERIFICATION;
 use crate::run::{Action, Entry, GateReport, ReviewItem, Role};
 use crate::store::Artifact;
+use crate::verify::{self, Start};
 use crate::workspace::Dependencies;
 
 /// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
 pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
-    if exam.judge.require_verified
+    let roster = &exam.judge.roster;
+    if exam.judge.requires_verified(exam.context)
         && let Some(why) = ending::why_nothing_verifies(exam.assessment.reports())
     {
         let evidence = format!("The run ends only when its work is verified, and {why}.");
-        let report = GateReport::new("verification", Role::Final, Action::Keep, evidence);
-        exam.assessment.add_report(report);
+        exam.assessment.add_report(GateReport::new(
+            VERIFICATION,
+            Role::Final,
+            Action::Keep,
+            evidence,
+        ));
         return Ok(());
     }
-    if !exam.judge.roster.has(Role::Final) {
+    if !roster.has(Role::Final) && roster.verification.is_none() {
         return Ok(());
     }
     let _turn = exam.wait_for_turn().await?;
@@ -48,13 +55,21 @@ pub(super) async fn run_checks_alone(
     let stage = open_stage(exam);
     // The setup and each check have limits of their own.
     let inspection = Inspection::new(exam.call("merge", "", Some(Duration::MAX)));
+    let (state, verification) = (inspection.state(), exam.judge.roster.verification.as_ref());
+    let start = Start::of(state).map_err(proof::could_not_judge)?;
+    let is_granted = |test: &str| {
+        verification.is_some_and(|rules| rules.has_known_failures)
+            || state.steering.granted.contains(&text::fingerprint(test))
+    };
+    let is_expected = |check: &GateReport| {
+        // A number that had not reached its target in the run need not reach it in the merge.
+        let had_missed_target = check.metric.is_some()
+            && state.last_kept_report(&check.name).is_some_and(|last| !last.passed());
+        had_missed_target || (start.fails_as_before(check) && check.failing().all(is_granted))
+    };
     let checking = async {
-        let checkout =
-            inspection.fresh_checkout().await?.ok_or("the workspace cannot make a checkout")?;
-        let reports = match checkout.dependencies() {
-            Dependencies::Failed(_) => Vec::new(),
-            _ => checkout.run_checks().await,
-        };
+        let (checkout, reports) =
+            Box::pin(verify::run_in_checkout(&inspection, is_expected)).await?;
         Ok((checkout.dependencies().clone(), reports))
     };
     let result = exam.writer.drive(ask::unless_cut_off(&inspection, checking)).await;
@@ -76,6 +91,10 @@ async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) {
 }
 
 async fn run_final_gates(exam: &mut Examination<'_>, stage: &FinalStage) -> Result<(), Halt> {
+    // With nothing that could verify it, the work is complete as it is.
+    if exam.judge.roster.has(Role::Check) || exam.judge.roster.has(Role::Review) {
+        proof::verify(exam).await?;
+    }
     for gate in exam.judge.roster.gates_of(Role::Final) {
         stage.reset().await;
         exam.run_gate(gate).await?;
@@ -83,8 +102,9 @@ async fn run_final_gates(exam: &mut Examination<'_>, stage: &FinalStage) -> Resu
     Ok(())
 }
 
-/// Lets the final gates remember the tree as the owner's.
+/// Lets the verification and the final gates remember the tree as the owner's.
 pub(super) async fn take_baseline(exam: &mut Examination<'_>) -> Result<(), Halt> {
+    proof::remember_start(exam)?;
     for gate in exam.judge.roster.gates_of(Role::Final) {
         let _ = exam.consult(gate).await?;
     }
@@ -123,7 +143,7 @@ pub(super) async fn take_lasting_baseline(
 
 /// What the final gates list for review when the run stops without completing.
 pub(super) async fn review(exam: &mut Examination<'_>) -> Result<Vec<ReviewItem>, Halt> {
-    let mut items: Vec<ReviewItem> = Vec::new();
+    let mut items: Vec<ReviewItem> = proof::review(exam).await?;
     for gate in exam.judge.roster.gates_of(Role::Final) {
         items.extend(exam.consult(gate).await?.review().iter().cloned());
     }
@@ -177,6 +197,7 @@ impl Checks {
             log: Log::new(artifact, &context.run.outbox),
             allowance: outer.allowance,
             time_limit: self.judge.policies.gate_time(&outer.state, check.part.timeout()),
+            has_verification: outer.has_verification,
             final_stage: None,
         }
     }

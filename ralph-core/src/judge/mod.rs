@@ -9,10 +9,11 @@ mod attempt;
 mod baseline;
 mod ending;
 mod examination;
+mod failing_checks;
 mod final_stage;
-
 mod notes;
 mod outside;
+mod proof;
 mod reviews;
 mod rollback;
 mod roster;
@@ -34,8 +35,8 @@ use crate::file_kinds::FileKinds;
 use crate::gate::Phase;
 use crate::halt::Halt;
 use crate::policy::Policies;
-use crate::run::{Allowance, Data, GateReport, Judgement, ReviewItem, RunState, Snapshot};
-use crate::workspace::{Author, Dependencies};
+use crate::run::{Allowance, Data, GateReport, Judgement, ReviewItem, Role, RunState, Snapshot};
+use crate::workspace::{Author, Capability, Dependencies};
 use crate::writer::Writer;
 
 /// Owns a run's gates and detectors.
@@ -47,8 +48,8 @@ pub(crate) struct Judge {
     pub policies: Arc<Policies>,
     /// Whether checks that pass at the start complete the run.
     pub ok_if_done: bool,
-    /// Whether the run may complete only if it is verified.
-    pub require_verified: bool,
+    /// Whether the run may complete only if it is verified. `None` leaves it to the default.
+    pub require_verified: Option<bool>,
     pub scope: Scope,
     /// What the present step may use, besides what the policies say.
     pub step_allowance: Allowance,
@@ -72,6 +73,12 @@ pub(crate) struct Ruling {
 }
 
 impl Judge {
+    /// By default, a run with a check has to be verified, if its workspace allows that.
+    pub fn requires_verified(&self, context: &TreeContext) -> bool {
+        self.require_verified
+            .unwrap_or(self.roster.has(Role::Check) && context.can(Capability::Checkout))
+    }
+
     /// What an agent or a review may use now.
     pub fn allowance(&self, state: &RunState) -> Allowance {
         self.policies.allowance(state).within(self.step_allowance)

@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::completion::CompletionDetector;
 use crate::gate::{Gate, Role};
+use crate::verify::{Start, Verification};
 
 #[derive(Default)]
 pub(crate) struct Roster {
     pub gates: Vec<Named<dyn Gate>>,
     pub detectors: Vec<Named<dyn CompletionDetector>>,
+    pub verification: Option<Verification>,
+    /// Set for a part of the work, if the run that it belongs to has a verification.
+    pub is_verified_elsewhere: bool,
 }
 
 pub(crate) struct Named<T: ?Sized> {
@@ -24,18 +28,6 @@ impl Roster {
         self.gates.push(Named { part: gate, data_key: format!("gate:{name}"), name });
     }
 
-    /// Puts `gates` before all others. One that has been added under the same name takes its place.
-    pub fn put_first(&mut self, gates: Vec<Box<dyn Gate>>) {
-        for (position, gate) in gates.into_iter().enumerate() {
-            let index = self.gates.iter().position(|added| added.name == gate.name());
-            let index = index.unwrap_or_else(|| {
-                self.add_gate(gate);
-                self.gates.len() - 1
-            });
-            self.gates[position..=index].rotate_right(1);
-        }
-    }
-
     pub fn add_detector(&mut self, detector: Box<dyn CompletionDetector>) {
         let name = unused_name(&self.detectors, detector.name());
         self.detectors.push(Named { part: detector, data_key: format!("detector:{name}"), name });
@@ -45,6 +37,7 @@ impl Roster {
     pub fn keep_guards_and_checks(&mut self) {
         self.gates.retain(|gate| !matches!(gate.part.role(), Role::Review | Role::Final));
         self.detectors.clear();
+        self.is_verified_elsewhere = self.verification.take().is_some();
     }
 
     pub fn gates_of(&self, role: Role) -> impl Iterator<Item = &Named<dyn Gate>> {
@@ -65,7 +58,11 @@ impl Roster {
 
     /// Tells one set of gates and detectors from another. A baseline is good for one set only.
     pub fn data_keys(&self) -> Vec<String> {
-        let gates = self.gates.iter().map(|gate| gate.data_key.clone());
+        let gates = self
+            .gates
+            .iter()
+            .map(|gate| gate.data_key.clone())
+            .chain(self.verification.iter().map(|_| Start::KEY.into()));
         gates.chain(self.detectors.iter().map(|detector| detector.data_key.clone())).collect()
     }
 

@@ -17,7 +17,9 @@ pub(crate) fn answers(state: &RunState) -> String {
     let mut words = String::new();
     for question in state.questions() {
         // An approval that was given is about work that is past.
-        if let (None, Some(answer)) = (&question.gate, &question.answer) {
+        if let Some(answer) =
+            question.answer.as_ref().filter(|_| question.gate.is_none() || question.is_objection())
+        {
             words += &format!("\n## Question\n\n{}\n\n## Answer\n\n{answer}\n", question.text);
         }
     }

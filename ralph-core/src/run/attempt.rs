@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 use ralph_plan::PlanProgress;
 use serde::{Deserialize, Serialize};
 
+use super::proof::{Claim, ClaimState};
 use super::wire::{self, is_default};
 use super::{AgentError, Change, ErrorKind, ReviewItem, RunId, Usage};
 use crate::results::TestResults;
@@ -252,9 +253,61 @@ pub struct GateReport {
     /// How long the gate took.
     #[serde(rename = "took_ms", with = "wire::millis")]
     pub took: Duration,
+    /// The tests, or else the check, that failed and then passed on the same tree.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flaky: Vec<String>,
+    /// Whether it has failed in a way that does not hold the run open, as when only tests fail that did at the start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerated: bool,
+    /// The claims, if this is the report of the verification.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proof: Vec<Claim>,
+    /// Names for all that the owner would grant by accepting those claims which have failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) to_grant: Vec<String>,
+    /// The command line that a check ran. It is not journalled.
+    #[serde(skip)]
+    pub(crate) command: String,
 }
 
 impl GateReport {
+    /// Whether it keeps the run from completing.
+    pub(crate) fn holds_up(&self) -> bool {
+        !self.passed() && !self.tolerated
+    }
+
+    /// The names of its failing tests, as far as its runner gives them.
+    pub fn failing(&self) -> impl Iterator<Item = &str> {
+        self.results.iter().flat_map(|results| results.failing())
+    }
+
+    /// Whether it got to all of its tests, and named each one that failed.
+    pub(crate) fn is_whole(&self) -> bool {
+        let Some(results) = self.results.as_deref().filter(|_| !self.timed_out()) else {
+            return false;
+        };
+        let failed =
+            results.executed().map_or(1, |executed| executed.saturating_sub(results.passed));
+        !results.incomplete && results.failing().count() as u64 >= failed
+    }
+
+    /// This report, which is of a second run on the same tree, with what failed only in `first` named as flaky.
+    pub(crate) fn after_flaky(mut self, first: &Self) -> Self {
+        let still: std::collections::BTreeSet<&str> = self.failing().collect();
+        let names: Vec<String> = first
+            .failing()
+            .filter(|name| !still.contains(name))
+            .take(200)
+            .map(str::to_owned)
+            .collect();
+        self.flaky = if names.is_empty() { vec![self.name.clone()] } else { names };
+        self.notes.push(format!(
+            "Failed, and then passed on the same tree: {}",
+            ralph_support::text::list(&self.flaky)
+        ));
+        self
+    }
+
     /// Whether the gate was cut off at its time limit.
     pub fn timed_out(&self) -> bool {
         !self.passed()
@@ -284,6 +337,11 @@ impl GateReport {
             metric: None,
             notes: Vec::new(),
             took: Duration::ZERO,
+            flaky: Vec::new(),
+            tolerated: false,
+            proof: Vec::new(),
+            to_grant: Vec::new(),
+            command: String::new(),
         }
     }
 
@@ -296,4 +354,24 @@ impl GateReport {
     pub fn has_failed(&self) -> bool {
         !self.passed() || self.results.as_ref().is_some_and(|results| results.has_failures())
     }
+}
+
+/// The claims of the verification among `reports`, and one for each review and final gate.
+pub(crate) fn claims_in(reports: &[GateReport]) -> Vec<Claim> {
+    let mut claims: Vec<Claim> = reports.iter().flat_map(|report| report.proof.clone()).collect();
+    for report in reports.iter().filter(|report| report.proof.is_empty()) {
+        let (name, first_line) = (&report.name, report.evidence.lines().next().unwrap_or_default());
+        let (claim, text) = match report.role {
+            Role::Review if report.passed() => ("review".into(), format!("`{name}` approves.")),
+            Role::Review => ("review".into(), format!("`{name}` does not approve.")),
+            Role::Final => (name.replace(' ', "_"), format!("{first_line:.300}")),
+            _ => continue,
+        };
+        claims.push(Claim {
+            claim,
+            state: if report.passed() { ClaimState::Held } else { ClaimState::Failed },
+            text,
+        });
+    }
+    claims
 }

@@ -23,6 +23,8 @@ pub(crate) enum Kind {
         attempt: u32,
         iteration: u32,
     },
+    /// Names for the objections that the owner was shown.
+    Grant(Vec<String>),
 }
 
 /// Why a [`Message`] could not be made.
@@ -38,6 +40,11 @@ pub enum MessageError {
     /// There is nothing to answer.
     #[error("the run has no open question and no blocked item")]
     NoQuestion,
+    /// There is nothing to grant.
+    #[error(
+        "the run has no objection that you could accept; to overrule a rejection, name its iteration"
+    )]
+    NoObjection,
     /// There is nothing to accept.
     #[error("the run has no rejected iteration {0} whose work it can bring back")]
     NotRejected(u32),
@@ -66,9 +73,9 @@ impl Message {
         Ok(Self(Kind::Add(checked(&crate::tags::squeeze(title))?)))
     }
 
-    /// Whether it is an [answer](Self::answer).
+    /// Whether it is an [answer](Self::answer) or a [grant](Self::grant).
     pub fn is_answer(&self) -> bool {
-        matches!(self.0, Kind::Answer { .. })
+        matches!(self.0, Kind::Answer { .. } | Kind::Grant(_))
     }
 }
 
@@ -79,6 +86,7 @@ impl fmt::Display for Message {
             Kind::Tell(text) => write!(f, "instruction: {text}"),
             Kind::Add(title) => write!(f, "new item: {title}"),
             Kind::Answer { text, .. } => write!(f, "answer: {text}"),
+            Kind::Grant(_) => write!(f, "acceptance of the work as it is"),
             Kind::Accept { iteration, .. } => write!(f, "accept iteration {iteration}"),
         }
     }

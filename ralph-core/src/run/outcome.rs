@@ -201,6 +201,12 @@ pub struct Outcome {
     /// What the owner should look at before merging.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub review: Vec<super::ReviewItem>,
+    /// Each claim about the work with its evidence, if the run got as far as its verification.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proof: Vec<super::Claim>,
+    /// The tests, or else the checks, that failed and then passed on the same tree.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flaky: Vec<String>,
 }
 
 impl Outcome {
@@ -237,6 +243,12 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unverified = if self.is_completed() && !self.verified { ", unverified" } else { "" };
         write!(f, "{} ({}{unverified}): {}", self.status(), self.reason.as_str(), self.detail)?;
+        for claim in &self.proof {
+            write!(f, "\n{claim}")?;
+        }
+        for name in &self.flaky {
+            write!(f, "\nFlaky: {name}")?;
+        }
         for item in &self.review {
             write!(f, "\nTo review: {item}")?;
         }

@@ -21,14 +21,12 @@ impl ReviewItem {
     pub const CHECK_CONFIGURATION: &str = "check_configuration";
     /// A linter or a type checker is told to pass over new code.
     pub const LINT_SUPPRESSION: &str = "lint_suppression";
-    /// A manifest of dependencies was changed.
+    /// The project has a new dependency.
     pub const DEPENDENCIES: &str = "dependencies";
     /// A guard was switched off or relaxed.
     pub const GUARD_OFF: &str = "guard_off";
     /// A hook changed a pinned file.
     pub const PINNED_FILE_CHANGED: &str = "pinned_file_changed";
-    /// The setup failed in the sandbox, so the commit was verified with the run's own dependencies.
-    pub const BORROWED_DEPENDENCIES: &str = "borrowed_dependencies";
 }
 
 impl fmt::Display for ReviewItem {

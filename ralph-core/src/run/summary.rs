@@ -44,6 +44,12 @@ pub struct Summary {
     /// The name of the sandbox's back end.
     #[serde(default)]
     pub sandbox: Option<String>,
+    /// Each claim about the work with its evidence, if the run got as far as its verification.
+    #[serde(default)]
+    pub proof: Vec<super::Claim>,
+    /// The tests, or else the checks, that failed and then passed on the same tree.
+    #[serde(default)]
+    pub flaky: Vec<String>,
 }
 
 /// Serde would try to borrow a field from its input if it were declared as `&'static str`.
@@ -89,6 +95,8 @@ impl RunState {
             branch: self.location().and_then(|location| location.branch.clone()),
             commit: self.commit().map(str::to_owned),
             sandbox: self.sandbox().map(str::to_owned),
+            proof: self.proof.clone(),
+            flaky: self.flaky.iter().cloned().collect(),
         }
     }
 }

@@ -61,6 +61,7 @@ impl FileStore {
 
     /// Removes the temporary checkout that a crash may have left. The run must not be live.
     pub async fn remove_temporary_files(&self, run: &RunId) -> Result<(), StoreError> {
+        on_disk(checkout_dir(&self.dir, run), ralph_support::fs::remove_dir).await?;
         on_disk(
             self.file(run, SCRATCH).join(crate::process::TEMPORARY),
             ralph_support::fs::remove_dir,
@@ -345,4 +346,9 @@ impl Journal for FileJournal {
     fn scratch(&self) -> Option<PathBuf> {
         Some(self.store.file(&self.run, SCRATCH))
     }
+}
+
+/// Where a store in `dir` has a run's checkouts. It is short, since a test may make a Unix socket there.
+pub(crate) fn checkout_dir(dir: &Path, run: &RunId) -> PathBuf {
+    dir.join(".tmp").join(format!("{:.8}", ralph_support::text::fingerprint(run.as_str())))
 }

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 pub use artifact::{Artifact, ArtifactReader};
 use async_trait::async_trait;
 pub use file::FileStore;
+pub(crate) use file::checkout_dir;
 pub use memory::MemoryStore;
 
 use crate::run::{FormatError, Message, Record, RunId, RunState};

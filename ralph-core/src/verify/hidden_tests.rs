@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::blocking;
-use ralph_support::paths::Globs;
 use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::source_tests;
 use ralph_test_analysis::test_changes::is_named_in;
 
-use super::executed;
-use super::owners_version::OwnersVersion;
-use super::starting_tests::Comparison;
+use super::check_files::CheckFiles;
+use super::clean_checkout::{fails_alike, is_failure, second_opinion};
+use super::{Start, Verification};
 use crate::agent::Preflight;
 use crate::gate::by_check::checks;
-use crate::gate::{Checkout, Gate, Role, STARTING_TESTS, Verdict};
+use crate::gate::{Checkout, Gate, Role, Verdict};
 use crate::process::Command;
 use crate::results::TestResults;
 use crate::run::GateReport;
+use crate::run::proof::VERIFICATION;
 use crate::sandbox::Mounts;
 use crate::workspace::{Capability, Dependencies, StoredFile};
 use crate::{BoxError, Inspection, Phase};
@@ -67,32 +67,26 @@ impl HiddenTests {
         let paths = files_in(dir.clone()).await?;
 
         // The agent's tests share a process with the hidden ones, and could patch the code for them.
-        if let Some(comparison) = agents_tests(inspection).await? {
-            comparison.put_back(&checkout).await?;
+        if let Some(files) = agents_tests(inspection).await? {
+            files.put_back(&checkout).await?;
             let laid = lay_over(&checkout, &dir, &paths).await?;
-            let reruns = checkout.run_checks().await;
+            let reruns = run_checks(inspection, &checkout).await;
             let results = reruns.iter().filter_map(|check| check.results.as_deref());
             if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
                 return Ok(failure(&reruns));
             }
-            let starting = inspection.reports().iter().find(|gate| gate.name == STARTING_TESTS);
+            let starting = inspection.reports().iter().find(|gate| gate.name == VERIFICATION);
             let before = starting.and_then(|gate| gate.tests);
-            if !reruns.iter().any(has_failed_test)
-                && before.is_some()
-                && laid.has_run(before, &reruns)
-            {
+            if !reruns.iter().any(is_failure) && before.is_some() && laid.has_run(before, &reruns) {
                 return Ok(Verdict::pass().with_evidence(PASSED));
             }
             // That showed nothing, as when the starting tests no longer load.
-            let hidden = paths.iter().map(String::as_str);
-            for path in comparison.paths_to_put_back().into_iter().chain(hidden) {
-                checkout.restore(inspection.snapshot(), path).await?;
-            }
+            checkout.reset().await;
         }
 
         let laid = lay_over(&checkout, &dir, &paths).await?;
-        let reruns = checkout.run_checks().await;
-        if reruns.iter().any(has_failed_test) {
+        let reruns = run_checks(inspection, &checkout).await;
+        if reruns.iter().any(is_failure) {
             return Ok(failure(&reruns));
         }
         if !laid.has_run(executed(inspection.reports()), &reruns) {
@@ -106,14 +100,35 @@ impl HiddenTests {
 }
 
 /// What the agent has done to the tests, if there is something to put back.
-async fn agents_tests(inspection: &Inspection) -> Result<Option<Comparison>, BoxError> {
+async fn agents_tests(inspection: &Inspection) -> Result<Option<CheckFiles>, BoxError> {
     if !inspection.can(Capability::History) {
         return Ok(None);
     }
-    let start: OwnersVersion = inspection.remembered().unwrap_or_default();
-    let (changed, none) = (start.changed_files(inspection).await?, || Globs::new(&[] as &[String]));
-    let comparison = Comparison::load(inspection, changed, &none()?, none()?).await?;
-    Ok(comparison.needs_rerun().then_some(comparison))
+    let files =
+        CheckFiles::load(inspection, &Start::of(inspection.state())?.version, &Verification::new())
+            .await?;
+    Ok((!files.to_put_back().is_empty()).then_some(files))
+}
+
+/// A failure is given a second run, in case it is flaky.
+async fn run_checks(inspection: &Inspection, checkout: &Checkout) -> Vec<GateReport> {
+    let run = async || {
+        let mut reruns = checkout.run_checks().await;
+        for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
+            // A number such as coverage says nothing of the hidden tests.
+            rerun.tolerated = rerun.metric.is_some() || fails_alike(first, rerun);
+        }
+        reruns
+    };
+    let first = run().await;
+    if !first.iter().any(is_failure) || first.iter().any(GateReport::timed_out) {
+        return first;
+    }
+    second_opinion(&first, run().await)
+}
+
+fn executed(reports: &[GateReport]) -> Option<u64> {
+    checks(reports).filter_map(|check| check.tests).reduce(u64::saturating_add)
 }
 
 /// What laying the hidden files over a checkout did to its tests.
@@ -156,13 +171,8 @@ async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<L
     Ok(laid)
 }
 
-/// A number such as coverage says nothing of the hidden tests.
-fn has_failed_test(check: &GateReport) -> bool {
-    check.metric.is_none() && check.has_failed()
-}
-
 fn failure(reruns: &[GateReport]) -> Verdict {
-    let failed: Vec<&GateReport> = reruns.iter().filter(|check| has_failed_test(check)).collect();
+    let failed: Vec<&GateReport> = reruns.iter().filter(|check| is_failure(check)).collect();
     let log = failed.first().and_then(|check| check.log.as_deref()).unwrap_or_default();
     Verdict::fail(count_failures(&failed))
         .note(format!("The output of the hidden tests is in the attempt's {log}"))
@@ -251,14 +261,7 @@ impl Gate for HiddenTests {
             Phase::Baseline if checks(inspection.reports()).next().is_none() => {
                 Err("there is no check to run them with; add one".into())
             }
-            Phase::Baseline | Phase::Edited => {
-                if inspection.phase() == Phase::Baseline {
-                    self.ensure_hidden(&inspection).await?;
-                }
-                let mut start: OwnersVersion = inspection.remembered().unwrap_or_default();
-                start.update(&inspection);
-                Ok(Verdict::pass().remember(start))
-            }
+            Phase::Baseline => self.ensure_hidden(&inspection).await.map(|()| Verdict::pass()),
             _ => Ok(Verdict::pass()),
         }
     }

@@ -1,20 +1,16 @@
-//! The final gates, which decide whether a run that is about to complete is verified.
+//! Decides whether a run that is about to complete is verified: the owner's checks, as the owner wrote them, ran and
+//! passed on this commit in a clean checkout.
 //!
-//! Checks pass in the agent's directory, with the agent's tests. That is less than the owner wants
-//! to know, so these [`Role::Final`] gates look again once the work is done and committed:
+//! Work is verified only if each [`Claim`](crate::run::Claim) has evidence. What is in doubt goes to the owner, who
+//! can [grant](crate::run::Message::grant) it.
 //!
-//! | Gate | Asks |
+//! | Claim | Evidence |
 //! |---|---|
-//! | [`PrintedFailures`] | Does the test runner agree with the exit code? |
-//! | [`FreshCheckout`] | Do the checks pass in a new clone of the commit? |
-//! | [`StartingTests`] | Does the code pass the tests that the owner started with? |
-//! | [`ChangeReview`] | What should the owner look at before merging? |
-//! | [`HiddenTests`] | Does it pass tests that the agent has not seen? |
+//! | `clean_checkout` | Every check passed in a new checkout of the commit |
+//! | `owners_checks` | No file that defines the checks has changed, or every check passed with those files put back |
+//! | `work_done` | Something other than the plan and the notes has changed |
 //!
-//! The [standard guards](crate::LoopBuilder::standard_guards) include the first four, the fresh checkout only
-//! where the run has a branch. They add nothing to an ordinary iteration. Together they cost at most one setup and
-//! three runs of the checks each time that the run is about to complete. Hidden tests take a fourth
-//! if the starting tests no longer pass.
+//! A loop has a [`Verification`] by default, and an ordinary iteration pays nothing for it. [`HiddenTests`] adds a claim.
 //!
 //! A final gate of your own gets the same [`Checkout`](crate::gate::Checkout):
 //!
@@ -37,41 +33,172 @@
 //! let on_old_node = on_old_node.with_role(Role::Final).needing(Capability::Checkout);
 //! ```
 
-mod change_review;
-mod fresh_checkout;
+mod check_files;
+mod clean_checkout;
 mod hidden_tests;
+mod owners_checks;
 mod owners_version;
-mod printed_failures;
-mod rerun;
-mod starting_tests;
+mod review;
+mod start;
 
-pub use change_review::ChangeReview;
-pub use fresh_checkout::FreshCheckout;
 pub use hidden_tests::HiddenTests;
-pub use printed_failures::PrintedFailures;
-pub use starting_tests::StartingTests;
+use ralph_support::paths::Globs;
+use ralph_support::text;
 
-use crate::Inspection;
-use crate::gate::by_check::checks;
-use crate::gate::{Gate, Role};
-use crate::run::GateReport;
+use self::check_files::CheckFiles;
+pub(crate) use self::clean_checkout::run_in_checkout;
+pub(crate) use self::start::Start;
+use crate::run::ReviewItem;
+use crate::workspace::Capability;
+use crate::{BoxError, Inspection};
 
-pub(crate) fn standard_gates(has_branch: bool) -> Vec<Box<dyn Gate>> {
-    let mut gates: Vec<Box<dyn Gate>> = vec![Box::new(PrintedFailures::new())];
-    if has_branch {
-        gates.push(Box::new(FreshCheckout::new()));
+/// How work is verified. Give it to [`LoopBuilder::verification`](crate::LoopBuilder::verification).
+///
+/// All of its methods but [`tests`](Self::tests) grant something in advance, which the proof then shows.
+#[derive(Debug, Clone, Default)]
+pub struct Verification {
+    more_tests: Vec<String>,
+    may_change: Vec<String>,
+    allows_fewer: bool,
+    pub(crate) has_known_failures: bool,
+    skips_clean_checkout: bool,
+}
+
+/// Without a box, the future of a run nests deeper than the compiler's default limit, in its user's crate too.
+type Boxed<'a, T> = std::pin::Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
+
+/// What has been found about one claim.
+pub(crate) enum Evidence {
+    Held(String),
+    /// The owner has granted it in advance.
+    Granted(String),
+    /// Only the agent can put it right. The first line says what is wrong.
+    Fault(String),
+    Doubt(Doubt),
+}
+
+/// An objection that the owner can accept.
+pub(crate) struct Doubt {
+    pub text: String,
+    /// What the agent is told to do about it, once, before the owner is asked.
+    pub advice: Option<&'static str>,
+    /// The diff or the output that shows it.
+    pub details: String,
+    /// What a grant has to cover. The first is the kind of objection.
+    pub covers: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Proof {
+    pub claims: Vec<(&'static str, Evidence)>,
+    pub review: Vec<ReviewItem>,
+    pub flaky: Vec<String>,
+    /// How many tests ran with the owner's files, if they were put back and passed.
+    pub starting_tests: Option<u64>,
+}
+
+impl Verification {
+    /// One that grants nothing.
+    pub fn new() -> Self {
+        Self::default()
     }
-    gates.push(Box::new(StartingTests::new()));
-    gates.push(Box::new(ChangeReview::new()));
-    gates
+
+    /// Also takes what `glob` matches for files that define the checks.
+    #[must_use]
+    pub fn tests(mut self, glob: impl Into<String>) -> Self {
+        self.more_tests.push(glob.into());
+        self
+    }
+
+    /// Lets the agent's version of what `glob` matches decide.
+    #[must_use]
+    pub fn may_change(mut self, glob: impl Into<String>) -> Self {
+        self.may_change.push(glob.into());
+        self
+    }
+
+    /// Lets the agent remove and skip tests.
+    #[must_use]
+    pub fn allow_fewer(self) -> Self {
+        Self { allows_fewer: true, ..self }
+    }
+
+    /// Lets the tests that fail at the start go on failing.
+    #[must_use]
+    pub fn known_failures(self) -> Self {
+        Self { has_known_failures: true, ..self }
+    }
+
+    /// Takes the checks' word in the agent's own directory.
+    #[must_use]
+    pub fn without_clean_checkout(self) -> Self {
+        Self { skips_clean_checkout: true, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        Globs::new(self.more_tests.iter().chain(&self.may_change)).map(drop)
+    }
+
+    /// Looks for the evidence of each claim, until one has a fault.
+    pub(crate) fn prove<'a>(&'a self, inspection: &'a Inspection) -> Boxed<'a, Proof> {
+        Box::pin(self.find_evidence(inspection))
+    }
+
+    async fn find_evidence(&self, inspection: &Inspection) -> Result<Proof, BoxError> {
+        let start = Start::of(inspection.state())?;
+        let files = CheckFiles::load(inspection, &start.version, self).await?;
+        let mut proof =
+            Proof { review: review::list(inspection, &files).await?, ..Proof::default() };
+        if crate::gate::by_check::checks(inspection.reports()).next().is_some() {
+            let clean = clean_checkout::prove(self, inspection, &files, &mut proof.flaky).await?;
+            let has_fault = matches!(clean, Evidence::Fault(_));
+            proof.claims.push(("clean_checkout", clean));
+            if has_fault {
+                return Ok(proof);
+            }
+            let owners = owners_checks::prove(self, inspection, &start, &files, &mut proof).await?;
+            proof.claims.push(("owners_checks", owners));
+        }
+        if inspection.can(Capability::Changes) {
+            proof.claims.push(("work_done", work_done(inspection, &start, &files).await?));
+        }
+        Ok(proof)
+    }
+
+    /// What the owner should look at in work that is not about to complete.
+    pub(crate) fn review<'a>(&'a self, inspection: &'a Inspection) -> Boxed<'a, Vec<ReviewItem>> {
+        Box::pin(async {
+            let start = Start::of(inspection.state())?;
+            review::list(inspection, &CheckFiles::load(inspection, &start.version, self).await?)
+                .await
+        })
+    }
 }
 
-/// How many tests the checks among `reports` executed.
-fn executed(reports: &[GateReport]) -> Option<u64> {
-    checks(reports).filter_map(|check| check.tests).reduce(u64::saturating_add)
-}
-
-/// Once one final gate has failed, another run of the checks would only repeat its evidence.
-fn is_already_unverified(inspection: &Inspection) -> bool {
-    inspection.reports().iter().any(|report| report.role == Role::Final && !report.passed())
+async fn work_done(
+    inspection: &Inspection,
+    start: &Start,
+    files: &CheckFiles,
+) -> Result<Evidence, BoxError> {
+    let state = inspection.state();
+    if state.attempts().is_empty() && state.current().is_none() {
+        return Ok(Evidence::Held("The run was done at its start.".into()));
+    }
+    let mut changed: Vec<String> = files.changed.iter().map(|file| file.path.clone()).collect();
+    // What the owner has edited or accepted is work too. So is an initializer's, if it has done it all.
+    if changed.is_empty() && (start.version.has_edits() || inspection.awaits_initializer()) {
+        changed.extend(
+            inspection.diff_since_start().await?.changes.into_iter().map(|change| change.path),
+        );
+        changed.retain(|path| inspection.is_work(path));
+    }
+    if !changed.is_empty() {
+        return Ok(Evidence::Held(format!("Changed: {}.", text::list(changed))));
+    }
+    Ok(Evidence::Doubt(Doubt {
+        text: "Nothing has changed but the plan and the notes.".into(),
+        advice: Some("Do the work. If there was none to do, say why in your final message."),
+        details: inspection.diff_since_start().await?.patch.unwrap_or_default(),
+        covers: vec!["no work".into(), inspection.snapshot().tree.to_string()],
+    }))
 }

@@ -1,4 +1,4 @@
-//! The owner's version of each file, which final gates compare the agent's with.
+//! The owner's version of each file, which the agent's is compared with.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::{BoxError, Inspection, Phase};
 /// edited one file, that would adopt all that the agent had done to the tests until then.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct OwnersVersion {
-    /// `None` in a run that had begun before the gate was added. Its first snapshot then counts.
+    /// `None` in a run that had begun without a verification. Its first snapshot then counts.
     snapshot: Option<Snapshot>,
     /// The owner's edits since, the latest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -26,10 +26,12 @@ struct Edit {
 }
 
 /// A file that is not as the owner left it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct ChangedFile {
     pub path: String,
     pub kind: ChangeKind,
+    /// Names its content now.
+    pub content: Option<String>,
     /// The snapshot that has the owner's version.
     pub start: Snapshot,
 }
@@ -52,6 +54,10 @@ impl OwnersVersion {
         }
         self.edits.retain(|earlier| !earlier.paths.is_empty());
         self.edits.push(Edit { snapshot, paths });
+    }
+
+    pub fn has_edits(&self) -> bool {
+        !self.edits.is_empty()
     }
 
     /// The snapshot for every file that the owner has not edited since.
@@ -88,6 +94,7 @@ async fn changes_since(
     let changes = inspection.diff_between(start, &now).await?.changes.into_iter();
     let file = |change: crate::run::Change| ChangedFile {
         kind: change.kind(),
+        content: change.after,
         path: change.path,
         start: start.clone(),
     };

@@ -20,6 +20,8 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
     let mut lines = vec![headline.to_string()];
     lines.extend(summary.questions.iter().map(|text| term::field("question", text)));
     lines.extend(summary.blocked.iter().map(|item| term::field("blocked", item)));
+    lines.extend(summary.proof.iter().map(|claim| term::field("proof", claim)));
+    lines.extend(summary.flaky.iter().map(|name| term::field("flaky", name)));
     lines.extend(summary.review.iter().map(|item| term::field("look at", item)));
     lines.extend((!summary.detail.is_empty()).then(|| term::field("why", &summary.detail)));
     lines.extend(caveat(summary).map(|caveat| term::field("beware", caveat)));
@@ -62,6 +64,9 @@ pub(crate) async fn next_steps(
             (None, Some(start)) => steps.push(("review", format!("git diff {start:.12}"))),
             (_, None) => {}
         }
+    }
+    if !is_completed && !live && Message::grant(state).is_ok() {
+        steps.push(("accept", runs.message_command("accept", state.id(), "").trim_end().into()));
     }
     if needs_answer(state, runs).await {
         steps.push(("answer", runs.message_command("answer", state.id(), "'TEXT'")));

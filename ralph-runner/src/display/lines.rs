@@ -158,6 +158,9 @@ pub(crate) fn gate(report: &GateReport) -> Vec<String> {
 /// A merge ends at a failure, so all of the evidence is shown.
 pub(crate) fn check_of_merge(report: &GateReport) -> Vec<String> {
     let name = brief(&report.name, 60);
+    if report.tolerated {
+        return vec![format!("  {} {name}: fails only as it did before", style("✓").yellow())];
+    }
     if !report.has_failed() {
         return vec![format!("  {} {name}: {}", style("✓").green(), verdict(report))];
     }

@@ -218,9 +218,12 @@ pub struct Guards {
 #[derive(Args)]
 #[command(next_help_heading = "Verification")]
 pub struct Verification {
-    /// Do not complete unless the work is verified
+    /// Do not complete unless the work is verified [default: true, if there is a gate]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub require_verified: Option<bool>,
+    /// Let the tests that fail at the start go on failing
     #[arg(long)]
-    pub require_verified: bool,
+    pub known_failures: bool,
     /// Do not run the gates again in a fresh checkout of the commit
     #[arg(long)]
     pub no_fresh_checkout: bool,

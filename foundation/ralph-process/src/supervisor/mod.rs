@@ -254,6 +254,12 @@ impl Supervisor {
         Self { cache: other.cache.clone(), ..self }
     }
 
+    /// The same, with package caches that the agent's own commands have never written to.
+    #[must_use]
+    pub fn with_clean_caches(self) -> Self {
+        Self { cache: self.cache.as_ref().map(|cache| cache.with_file_name("clean-cache")), ..self }
+    }
+
     /// The directory for working files, if it has been given one.
     pub fn scratch(&self) -> Option<&Path> {
         self.scratch.as_deref()

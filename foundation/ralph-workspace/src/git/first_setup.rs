@@ -20,7 +20,7 @@ pub(super) async fn run_setup(
 ) -> Result<(), BoxError> {
     let RunRepo { setup, repo, opening, .. } = &tree.run;
     let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
-    if setup.copy_files(checkout, repo).await? == 0 && !setup.copy.is_empty() {
+    if setup.copy_files(checkout, repo, false).await? == 0 && !setup.copy.is_empty() {
         opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
     }
     if let Some(command) = &setup.command {
@@ -90,7 +90,7 @@ async fn run_on_owners_code(tree: &GitTree, checkout: &Repo) -> Result<Option<St
     if failure.is_some() {
         opening.notice("The setup failed in the sandbox, so it runs outside, on your own code.");
         repo.run(repo.git(["clean", "-qfdx"])).await?;
-        setup.copy_files(checkout, repo).await?;
+        setup.copy_files(checkout, repo, false).await?;
         failure =
             run_command(&tree.run, &tree.equip(&opening.supervisor().without_sandbox())).await?;
         // pnpm, uv and Bun link to the user's own cache, which the agent could then edit.

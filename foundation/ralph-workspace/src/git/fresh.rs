@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use ralph_process::sandbox::Mounts;
 use ralph_process::{Command, Supervisor};
-use ralph_support::fs::remove_dir;
-use ralph_support::{BoxError, blocking};
+use ralph_support::fs::{break_hard_links, copy_all, if_found, remove_dir};
+use ralph_support::{BoxError, beneath, blocking, paths};
 
 use super::private::{self, InitialContent};
-use super::repo::Repo;
+use super::repo::{Repo, path};
 use super::setup::{self, Setup};
 use super::{confine, submodules};
 use crate::borrow::Lender;
 use crate::redirect::Redirect;
-use crate::{Dependencies, PreparedCheckout};
+use crate::{Dependencies, PreparedCheckout, build_dirs, tool_output};
 
 pub(super) struct CheckoutPlan<'a> {
     /// The user's repository. Making the checkout from it shows that it has all of the work.
@@ -25,6 +25,10 @@ pub(super) struct CheckoutPlan<'a> {
     /// Whether it is to be as a new clone would be, and not a close copy of the lender.
     pub fresh: bool,
     pub dir: &'a Path,
+    /// The tree of the owner's code, if a setup may run on that outside the sandbox.
+    pub owners: Option<&'a str>,
+    /// In place, the user's own ignored files, which their checks may need.
+    pub users_files: Vec<PathBuf>,
 }
 
 pub(super) async fn check_out(
@@ -34,26 +38,14 @@ pub(super) async fn check_out(
     let mounts = confine::borrowing_from(plan.source).writable(plan.dir);
     let project: PathBuf = plan.dir.join(&plan.source.prefix).components().collect();
     let mut supervisor = supervisor.in_dir(project).with_mounts(mounts);
-    let mut checkout = write_files(plan).await?;
-
-    let has_setup = plan.fresh && plan.setup.command.is_some();
-    let mut failure: Option<String> = None;
-    if has_setup {
-        let redirected = redirect(plan, &plan.source.top, supervisor.clone()).await?;
-        failure = plan.setup.run_command(&redirected.with_ci_variable()).await?;
-    }
-    let dependencies = match failure {
-        None if has_setup => Dependencies::Installed,
-        Some(why) if !supervisor.is_sandboxed() => Dependencies::Failed(why),
-        // The sandbox may lack the network or the registry's token, which is not the agent's fault.
-        Some(why) => {
-            let half_set_up = plan.dir.to_owned();
-            blocking(move || remove_dir(&half_set_up)).await??;
-            checkout = write_files(plan).await?;
-            borrow(plan, &checkout, &mut supervisor).await?;
-            Dependencies::BorrowedAfterFailure(why)
-        }
-        None => Dependencies::Borrowed(borrow(plan, &checkout, &mut supervisor).await?),
+    let checkout = write_files(plan, plan.start.content).await?;
+    clone_submodules(plan, &checkout, &supervisor).await?;
+    let dependencies = if plan.fresh {
+        supervisor = build_dirs::clean(supervisor);
+        install(plan, &checkout, &supervisor).await?
+    } else {
+        supervisor = build_dirs::own(supervisor);
+        Dependencies::Borrowed(borrow(plan, &mut supervisor).await?)
     };
     setup::relink_packages(plan.source, &checkout).await?;
     let supervisor = redirect(plan, &plan.source.top, supervisor).await?;
@@ -64,11 +56,101 @@ pub(super) async fn check_out(
     Ok(PreparedCheckout { missing, ..PreparedCheckout::new(supervisor, dependencies) })
 }
 
-async fn write_files(plan: &CheckoutPlan<'_>) -> Result<Repo, BoxError> {
-    let checkout =
-        private::create(plan.source, plan.dir, &plan.dir.join(".git"), plan.start).await?;
-    plan.setup.copy_files(plan.source, &checkout).await?;
+async fn write_files(plan: &CheckoutPlan<'_>, content: &str) -> Result<Repo, BoxError> {
+    let start = InitialContent { content, ..plan.start };
+    let checkout = private::create(plan.source, plan.dir, &plan.dir.join(".git"), start).await?;
+    plan.setup.copy_files(plan.source, &checkout, plan.fresh).await?;
+    let (from, to, files) = (plan.lender.to_owned(), plan.dir.to_owned(), plan.users_files.clone());
+    blocking(move || {
+        let is_plain = |file: &&PathBuf| {
+            !beneath::is_behind_link(&from, file) && !beneath::is_behind_link(&to, file)
+        };
+        files
+            .iter()
+            .filter(is_plain)
+            .try_for_each(|file| if_found(copy_all(&from.join(file), &to.join(file))).map(drop))
+    })
+    .await??;
     Ok(checkout)
+}
+
+/// Runs the setup command, or if there is none the one that the project's files suggest.
+async fn install(
+    plan: &CheckoutPlan<'_>,
+    checkout: &Repo,
+    supervisor: &Supervisor,
+) -> Result<Dependencies, BoxError> {
+    let mut setup = plan.setup.clone();
+    if setup.command.is_none() {
+        let (lender, project) = (
+            Lender { tree: plan.lender.to_owned(), checkout: plan.dir.to_owned() },
+            supervisor.dir().to_owned(),
+        );
+        setup.command = blocking(move || lender.guess_setup(&project)).await??;
+    }
+    let supervisor = redirect(plan, &plan.source.top, supervisor.clone()).await?.with_ci_variable();
+    let Some(failure) = setup.run_command(&supervisor).await? else {
+        return Ok(Dependencies::Installed);
+    };
+
+    // The sandbox may lack the network or the registry's token, and only the owner's code may run outside it.
+    if let Some(owners) = plan.owners.filter(|_| supervisor.is_sandboxed())
+        && !has_other_dependencies(checkout, owners, plan.start.content).await?
+    {
+        let half_set_up = plan.dir.to_owned();
+        blocking(move || remove_dir(&half_set_up)).await??;
+        let checkout = write_files(plan, owners).await?;
+        let failure = setup.run_command(&supervisor.without_sandbox()).await?;
+        move_to_work(plan, &checkout, owners).await?;
+        if failure.is_none() {
+            return Ok(Dependencies::InstalledForStart);
+        }
+    }
+    // Nobody asked for a command that was guessed, so it is for the checks to say whether it was needed.
+    Ok(if plan.setup.command.is_some() {
+        Dependencies::Failed(failure)
+    } else {
+        Dependencies::Installed
+    })
+}
+
+async fn has_other_dependencies(repo: &Repo, from: &str, to: &str) -> Result<bool, BoxError> {
+    let changed = repo.changed(from, to).await?;
+    let mut names = changed.iter().map(|file| String::from_utf8_lossy(file));
+    Ok(names.any(|file| paths::is_manifest(&file) || paths::is_lock_file(&file)))
+}
+
+/// Takes a checkout of the tree `owners` to the work, and keeps only the dependencies of what the setup has made.
+async fn move_to_work(
+    plan: &CheckoutPlan<'_>,
+    checkout: &Repo,
+    owners: &str,
+) -> Result<(), BoxError> {
+    checkout.run(checkout.git(["read-tree", "--reset", owners])).await?;
+    let made = checkout.list(checkout.git(["ls-files", "-z", "--others", "--directory"])).await?;
+    let top = checkout.top.clone();
+    blocking(move || {
+        for dir in made.iter().map(|entry| top.join(path(entry))) {
+            let name = dir.file_name().unwrap_or_default().to_string_lossy();
+            if tool_output::is_build_dir(&name)
+                && dir.is_dir()
+                && !tool_output::holds_dependencies(&dir)
+            {
+                remove_dir(&dir)?;
+            }
+        }
+        // pnpm, uv and Bun link to the user's own cache, which the agent's code could then edit.
+        break_hard_links(&top)
+    })
+    .await??;
+    checkout.run(checkout.git(["read-tree", "--reset", "-u", plan.start.content])).await?;
+    checkout
+        .run(checkout.git([
+            "read-tree",
+            "--reset",
+            plan.start.commit.unwrap_or(&checkout.empty_tree),
+        ]))
+        .await
 }
 
 /// Has the commands of `supervisor` load the checkout's code, and not that in `from`.
@@ -87,7 +169,6 @@ async fn redirect(
 
 async fn borrow(
     plan: &CheckoutPlan<'_>,
-    checkout: &Repo,
     supervisor: &mut Supervisor,
 ) -> Result<Vec<String>, BoxError> {
     // A virtual environment names its own directory, so it must be readable where it was made.
@@ -98,15 +179,9 @@ async fn borrow(
         readable = readable.readable(plan.lender);
     }
     *supervisor = supervisor.clone().with_mounts(readable);
-    let mut borrowed = clone_submodules(plan, checkout, supervisor).await?;
-    let is_copy = !plan.fresh;
-    let lend = move || {
-        if is_copy {
-            lender.copy_loose_files()?;
-        }
-        lender.lend_dependencies()
-    };
-    borrowed.extend(blocking(lend).await??);
+    let borrowed =
+        blocking(move || lender.copy_loose_files().and_then(|()| lender.lend_dependencies()))
+            .await??;
     let lent = borrowed.iter().map(|dir| plan.lender.join(dir));
     *supervisor = supervisor
         .clone()
@@ -123,20 +198,18 @@ async fn clone_submodules(
     plan: &CheckoutPlan<'_>,
     checkout: &Repo,
     supervisor: &Supervisor,
-) -> Result<Vec<String>, BoxError> {
+) -> Result<(), BoxError> {
     const CLONE: &str =
         r#"git clone -q --shared --no-checkout -- "$1" "$2" && git -C "$2" checkout -q "$3""#;
-    let mut cloned: Vec<String> = Vec::new();
     for (dir, commit) in submodules::all(checkout, plan.start.content).await? {
         let (from, to) = (plan.lender.join(&dir), plan.dir.join(&dir));
         if from.join(".git").exists() && !to.join(".git").exists() {
             let clone = Command::shell(CLONE).arg("sh").arg(from).arg(to).arg(commit);
             // A submodule of the run's keeps its objects in the run's git directory.
-            let clone = clone.reads(plan.lender.with_extension("git"));
-            if supervisor.probe(clone).await?.exit.success() {
-                cloned.push(dir.to_string_lossy().into_owned());
-            }
+            let clone =
+                clone.reads(plan.lender.with_extension("git")).reads(plan.lender.join(&dir));
+            supervisor.probe(clone).await?;
         }
     }
-    Ok(cloned)
+    Ok(())
 }

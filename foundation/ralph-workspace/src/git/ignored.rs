@@ -57,6 +57,10 @@ impl IgnoredFiles {
         Ok(ignored)
     }
 
+    pub fn paths(&self) -> Vec<PathBuf> {
+        lock(&self.stamps).keys().cloned().collect()
+    }
+
     /// Takes the files as they are now for the ones to go back to.
     pub async fn accept(&self) -> Result<(), BoxError> {
         self.on_disk(|ignored| {

@@ -321,8 +321,16 @@ impl Tree for GitMerge {
             is_sandboxed,
         };
         let (source, setup, lender) = (&self.checkout, &self.setup, self.lender.as_path());
-        let plan =
-            fresh::CheckoutPlan { source, start, setup, lender, fresh: true, dir: request.dir };
+        let plan = fresh::CheckoutPlan {
+            source,
+            start,
+            setup,
+            lender,
+            fresh: true,
+            dir: request.dir,
+            owners: Some(&self.before),
+            users_files: Vec::new(),
+        };
         let settings = GlobalSettings::write(source, self.temporary.path(), true).await?;
         fresh::check_out(&plan, &settings.give_to(self.supervisor.clone())).await.map(Some)
     }

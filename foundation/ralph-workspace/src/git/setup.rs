@@ -1,7 +1,7 @@
 //! Brings into a new working tree what git does not: copied files, and what a setup command makes.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ralph_process::{Command, Supervisor};
 use ralph_support::paths::Globs;
@@ -10,6 +10,9 @@ use ralph_support::{BoxError, beneath, blocking};
 use super::repo::{Repo, path};
 use crate::{redirect, refusal, tool_output};
 use ralph_support::fs::copy_all;
+
+/// Since 1970. A zip file cannot hold a time before 1980.
+const LONG_AGO: Duration = Duration::from_hours(20 * 365 * 24);
 
 #[derive(Debug, Clone)]
 pub(super) struct Setup {
@@ -46,8 +49,14 @@ impl Setup {
         Ok(())
     }
 
-    /// Returns how many files and directories the globs matched.
-    pub async fn copy_files(&self, checkout: &Repo, to: &Repo) -> Result<usize, BoxError> {
+    /// Returns how many files and directories the globs matched. With `is_clean`, dependencies and build output
+    /// stay behind.
+    pub async fn copy_files(
+        &self,
+        checkout: &Repo,
+        to: &Repo,
+        is_clean: bool,
+    ) -> Result<usize, BoxError> {
         if self.copy.is_empty() {
             return Ok(0);
         }
@@ -65,9 +74,28 @@ impl Setup {
         let (from, to) = (checkout.top.clone(), to.top.clone());
         blocking(move || {
             for file in &files {
+                let (file, copy) = (path(file), to.join(path(file)));
+                let is_made_by_tool = |dir: &Path| {
+                    tool_output::is_build_dir(
+                        &dir.file_name().unwrap_or_default().to_string_lossy(),
+                    ) || tool_output::holds_dependencies(&from.join(dir))
+                };
+                let is_built = file
+                    .ancestors()
+                    .skip(1)
+                    .filter(|dir| dir.file_name().is_some())
+                    .any(is_made_by_tool);
                 // The agent may have committed a link where the user has a directory.
-                if !beneath::is_behind_link(&to, path(file)) {
-                    copy_all(&from.join(path(file)), &to.join(path(file)))?;
+                if (is_built && is_clean)
+                    || beneath::is_behind_link(&to, file)
+                    || copy.symlink_metadata().is_ok()
+                {
+                    continue;
+                }
+                copy_all(&from.join(file), &copy)?;
+                // Make and cargo would take a copy that is newer than the sources for a build of them.
+                if copy.symlink_metadata().is_ok_and(|copy| copy.is_file()) {
+                    std::fs::File::open(copy)?.set_modified(SystemTime::UNIX_EPOCH + LONG_AGO)?;
                 }
             }
             Ok(files.len())

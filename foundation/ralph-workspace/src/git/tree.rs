@@ -128,7 +128,8 @@ impl GitTree {
             supervisor.in_dir(self.location().dir).with_mounts(self.mounts.clone());
         if let Some(redirect) = &self.redirect {
             let has_setup = self.run.setup.command.is_some();
-            supervisor = redirect.apply(supervisor, &self.run.repo.top, has_setup);
+            supervisor =
+                crate::build_dirs::own(redirect.apply(supervisor, &self.run.repo.top, has_setup));
         }
         self.with_identity(supervisor)
     }
@@ -328,11 +329,11 @@ impl Tree for GitTree {
 
     fn capabilities(&self) -> Vec<Capability> {
         use Capability::{Changes, Checkout, Commits, FreshCheckout, History, Lanes, Patches};
-        let mut all = vec![Changes, Patches, Commits, History, Checkout];
-        match self.run.worktree.as_ref().map(|worktree| &worktree.kind) {
-            None => {}
-            Some(Kind::Remote(_)) => all.push(FreshCheckout),
-            Some(Kind::Private | Kind::Linked | Kind::Lane) => all.extend([FreshCheckout, Lanes]),
+        let mut all = vec![Changes, Patches, Commits, History, Checkout, FreshCheckout];
+        if let Some(Kind::Private | Kind::Linked | Kind::Lane) =
+            self.run.worktree.as_ref().map(|worktree| &worktree.kind)
+        {
+            all.push(Lanes);
         }
         all
     }
@@ -419,6 +420,8 @@ impl Tree for GitTree {
             setup,
             lender,
             fresh: request.fresh,
+            owners: request.owners.map(|snapshot| &*snapshot.tree),
+            users_files: self.ignored.as_ref().map(IgnoredFiles::paths).unwrap_or_default(),
             dir: request.dir,
         };
         let supervisor =

@@ -58,13 +58,20 @@ impl FinalStage {
     }
 
     async fn make(&self, inspection: &Inspection, fresh: bool) -> Result<OpenCheckout, BoxError> {
-        self.remove().await?;
-        // Some tools name a project after its directory, so it is named as a worktree is.
-        let stage = self.dir.clone();
-        let stage = blocking(move || private_dir(&stage).and_then(|()| stage.canonicalize()));
-        let stage = stage.await??;
-        let top = stage.join("checkout").join(inspection.state().id().as_str());
-        let request = CheckoutRequest::new(inspection.snapshot(), &top, fresh);
+        // What cannot be removed, such as a container's files, is left where it is.
+        let _ = self.remove().await;
+        let parent = self.dir.clone();
+        let stage = blocking(move || {
+            let free =
+                (0_u32..).map(|number| parent.join(number.to_string())).find(|dir| !dir.exists());
+            let stage = free.unwrap_or(parent);
+            private_dir(&stage).and_then(|()| stage.canonicalize())
+        });
+        // The path is short, since that of a Unix socket may have only about 100 bytes.
+        let (stage, state) = (stage.await??, inspection.state());
+        let top = stage.join("c");
+        let owners = state.start().filter(|_| state.parent().is_none());
+        let request = CheckoutRequest::new(inspection.snapshot(), &top, fresh).with_owners(owners);
         let checked_out = tokio::select! {
             made = inspection.call().context.tree.check_out(request) => made?,
             () = inspection.cancelled() => return Err("the checkout was not ready in time".into()),
@@ -109,6 +116,16 @@ impl Checkout {
         let made = slot.clone();
         drop(slot);
         Ok(made.map(|made| Self { inspection: inspection.clone(), stage, made }))
+    }
+
+    /// Has the next checkout made anew.
+    pub(crate) async fn discard(self) {
+        *self.stage.made.lock().await = None;
+    }
+
+    /// Takes back what has been written or removed.
+    pub(crate) async fn reset(&self) {
+        self.stage.reset().await;
     }
 
     /// The directory that stands for the workspace.
@@ -159,7 +176,11 @@ impl Checkout {
         self.write(path, file).await
     }
 
-    async fn replace(&self, path: &str, file: Option<StoredFile>) -> Result<(), BoxError> {
+    pub(crate) async fn replace(
+        &self,
+        path: &str,
+        file: Option<StoredFile>,
+    ) -> Result<(), BoxError> {
         let (files, owned_path) = (Arc::clone(&self.made.files), path.to_owned());
         let replaced = blocking(move || lock(&files).replace(&owned_path, file)).await?;
         replaced.map_err(|error| format!("cannot write {path} in the checkout: {error}").into())

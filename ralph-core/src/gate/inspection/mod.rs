@@ -73,6 +73,8 @@ pub(crate) struct GateCall {
     /// What reviews may use.
     pub allowance: Allowance,
     pub time_limit: Option<Duration>,
+    /// Whether the run, or the one that it works for, ends with a verification.
+    pub has_verification: bool,
     /// Set in [`Phase::Completing`].
     pub final_stage: Option<Arc<FinalStage>>,
 }
@@ -241,7 +243,7 @@ impl Inspection {
     }
 
     /// The run's commit in a new directory, set up as a new clone would be. `None` if the workspace
-    /// has no branch. It is an error outside [`Phase::Completing`].
+    /// cannot make one. It is an error outside [`Phase::Completing`].
     pub async fn fresh_checkout(&self) -> Result<Option<Checkout>, BoxError> {
         Checkout::fresh(self).await
     }

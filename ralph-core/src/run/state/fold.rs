@@ -210,6 +210,11 @@ impl RunState {
     }
 
     fn reopen(&mut self, mut session: Session) {
+        // In format 2, these four gates made up the verification.
+        session.gates.retain(|gate| {
+            !["printed failures", "fresh checkout", "starting tests", "change review"]
+                .contains(&&**gate)
+        });
         self.data.append(&mut session.data);
         self.sessions += 1;
         if self.sessions == 1 {
@@ -333,6 +338,11 @@ impl RunState {
                 if report.role != Role::Final {
                     review::add_new(&mut self.review, &report.review);
                 }
+            }
+            self.flaky.extend(judgement.gates.iter().flat_map(|report| report.flaky.clone()));
+            // An attempt that was cut off before it changed anything leaves the claims as they were.
+            if !judgement.gates.is_empty() {
+                self.proof = crate::run::attempt::claims_in(&judgement.gates);
             }
             self.follow_unverified_work(judgement);
         }

@@ -55,6 +55,9 @@ pub struct RunState {
     pub(crate) unverified: Option<Unverified>,
     /// What gates have listed for review along the way. Final gates list theirs at the end.
     pub(crate) review: Vec<ReviewItem>,
+    /// The claims about the work as it is now.
+    pub(crate) proof: Vec<super::Claim>,
+    pub(crate) flaky: std::collections::BTreeSet<String>,
     pub(crate) steering: Steering,
     outcome: Option<Outcome>,
 }
@@ -105,6 +108,8 @@ impl RunState {
             ending: None,
             unverified: None,
             review: Vec::new(),
+            proof: Vec::new(),
+            flaky: Default::default(),
             steering: Steering::default(),
             outcome: None,
         }
@@ -367,6 +372,8 @@ impl RunState {
             location: self.location.clone(),
             commit: self.commit().map(str::to_owned),
             review: self.review.clone(),
+            proof: self.proof.clone(),
+            flaky: self.flaky.iter().cloned().collect(),
         }
     }
 

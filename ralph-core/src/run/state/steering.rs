@@ -1,10 +1,11 @@
 //! What the owner and the run have said to each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::RunState;
 use crate::run::message::{Kind, checked};
+use crate::run::proof::VERIFICATION;
 use crate::run::{Judgement, Message, MessageError, PlanProgress, Rollback, Snapshot};
 
 /// Something that the agent or a gate has asked the owner.
@@ -23,6 +24,13 @@ pub struct Question {
     pub(crate) tree: Arc<str>,
     /// The plan items that were blocked together with asking it.
     pub(crate) blocked: Vec<String>,
+}
+
+impl Question {
+    /// Whether it is an objection of the verification, which [`Message::grant`] settles. An answer sends the agent back to work.
+    pub fn is_objection(&self) -> bool {
+        self.gate.as_deref() == Some(VERIFICATION)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -48,6 +56,12 @@ pub(crate) struct Steering {
     pub rejudged: Option<Judgement>,
     /// What each gate last wanted the agent to know, in the order of their first words.
     pub advice: Vec<(String, String)>,
+    /// Names for the objections to the work as it is now that the owner could accept.
+    pub to_grant: Vec<String>,
+    /// Those of all such objections so far. An agent has been told of each, or the owner was asked.
+    pub raised: BTreeSet<String>,
+    /// Those that the owner has accepted.
+    pub granted: BTreeSet<String>,
 }
 
 impl Steering {
@@ -60,6 +74,11 @@ impl Steering {
         }
         if judgement.rejected {
             return;
+        }
+        if !judgement.gates.is_empty() {
+            self.to_grant =
+                judgement.gates.iter().flat_map(|report| report.to_grant.clone()).collect();
+            self.raised.extend(self.to_grant.iter().cloned());
         }
         // A gate's question is about one tree, and is open only while the gate goes on asking it.
         self.questions.retain(|question| {
@@ -116,6 +135,12 @@ impl Steering {
                 self.rejections.remove(&attempt);
                 self.to_rejudge = Some(attempt);
             }
+            Kind::Grant(names) => {
+                self.granted.extend(names);
+                self.questions
+                    .retain(|question| question.answer.is_some() || !question.is_objection());
+                self.to_rejudge = Some(last_attempt);
+            }
             Kind::Answer { text, asked } => {
                 let answered: Vec<usize> =
                     self.answered_by(asked).map(|question| question.number).collect();
@@ -134,7 +159,7 @@ impl Steering {
                     self.questions.iter_mut().filter(|question| answered.contains(&question.number))
                 {
                     question.answer = Some(text.clone());
-                    is_for_agent |= question.gate.is_none();
+                    is_for_agent |= question.gate.is_none() || question.is_objection();
                 }
                 self.to_rejudge = (!is_for_agent).then_some(last_attempt);
             }
@@ -155,6 +180,15 @@ impl Message {
             text: checked(text)?,
             asked: if is_asked { run.steering.asked } else { 0 },
         }))
+    }
+
+    /// Accepts the work of `run` despite the open objections, with no agent call. It covers the files and tests that
+    /// those name, as they are now.
+    pub fn grant(run: &RunState) -> Result<Self, MessageError> {
+        match &run.steering.to_grant[..] {
+            [] => Err(MessageError::NoObjection),
+            names => Ok(Self(Kind::Grant(names.to_vec()))),
+        }
     }
 
     /// Overrules the rejection of an iteration of `run`. Its work comes back with no agent call, as

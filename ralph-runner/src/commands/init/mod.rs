@@ -1,7 +1,5 @@
 //! `ralph init`.
 
-mod tools;
-
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -40,7 +38,7 @@ fn existing_plan() -> Option<&'static str> {
 }
 
 pub fn init() -> Result {
-    let (gate, setup) = match tools::guess() {
+    let (gate, setup) = match ralph_core::workspace::guess::guess(".".as_ref()) {
         Some(commands) => (Some(commands.gate), commands.setup),
         None => (None, None),
     };

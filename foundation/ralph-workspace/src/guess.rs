@@ -1,11 +1,15 @@
-//! Guesses how to install and test the project in the current directory, from its files.
+//! Guesses how to install and test a project, from its files.
 
 use std::path::Path;
 
-use ralph_core::text;
+use ralph_support::{beneath, text};
 use toml::{Table, Value};
 
+/// How to install and test a project.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Commands {
+    /// What runs its tests.
     pub gate: String,
     /// What a new clone needs before the gate can run.
     pub setup: Option<String>,
@@ -15,15 +19,19 @@ fn commands(gate: &str, setup: &str) -> Commands {
     Commands { gate: gate.into(), setup: (!setup.is_empty()).then(|| setup.into()) }
 }
 
-fn exists(name: &str) -> bool {
-    Path::new(name).exists()
+fn exists(dir: &Path, name: &str) -> bool {
+    dir.join(name).symlink_metadata().is_ok()
 }
 
-fn read(name: &str) -> String {
-    std::fs::read(name).ok().and_then(|bytes| text::decode(&bytes)).unwrap_or_default()
+fn read(dir: &Path, name: &str) -> String {
+    beneath::read(dir, name.as_ref())
+        .ok()
+        .and_then(|bytes| text::decode(&bytes))
+        .unwrap_or_default()
 }
 
-pub fn guess() -> Option<Commands> {
+/// The commands for the project in `dir`, if it is of a kind that is known. Blocks.
+pub fn guess(dir: &Path) -> Option<Commands> {
     const PYTHON: [&str; 6] = [
         "pyproject.toml",
         "setup.py",
@@ -32,27 +40,28 @@ pub fn guess() -> Option<Commands> {
         "pytest.ini",
         "conftest.py",
     ];
-    let is_python = PYTHON.iter().any(|name| exists(name));
-    if exists("Cargo.toml") {
+    let is_python = PYTHON.iter().any(|name| exists(dir, name));
+    if exists(dir, "Cargo.toml") {
         return Some(commands("cargo test --workspace --no-fail-fast", ""));
     }
-    if exists("go.mod") {
+    if exists(dir, "go.mod") {
         return Some(commands("go test -v ./...", ""));
     }
     // A Python project may have a `package.json` only for its formatter or its web pages.
     let package: serde_json::Value =
-        serde_json::from_str(&read("package.json")).unwrap_or_default();
-    if exists("package.json") && (package["scripts"]["test"].is_string() || !is_python) {
-        return Some(node(&package));
+        serde_json::from_str(&read(dir, "package.json")).unwrap_or_default();
+    if exists(dir, "package.json") && (package["scripts"]["test"].is_string() || !is_python) {
+        return Some(node(dir, &package));
     }
-    is_python.then(python)
+    is_python.then(|| python(dir))
 }
 
-fn node(package: &serde_json::Value) -> Commands {
+fn node(dir: &Path, package: &serde_json::Value) -> Commands {
     let manager = package["packageManager"].as_str().unwrap_or_default();
-    let uses =
-        |name: &str, lock: &str| manager.starts_with(name) || (manager.is_empty() && exists(lock));
-    let frozen = |lock: &str, flag: &'static str| if exists(lock) { flag } else { "" };
+    let uses = |name: &str, lock: &str| {
+        manager.starts_with(name) || (manager.is_empty() && exists(dir, lock))
+    };
+    let frozen = |lock: &str, flag: &'static str| if exists(dir, lock) { flag } else { "" };
     if uses("pnpm", "pnpm-lock.yaml") {
         return commands(
             "pnpm test",
@@ -61,19 +70,19 @@ fn node(package: &serde_json::Value) -> Commands {
     }
     if uses("yarn", "yarn.lock") {
         let is_classic = manager.starts_with("yarn@1")
-            || (manager.is_empty() && !read("yarn.lock").contains("__metadata"));
+            || (manager.is_empty() && !read(dir, "yarn.lock").contains("__metadata"));
         let flag = if is_classic { " --frozen-lockfile" } else { " --immutable" };
         return commands("yarn test", &format!("yarn install{}", frozen("yarn.lock", flag)));
     }
     if uses("bun", "bun.lock") || uses("bun", "bun.lockb") {
         let gate = if package["scripts"]["test"].is_string() { "bun run test" } else { "bun test" };
-        let is_locked = exists("bun.lock") || exists("bun.lockb");
+        let is_locked = exists(dir, "bun.lock") || exists(dir, "bun.lockb");
         return commands(
             gate,
             if is_locked { "bun install --frozen-lockfile" } else { "bun install" },
         );
     }
-    let is_locked = exists("package-lock.json") || exists("npm-shrinkwrap.json");
+    let is_locked = exists(dir, "package-lock.json") || exists(dir, "npm-shrinkwrap.json");
     commands("npm test", if is_locked { "npm ci" } else { "npm install --no-package-lock" })
 }
 
@@ -102,12 +111,12 @@ impl Project {
     }
 }
 
-fn python() -> Commands {
+fn python(dir: &Path) -> Commands {
     let project =
-        Project(Value::Table(read("pyproject.toml").parse::<Table>().unwrap_or_default()));
+        Project(Value::Table(read(dir, "pyproject.toml").parse::<Table>().unwrap_or_default()));
     let group = project.group_with_pytest("dependency-groups");
     let extra = project.group_with_pytest("project.optional-dependencies");
-    if exists("uv.lock") || (project.get("tool.uv").is_some() && !exists("poetry.lock")) {
+    if exists(dir, "uv.lock") || (project.get("tool.uv").is_some() && !exists(dir, "poetry.lock")) {
         let is_default = project.has_pytest("tool.uv.dev-dependencies")
             || project.has_pytest("project.dependencies");
         let choice = match (group, extra) {
@@ -123,7 +132,7 @@ fn python() -> Commands {
             &format!("uv sync{choice}"),
         );
     }
-    if exists("poetry.lock") || project.get("tool.poetry").is_some() {
+    if exists(dir, "poetry.lock") || project.get("tool.poetry").is_some() {
         // An environment within the run's directory is removed with it.
         let mut setup = String::from("POETRY_VIRTUALENVS_IN_PROJECT=true poetry install");
         if let Some(group) = project.group_with_pytest("tool.poetry.group").or(group) {
@@ -135,10 +144,10 @@ fn python() -> Commands {
         }
         return commands("poetry run python -m pytest", &setup);
     }
-    commands(".venv/bin/python -m pytest", &pip_setup(&project, group, extra))
+    commands(".venv/bin/python -m pytest", &pip_setup(dir, &project, group, extra))
 }
 
-fn pip_setup(project: &Project, group: Option<&str>, extra: Option<&str>) -> String {
+fn pip_setup(dir: &Path, project: &Project, group: Option<&str>, extra: Option<&str>) -> String {
     const REQUIREMENTS: [&str; 7] = [
         "requirements.txt",
         "requirements-dev.txt",
@@ -153,13 +162,13 @@ fn pip_setup(project: &Project, group: Option<&str>, extra: Option<&str>) -> Str
         setup += " && .venv/bin/pip install -q 'pip>=25.1'";
     }
     setup += " && .venv/bin/pip install -q pytest";
-    for file in REQUIREMENTS.iter().filter(|file| exists(file)) {
+    for file in REQUIREMENTS.iter().filter(|file| exists(dir, file)) {
         setup += &format!(" -r {file}");
     }
     if let Some(group) = group {
         setup += &format!(" --group {group}");
     }
-    if exists("setup.py") || project.get("build-system").is_some() {
+    if exists(dir, "setup.py") || project.get("build-system").is_some() {
         setup += &extra.map_or(" -e .".into(), |extra| format!(" -e '.[{extra}]'"));
     }
     setup

@@ -1,0 +1,264 @@
+//! The files that define the checks, and what the agent has done to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ralph_support::paths::{Globs, file_name};
+use ralph_test_analysis::conventions::{self, FileRole};
+use ralph_test_analysis::renames::Renames;
+use ralph_test_analysis::tasks::{self, TASK_FILES, Task};
+use ralph_test_analysis::test_changes::{Fate, TestChanges, Versions};
+use ralph_test_analysis::{manifests, rust_tests, source_tests};
+
+use super::Verification;
+use super::owners_version::{ChangedFile, OwnersVersion};
+use crate::gate::by_check::checks;
+use crate::gate::{Checkout, is_reformatted};
+use crate::process::shell;
+use crate::run::ChangeKind;
+use crate::workspace::Capability;
+use crate::{BoxError, Inspection};
+
+/// How many changed source files are searched for renamed functions.
+const MOST_SOURCES: usize = 2000;
+
+/// How many scripts are followed from the checks' commands.
+const MOST_SCRIPTS: usize = 1000;
+
+pub(super) struct CheckFiles {
+    /// Every changed file that is work.
+    pub changed: Vec<ChangedFile>,
+    /// Those of them that define the checks, wholly or in part.
+    pub defining: Vec<CheckFile>,
+    pub renames: Renames,
+    /// Whether the owner's tree has any test.
+    pub had_tests: bool,
+}
+
+pub(super) struct CheckFile {
+    pub file: ChangedFile,
+    /// A Rust file with tests in it counts as a test.
+    pub role: FileRole,
+    pub start: String,
+    pub now: String,
+    /// For a file that also holds the agent's work: its text with the owner's part put back.
+    merged: Option<String>,
+    /// Whether the owner has let the agent's version decide.
+    pub is_excused: bool,
+}
+
+impl CheckFile {
+    fn versions(&self) -> Versions<'_> {
+        Versions { path: &self.file.path, start: &self.start, now: &self.now }
+    }
+
+    pub fn is_added(&self) -> bool {
+        self.file.kind == ChangeKind::Added
+    }
+
+    fn has_only_lost_tests(&self) -> bool {
+        let changes = TestChanges::between(&[self.versions()]);
+        let is_lost = |fate| matches!(fate, Fate::Removed | Fate::Skipped | Fate::Renamed);
+        self.role == FileRole::Test
+            && (self.file.kind == ChangeKind::Deleted
+                || (changes.gone().next().is_some()
+                    && changes.tests.iter().all(|change| is_lost(change.fate))))
+    }
+}
+
+impl CheckFiles {
+    pub async fn load(
+        inspection: &Inspection,
+        version: &OwnersVersion,
+        rules: &Verification,
+    ) -> Result<Self, BoxError> {
+        let (more_tests, may_change) =
+            (Globs::new(&rules.more_tests)?, Globs::new(&rules.may_change)?);
+        let changed = version.changed_files(inspection).await?;
+        let reached = Reached::from_checks(inspection, version).await?;
+        let role_of = |path: &str| match conventions::role(path) {
+            FileRole::Source | FileRole::Manifest if reached.has(path) => FileRole::Settings,
+            FileRole::Source if more_tests.matches(path) => FileRole::Test,
+            role => role,
+        };
+        let has_edited_tests = changed
+            .iter()
+            .any(|file| role_of(&file.path) == FileRole::Test && file.kind != ChangeKind::Added);
+        let (mut defining, mut sources) =
+            (Vec::<CheckFile>::new(), Vec::<(&str, String, String)>::new());
+        for file in &changed {
+            let (path, role) = (&*file.path, role_of(&file.path));
+            let is_rust = role == FileRole::Source && path.ends_with(".rs");
+            if role == FileRole::Source
+                && !is_rust
+                && (!has_edited_tests || sources.len() >= MOST_SOURCES)
+            {
+                continue;
+            }
+            let (start, now) =
+                (file.text_at_start(inspection).await?, file.text_now(inspection).await);
+            if role == FileRole::Source {
+                sources.push((path, start.clone(), now.clone()));
+            }
+            let merged = match role {
+                FileRole::Manifest if file.kind != ChangeKind::Deleted => {
+                    manifests::with_owners_settings(path, &start, &now)
+                }
+                _ if is_rust && file.kind == ChangeKind::Modified => {
+                    rust_tests::with_owners_tests(&start, &now)
+                }
+                _ => None,
+            };
+            // A pinned file changes only if it is new, is formatted, or has been unpinned as the work.
+            let is_work = role == FileRole::Settings
+                && inspection.is_input(path)
+                && !is_reformatted(&start, &now);
+            if merged.is_some() || (matches!(role, FileRole::Test | FileRole::Settings) && !is_work)
+            {
+                let role = if is_rust { FileRole::Test } else { role };
+                let mut found =
+                    CheckFile { file: file.clone(), role, start, now, merged, is_excused: false };
+                found.is_excused =
+                    may_change.matches(path) || (rules.allows_fewer && found.has_only_lost_tests());
+                defining.push(found);
+            }
+        }
+        let sources: Vec<Versions<'_>> =
+            sources.iter().map(|(path, start, now)| Versions { path, start, now }).collect();
+        let tests: Vec<Versions<'_>> = defining
+            .iter()
+            .filter(|file| file.role == FileRole::Test)
+            .map(CheckFile::versions)
+            .collect();
+        let renames = Renames::find(&sources, &tests);
+        let owners_files = inspection.files_at(version.snapshot(inspection)).await?;
+        let had_tests = owners_files
+            .is_none_or(|files| files.iter().any(|path| role_of(path) == FileRole::Test));
+        Ok(Self { changed, defining, renames, had_tests })
+    }
+
+    /// What became of the tests, as far as their source tells.
+    pub fn test_changes(&self) -> TestChanges {
+        let tests: Vec<&CheckFile> =
+            self.defining.iter().filter(|file| file.role == FileRole::Test).collect();
+        let renamed: Vec<String> =
+            tests.iter().map(|file| self.renames.apply(&file.start)).collect();
+        let versions =
+            tests.iter().zip(&renamed).map(|(file, start)| Versions { start, ..file.versions() });
+        TestChanges::between(&versions.collect::<Vec<_>>())
+    }
+
+    /// The files that [`put_back`](Self::put_back) changes or takes away.
+    pub fn to_put_back(&self) -> Vec<&CheckFile> {
+        // A new package among the tests is named by the workspace that it belongs to.
+        let new_manifests = self.changed.iter().filter(|file| file.kind == ChangeKind::Added);
+        let new_packages: Vec<&str> =
+            new_manifests.filter_map(|file| file.path.strip_suffix("/Cargo.toml")).collect();
+        let stays = |file: &CheckFile| {
+            let path = &file.file.path;
+            let is_needed = conventions::is_listed_in_build(path)
+                || new_packages.iter().any(|dir| path.starts_with(dir));
+            // With no test of the owner's, a runner would have none left, and would fail for that.
+            file.is_excused
+                || (file.is_added()
+                    && file.role == FileRole::Test
+                    && (is_needed || !self.had_tests))
+        };
+        self.defining.iter().filter(|file| !stays(file)).collect()
+    }
+
+    /// Whether all that goes back is the source of tests, and neither their data nor any setting.
+    pub fn has_only_test_sources(&self) -> bool {
+        self.to_put_back().iter().all(|file| {
+            file.role == FileRole::Test && !source_tests::parse(&file.now).tests.is_empty()
+        })
+    }
+
+    pub async fn put_back(&self, checkout: &Checkout) -> Result<(), BoxError> {
+        for CheckFile { file, role, merged, .. } in self.to_put_back() {
+            match merged {
+                Some(text) => checkout.edit(&file.path, |_| text.clone()).await?,
+                None if file.kind == ChangeKind::Added => {
+                    checkout.replace(&file.path, None).await?
+                }
+                None => checkout.restore(&file.start, &file.path).await?,
+            }
+            if *role == FileRole::Test && !self.renames.is_empty() {
+                checkout.edit(&file.path, |text| self.renames.apply(text)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The scripts and task runners that the checks' commands lead to, in the owner's tree.
+#[derive(Default)]
+struct Reached {
+    scripts: BTreeSet<String>,
+    /// Every word of every command on the way.
+    words: BTreeSet<String>,
+}
+
+impl Reached {
+    fn has(&self, path: &str) -> bool {
+        // Of `package.json`, only a part goes back.
+        let is_task_file = |(name, runners): &(&str, &[&str])| {
+            *name == file_name(path) && *name != "package.json" && self.has_any(runners)
+        };
+        self.scripts.contains(path)
+            || TASK_FILES.iter().any(is_task_file)
+            || (path.ends_with(".mk") && self.has_any(&["make"]))
+    }
+
+    fn has_any(&self, words: &[impl AsRef<str>]) -> bool {
+        words.iter().any(|word| self.words.contains(word.as_ref()))
+    }
+
+    async fn from_checks(
+        inspection: &Inspection,
+        version: &OwnersVersion,
+    ) -> Result<Self, BoxError> {
+        let read = async |path: &str| -> String {
+            let text = match inspection.can(Capability::History) {
+                true => inspection.read_at(version.snapshot(inspection), path).await,
+                false => inspection.read(path).await,
+            };
+            text.ok().flatten().unwrap_or_default()
+        };
+        let mut reached = Self::default();
+        let mut pending: Vec<String> =
+            checks(inspection.reports()).map(|check| check.command.clone()).collect();
+        let mut tasks: BTreeMap<&str, Vec<Task>> = BTreeMap::new();
+        while let Some(commands) = pending.pop().filter(|_| reached.scripts.len() < MOST_SCRIPTS) {
+            reached.words.extend(
+                commands
+                    .split(|c: char| c.is_whitespace() || "'\"&|;()".contains(c))
+                    .map(str::to_owned),
+            );
+            for script in shell::scripts(&commands).iter().filter(|script| script.is_relative()) {
+                let path = script.to_string_lossy();
+                if reached.scripts.insert(path.to_string()) {
+                    let text = read(&path).await;
+                    let is_shell = path.ends_with(".sh")
+                        || text
+                            .lines()
+                            .next()
+                            .is_some_and(|first| first.starts_with("#!") && first.contains("sh"));
+                    pending.extend(is_shell.then_some(text));
+                }
+            }
+            for (file, _) in TASK_FILES.iter().filter(|(_, runners)| reached.has_any(runners)) {
+                if !tasks.contains_key(file) {
+                    tasks.insert(file, tasks::parse(file, &read(file).await));
+                }
+            }
+            for unused in tasks.values_mut() {
+                pending.extend(
+                    unused
+                        .extract_if(.., |task| reached.has_any(&task.names))
+                        .map(|task| task.body),
+                );
+            }
+        }
+        Ok(reached)
+    }
+}

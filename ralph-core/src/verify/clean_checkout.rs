@@ -1,0 +1,194 @@
+//! The claim `clean_checkout`: every check passes in a new checkout of the commit.
+
+use std::path::{Path, PathBuf};
+
+use ralph_support::{blocking, text};
+use ralph_test_analysis::test_changes::is_named_in;
+
+use super::check_files::CheckFiles;
+use super::{Doubt, Evidence, Verification};
+use crate::gate::Checkout;
+use crate::gate::by_check::checks;
+use crate::run::GateReport;
+use crate::workspace::{Capability, Dependencies};
+use crate::{BoxError, Inspection};
+
+pub(super) async fn prove(
+    rules: &Verification,
+    inspection: &Inspection,
+    files: &CheckFiles,
+    flaky: &mut Vec<String>,
+) -> Result<Evidence, BoxError> {
+    let in_workspace = || checks(inspection.reports());
+    if let Some(check) = in_workspace().find(|check| check.passed() && check.has_failed()) {
+        let (name, output) = (&check.name, &check.evidence);
+        return Ok(Evidence::Fault(format!(
+            "`{name}` exits with 0, but its own output says that tests failed.\n\n{output}"
+        )));
+    }
+    let mut text = String::from("The checks ran only in the agent's own directory");
+    if !rules.skips_clean_checkout {
+        let is_expected =
+            |rerun: &GateReport| in_workspace().any(|first| fails_alike(first, rerun));
+        let (checkout, reruns) = run_in_checkout(inspection, is_expected).await?;
+        if let Some(fault) = find_fault(inspection, &checkout, &reruns).await? {
+            return Ok(Evidence::Fault(fault));
+        }
+        flaky.extend(reruns.iter().flat_map(|rerun| rerun.flaky.clone()));
+        let describe = |rerun: &GateReport| match rerun.tests {
+            Some(count) => {
+                format!("`{}` ({count} test{})", rerun.name, if count == 1 { "" } else { "s" })
+            }
+            None => format!("`{}`", rerun.name),
+        };
+        text = format!("Passed in a new checkout: {}", text::list(reruns.iter().map(describe)));
+        if *checkout.dependencies() == Dependencies::InstalledForStart {
+            text += ". The setup ran outside the sandbox, on the starting commit";
+        }
+    }
+
+    let added = files.test_changes().added;
+    let mut all_flaky = in_workspace().flat_map(|check| &check.flaky).chain(&*flaky);
+    if let Some(test) = all_flaky.find(|test| added.iter().any(|name| is_named_in(name, test))) {
+        return Ok(Evidence::Fault(format!(
+            "The new test `{test}` failed and then passed on the same tree.\nMake it reliable."
+        )));
+    }
+    let old: Vec<&str> =
+        in_workspace().filter(|check| check.tolerated).flat_map(GateReport::failing).collect();
+    if old.is_empty() {
+        return Ok(if rules.skips_clean_checkout {
+            Evidence::Granted(text + ".")
+        } else {
+            Evidence::Held(text + ".")
+        });
+    }
+    let text =
+        format!("{text}, apart from tests that failed at the start too: {}.", text::list(&old));
+    if rules.has_known_failures {
+        return Ok(Evidence::Granted(text));
+    }
+    Ok(Evidence::Doubt(Doubt {
+        text,
+        advice: Some(
+            "If those tests are part of the task, make them pass. If not, leave them as they are and say so.",
+        ),
+        details: String::new(),
+        covers: ["old failures"].into_iter().chain(old).map(str::to_owned).collect(),
+    }))
+}
+
+/// Whether `rerun` fails only in those old tests that fail in the workspace too.
+pub(super) fn fails_alike(first: &GateReport, rerun: &GateReport) -> bool {
+    let is_old = |test: &str| first.failing().any(|old| old == test);
+    first.name == rerun.name
+        && first.tolerated
+        && rerun.is_whole()
+        && rerun.failing().next().is_some()
+        && rerun.failing().all(is_old)
+}
+
+/// Runs the checks in a new checkout. If one fails, and `is_expected` does not excuse that, they run once more in
+/// another: in the same one, a check could pass on what its first run has left. Excused reports are `tolerated`.
+pub(crate) async fn run_in_checkout(
+    inspection: &Inspection,
+    is_expected: impl Fn(&GateReport) -> bool,
+) -> Result<(Checkout, Vec<GateReport>), BoxError> {
+    let run = async || -> Result<(Checkout, Vec<GateReport>), BoxError> {
+        let made = match inspection.can(Capability::FreshCheckout) {
+            true => inspection.fresh_checkout().await?,
+            false => inspection.checkout().await?,
+        };
+        let checkout = made.ok_or("the workspace cannot make a checkout")?;
+        let mut reports = match checkout.dependencies() {
+            Dependencies::Failed(_) => Vec::new(),
+            _ => checkout.run_checks().await,
+        };
+        for report in &mut reports {
+            report.tolerated = report.has_failed() && is_expected(report);
+        }
+        Ok((checkout, reports))
+    };
+    let (checkout, first) = run().await?;
+    if !first.iter().any(is_failure) || first.iter().any(GateReport::timed_out) {
+        return Ok((checkout, first));
+    }
+    checkout.discard().await;
+    let (checkout, second) = run().await?;
+    Ok((checkout, second_opinion(&first, second)))
+}
+
+pub(super) fn is_failure(report: &GateReport) -> bool {
+    report.has_failed() && !report.tolerated
+}
+
+/// The reports of a `second` run, with those that had failed in the `first` marked as flaky.
+pub(super) fn second_opinion(first: &[GateReport], second: Vec<GateReport>) -> Vec<GateReport> {
+    let compare =
+        |(second, first): (GateReport, &GateReport)| match (is_failure(first), is_failure(&second))
+        {
+            (true, false) => second.after_flaky(first),
+            _ => second,
+        };
+    second.into_iter().zip(first).map(compare).collect()
+}
+
+async fn find_fault(
+    inspection: &Inspection,
+    checkout: &Checkout,
+    reruns: &[GateReport],
+) -> Result<Option<String>, BoxError> {
+    if let Dependencies::Failed(why) = checkout.dependencies() {
+        return Ok(Some(format!("In a new checkout of the commit, {why}")));
+    }
+    let links = links_to_this_machine(inspection, checkout).await?;
+    if !links.is_empty() {
+        return Ok(Some(format!(
+            "The commit has symbolic links that would lead nowhere in another clone: {}.\n\
+             Make each of them relative, and commit what it leads to.",
+            text::list(&links)
+        )));
+    }
+    for rerun in reruns {
+        let at_start = inspection.state().baseline().map_or(&[][..], |baseline| &baseline.gates);
+        let had_tests = checks(inspection.reports())
+            .chain(at_start)
+            .any(|first| first.name == rerun.name && first.tests > Some(0));
+        let fault = match is_failure(rerun) {
+            true => "fails",
+            false if had_tests && rerun.tests == Some(0) => "runs no test",
+            false => continue,
+        };
+        let mut evidence = format!("`{}` {fault} in a new checkout of the commit.", rerun.name);
+        if !checkout.missing().is_empty() {
+            evidence += &format!(" The checkout lacks: {}.", text::list(checkout.missing()));
+        }
+        return Ok(Some(format!(
+            "{evidence}\nCommit each file that the checks need, with `git add -f` if it is ignored, and declare each \
+             dependency.\n\n{}",
+            rerun.evidence
+        )));
+    }
+    Ok(None)
+}
+
+/// The links that the run has made into its workspace or the user's checkout, by an absolute path.
+/// Through one of those, the checks would find files here that the commit does not have.
+async fn links_to_this_machine(
+    inspection: &Inspection,
+    checkout: &Checkout,
+) -> Result<Vec<String>, BoxError> {
+    let changes = inspection.diff_since_start().await?.changes;
+    let dir = checkout.dir().to_owned();
+    let local = [inspection.supervisor().dir(), inspection.project()].map(Path::to_owned);
+    let links = blocking(move || {
+        let local: Vec<PathBuf> = local.iter().filter_map(|dir| dir.canonicalize().ok()).collect();
+        let leads_here = |path: &String| {
+            let target = dir.join(path).read_link().ok().filter(|target| target.is_absolute());
+            let target = target.and_then(|target| target.canonicalize().ok());
+            target.is_some_and(|target| local.iter().any(|dir| target.starts_with(dir)))
+        };
+        changes.into_iter().map(|change| change.path).filter(leads_here).collect()
+    });
+    Ok(links.await?)
+}
