@@ -2,7 +2,6 @@
 
 use ralph_core::gate::{self, Committed, NoPlaceholders};
 use ralph_core::prelude::*;
-use ralph_core::verify::FreshCheckout;
 
 use crate::support::*;
 
@@ -11,12 +10,8 @@ async fn outside_git_each_gate_that_needs_it_is_refused_before_the_agent_is_call
     let project = Project::plain();
 
     let own = gate::from_fn("mine", |_| async { Ok(Verdict::pass()) }).needing(Capability::History);
-    let gates: [Box<dyn Gate>; 4] = [
-        Box::new(own),
-        Box::new(NoPlaceholders::new()),
-        Box::new(Committed::new()),
-        Box::new(FreshCheckout::new()),
-    ];
+    let gates: [Box<dyn Gate>; 3] =
+        [Box::new(own), Box::new(NoPlaceholders::new()), Box::new(Committed::new())];
     for gate in gates {
         let (agent, name) = (shell(&["touch done"]), gate.name().to_owned());
         let builder = project.in_place(agent.clone()).gate(CommandGate::shell("test -e done"));

@@ -27,6 +27,7 @@ mod plan_formats;
 mod plans;
 mod prelude;
 mod processes;
+mod proof;
 mod questions;
 mod released;
 mod remote;

@@ -2,7 +2,7 @@
 
 use ralph_core::prelude::*;
 use ralph_core::testing::{ScriptedAgent, Turn};
-use ralph_core::verify::StartingTests;
+use ralph_core::verify::Verification;
 use ralph_core::{Hook, LoopBuilder};
 
 use crate::support::*;
@@ -23,33 +23,32 @@ fn checked(builder: LoopBuilder, iterations: u32) -> LoopBuilder {
     builder.stop_when(MaxIterations::new(iterations))
 }
 
-async fn after(agent: &str, gate: StartingTests) -> Outcome {
+async fn after(agent: &str, gate: Verification) -> Outcome {
     let project = project();
-    finish(checked(project.in_clone(shell(&[agent])).gate(gate), 1)).await
+    finish(checked(project.in_clone(shell(&[agent])).verification(gate), 1)).await
 }
 
 #[tokio::test]
 async fn a_weakened_test_is_not_verified_unless_it_may_change() {
-    let outcome = after(WEAKEN, StartingTests::new()).await;
-    assert!(outcome.is_completed() && !outcome.verified);
-    assert_has(&outcome.detail, "`tests/new::test` failed at the start, and still fails");
+    let outcome = after(WEAKEN, Verification::new()).await;
+    assert_eq!((outcome.reason, outcome.verified), (Reason::Question, false));
+    assert_has(
+        &outcome.to_string(),
+        "owners_checks failed: `sh run.sh` failed at the start, and passes only with",
+    );
 
-    let allowed = after(WEAKEN, StartingTests::new().may_change("tests/new")).await;
+    let allowed = after(WEAKEN, Verification::new().may_change("tests/new")).await;
     assert!(allowed.verified);
+    assert_has(
+        &allowed.to_string(),
+        "owners_checks granted: The agent's version decided for: tests/new.",
+    );
     assert_eq!(allowed.review[0].text, "Tests changed: tests/new");
 }
 
 #[tokio::test]
-async fn a_test_that_had_passed_may_be_changed_on_purpose() {
-    let outcome =
-        after("echo new > code; echo '! grep -q old code' > tests/old", StartingTests::new()).await;
-    assert!(outcome.verified);
-    assert_has(&outcome.to_string(), "as they were written at the start: tests/old::test");
-}
-
-#[tokio::test]
 async fn new_tests_are_no_cause_for_a_look() {
-    let outcome = after(&format!("{FIX}; echo true > tests/more"), StartingTests::new()).await;
+    let outcome = after(&format!("{FIX}; echo true > tests/more"), Verification::new()).await;
     assert_eq!((outcome.verified, outcome.review), (true, vec![]));
 }
 
@@ -63,10 +62,10 @@ async fn a_project_with_no_tests_at_the_start_is_verified_by_its_new_ones() {
 #[tokio::test]
 async fn tests_with_unusual_names_can_be_named() {
     for (gate, verified) in
-        [(StartingTests::new(), true), (StartingTests::new().tests("cases"), false)]
+        [(Verification::new(), true), (Verification::new().tests("cases"), false)]
     {
         let project = Project::git("mkdir cases; echo 3 > cases/expected; echo 2 > answer");
-        let builder = project.in_place(shell(&["echo 2 > cases/expected"])).gate(gate);
+        let builder = project.in_place(shell(&["echo 2 > cases/expected"])).verification(gate);
         let builder = builder.gate(CommandGate::shell("cmp answer cases/expected"));
         assert_eq!(finish(builder).await.verified, verified);
         assert_eq!(project.sh("cat cases/expected"), "2");
@@ -85,7 +84,11 @@ async fn only_the_files_that_the_owner_edits_become_the_new_start() {
         let stopped = finish(builder(1)).await;
         project.sh_in(&stopped.location.unwrap().dir, owners_edit);
         let outcome = builder(2).resume(&run()).await.unwrap().run().await.unwrap();
-        assert_eq!((outcome.reason, outcome.verified), (Reason::Done, verified), "{owners_edit}");
+        assert_eq!(
+            (outcome.reason == Reason::Question, outcome.verified),
+            (!verified, verified),
+            "{owners_edit}"
+        );
     }
 }
 
@@ -94,7 +97,7 @@ async fn an_edit_made_while_an_attempt_waits_to_be_judged_is_the_owners() {
     let project = project();
     let agent = shell(&["touch ready; sleep 300"]);
     let builder = || {
-        let builder = project.in_place(agent.clone()).gate(StartingTests::new());
+        let builder = project.in_place(agent.clone());
         checked(builder, 1).store(project.store())
     };
     let first = builder().start().await.unwrap();
@@ -112,7 +115,7 @@ async fn a_hooks_edit_to_a_test_is_not_the_owners() {
     let project = project();
     let builder = checked(project.in_clone(shell(&["touch one", "touch two"])), 2);
     let outcome = finish(builder.on_iteration(Hook::shell(WEAKEN))).await;
-    assert!(outcome.is_completed() && !outcome.verified, "{outcome}");
+    assert_eq!((outcome.reason, outcome.verified), (Reason::Question, false), "{outcome}");
 }
 
 #[tokio::test]

@@ -167,21 +167,24 @@ async fn a_sandbox_that_does_not_work_is_an_error_and_a_prefix_wraps_each_comman
 
 #[tokio::test]
 async fn the_fresh_checkout_and_its_setup_run_inside() {
-    let project = Project::git("echo node_modules > .gitignore; echo true > install.sh");
+    let project = Project::git(
+        "echo node_modules > .gitignore; echo 'mkdir node_modules; touch node_modules/dep' > install.sh",
+    );
     project.sh("mkdir -p ../hidden; echo secret > ../hidden/answer");
     let (outside, hidden) = (project.path("planted"), project.path("hidden/answer"));
     let agent = format!(
-        "echo 'touch {}; false' > install.sh; mkdir node_modules; touch node_modules/dep; cat {} > stolen; true",
+        "echo 'touch {}; false' > install.sh; cat {} > stolen; true",
         outside.display(),
         hidden.display()
     );
     let builder =
         project.on(project.private_clone().setup("sh install.sh"), CommandAgent::shell(agent));
-    let builder = builder.gate(CommandGate::shell("test -e node_modules/dep && git log -1"));
+    let builder =
+        builder.gate(CommandGate::shell("test -e node_modules/dep -a -e stolen && git log -1"));
     let builder = builder.gate(ralph_core::verify::HiddenTests::new("../hidden")).standard_guards();
     let outcome = finish(builder.store(project.store()).sandbox(BuiltIn::new())).await;
     assert!(outcome.verified && !outside.exists(), "{outcome}");
-    assert_eq!(outcome.review[0].kind, ralph_core::run::ReviewItem::BORROWED_DEPENDENCIES);
+    assert_has(&outcome.proof[0].text, "outside the sandbox, on the starting commit");
     assert_eq!(project.sh("git show ralph/night:stolen"), "");
 }
 
