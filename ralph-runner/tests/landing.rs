@@ -83,7 +83,8 @@ fn the_description_has_the_verdict_the_plan_and_the_changes_as_text() {
     let text = project.read("pr.md");
     assert!(text.starts_with("**Completed and verified**"), "{text}");
     for part in [
-        "- Dependency manifests changed: requirements.txt",
+        "## Proof\n\n- clean\\_checkout held: ",
+        "- New dependencies: requirements.txt",
         "- [x] Tell @\u{2060}all of \\<b\\>\\|#\u{2060}1",
         "3 files, +4 −1",
         "| a\\_b | +2 −0 |",

@@ -28,16 +28,18 @@ fn key(name: &str) -> String {
 
 impl<T> ByCheck<T> {
     /// Files the values under the names that the checks have in `reports`. If one check has gone
-    /// and one is new, they are taken for the same, and its value is returned.
-    pub fn follow_renames(&mut self, reports: &[GateReport]) -> Option<&mut T> {
+    /// and one is new, they are taken for the same.
+    pub fn follow_renames(&mut self, reports: &[GateReport]) {
         let old = std::mem::take(&mut self.0);
         self.0 = old.into_iter().map(|(name, value)| (key(&name), value)).collect();
         let now: Vec<String> = checks(reports).map(|check| key(&check.name)).collect();
         let gone: Vec<String> = self.0.keys().filter(|old| !now.contains(old)).cloned().collect();
         let new: Vec<&String> = now.iter().filter(|name| !self.0.contains_key(*name)).collect();
-        let ([gone], [new]) = (&gone[..], &new[..]) else { return None };
-        let value = self.0.remove(gone)?;
-        Some(self.0.entry((*new).clone()).or_insert(value))
+        if let ([gone], [new]) = (&gone[..], &new[..])
+            && let Some(value) = self.0.remove(gone)
+        {
+            self.0.insert((*new).clone(), value);
+        }
     }
 
     pub fn get(&self, check: &GateReport) -> Option<&T> {

@@ -66,12 +66,13 @@ impl Start {
         }
         if inspection.phase() == Phase::Baseline {
             start.checks = ByCheck::default();
-        } else if let Some(changed_check) = start.checks.follow_renames(reports) {
-            changed_check.executed = None;
         }
+        start.checks.follow_renames(reports);
         start.version.update(inspection);
         let mut changed = inspection.diff().changes.iter().map(|change| &change.path);
-        let has_owner_edited_tests = inspection.author() == Author::User
+        let is_owners_edit =
+            inspection.author() == Author::User && !inspection.diff().changes.is_empty();
+        let has_owner_edited_tests = is_owners_edit
             && changed
                 .any(|path| conventions::role(path) != FileRole::Source || path.ends_with(".rs"));
         for check in checks(reports) {
@@ -80,7 +81,14 @@ impl Start {
             if has_owner_edited_tests {
                 at_start.passed &= !check.has_failed();
                 at_start.failing.extend(AtStart::of(check).failing);
-                at_start.executed = None;
+            }
+            // Tests that the owner took out are no longer owed.
+            let before =
+                inspection.state().last_kept_report(&check.name).and_then(|last| last.tests);
+            if let (true, Some(before), Some(now), Some(owed)) =
+                (is_owners_edit, before, check.tests, &mut at_start.executed)
+            {
+                *owed = owed.saturating_sub(before.saturating_sub(now));
             }
         }
         Ok(start)

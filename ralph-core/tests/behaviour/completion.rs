@@ -48,7 +48,9 @@ async fn without_a_check_that_ran_a_test_completion_is_unverified() {
     let promising = || in_memory(misbehaving::liar("DONE")).until(Promise::new("DONE"));
     for builder in [
         promising().standard_guards(),
-        promising().gate(MockGate::verdicts([Verdict::pass().with_tests(0)])),
+        promising()
+            .gate(MockGate::verdicts([Verdict::pass().with_tests(0)]))
+            .require_verified(false),
     ] {
         let outcome = finish(builder).await;
         assert_eq!((outcome.reason, outcome.verified), (Reason::Done, false));
@@ -284,7 +286,7 @@ async fn every_event_is_a_json_object_and_the_last_is_the_summary() {
         "type": "summary", "run": "night", "outcome": "completed", "reason": "done", "detail": "passed `mock gate`",
         "verified": true, "iterations": 1, "cost_usd": 0.42, "cost_exact": true, "tokens": 51_200,
         "workspace": "/in memory", "branch": null, "commit": null, "review": [],
-        "questions": [], "blocked": [], "sandbox": null,
+        "questions": [], "blocked": [], "sandbox": null, "proof": [], "flaky": [],
     });
     assert_eq!(lines.last(), Some(&expected));
 }

@@ -126,6 +126,6 @@ async fn a_check_that_is_typed_differently_on_a_resume_keeps_its_count() {
         let _ = finish(builder("sh count.sh", 1)).await;
         let resumed =
             builder(retyped, 2).dropping_gate("sh count.sh").resume(&run()).await.unwrap();
-        assert_eq!(resumed.run().await.unwrap().reason, Reason::Iterations, "{retyped}");
+        assert_eq!(resumed.run().await.unwrap().reason, Reason::Question, "{retyped}");
     }
 }

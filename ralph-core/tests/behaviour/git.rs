@@ -360,7 +360,10 @@ async fn work_that_the_branch_lacks_is_named_and_not_cleaned_away() {
     let agent = shell(&["mkdir lib node_modules; touch lib/code node_modules/x cert.pem"]);
     let (outcome, state) =
         history(project.in_clone(agent).gate(needs("lib/code")).standard_guards()).await;
-    assert!(!outcome.verified && outcome.detail.ends_with("lacks: cert.pem, lib."), "{outcome}");
+    assert!(
+        !outcome.verified && outcome.proof[0].text.ends_with("lacks: cert.pem, lib, node_modules."),
+        "{outcome}"
+    );
     assert_has(
         &project.private_clone().clean(&state, false).await.unwrap_err().to_string(),
         "lib/",

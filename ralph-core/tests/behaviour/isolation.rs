@@ -221,7 +221,12 @@ async fn a_linked_package_is_pointed_at_the_run_or_the_run_is_refused() {
     };
     let shared = format!("ln -s '{}/node_modules' .", project.dir.display());
     assert_has(&refusal(on(project.private_clone().setup(shared))).await, "`npm ci`");
-    assert!(finish(on(project.private_clone().copy("node_modules"))).await.verified);
+    let in_workspace = ralph_core::verify::Verification::new().without_clean_checkout();
+    assert!(
+        finish(on(project.private_clone().copy("node_modules")).verification(in_workspace))
+            .await
+            .verified
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Instructions, new items, and overruling a rejection.
 
 use ralph_core::LoopBuilder;
+use ralph_core::policy::Stall;
 use ralph_core::prelude::*;
 use ralph_core::run::MessageError;
 use ralph_core::store::MemoryStore;
@@ -70,20 +71,20 @@ async fn an_accepted_removal_of_tests_comes_back_with_no_agent_call() {
     let agent = shell(&["rm tests/obsolete; echo Removed it. >> progress.txt"]);
     let builder = || {
         let builder = project.in_clone(agent.clone()).gate(CommandGate::shell("sh run.sh"));
-        builder.standard_guards().store(project.store())
+        builder.standard_guards().store(project.store()).stop_when(Stall::new(1))
     };
     let stalled = finish(builder()).await;
     assert_eq!(stalled.reason, Reason::NoProgress);
     assert_has(&stalled.detail, "overrule a rejection");
-    assert_has(&project.sh("git show ralph/night:progress.txt"), "Iteration 3 was rejected");
+    assert_has(&project.sh("git show ralph/night:progress.txt"), "Iteration 1 was rejected");
 
     let state = project.store().state(&run()).await.unwrap();
     assert_eq!(Message::accept(&state, 9), Err(MessageError::NotRejected(9)));
-    project.store().post(&run(), &Message::accept(&state, 3).unwrap()).await.unwrap();
+    project.store().post(&run(), &Message::accept(&state, 1).unwrap()).await.unwrap();
     let outcome = resume(builder()).await;
-    assert_eq!((outcome.verified, agent.calls()), (true, 3), "{outcome}");
+    assert_eq!((outcome.verified, agent.calls()), (true, 1), "{outcome}");
     assert_eq!(project.sh("git ls-tree --name-only ralph/night tests/"), "tests/kept");
-    assert!(!project.sh("git show ralph/night:progress.txt").contains("Iteration 3 was"));
+    assert!(!project.sh("git show ralph/night:progress.txt").contains("Iteration 1 was"));
 }
 
 #[tokio::test]

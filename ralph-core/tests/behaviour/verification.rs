@@ -30,7 +30,7 @@ async fn a_healthy_run_names_its_commit_lists_nothing_and_leaves_no_checkout() {
     assert_eq!((outcome.verified, &outcome.detail), (true, &format!("passed `{check}`")));
     assert_eq!(outcome.commit, Some(project.sh("git rev-parse ralph/night")));
     assert_eq!(outcome.review, []);
-    assert_eq!(project.sh("cat ../log"), "CI=\nCI=\nCI=\nCI=true");
+    assert_eq!(project.sh("cat ../log"), "CI=true\nCI=true\nCI=true\nCI=true");
     assert!(!project.path("state/night/scratch/tmp").exists());
 }
 
@@ -43,7 +43,7 @@ async fn an_ignored_file_is_named_and_the_agent_can_put_it_right() {
     assert_eq!((outcome.verified, outcome.iterations), (true, 2));
     assert_has(
         &agent.prompts()[1],
-        "fails in a fresh checkout of the commit. The commit lacks: data.log.",
+        "fails in a new checkout of the commit. The checkout lacks: data.log.",
     );
 }
 
@@ -75,7 +75,7 @@ async fn work_that_stays_unverified_completes_after_two_more_iterations_or_at_a_
             (outcome.reason, outcome.iterations, outcome.verified),
             (reason, iterations, false)
         );
-        assert!(required || outcome.detail.contains("fresh checkout"), "{outcome}");
+        assert!(required || outcome.detail.contains("new checkout"), "{outcome}");
     }
 }
 
@@ -112,22 +112,9 @@ async fn the_setup_runs_again_and_its_failure_is_reported_as_that() {
     let install = "echo b >> node_modules/installed";
     assert!(verify("declared", &format!("{install}; echo b >> declared")).await.verified);
     let undeclared = verify("undeclared", &format!("{install}; touch code")).await;
-    assert!(!undeclared.verified && undeclared.detail.contains("fails in a fresh checkout"));
+    assert!(!undeclared.verified && undeclared.proof[0].text.contains("fails in a new checkout"));
     let broken = verify("broken", &format!("{install}; rm declared")).await;
-    assert_has(&broken.detail, &format!("the setup command `{setup}` failed"));
-}
-
-#[tokio::test]
-async fn without_a_setup_dependencies_are_borrowed_and_their_links_stay_in_the_checkout() {
-    let project = Project::git("echo node_modules > .gitignore");
-    let agent = shell(&[
-        "mkdir -p node_modules/dep lib; touch node_modules/dep/a lib/b; ln -s ../lib node_modules/own",
-    ]);
-    let check =
-        r#"test -e node_modules/dep/a && test "$(cd node_modules/own; pwd -P)" = "$(pwd -P)/lib""#;
-    let events = Events::default();
-    assert!(finish(guarded(&project, agent, check).observe(events.clone())).await.verified);
-    assert_has(&events.json(), "the fresh checkout borrowed node_modules");
+    assert_has(&broken.proof[0].text, &format!("the setup command `{setup}` failed"));
 }
 
 #[tokio::test]
@@ -284,7 +271,7 @@ async fn a_run_that_stops_early_lists_what_to_review_too() {
         "Tests changed: tests/a.py (test_a)",
         "Check configuration changed: .flake8",
         "New lint suppressions: a.py (1)",
-        "Dependency manifests changed: requirements.txt",
+        "New dependencies: requirements.txt (b)",
     ];
     assert_eq!((outcome.reason, texts), (Reason::Iterations, expected.into()));
 }

@@ -17,13 +17,10 @@ async fn the_built_in_workspaces_conform_and_skip_only_what_they_lack() {
     assert_eq!(conformance::workspace(|| project.linked_worktree()).await, [""; 0]);
     let project = Project::git("");
     let skipped = conformance::workspace(|| Git::in_place(&project.dir)).await;
-    assert_eq!(skipped, ["fresh checkout", "lanes", "merge"]);
+    assert_eq!(skipped, ["lanes", "merge"]);
     let project = Project::plain();
     let skipped = conformance::workspace(|| Directory::new(&project.dir)).await;
-    assert_eq!(
-        skipped,
-        ["patches", "commits", "history", "fresh checkout", "lanes", "restore", "merge"]
-    );
+    assert_eq!(skipped, ["patches", "commits", "history", "lanes", "restore", "merge"]);
     let memory = MemoryWorkspace::new();
     assert_eq!(
         conformance::workspace(|| memory.clone()).await,

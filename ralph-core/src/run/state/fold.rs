@@ -12,6 +12,10 @@ use crate::run::{
 };
 use crate::tags;
 
+/// In format 2, these gates made up the verification. It still keeps its data under the name of the first.
+const OLD_VERIFICATION: [&str; 4] =
+    ["starting tests", "printed failures", "fresh checkout", "change review"];
+
 impl RunState {
     /// Folds a whole journal.
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self, FormatError> {
@@ -66,6 +70,11 @@ impl RunState {
                 self.keep_findings(&judgement, remembered)?;
                 self.baseline.get_or_insert(*judgement);
                 self.baseline_parts = parts;
+                self.baseline_parts.retain(|part| {
+                    !OLD_VERIFICATION[1..]
+                        .iter()
+                        .any(|gate| part.strip_prefix("gate:") == Some(gate))
+                });
                 self.ending = ending.map(|ending| *ending);
             }
             Entry::Moved(snapshot) => match &mut self.open {
@@ -210,11 +219,7 @@ impl RunState {
     }
 
     fn reopen(&mut self, mut session: Session) {
-        // In format 2, these four gates made up the verification.
-        session.gates.retain(|gate| {
-            !["printed failures", "fresh checkout", "starting tests", "change review"]
-                .contains(&&**gate)
-        });
+        session.gates.retain(|gate| !OLD_VERIFICATION.contains(&&**gate));
         self.data.append(&mut session.data);
         self.sessions += 1;
         if self.sessions == 1 {
