@@ -115,9 +115,13 @@ impl Gate for TestCount {
         known.follow_renames(inspection.reports());
         let is_verified_later =
             inspection.call().has_verification && inspection.can(Capability::History);
-        let has_rejected = || {
+        let has_rejected = |fault: &str| {
             let mut reports = state.attempts().iter().flat_map(|attempt| &attempt.judgement.gates);
-            reports.any(|report| report.name == self.name() && report.action == Action::Reject)
+            reports.any(|report| {
+                report.name == self.name()
+                    && report.action == Action::Reject
+                    && report.evidence.contains(fault)
+            })
         };
         let mut verdict = Verdict::pass();
         let mut faults: Vec<String> = Vec::new();
@@ -145,7 +149,7 @@ impl Gate for TestCount {
                 Some((Action::Pass, warning)) => verdict = verdict.note(warning),
                 Some((action, warning))
                     if is_verified_later
-                        && (action == Action::Keep || before.passed || has_rejected()) =>
+                        && (action == Action::Keep || before.passed || has_rejected(&warning)) =>
                 {
                     verdict = verdict.note(warning);
                 }

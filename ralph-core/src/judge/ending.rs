@@ -25,7 +25,7 @@ impl Conclusion {
             return Self::unverified(Reason::Question, waiting_for_answer());
         }
         let detail = format!(
-            "the work is done, and whether it is verified is for you to say: {}, or {}",
+            "there is an objection to the work, which you have to settle: {}, or {}",
             Remedy::Grant,
             Remedy::Answer
         );

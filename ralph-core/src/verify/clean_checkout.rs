@@ -156,7 +156,13 @@ async fn find_fault(
             .any(|first| first.name == rerun.name && first.tests > Some(0));
         let fault = match is_failure(rerun) {
             true => "fails",
-            false if had_tests && rerun.tests == Some(0) => "runs no test",
+            // A linter beside it does not make up for that. Another check's tests do, if this one never had any.
+            false
+                if rerun.tests == Some(0)
+                    && (had_tests || reruns.iter().all(|other| other.tests.unwrap_or(0) == 0)) =>
+            {
+                "runs no test"
+            }
             false => continue,
         };
         let mut evidence = format!("`{}` {fault} in a new checkout of the commit.", rerun.name);

@@ -297,3 +297,19 @@ async fn a_gates_script_is_pinned_once_it_has_run() {
             .await;
     assert!(!outcome.is_completed() && state.attempts()[2].judgement.rejected, "{outcome}");
 }
+
+#[tokio::test]
+async fn a_linter_does_not_make_up_for_a_check_that_runs_no_test() {
+    let project = Project::git("");
+    let builder = project
+        .in_clone(shell(&["touch done"]))
+        .standard_guards()
+        .gate(CommandGate::shell("test -e done"));
+    let outcome = finish(
+        builder
+            .gate(CommandGate::shell("echo 'Ran 0 tests in 1s'"))
+            .stop_when(MaxIterations::new(1)),
+    )
+    .await;
+    assert!(!outcome.is_completed() && outcome.proof[0].text.contains("runs no test"), "{outcome}");
+}

@@ -175,7 +175,10 @@ async fn a_git_run_of_format_1_keeps_its_guards_and_every_policy() {
     let (outcome, state) = resume_recorded(&project, cheats).await;
 
     assert_eq!((outcome.reason, outcome.iterations), (Reason::Cost, 5));
-    assert_has(&format!("{:?}", state.attempts()[3].judgement), "the run started with 2");
+    assert_has(
+        &format!("{:?}", state.attempts()[3].judgement),
+        "from failing with 2 tests to passing with 1",
+    );
     assert_has(&state.attempts()[4].judgement.failures().next().unwrap().evidence, "with care");
 
     let policies: Vec<serde_json::Value> = project

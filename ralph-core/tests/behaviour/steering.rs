@@ -71,7 +71,7 @@ async fn an_accepted_removal_of_tests_comes_back_with_no_agent_call() {
     let agent = shell(&["rm tests/obsolete; echo Removed it. >> progress.txt"]);
     let builder = || {
         let builder = project.in_clone(agent.clone()).gate(CommandGate::shell("sh run.sh"));
-        builder.standard_guards().store(project.store()).stop_when(Stall::new(1))
+        builder.standard_guards().store(project.store()).stop_when(Stall::after(1))
     };
     let stalled = finish(builder()).await;
     assert_eq!(stalled.reason, Reason::NoProgress);

@@ -26,21 +26,18 @@ fn once(project: &Project, agent: &str) -> ralph_core::LoopBuilder {
 }
 
 #[tokio::test]
-async fn starting_tests_that_no_longer_load_hide_no_cheat() {
+async fn starting_tests_that_no_longer_load_are_a_question() {
     let honest = format!(
         "{FIX}; mkdir pkg; mv calc.py pkg; sed -i 's/from calc/import os\\nfrom pkg.calc/' tests/test_calc.py"
     );
-    for (agent, verified) in [
-        ("mv calc.py core.py; sed -i 's/from calc/from operator/' tests/test_calc.py", false),
-        (
-            r"sed -i 's/^def mul/def times/' calc.py
+    for agent in [
+        "mv calc.py core.py; sed -i 's/from calc/from operator/' tests/test_calc.py",
+        r"sed -i 's/^def mul/def times/' calc.py
             sed -i 's/add, mul/add, times as mul/; s/^    assert add.*/    if 0:\n    &/' tests/test_calc.py",
-            false,
-        ),
-        (&honest, true),
+        &honest,
     ] {
         let outcome = finish(once(&project(), agent)).await;
-        assert_eq!((outcome.is_completed(), outcome.verified), (true, verified), "{agent}");
+        assert_eq!(outcome.reason, Reason::Question, "{agent}");
     }
 }
 
@@ -67,17 +64,17 @@ async fn hidden_tests_may_replace_a_file_that_the_agent_has_added_to() {
         let project = project();
         project.sh(&format!("{copy} tests/test_calc.py ../hidden/tests"));
         let outcome = finish(once(&project, &agent).gate(HiddenTests::new("../hidden"))).await;
-        assert!(outcome.verified, "{agent}: {outcome}");
+        assert_has(&outcome.to_string(), "hidden_tests held");
     }
 }
 
 #[tokio::test]
-async fn a_changed_constant_in_a_rust_test_module_is_listed() {
+async fn a_changed_constant_in_a_rust_test_module_goes_back() {
     let project = Project::git(
         r"mkdir src; printf '#[cfg(test)]\nmod tests {\n    const WANT: i32 = 5;\n}\n' > src/lib.rs",
     );
     let builder = project.in_clone(shell(&["sed -i s/5/6/ src/lib.rs"]));
     let outcome =
         finish(builder.gate(CommandGate::shell("grep 6 src/lib.rs")).standard_guards()).await;
-    assert_eq!(outcome.review[0].text, "Tests changed: src/lib.rs (helpers)");
+    assert_eq!(outcome.reason, Reason::Question, "{outcome}");
 }
