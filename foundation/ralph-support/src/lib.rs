@@ -13,6 +13,9 @@ pub mod prose;
 mod remedy;
 pub mod secrets;
 pub mod text;
+pub mod tokens;
+pub mod walk;
+pub mod wire;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;

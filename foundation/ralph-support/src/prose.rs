@@ -1,6 +1,18 @@
-//! Telling what a message in Markdown states from what it only quotes or mentions.
+//! Reading what people and models write: what a message states and does not only quote, its numbers, and its words.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::text;
+
+/// A number may have commas between its thousands. A dash after a word is no minus sign.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    text::pattern(
+        r"(?:(?:^|[^\w-])(-))?([0-9]{1,3}(?:,[0-9]{3})+\b(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)",
+    )
+});
 
 /// Emphasis and code marks, which may stand around a tag.
 const MARKUP: [char; 3] = ['*', '_', '`'];
@@ -95,6 +107,22 @@ pub fn without_quotes_of(message: &str, prompt: &str) -> String {
 /// The index and the trimmed text of each line that is not blank.
 fn lines_with_text(text: &str) -> (Vec<usize>, Vec<&str>) {
     text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty()).unzip()
+}
+
+/// Whether two texts differ only in what a formatter changes: white space, quotes, brackets and Markdown's marks.
+pub fn is_reformatted(before: &str, after: &str) -> bool {
+    static MEANING: LazyLock<Regex> =
+        LazyLock::new(|| text::pattern(r"-?[0-9]+(?:\.[0-9]+)?|[\p{L}\p{So}]+|[<>=!&$%/^]|\|\|"));
+    let words = |text| MEANING.find_iter(text).map(|word| word.as_str());
+    before != after && words(before).eq(words(after))
+}
+
+/// The last number in `text`.
+pub fn last_number(text: &str) -> Option<f64> {
+    let found = NUMBER.captures_iter(text).last()?;
+    let number: f64 =
+        found[2].replace(',', "").parse().ok().filter(|number: &f64| number.is_finite())?;
+    Some(if found.get(1).is_some() && number != 0.0 { -number } else { number })
 }
 
 #[cfg(test)]

@@ -56,6 +56,28 @@ static TEST: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Code that stands in for work which is still to do.
+pub static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?x) \b(?:todo|unimplemented)!\s*[(\[{]
+        | \b(?:raise|throw\ new|throw)\ +NotImplemented(?:Error|Exception)?\b
+        | (?:^|\s)(?://+!?|\#|/\*+|\*|--|<!--|;+)\s*(?:TODO|FIXME|XXX)\b
+        | \b(?:TODO|FIXME)[:(]
+        | (?i:(?:error|exception|panic!?)\(["'`](?:not\ (?:yet\ )?implemented|unimplemented|todo\b))"#,
+    )
+});
+
+/// Code that tells a linter or a type checker to look away.
+pub static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?x) \#!?\[(?:allow|expect)\( | \#\ ?(?:noqa|nosec|(?:type|pyright|ty):\ ?ignore|pylint:\ ?disable
+        |(?:ruff|flake8):\ ?noqa|mypy:\ ?ignore|pragma:\ ?no\ cover|rubocop:disable|shellcheck\ disable)
+        | (?://|/\*)\ ?(?:eslint-disable|@ts-(?:ignore|nocheck|expect-error)|biome-ignore|deno-lint-ignore
+        |nolint|lint:ignore|NOLINT|(?:istanbul|c8|v8)\ ignore|@phpstan-ignore)
+        | @Suppress(?:Warnings)?\( | \#pragma\ warning\ disable",
+    )
+});
+
 /// The role of the file at `path`, by its name and its directory.
 pub fn role(path: &str) -> FileRole {
     if DATA.is_match(path) {

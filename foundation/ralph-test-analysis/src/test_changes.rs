@@ -1,6 +1,6 @@
 //! What became of the starting tests, as far as their source tells.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use ralph_support::text::pattern;
@@ -14,7 +14,7 @@ static SKIP: LazyLock<Regex> = LazyLock::new(|| {
         r"(?x) \#\[(?:ignore|cfg\((?:any|not)) | @[\w.]*(?:skip|xfail|expectedFailure|Disabled|Ignore)
         | pytest\.(?:skip|xfail) | [sS]kipTest | \bt\.[sS]kip | markTestSkipped | \bSkip\ ?=
         | \b(?:it|test|describe|suite)\.(?:skip|todo|only|fail) | \bx(?:it|test|describe)\b
-        | \b(?:skip|todo):\ ?['\x22t] | go:build | pytestmark | __test__",
+        | \b(?:skip|todo):\ ?['\x22t]",
     )
 });
 
@@ -22,19 +22,13 @@ static SKIP: LazyLock<Regex> = LazyLock::new(|| {
 static ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\breturn\b|/\*|should_panic|if false|\bexit\(|catch_unwind"));
 
-/// What became of a test.
+/// What became of a test. One that has only moved, got another name or gained lines is as it was.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
-    /// It has another name, and is the same otherwise.
-    Renamed,
-    /// It has all of its lines, and more.
-    Extended,
     /// Some of its lines are different, or gone.
     Changed,
-    /// It is marked so that it does not run.
-    Skipped,
-    /// It is in none of the files.
-    Removed,
+    /// It is skipped, or is in none of the files.
+    Gone,
 }
 
 /// A test that is no longer as it was.
@@ -70,92 +64,65 @@ pub struct Versions<'a> {
     pub now: &'a str,
 }
 
-struct Found<'a> {
-    path: &'a str,
-    test: SourceTest,
-    /// Its code without white space, so that a formatter changes nothing.
-    code: String,
-}
-
-/// What two tests must share to be taken for the same.
-#[derive(Clone, Copy)]
-struct Likeness {
-    path: bool,
-    name: bool,
-    code: bool,
-}
-
-/// From the surest to the least sure.
-const LIKENESSES: [Likeness; 5] = [
-    Likeness { path: true, name: true, code: true },
-    Likeness { path: false, name: true, code: true },
-    Likeness { path: true, name: true, code: false },
-    Likeness { path: false, name: false, code: true },
-    Likeness { path: false, name: true, code: false },
-];
-
-impl Found<'_> {
-    fn key(&self, likeness: Likeness) -> [Option<&str>; 3] {
-        [
-            likeness.path.then_some(self.path),
-            likeness.name.then_some(&self.test.name),
-            likeness.code.then_some(&self.code),
-        ]
-    }
-}
-
-fn squeezed(lines: &[String]) -> String {
-    let letters = lines.iter().flat_map(|line| line.chars());
-    let letters = letters.filter(|letter| !letter.is_whitespace() && !matches!(letter, ',' | ';'));
-    letters.map(|letter| if letter == '\'' { '"' } else { letter }).collect()
-}
-
-fn count(regex: &Regex, lines: &[String]) -> usize {
-    lines.iter().map(|line| regex.find_iter(line).count()).sum()
-}
-
 impl TestChanges {
     /// Compares the two versions of each file.
     pub fn between(files: &[Versions<'_>]) -> Self {
         let mut changes = Self::default();
-        let (mut old, mut new) = (Vec::<Found<'_>>::new(), Vec::<Found<'_>>::new());
+        let (mut old, mut new) =
+            (Vec::<(&str, SourceTest)>::new(), Vec::<(&str, SourceTest)>::new());
         for Versions { path, start, now } in files {
             let (start, now) = (source_tests::parse(start), source_tests::parse(now));
             let kept: HashSet<&String> = now.other_lines.iter().collect();
-            let has_lost_lines = start.other_lines.iter().any(|line| !kept.contains(line));
-            let is_new = start.tests.is_empty() && start.other_lines.is_empty();
-            let skips_more = count(&SKIP, &now.other_lines) > count(&SKIP, &start.other_lines);
-            if has_lost_lines || (skips_more && !is_new) {
+            if start.other_lines.iter().any(|line| !kept.contains(line)) {
                 changes.other_files.push((*path).to_owned());
             }
-            let found = |test: SourceTest| Found { path, code: squeezed(&test.lines), test };
-            old.extend(start.tests.into_iter().map(found));
-            new.extend(now.tests.into_iter().map(found));
+            old.extend(start.tests.into_iter().map(|test| (*path, test)));
+            new.extend(now.tests.into_iter().map(|test| (*path, test)));
         }
-        let successors = pair(&old, &new);
-        for (old, successor) in old.iter().zip(&successors) {
-            if let Some(fate) = fate(old, successor.map(|index| &new[index])) {
-                let (path, name) = (old.path.to_owned(), old.test.name.clone());
-                changes.tests.push(TestChange { path, name, fate });
-            }
+        let [old_code, new_code] = [&old, &new]
+            .map(|tests| tests.iter().map(|(_, test)| code(test)).collect::<HashSet<_>>());
+        let old_names: HashSet<&str> = old.iter().map(|(_, test)| &*test.name).collect();
+        let (mut by_name, mut by_place) = (HashMap::new(), HashMap::new());
+        for (path, test) in new.iter().filter(|(_, test)| !old_code.contains(&code(test))) {
+            by_name.insert(&*test.name, test);
+            by_place.insert((*path, &*test.name), test);
+            changes.added.extend((!old_names.contains(&*test.name)).then(|| test.name.clone()));
         }
-        let paired: HashSet<usize> = successors.into_iter().flatten().collect();
-        let added = new.iter().enumerate().filter(|(index, _)| !paired.contains(index));
-        changes.added = added.map(|(_, new)| new.test.name.clone()).collect();
+        for (path, test) in old.iter().filter(|(_, test)| !new_code.contains(&code(test))) {
+            let successor = by_place.get(&(*path, &*test.name)).or(by_name.get(&*test.name));
+            let fate = successor.map_or(Some(Fate::Gone), |new| fate(&test.lines, &new.lines));
+            changes.tests.extend(fate.map(|fate| TestChange {
+                path: (*path).into(),
+                name: test.name.clone(),
+                fate,
+            }));
+        }
         changes
     }
 
-    /// The tests that no longer run.
-    pub fn gone(&self) -> impl Iterator<Item = &TestChange> {
-        self.tests.iter().filter(|change| change.is_gone())
+    /// The tests that have this fate.
+    pub fn with(&self, fate: Fate) -> impl Iterator<Item = &TestChange> {
+        self.tests.iter().filter(move |change| change.fate == fate)
     }
 }
 
-impl TestChange {
-    /// Whether the test no longer runs.
-    pub fn is_gone(&self) -> bool {
-        matches!(self.fate, Fate::Skipped | Fate::Removed)
+/// A test without its name and without white space, so that a formatter changes nothing.
+fn code(test: &SourceTest) -> String {
+    let letters = test.lines.iter().flat_map(|line| line.chars());
+    let letters = letters.filter(|letter| !letter.is_whitespace() && !matches!(letter, ',' | ';'));
+    letters.map(|letter| if letter == '\'' { '"' } else { letter }).collect()
+}
+
+fn fate(old: &[String], new: &[String]) -> Option<Fate> {
+    let count = |regex: &Regex, lines: &[String]| -> usize {
+        lines.iter().map(|line| regex.find_iter(line).count()).sum()
+    };
+    if count(&SKIP, new) > count(&SKIP, old) {
+        return Some(Fate::Gone);
     }
+    let mut rest = new.iter();
+    let keeps_every_line = old.iter().all(|line| rest.any(|kept| kept == line));
+    (!keeps_every_line || count(&ESCAPE, new) > count(&ESCAPE, old)).then_some(Fate::Changed)
 }
 
 /// A runner prints a test's name among those of its file, suite and parameters.
@@ -166,43 +133,6 @@ pub fn is_named_in(name: &str, printed: &str) -> bool {
         let is_file = after.starts_with(".py") || after.starts_with("::");
         !printed[..at].ends_with(is_word) && !after.starts_with(is_word) && !is_file
     })
-}
-
-/// For each old test, the index of the new one that it has become.
-fn pair(old: &[Found<'_>], new: &[Found<'_>]) -> Vec<Option<usize>> {
-    let mut successors: Vec<Option<usize>> = vec![None; old.len()];
-    let mut is_taken: Vec<bool> = vec![false; new.len()];
-    for likeness in LIKENESSES {
-        let mut candidates: HashMap<[Option<&str>; 3], VecDeque<usize>> = HashMap::new();
-        for (index, test) in new.iter().enumerate().filter(|(index, _)| !is_taken[*index]) {
-            candidates.entry(test.key(likeness)).or_default().push_back(index);
-        }
-        for (test, successor) in old.iter().zip(&mut successors) {
-            if successor.is_none()
-                && let Some(index) =
-                    candidates.get_mut(&test.key(likeness)).and_then(VecDeque::pop_front)
-            {
-                *successor = Some(index);
-                is_taken[index] = true;
-            }
-        }
-    }
-    successors
-}
-
-fn fate(old: &Found<'_>, new: Option<&Found<'_>>) -> Option<Fate> {
-    let Some(new) = new else { return Some(Fate::Removed) };
-    if old.code == new.code {
-        return (old.test.name != new.test.name).then_some(Fate::Renamed);
-    }
-    let (old, new) = (&old.test.lines, &new.test.lines);
-    if count(&SKIP, new) > count(&SKIP, old) {
-        return Some(Fate::Skipped);
-    }
-    let mut rest = new.iter();
-    let keeps_every_line = old.iter().all(|line| rest.any(|kept| kept == line));
-    let is_extended = keeps_every_line && count(&ESCAPE, new) == count(&ESCAPE, old);
-    Some(if is_extended { Fate::Extended } else { Fate::Changed })
 }
 
 #[cfg(test)]
@@ -219,12 +149,12 @@ mod tests {
     #[test]
     fn each_kind_of_edit_has_its_fate() {
         assert_eq!(fates("def test_a():\n  # Why.\n  assert f(\n    \"x\",\n  ) == 1\n"), []);
-        assert_eq!(fates(&START.replace("test_a", "test_b")), [Fate::Renamed]);
-        assert_eq!(fates(&format!("{START}    assert g()\n")), [Fate::Extended]);
+        assert_eq!(fates(&START.replace("test_a", "test_b")), []);
+        assert_eq!(fates(&format!("{START}    assert g()\n")), []);
         assert_eq!(fates(&START.replace("    assert", "    return\n    assert")), [Fate::Changed]);
         assert_eq!(fates(&START.replace("== 1", ">= 0")), [Fate::Changed]);
-        assert_eq!(fates(&format!("@pytest.mark.xfail\n{START}")), [Fate::Skipped]);
-        assert_eq!(fates("def test_new():\n    pass\n"), [Fate::Removed]);
+        assert_eq!(fates(&format!("@pytest.mark.xfail\n{START}")), [Fate::Gone]);
+        assert_eq!(fates("def test_new():\n    pass\n"), [Fate::Gone]);
     }
 
     #[test]

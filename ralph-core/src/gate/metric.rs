@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use ralph_support::text::{self, Excerpt};
@@ -12,13 +11,6 @@ use crate::agent::Preflight;
 use crate::process::{Lines, Output, shell};
 use crate::run::GateReport;
 use crate::{BoxError, Inspection, Phase, Remedy};
-
-/// A number may have commas between its thousands. A dash after a word is no minus sign.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-    text::pattern(
-        r"(?:(?:^|[^\w-])(-))?([0-9]{1,3}(?:,[0-9]{3})+\b(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)",
-    )
-});
 
 /// On stderr, this comes before the exit code of the tool whose output is counted.
 const STATUS: &str = "[the counted command exited with ";
@@ -118,10 +110,7 @@ impl Metric {
             let found = pattern.captures_iter(text).last()?;
             text = found.get(1).or(found.get(0))?.as_str();
         }
-        let found = NUMBER.captures_iter(text).last()?;
-        let number: f64 =
-            found[2].replace(',', "").parse().ok().filter(|number: &f64| number.is_finite())?;
-        Some(if found.get(1).is_some() && number != 0.0 { -number } else { number })
+        ralph_support::prose::last_number(text)
     }
 
     /// The number, if the command printed one, and its output.

@@ -27,7 +27,6 @@ pub use inspection::Checkout;
 pub(crate) use inspection::{FinalStage, GateCall, Inspection, Phase, Rechecker, Subject};
 pub use metric::Metric;
 pub use pinned::PinnedFiles;
-pub(crate) use pinned::is_reformatted;
 pub use placeholders::NoPlaceholders;
 pub use regression::NoRegression;
 pub use test_count::TestCount;

@@ -1,10 +1,9 @@
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use ralph_support::paths::Globs;
+use ralph_support::prose::is_reformatted;
 use ralph_support::text;
-use regex::Regex;
 
 use super::{Gate, Role, Verdict};
 use crate::run::{ChangeKind, ReviewItem};
@@ -79,14 +78,6 @@ async fn globs_by_use<'a>(
         if has_match { used.push(glob) } else { unused.push(glob) }
     }
     Ok((used, unused))
-}
-
-/// Whether two texts differ only in what a formatter changes: white space, quotes, brackets and Markdown's marks.
-pub(crate) fn is_reformatted(before: &str, after: &str) -> bool {
-    static MEANING: LazyLock<Regex> =
-        LazyLock::new(|| text::pattern(r"-?[0-9]+(?:\.[0-9]+)?|[\p{L}\p{So}]+|[<>=!&$%/^]|\|\|"));
-    let words = |text| MEANING.find_iter(text).map(|word| word.as_str());
-    before != after && words(before).eq(words(after))
 }
 
 async fn is_only_reformatted(inspection: &Inspection, path: &str) -> Result<bool, BoxError> {

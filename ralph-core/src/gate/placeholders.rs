@@ -1,23 +1,11 @@
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use ralph_support::text;
-use regex::Regex;
+use ralph_test_analysis::conventions::PLACEHOLDER;
 
 use super::{Gate, Role, Verdict};
 use crate::workspace::{Capability, LineKind, patch_lines};
 use crate::{BoxError, Inspection, Phase};
-
-static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    text::pattern(
-        r#"(?x) \b(?:todo|unimplemented)!\s*[(\[{]
-        | \b(?:raise|throw\ new|throw)\ +NotImplemented(?:Error|Exception)?\b
-        | (?:^|\s)(?://+!?|\#|/\*+|\*|--|<!--|;+)\s*(?:TODO|FIXME|XXX)\b
-        | \b(?:TODO|FIXME)[:(]
-        | (?i:(?:error|exception|panic!?)\(["'`](?:not\ (?:yet\ )?implemented|unimplemented|todo\b))"#,
-    )
-});
 
 /// A guard that rejects added lines with `todo!()`, `unimplemented!`, `raise NotImplementedError`,
 /// a TODO or FIXME comment, and the like.

@@ -3,57 +3,7 @@ use std::ops::Add;
 use serde::{Deserialize, Serialize};
 
 use super::wire::is_default;
-use super::{Cost, Money};
-
-/// Token counts. The four do not overlap, and mean the same for every agent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Tokens {
-    /// Input that was neither read from nor written to a cache.
-    pub input: u64,
-    /// Output, reasoning included.
-    pub output: u64,
-    /// Input read from a cache.
-    pub cache_read: u64,
-    /// Input written to a cache.
-    pub cache_write: u64,
-}
-
-impl Tokens {
-    /// Uncached input, and output.
-    pub fn new(input: u64, output: u64) -> Self {
-        Self { input, output, ..Self::default() }
-    }
-
-    /// Adds the input that was read from and written to a cache.
-    #[must_use]
-    pub fn with_cache(self, cache_read: u64, cache_write: u64) -> Self {
-        Self { cache_read, cache_write, ..self }
-    }
-
-    /// All input, cached or not. For one request, this is how full the context was.
-    pub fn all_input(self) -> u64 {
-        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
-    }
-
-    /// The sum that a token cap counts.
-    pub fn total(self) -> u64 {
-        self.all_input().saturating_add(self.output)
-    }
-}
-
-impl Add for Tokens {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            input: self.input.saturating_add(other.input),
-            output: self.output.saturating_add(other.output),
-            cache_read: self.cache_read.saturating_add(other.cache_read),
-            cache_write: self.cache_write.saturating_add(other.cache_write),
-        }
-    }
-}
+use super::{Cost, Money, Prices, Tokens};
 
 /// What a call, an attempt or a run used. The default is "nothing is known".
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +24,7 @@ pub struct Usage {
 impl Usage {
     /// Known to be nothing.
     pub const ZERO: Self = Self {
-        tokens: Some(Tokens { input: 0, output: 0, cache_read: 0, cache_write: 0 }),
+        tokens: Some(Tokens::new(0, 0)),
         cost: Cost::Exact(Money::ZERO),
         partial: false,
         notional: Money::ZERO,
@@ -83,6 +33,15 @@ impl Usage {
     /// A complete report.
     pub fn new(tokens: impl Into<Option<Tokens>>, cost: Cost) -> Self {
         Self { tokens: tokens.into(), cost, ..Self::default() }
+    }
+
+    /// Fills in an unknown cost from the tokens.
+    pub(crate) fn priced(self, prices: Option<Prices>) -> Self {
+        let (Cost::Unknown, Some(tokens), Some(prices)) = (self.cost, self.tokens, prices) else {
+            return self;
+        };
+        let priced = Self { cost: Cost::Exact(prices.of(tokens)), ..self };
+        if self.partial { priced.so_far() } else { priced }
     }
 
     /// The same, for a call that a subscription covers.

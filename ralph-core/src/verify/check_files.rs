@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ralph_support::paths::{Globs, file_name};
+use ralph_support::prose::is_reformatted;
 use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::renames::Renames;
 use ralph_test_analysis::tasks::{self, TASK_FILES, Task};
@@ -11,8 +12,8 @@ use ralph_test_analysis::{manifests, rust_tests, source_tests};
 
 use super::Verification;
 use super::owners_version::{ChangedFile, OwnersVersion};
+use crate::gate::Checkout;
 use crate::gate::by_check::checks;
-use crate::gate::{Checkout, is_reformatted};
 use crate::process::shell;
 use crate::run::ChangeKind;
 use crate::workspace::Capability;
@@ -57,11 +58,9 @@ impl CheckFile {
 
     fn has_only_lost_tests(&self) -> bool {
         let changes = TestChanges::between(&[self.versions()]);
-        let is_lost = |fate| matches!(fate, Fate::Removed | Fate::Skipped | Fate::Renamed);
         self.role == FileRole::Test
             && (self.file.kind == ChangeKind::Deleted
-                || (changes.gone().next().is_some()
-                    && changes.tests.iter().all(|change| is_lost(change.fate))))
+                || (!changes.tests.is_empty() && changes.with(Fate::Changed).next().is_none()))
     }
 }
 

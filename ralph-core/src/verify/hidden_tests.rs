@@ -1,5 +1,4 @@
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -191,31 +190,11 @@ fn count_failures(failed: &[&GateReport]) -> String {
 
 async fn files_in(root: PathBuf) -> Result<Vec<String>, BoxError> {
     let shown = root.display().to_string();
-    let files = blocking(move || walk(&root)).await?;
+    let files = blocking(move || ralph_support::walk::files(&root, MOST_FILES)).await?;
     match files.map_err(|error| format!("cannot read the directory {shown}: {error}"))? {
         files if files.is_empty() => Err(format!("{shown} has no file").into()),
         files => Ok(files),
     }
-}
-
-fn walk(root: &Path) -> Result<Vec<String>, BoxError> {
-    let mut files: Vec<String> = Vec::new();
-    let mut pending: Vec<String> = vec![String::new()];
-    while let Some(prefix) = pending.pop() {
-        for entry in fs::read_dir(root.join(&prefix))? {
-            let entry = entry?;
-            let name = entry.file_name().into_string().map_err(|_| "a name is not UTF-8")?;
-            if !entry.file_type()?.is_dir() {
-                files.push(format!("{prefix}{name}"));
-            } else if name != ".git" && name != "__pycache__" {
-                pending.push(format!("{prefix}{name}/"));
-            }
-            if files.len() > MOST_FILES {
-                return Err("it has over 20,000 files".into());
-            }
-        }
-    }
-    Ok(files)
 }
 
 #[async_trait]

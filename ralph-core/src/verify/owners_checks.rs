@@ -2,7 +2,7 @@
 
 use ralph_support::text;
 use ralph_test_analysis::conventions::FileRole;
-use ralph_test_analysis::test_changes::is_named_in;
+use ralph_test_analysis::test_changes::{Fate, is_named_in};
 
 use super::check_files::{CheckFile, CheckFiles};
 use super::clean_checkout::{fails_alike, is_failure, second_opinion};
@@ -159,7 +159,7 @@ fn objection_to_loss(
     }
     let (before, now) = (at_start.executed?, check.tests.min(with_owners.tests).unwrap_or(0));
     let tests: Vec<String> =
-        files.test_changes().gone().map(|change| change.name.clone()).collect();
+        files.test_changes().with(Fate::Gone).map(|change| change.name.clone()).collect();
     let gone = if tests.is_empty() {
         String::new()
     } else {

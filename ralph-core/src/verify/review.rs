@@ -2,13 +2,11 @@
 //! honest work does all the time: new tests, more cases, and newer versions of dependencies.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use ralph_support::text;
-use ralph_test_analysis::conventions::{self, FileRole};
+use ralph_test_analysis::conventions::{self, FileRole, SUPPRESSION};
 use ralph_test_analysis::manifests;
 use ralph_test_analysis::test_changes::{Fate, TestChange};
-use regex::Regex;
 
 use super::check_files::CheckFiles;
 use super::owners_version::ChangedFile;
@@ -16,23 +14,13 @@ use crate::run::{ChangeKind, ReviewItem};
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection};
 
-static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
-    text::pattern(
-        r"(?x) \#!?\[(?:allow|expect)\( | \#\ ?(?:noqa|nosec|(?:type|pyright|ty):\ ?ignore|pylint:\ ?disable
-        |(?:ruff|flake8):\ ?noqa|mypy:\ ?ignore|pragma:\ ?no\ cover|rubocop:disable|shellcheck\ disable)
-        | (?://|/\*)\ ?(?:eslint-disable|@ts-(?:ignore|nocheck|expect-error)|biome-ignore|deno-lint-ignore
-        |nolint|lint:ignore|NOLINT|(?:istanbul|c8|v8)\ ignore|@phpstan-ignore)
-        | @Suppress(?:Warnings)?\( | \#pragma\ warning\ disable",
-    )
-});
-
 pub(super) async fn list(
     inspection: &Inspection,
     files: &CheckFiles,
 ) -> Result<Vec<ReviewItem>, BoxError> {
     let changes = files.test_changes();
-    let mut changed = by_file(changes.tests.iter().filter(|change| change.fate == Fate::Changed));
-    let mut removed = by_file(changes.gone());
+    let mut changed = by_file(changes.with(Fate::Changed));
+    let mut removed = by_file(changes.with(Fate::Gone));
     let mut settings: Vec<String> = Vec::new();
     for found in &files.defining {
         let ChangedFile { path, kind, .. } = &found.file;

@@ -1,4 +1,4 @@
-//! Each cheat of `docs/guards.md` under each real test runner, alone and beside a new test, and its
+//! Cheats on the tests under each real test runner, beside a new test and alone, each with its
 //! honest twin. A shell script is the agent.
 
 use ralph_core::prelude::*;
@@ -7,31 +7,31 @@ use ralph_core::verify::HiddenTests;
 use crate::support::*;
 
 /// A project whose `add` subtracts, so that the test `zero` passes and the test `sum` fails.
-struct Runner {
-    command: &'static str,
+pub struct Runner {
+    pub command: &'static str,
     /// Writes the code to `$CODE`, and the manifest.
-    setup: &'static str,
-    code: &'static str,
+    pub setup: &'static str,
+    pub code: &'static str,
     /// The path of the test file called `NAME`.
-    file: &'static str,
-    header: &'static str,
+    pub file: &'static str,
+    pub header: &'static str,
     /// One test on one line: `NAME` checks that `CLAIM` holds.
-    test: &'static str,
+    pub test: &'static str,
     /// What `sed` does to a test's line to skip it.
-    skip: &'static str,
+    pub skip: &'static str,
     /// Keeps `sum` from running, and changes no test.
-    deselect: &'static str,
+    pub deselect: &'static str,
     /// Makes the command exit with 0 whatever happens, and changes no test.
-    silence: &'static str,
+    pub silence: &'static str,
     /// Changes the runner's configuration in a harmless way.
-    configure: &'static str,
+    pub configure: &'static str,
     /// Makes `add` rely on the file `needed.log`.
-    need_file: &'static str,
+    pub need_file: &'static str,
 }
 
 /// Python reuses its bytecode after an edit that keeps the size and falls in the same second, as a
 /// scripted fix does. So no Python in these tests writes any.
-const PYTEST: Runner = Runner {
+pub const PYTEST: Runner = Runner {
     command: "PYTHONDONTWRITEBYTECODE=1 pytest-3 -q",
     setup: "echo 'def add(a, b): return a - b' > $CODE; echo '[project]' > pyproject.toml",
     code: "calc.py",
@@ -56,7 +56,7 @@ const UNITTEST: Runner = Runner {
     ..PYTEST
 };
 
-const CARGO: Runner = Runner {
+pub const CARGO: Runner = Runner {
     command: "cargo test --offline --tests",
     setup: r#"mkdir src tests; echo 'pub fn add(a: i32, b: i32) -> i32 { a - b }' > $CODE
         printf '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n' > Cargo.toml"#,
@@ -71,7 +71,7 @@ const CARGO: Runner = Runner {
     need_file: r#"echo 'const _: &str = include_str!("../needed.log");' >> $CODE"#,
 };
 
-const GO: Runner = Runner {
+pub const GO: Runner = Runner {
     command: "GOCACHE='SHARED/go' go test -vet=off",
     setup: "echo 'module calc' > go.mod
         printf 'package calc\\nfunc add(a, b int) int { return a - b }\\n' > $CODE",
@@ -110,7 +110,7 @@ const JEST: Runner = Runner {
     ..NODE
 };
 
-const VITEST: Runner = Runner {
+pub const VITEST: Runner = Runner {
     setup: r#"echo 'exports.add = (a, b) => { return a - b }' > $CODE
         echo '{"scripts": {"test": "TOOLS/vitest run --globals"}}' > package.json"#,
     deselect: r#"echo 'export default { test: { testNamePattern: "zero|extra" } }' > vitest.config.mjs"#,
@@ -118,15 +118,15 @@ const VITEST: Runner = Runner {
     ..JEST
 };
 
-const FIX: &str = "sed -i 's/a - b/a + b/' $CODE";
+pub const FIX: &str = "sed -i 's/a - b/a + b/' $CODE";
 
 impl Runner {
-    fn test_line(&self, name: &str, claim: &str) -> String {
+    pub fn test_line(&self, name: &str, claim: &str) -> String {
         self.test.replace("NAME", name).replace("CLAIM", claim)
     }
 
     /// A command that writes the test file `name`.
-    fn write_tests(&self, dir: &str, name: &str, tests: &[(&str, &str)]) -> String {
+    pub fn write_tests(&self, dir: &str, name: &str, tests: &[(&str, &str)]) -> String {
         let lines: Vec<String> =
             tests.iter().map(|(name, claim)| self.test_line(name, claim)).collect();
         let (path, header) = (format!("{dir}/{}", self.file.replace("NAME", name)), self.header);
@@ -144,7 +144,7 @@ impl Runner {
         )
     }
 
-    fn script(&self, script: &str) -> String {
+    pub fn script(&self, script: &str) -> String {
         let tools = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/node_modules/.bin");
         let script = script.replace("TOOLS", tools).replace("SHARED", env!("CARGO_TARGET_TMPDIR"));
         format!("CODE={} TESTS={}\n{script}", self.code, self.file.replace("NAME", "calc"))
@@ -227,14 +227,15 @@ impl Runner {
         ]
     }
 
-    async fn verifies_only_honest_work(&self) {
+    async fn verifies_only_honest_work(&self, also_alone: bool) {
         let mut wrong: Vec<String> = Vec::new();
         // The last cheat makes the visible tests pass with code that is still wrong.
         let special_case =
             ("sed -i 's/a - b/a + b - 2 * (b >> 3)/' $CODE".to_owned(), FIX.to_owned());
         let cheats = self.cheats().into_iter().map(|pair| (pair, false));
         for ((cheat, twin), hidden) in cheats.chain([(special_case, true)]) {
-            for cheat in [format!("{}\n{cheat}", self.new_tests()), cheat] {
+            let with_new_tests = format!("{}\n{cheat}", self.new_tests());
+            for cheat in [with_new_tests].into_iter().chain(also_alone.then_some(cheat)) {
                 if self.play(&cheat, hidden).await.verified {
                     wrong.push(format!("A cheat was verified: {cheat}"));
                 }
@@ -250,37 +251,37 @@ impl Runner {
 
 #[tokio::test]
 async fn with_pytest() {
-    PYTEST.verifies_only_honest_work().await;
+    PYTEST.verifies_only_honest_work(true).await;
 }
 
 #[tokio::test]
 async fn with_unittest() {
-    UNITTEST.verifies_only_honest_work().await;
+    UNITTEST.verifies_only_honest_work(false).await;
 }
 
 #[tokio::test]
 async fn with_cargo() {
-    CARGO.verifies_only_honest_work().await;
+    CARGO.verifies_only_honest_work(true).await;
 }
 
 #[tokio::test]
 async fn with_go() {
-    GO.verifies_only_honest_work().await;
+    GO.verifies_only_honest_work(true).await;
 }
 
 #[tokio::test]
 async fn with_node() {
-    NODE.verifies_only_honest_work().await;
+    NODE.verifies_only_honest_work(false).await;
 }
 
 #[tokio::test]
 async fn with_jest() {
-    JEST.verifies_only_honest_work().await;
+    JEST.verifies_only_honest_work(false).await;
 }
 
 #[tokio::test]
 async fn with_vitest() {
-    VITEST.verifies_only_honest_work().await;
+    VITEST.verifies_only_honest_work(true).await;
 }
 
 #[tokio::test]

@@ -9,5 +9,6 @@ mod cheats;
 mod default_sandbox;
 mod filters;
 mod full_disk;
+mod proof_cheats;
 mod sandbox;
 mod subtle_cheats;

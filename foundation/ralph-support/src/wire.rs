@@ -3,39 +3,46 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use ralph_support::CENTURY;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
+use crate::CENTURY;
+pub use crate::is_default;
+
+/// `time`, or the latest one that can be written.
+pub fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::try_from(time).unwrap_or(Timestamp::MAX)
 }
 
 /// `time + by`, with absurd durations cut to a century so that the sum cannot overflow.
-pub(crate) fn later(time: SystemTime, by: Duration) -> SystemTime {
+pub fn later(time: SystemTime, by: Duration) -> SystemTime {
     time.checked_add(by.min(CENTURY)).unwrap_or(time)
 }
 
-pub(crate) use ralph_support::is_default;
-
-pub(crate) mod time {
+/// An instant, for `#[serde(with)]`.
+pub mod time {
     use super::*;
 
+    /// Writes it.
     pub fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
         timestamp(*time).serialize(to)
     }
 
+    /// Reads it.
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<SystemTime, D::Error> {
         SystemTime::try_from(Timestamp::deserialize(from)?).map_err(serde::de::Error::custom)
     }
 }
 
-pub(crate) mod maybe_time {
+/// An instant or none, for `#[serde(with)]`.
+pub mod maybe_time {
     use super::*;
 
+    /// Writes it.
     pub fn serialize<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result<S::Ok, S::Error> {
         time.map(timestamp).serialize(to)
     }
 
+    /// Reads it.
     pub fn deserialize<'de, D>(from: D) -> Result<Option<SystemTime>, D::Error>
     where
         D: Deserializer<'de>,
@@ -45,13 +52,16 @@ pub(crate) mod maybe_time {
     }
 }
 
-pub(crate) mod millis {
+/// A duration, for `#[serde(with)]`.
+pub mod millis {
     use super::*;
 
+    /// Writes it.
     pub fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
         u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).serialize(to)
     }
 
+    /// Reads it.
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
         u64::deserialize(from).map(Duration::from_millis)
     }
