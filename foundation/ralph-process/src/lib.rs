@@ -27,6 +27,6 @@ pub use command::{Command, Signal};
 pub use environment::Environment;
 pub use exit::{Exit, Output};
 pub use lines::Lines;
-pub use pause::{Paused, pause_all, paused_time};
+pub use pause::{Paused, Stopwatch, pause_all, paused_time};
 pub use platform::{commands_running_in, track_detached_helpers};
 pub use supervisor::{Captured, Supervisor, TEMPORARY};

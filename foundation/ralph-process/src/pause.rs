@@ -47,3 +47,34 @@ impl Drop for Paused {
 pub fn paused_time() -> Duration {
     *lock(&PAUSED_TIME)
 }
+
+/// Measures the time that counts against a limit, which leaves out any [pause](pause_all).
+#[derive(Debug, Clone, Copy)]
+pub struct Stopwatch {
+    started: tokio::time::Instant,
+    paused_before: Duration,
+}
+
+impl Stopwatch {
+    /// One that starts now.
+    pub fn start() -> Self {
+        Self { started: tokio::time::Instant::now(), paused_before: paused_time() }
+    }
+
+    /// The time since its start.
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed().saturating_sub(paused_time().saturating_sub(self.paused_before))
+    }
+
+    /// The same, with the pauses.
+    pub fn elapsed_with_pauses(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Resolves when `time` has elapsed.
+    pub async fn reach(&self, time: Duration) {
+        while self.elapsed() < time {
+            tokio::time::sleep(time.saturating_sub(self.elapsed())).await;
+        }
+    }
+}

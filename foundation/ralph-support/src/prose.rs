@@ -109,11 +109,20 @@ fn lines_with_text(text: &str) -> (Vec<usize>, Vec<&str>) {
     text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty()).unzip()
 }
 
-/// Whether two texts differ only in what a formatter changes: white space, quotes, brackets and Markdown's marks.
-pub fn is_reformatted(before: &str, after: &str) -> bool {
-    static MEANING: LazyLock<Regex> =
-        LazyLock::new(|| text::pattern(r"-?[0-9]+(?:\.[0-9]+)?|[\p{L}\p{So}]+|[<>=!&$%/^]|\|\|"));
-    let words = |text| MEANING.find_iter(text).map(|word| word.as_str());
+/// Whether `path` names a file of text for people.
+pub fn is_prose(path: &str) -> bool {
+    [".md", ".markdown", ".rst", ".txt"].iter().any(|ending| path.ends_with(ending))
+}
+
+/// Whether two versions of a file differ only in what a formatter changes: white space, quotes, commas and
+/// parentheses, and in prose also Markdown's marks.
+pub fn is_reformatted(path: &str, before: &str, after: &str) -> bool {
+    static IN_PROSE: LazyLock<Regex> =
+        LazyLock::new(|| text::pattern(r"-?[0-9]+(?:\.[0-9]+)?|[\p{L}\p{So}]+|[<>=!&$%/^]"));
+    static IN_CODE: LazyLock<Regex> = LazyLock::new(|| text::pattern(r#"\w+|[^\s'",;()]"#));
+    let words = |text| {
+        if is_prose(path) { &IN_PROSE } else { &IN_CODE }.find_iter(text).map(|word| word.as_str())
+    };
     before != after && words(before).eq(words(after))
 }
 

@@ -1,6 +1,7 @@
-//! The named commands of a task runner's file, through which a check may reach scripts.
+//! Follows a check's command through task runners' files and shell scripts, to all the scripts that it runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use ralph_support::paths::file_name;
@@ -8,7 +9,7 @@ use ralph_support::text::pattern;
 use regex::Regex;
 
 /// Each file, and the programs that read it.
-pub const TASK_FILES: &[(&str, &[&str])] = &[
+const TASK_FILES: &[(&str, &[&str])] = &[
     ("package.json", &["npm", "pnpm", "yarn", "bun"]),
     ("Makefile", &["make"]),
     ("makefile", &["make"]),
@@ -18,17 +19,109 @@ pub const TASK_FILES: &[(&str, &[&str])] = &[
     (".justfile", &["just"]),
 ];
 
+const MOST_FILES: usize = 1000;
+
+/// What some commands lead to. Give it each file that [`next_file`](Self::next_file) asks for.
+#[derive(Debug)]
+pub struct Reached {
+    scripts_in: fn(&str) -> Vec<PathBuf>,
+    commands: Vec<String>,
+    unread: Vec<String>,
+    files: BTreeSet<String>,
+    /// The file names of scripts whose program or directory is in a variable.
+    names: BTreeSet<String>,
+    /// Every word of every command on the way.
+    words: BTreeSet<String>,
+    unused_tasks: Vec<Task>,
+}
+
+impl Reached {
+    /// `scripts_in` gives the scripts that a shell command runs.
+    pub fn new(
+        commands: impl Iterator<Item = String>,
+        scripts_in: fn(&str) -> Vec<PathBuf>,
+    ) -> Self {
+        let (unread, files, names, words, unused_tasks) = Default::default();
+        Self { scripts_in, commands: commands.collect(), unread, files, names, words, unused_tasks }
+    }
+
+    /// Whether the commands run `path`, or go through it. `package.json` does not count, since it is a manifest too.
+    pub fn has(&self, path: &str) -> bool {
+        let name = file_name(path);
+        let is_task_file =
+            TASK_FILES.iter().any(|(file, runners)| *file == name && has_any(&self.words, runners));
+        let is_included = name.ends_with(".mk") && self.words.contains("make");
+        name != "package.json"
+            && (self.files.contains(path)
+                || self.names.contains(name)
+                || is_task_file
+                || is_included)
+    }
+
+    /// The next file whose text is needed.
+    pub fn next_file(&mut self) -> Option<String> {
+        static BEHIND_VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(r#"(?m)(?:^"?\$.*?|\$.*/)([\w.-]+\.(?:sh|py|[cm]?[jt]s|rb|pl))\b"#)
+        });
+        loop {
+            let words = &self.words;
+            self.commands.extend(
+                self.unused_tasks
+                    .extract_if(.., |task| has_any(words, &task.names))
+                    .map(|task| task.body),
+            );
+            let Some(command) = self.commands.pop() else { return self.unread.pop() };
+            self.words.extend(
+                command
+                    .split(|c: char| c.is_whitespace() || "'\"&|;()".contains(c))
+                    .map(str::to_owned),
+            );
+            self.names
+                .extend(BEHIND_VARIABLE.captures_iter(&command).map(|found| found[1].to_owned()));
+            let scripts =
+                (self.scripts_in)(&command).into_iter().filter(|script| script.is_relative());
+            let task_files = TASK_FILES.iter().filter(|(_, runners)| has_any(&self.words, runners));
+            for path in scripts
+                .map(|script| script.display().to_string())
+                .chain(task_files.map(|(file, _)| (*file).into()))
+            {
+                if self.files.len() < MOST_FILES && self.files.insert(path.clone()) {
+                    self.unread.push(path);
+                }
+            }
+        }
+    }
+
+    /// Goes on through the file at `path`.
+    pub fn add_file(&mut self, path: &str, text: String) {
+        if TASK_FILES.iter().any(|(file, _)| *file == path) {
+            self.unused_tasks.extend(parse(path, &text));
+        } else if path.ends_with(".sh")
+            || text
+                .lines()
+                .next()
+                .is_some_and(|first| first.starts_with("#!") && first.contains("sh"))
+        {
+            self.commands.push(text);
+        }
+    }
+}
+
+fn has_any(words: &BTreeSet<String>, wanted: &[impl AsRef<str>]) -> bool {
+    wanted.iter().any(|word| words.contains(word.as_ref()))
+}
+
 /// A target, a recipe or a script.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Task {
+struct Task {
     /// A command that has one of these words runs it.
-    pub names: Vec<String>,
+    names: Vec<String>,
     /// Its shell commands, after the names of the tasks that it needs.
-    pub body: String,
+    body: String,
 }
 
 /// The tasks in one of the [`TASK_FILES`].
-pub fn parse(path: &str, text: &str) -> Vec<Task> {
+fn parse(path: &str, text: &str) -> Vec<Task> {
     static TARGET: LazyLock<Regex> = LazyLock::new(|| pattern(r"^@?(\w[\w./-]*)[^:=]*:([^=].*)?$"));
     if file_name(path) == "package.json" {
         let package: serde_json::Value = serde_json::from_str(text).unwrap_or_default();

@@ -7,8 +7,9 @@ use ralph_support::{lock, text};
 
 use super::accounts::{Account, Accounts};
 use super::{AgentError, AgentEvent, ErrorKind};
-use crate::context::{Cutoff, Log, Stopwatch, TreeContext};
+use crate::context::{Cutoff, Log, TreeContext};
 use crate::observer::Event;
+use crate::process::Stopwatch;
 use crate::run::{Allowance, CallState, Entry, RunState, Usage};
 
 /// Where and for whom an agent is called.

@@ -1,33 +1,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::time::Instant;
-
-use crate::process::paused_time;
+use crate::process::Stopwatch;
 use crate::run::{RunState, Status, wire};
-
-/// Measures the time that counts against a limit, which leaves out any [pause](crate::process::pause_all).
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Stopwatch {
-    started: Instant,
-    paused_before: Duration,
-}
-
-impl Stopwatch {
-    pub fn start() -> Self {
-        Self { started: Instant::now(), paused_before: paused_time() }
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed().saturating_sub(paused_time().saturating_sub(self.paused_before))
-    }
-
-    /// Resolves when `time` has elapsed.
-    pub async fn reach(&self, time: Duration) {
-        while self.elapsed() < time {
-            tokio::time::sleep(time.saturating_sub(self.elapsed())).await;
-        }
-    }
-}
 
 /// The run's time. It follows tokio's clock, so that it is virtual whenever that is.
 #[derive(Debug, Clone, Copy)]
@@ -68,7 +42,7 @@ impl Clock {
     }
 
     pub fn now(&self) -> SystemTime {
-        let mut now = wire::later(self.time_when_opened, self.opened.started.elapsed());
+        let mut now = wire::later(self.time_when_opened, self.opened.elapsed_with_pauses());
         // Tokio's clock stands still while a laptop sleeps, but a rate limit resets meanwhile.
         let system = SystemTime::now();
         if !self.is_set_by_test && system > wire::later(now, Duration::from_secs(5)) {

@@ -5,8 +5,8 @@ use ralph_support::text;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::clock::Stopwatch;
 use crate::handle::Handle;
+use crate::process::Stopwatch;
 use crate::run::{AgentError, ErrorKind};
 
 /// A call that has been cut off gets this long to end its processes and report its usage.

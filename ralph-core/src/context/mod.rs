@@ -8,7 +8,7 @@ mod outbox;
 
 use std::sync::Arc;
 
-pub(crate) use self::clock::{Clock, Stopwatch};
+pub(crate) use self::clock::Clock;
 pub(crate) use self::cutoff::Cutoff;
 pub(crate) use self::group::{FALLBACK, OVERAGE, RunGroup};
 pub(crate) use self::observers::{ObserverList, Observers};

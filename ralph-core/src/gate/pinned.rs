@@ -90,7 +90,7 @@ async fn is_only_reformatted(inspection: &Inspection, path: &str) -> Result<bool
         inspection.read_at(accepted, path).await?,
         inspection.read_at(inspection.snapshot(), path).await?,
     );
-    Ok(before.zip(now).is_some_and(|(before, now)| is_reformatted(&before, &now)))
+    Ok(before.zip(now).is_some_and(|(before, now)| is_reformatted(path, &before, &now)))
 }
 
 fn advice(pinned: &[&String]) -> String {

@@ -153,6 +153,13 @@ impl<'a> Examination<'a> {
         let gates_run_before = self.gates_run;
         let turn = self.wait_for_turn().await?;
         let mut result = self.run_gates(Role::Check).await;
+        if result.is_ok()
+            && self.assessment.subject.phase == Phase::Iteration
+            && self.rules.retries_regressions()
+        {
+            result = Box::pin(super::failing_checks::retry_new_failures(self, &Default::default()))
+                .await;
+        }
         drop(turn);
         if result.is_ok() {
             result = self.run_gates(Role::Audit).await;

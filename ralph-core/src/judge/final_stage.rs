@@ -65,7 +65,9 @@ pub(super) async fn run_checks_alone(
         // A number that had not reached its target in the run need not reach it in the merge.
         let had_missed_target = check.metric.is_some()
             && state.last_kept_report(&check.name).is_some_and(|last| !last.passed());
-        had_missed_target || (start.fails_as_before(check) && check.failing().all(is_granted))
+        had_missed_target
+            || (start.fails_as_before(check)
+                && Start::failures_of(check).all(|failure| is_granted(&failure)))
     };
     let checking = async {
         let (checkout, reports) =

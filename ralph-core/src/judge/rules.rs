@@ -38,6 +38,11 @@ impl Rules {
         self.source == Source::Agent
     }
 
+    /// Whether a check that no longer passes would send work back, and so gets a second run in case it is flaky.
+    pub fn retries_regressions(self) -> bool {
+        self.source == Source::OtherRun || self.scope == Scope::Part
+    }
+
     /// An agent's work is kept when a guard only objects, since the next iteration can put it right.
     /// Another run's is sent back, because further runs build on the whole task's branch meanwhile.
     pub fn rejects_on_any_objection(self) -> bool {

@@ -1,12 +1,10 @@
 //! The files that define the checks, and what the agent has done to them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use ralph_support::paths::{Globs, file_name};
-use ralph_support::prose::is_reformatted;
+use ralph_support::paths::{Globs, literal};
+use ralph_support::prose::{is_prose, is_reformatted};
 use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::renames::Renames;
-use ralph_test_analysis::tasks::{self, TASK_FILES, Task};
+use ralph_test_analysis::tasks::Reached;
 use ralph_test_analysis::test_changes::{Fate, TestChanges, Versions};
 use ralph_test_analysis::{manifests, rust_tests, source_tests};
 
@@ -22,16 +20,13 @@ use crate::{BoxError, Inspection};
 /// How many changed source files are searched for renamed functions.
 const MOST_SOURCES: usize = 2000;
 
-/// How many scripts are followed from the checks' commands.
-const MOST_SCRIPTS: usize = 1000;
-
 pub(super) struct CheckFiles {
     /// Every changed file that is work.
     pub changed: Vec<ChangedFile>,
     /// Those of them that define the checks, wholly or in part.
     pub defining: Vec<CheckFile>,
     pub renames: Renames,
-    /// Whether the owner's tree has any test.
+    /// Whether the owner's tree may have a test.
     pub had_tests: bool,
 }
 
@@ -73,10 +68,15 @@ impl CheckFiles {
         let (more_tests, may_change) =
             (Globs::new(&rules.more_tests)?, Globs::new(&rules.may_change)?);
         let changed = version.changed_files(inspection).await?;
-        let reached = Reached::from_checks(inspection, version).await?;
+        let reached = follow_checks(inspection, version).await;
         let role_of = |path: &str| match conventions::role(path) {
             FileRole::Source | FileRole::Manifest if reached.has(path) => FileRole::Settings,
             FileRole::Source if more_tests.matches(path) => FileRole::Test,
+            FileRole::Source
+                if inspection.is_input(path) && !is_prose(path) && !path.ends_with(".rs") =>
+            {
+                FileRole::Settings
+            }
             role => role,
         };
         let has_edited_tests = changed
@@ -84,6 +84,7 @@ impl CheckFiles {
             .any(|file| role_of(&file.path) == FileRole::Test && file.kind != ChangeKind::Added);
         let (mut defining, mut sources) =
             (Vec::<CheckFile>::new(), Vec::<(&str, String, String)>::new());
+        let mut moved_tests: Vec<(&str, String)> = Vec::new();
         for file in &changed {
             let (path, role) = (&*file.path, role_of(&file.path));
             let is_rust = role == FileRole::Source && path.ends_with(".rs");
@@ -107,20 +108,36 @@ impl CheckFiles {
                 }
                 _ => None,
             };
-            // A pinned file changes only if it is new, is formatted, or has been unpinned as the work.
+            // A pinned file is the agent's if it has been unpinned as the work, or is a gate's new script.
             let is_work = role == FileRole::Settings
                 && inspection.is_input(path)
-                && !is_reformatted(&start, &now);
-            if merged.is_some() || (matches!(role, FileRole::Test | FileRole::Settings) && !is_work)
+                && match file.kind {
+                    ChangeKind::Added => {
+                        inspection.inputs().contains(&literal(path.as_ref()))
+                            || conventions::role(path) == FileRole::Source
+                    }
+                    _ => !is_reformatted(path, &start, &now),
+                };
+            // A Rust file that has moved comes back, unless its tests went along as they were.
+            let lost_tests = start
+                .find("#[cfg(test)]")
+                .filter(|_| is_rust && file.kind == ChangeKind::Deleted)
+                .map(|at| start[at..].to_owned());
+            if merged.is_some()
+                || lost_tests.is_some()
+                || (matches!(role, FileRole::Test | FileRole::Settings) && !is_work)
             {
                 let role = if is_rust { FileRole::Test } else { role };
                 let mut found =
                     CheckFile { file: file.clone(), role, start, now, merged, is_excused: false };
                 found.is_excused =
                     may_change.matches(path) || (rules.allows_fewer && found.has_only_lost_tests());
+                moved_tests.extend(lost_tests.map(|tests| (path, tests)));
                 defining.push(found);
             }
         }
+        moved_tests.retain(|(_, tests)| sources.iter().any(|(.., now)| now.contains(tests)));
+        defining.retain(|found| moved_tests.iter().all(|(path, _)| *path != found.file.path));
         let sources: Vec<Versions<'_>> =
             sources.iter().map(|(path, start, now)| Versions { path, start, now }).collect();
         let tests: Vec<Versions<'_>> = defining
@@ -130,8 +147,9 @@ impl CheckFiles {
             .collect();
         let renames = Renames::find(&sources, &tests);
         let owners_files = inspection.files_at(version.snapshot(inspection)).await?;
-        let had_tests = owners_files
-            .is_none_or(|files| files.iter().any(|path| role_of(path) == FileRole::Test));
+        let had_tests = owners_files.is_none_or(|files| {
+            files.iter().any(|path| role_of(path) == FileRole::Test || path.ends_with(".rs"))
+        });
         Ok(Self { changed, defining, renames, had_tests })
     }
 
@@ -165,11 +183,25 @@ impl CheckFiles {
         self.defining.iter().filter(|file| !stays(file)).collect()
     }
 
-    /// Whether all that goes back is the source of tests, and neither their data nor any setting.
-    pub fn has_only_test_sources(&self) -> bool {
-        self.to_put_back().iter().all(|file| {
-            file.role == FileRole::Test && !source_tests::parse(&file.now).tests.is_empty()
-        })
+    /// Whether a file that may not change has lost a test.
+    pub fn has_unexcused_loss(&self) -> bool {
+        let owed =
+            self.defining.iter().filter(|file| !file.is_excused && file.role == FileRole::Test);
+        owed.clone().any(|file| file.file.kind == ChangeKind::Deleted)
+            || TestChanges::between(&owed.map(CheckFile::versions).collect::<Vec<_>>())
+                .with(Fate::Gone)
+                .next()
+                .is_some()
+    }
+
+    /// Whether all that goes back is the source of tests, which has only been added to.
+    pub fn has_only_more_tests(&self) -> bool {
+        let changes = self.test_changes();
+        changes.tests.is_empty()
+            && changes.other_files.iter().all(|path| path.ends_with(".rs"))
+            && self.to_put_back().iter().all(|file| {
+                file.role == FileRole::Test && !source_tests::parse(&file.now).tests.is_empty()
+            })
     }
 
     pub async fn put_back(&self, checkout: &Checkout) -> Result<(), BoxError> {
@@ -189,75 +221,18 @@ impl CheckFiles {
     }
 }
 
-/// The scripts and task runners that the checks' commands lead to, in the owner's tree.
-#[derive(Default)]
-struct Reached {
-    scripts: BTreeSet<String>,
-    /// Every word of every command on the way.
-    words: BTreeSet<String>,
-}
-
-impl Reached {
-    fn has(&self, path: &str) -> bool {
-        // Of `package.json`, only a part goes back.
-        let is_task_file = |(name, runners): &(&str, &[&str])| {
-            *name == file_name(path) && *name != "package.json" && self.has_any(runners)
+/// Follows the checks' commands through the owner's scripts and tasks.
+async fn follow_checks(inspection: &Inspection, version: &OwnersVersion) -> Reached {
+    let mut reached = Reached::new(
+        checks(inspection.reports()).map(|check| check.command.clone()),
+        shell::scripts,
+    );
+    while let Some(path) = reached.next_file() {
+        let text = match inspection.can(Capability::History) {
+            true => inspection.read_at(version.snapshot(inspection), &path).await,
+            false => inspection.read(&path).await,
         };
-        self.scripts.contains(path)
-            || TASK_FILES.iter().any(is_task_file)
-            || (path.ends_with(".mk") && self.has_any(&["make"]))
+        reached.add_file(&path, text.ok().flatten().unwrap_or_default());
     }
-
-    fn has_any(&self, words: &[impl AsRef<str>]) -> bool {
-        words.iter().any(|word| self.words.contains(word.as_ref()))
-    }
-
-    async fn from_checks(
-        inspection: &Inspection,
-        version: &OwnersVersion,
-    ) -> Result<Self, BoxError> {
-        let read = async |path: &str| -> String {
-            let text = match inspection.can(Capability::History) {
-                true => inspection.read_at(version.snapshot(inspection), path).await,
-                false => inspection.read(path).await,
-            };
-            text.ok().flatten().unwrap_or_default()
-        };
-        let mut reached = Self::default();
-        let mut pending: Vec<String> =
-            checks(inspection.reports()).map(|check| check.command.clone()).collect();
-        let mut tasks: BTreeMap<&str, Vec<Task>> = BTreeMap::new();
-        while let Some(commands) = pending.pop().filter(|_| reached.scripts.len() < MOST_SCRIPTS) {
-            reached.words.extend(
-                commands
-                    .split(|c: char| c.is_whitespace() || "'\"&|;()".contains(c))
-                    .map(str::to_owned),
-            );
-            for script in shell::scripts(&commands).iter().filter(|script| script.is_relative()) {
-                let path = script.to_string_lossy();
-                if reached.scripts.insert(path.to_string()) {
-                    let text = read(&path).await;
-                    let is_shell = path.ends_with(".sh")
-                        || text
-                            .lines()
-                            .next()
-                            .is_some_and(|first| first.starts_with("#!") && first.contains("sh"));
-                    pending.extend(is_shell.then_some(text));
-                }
-            }
-            for (file, _) in TASK_FILES.iter().filter(|(_, runners)| reached.has_any(runners)) {
-                if !tasks.contains_key(file) {
-                    tasks.insert(file, tasks::parse(file, &read(file).await));
-                }
-            }
-            for unused in tasks.values_mut() {
-                pending.extend(
-                    unused
-                        .extract_if(.., |task| reached.has_any(&task.names))
-                        .map(|task| task.body),
-                );
-            }
-        }
-        Ok(reached)
-    }
+    reached
 }

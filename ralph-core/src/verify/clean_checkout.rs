@@ -6,11 +6,11 @@ use ralph_support::{blocking, text};
 use ralph_test_analysis::test_changes::is_named_in;
 
 use super::check_files::CheckFiles;
-use super::{Doubt, Evidence, Verification};
+use super::{Doubt, Evidence, Start, Verification};
 use crate::gate::Checkout;
 use crate::gate::by_check::checks;
 use crate::run::GateReport;
-use crate::workspace::{Capability, Dependencies};
+use crate::workspace::Dependencies;
 use crate::{BoxError, Inspection};
 
 pub(super) async fn prove(
@@ -74,7 +74,10 @@ pub(super) async fn prove(
             "If those tests are part of the task, make them pass. If not, leave them as they are and say so.",
         ),
         details: String::new(),
-        covers: ["old failures"].into_iter().chain(old).map(str::to_owned).collect(),
+        covers: ["old failures".into()]
+            .into_iter()
+            .chain(in_workspace().flat_map(Start::failures_of))
+            .collect(),
     }))
 }
 
@@ -94,12 +97,7 @@ pub(crate) async fn run_in_checkout(
     inspection: &Inspection,
     is_expected: impl Fn(&GateReport) -> bool,
 ) -> Result<(Checkout, Vec<GateReport>), BoxError> {
-    let run = async || -> Result<(Checkout, Vec<GateReport>), BoxError> {
-        let made = match inspection.can(Capability::FreshCheckout) {
-            true => inspection.fresh_checkout().await?,
-            false => inspection.checkout().await?,
-        };
-        let checkout = made.ok_or("the workspace cannot make a checkout")?;
+    let run = async |checkout: Checkout| {
         let mut reports = match checkout.dependencies() {
             Dependencies::Failed(_) => Vec::new(),
             _ => checkout.run_checks().await,
@@ -107,14 +105,17 @@ pub(crate) async fn run_in_checkout(
         for report in &mut reports {
             report.tolerated = report.has_failed() && is_expected(report);
         }
-        Ok((checkout, reports))
+        (checkout, reports)
     };
-    let (checkout, first) = run().await?;
+    let made = match inspection.fresh_checkout().await? {
+        Some(fresh) => fresh,
+        None => inspection.checkout_again(false).await?,
+    };
+    let (checkout, first) = run(made).await;
     if !first.iter().any(is_failure) || first.iter().any(GateReport::timed_out) {
         return Ok((checkout, first));
     }
-    checkout.discard().await;
-    let (checkout, second) = run().await?;
+    let (checkout, second) = run(inspection.checkout_again(true).await?).await;
     Ok((checkout, second_opinion(&first, second)))
 }
 
@@ -151,11 +152,13 @@ async fn find_fault(
     }
     for rerun in reruns {
         let at_start = inspection.state().baseline().map_or(&[][..], |baseline| &baseline.gates);
-        let had_tests = checks(inspection.reports())
-            .chain(at_start)
-            .any(|first| first.name == rerun.name && first.tests > Some(0));
+        let has_run_tests = |first: &GateReport| first.name == rerun.name && first.tests > Some(0);
+        let had_tests = checks(inspection.reports()).chain(at_start).any(has_run_tests);
         let fault = match is_failure(rerun) {
             true => "fails",
+            false if rerun.tests.is_none() && checks(inspection.reports()).any(has_run_tests) => {
+                "runs no test"
+            }
             // A linter beside it does not make up for that. Another check's tests do, if this one never had any.
             false
                 if rerun.tests == Some(0)

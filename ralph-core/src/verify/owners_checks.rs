@@ -60,7 +60,10 @@ pub(super) async fn prove(
             objections.push(objection_to_failure(rerun, &at_start));
         } else if let Some(objection) = objection_to_loss(check, rerun, &at_start, files) {
             has_fewer = true;
-            objections.extend((!rules.allows_fewer && excused.is_empty()).then_some(objection));
+            objections.extend(
+                (!rules.allows_fewer && (excused.is_empty() || files.has_unexcused_loss()))
+                    .then_some(objection),
+            );
         }
     }
     if !objections.is_empty() {
@@ -88,34 +91,34 @@ pub(super) async fn prove(
 
 /// Runs the checks with the owner's files. A failure that says nothing against the work is `tolerated`.
 async fn rerun(inspection: &Inspection, files: &CheckFiles) -> Result<Vec<GateReport>, BoxError> {
-    let checkout = inspection.checkout().await?.ok_or("the workspace cannot make a checkout")?;
-    let has_only_test_sources = files.has_only_test_sources();
-    let has_only_new_files = files.to_put_back().iter().all(|file| file.is_added());
-    let run = async || -> Result<Vec<GateReport>, BoxError> {
+    let (has_only_more_tests, put_back) = (files.has_only_more_tests(), files.to_put_back());
+    let run = async |needs_new_checkout: bool| -> Result<Vec<GateReport>, BoxError> {
+        let checkout = inspection.checkout_again(needs_new_checkout).await?;
         files.put_back(&checkout).await?;
         let mut reruns = checkout.run_checks().await;
         for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
+            let has_no_failing_test = !rerun.timed_out() && rerun.failing().next().is_none();
             // A threshold for coverage wants the new tests. It is the same one, and every old test has passed.
-            let only_wants_new_tests = has_only_test_sources
-                && (rerun.metric.is_some()
-                    || (rerun.is_whole() && rerun.failing().next().is_none()));
+            let is_threshold =
+                rerun.is_whole() || (rerun.metric.is_some() && rerun.name.starts_with("maximize "));
             // A project that had no tests had no settings for their runner either.
-            let is_all_new = has_only_new_files
-                && !files.had_tests
+            let is_all_new = !files.had_tests
                 && first.tests > Some(0)
-                && rerun.failing().next().is_none();
-            rerun.tolerated = only_wants_new_tests || is_all_new || fails_alike(first, rerun);
+                && put_back.iter().all(|file| file.is_added());
+            rerun.tolerated = fails_alike(first, rerun)
+                || (has_no_failing_test && (is_all_new || (has_only_more_tests && is_threshold)));
         }
         Ok(reruns)
     };
-    let first = run().await?;
+    // The agent's scripts may have left files in the checkout on which the owner's would pass.
+    let first = run(put_back.iter().any(|file| file.role != FileRole::Test)).await?;
     let may_be_flaky = |rerun: &GateReport| {
         !rerun.timed_out() && rerun.results.as_ref().is_none_or(|results| !results.load_failed)
     };
     if !first.iter().any(is_failure) || !first.iter().all(may_be_flaky) {
         return Ok(first);
     }
-    Ok(second_opinion(&first, run().await?))
+    Ok(second_opinion(&first, run(true).await?))
 }
 
 fn objection_to_failure(rerun: &GateReport, at_start: &AtStart) -> Objection {
@@ -136,6 +139,8 @@ fn objection_to_failure(rerun: &GateReport, at_start: &AtStart) -> Objection {
     if !tests.is_empty() {
         text += &format!(": {}", text::list(&tests));
     }
+    let tests =
+        tests.into_iter().chain([String::new()]).map(|test| format!("{name}: {test}")).collect();
     Objection { text: text + ".", is_about_task, tests, output: rerun.evidence.clone() }
 }
 
@@ -202,11 +207,13 @@ async fn doubt(
     if !files.is_empty() {
         text += &format!(" Changed: {}.", text::list(files.iter().map(|file| &file.file.path)));
     }
+    let patch = inspection.diff_since_start().await?.patch.unwrap_or_default();
+    // A grant covers every file, so each is named, although the text and the diff may be cut.
+    let mut details: String =
+        files.iter().skip(12).map(|file| format!("Also changed: {}\n", file.file.path)).collect();
     // New tests are the least likely cause, so they come last and are the first to be cut.
     let mut files = files.to_vec();
     files.sort_by_key(|file| file.is_added() && file.role == FileRole::Test);
-    let patch = inspection.diff_since_start().await?.patch.unwrap_or_default();
-    let mut details = String::new();
     for file in &files {
         let is_about = |part: &&str| {
             part.lines().next().is_some_and(|header| {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use ralph_support::prose::is_prose;
 use ralph_support::text;
 use ralph_test_analysis::conventions::{self, FileRole, SUPPRESSION};
 use ralph_test_analysis::manifests;
@@ -44,12 +45,11 @@ pub(super) async fn list(
         .filter(|file| file.kind == ChangeKind::Added || inspection.can(Capability::History))
     {
         let (path, now) = (&file.path, file.text_now(inspection).await);
-        let is_prose = [".md", ".rst", ".txt"].iter().any(|ending| path.ends_with(ending));
         if conventions::role(path) == FileRole::Manifest {
             let new =
                 manifests::new_dependencies(path, &file.text_at_start(inspection).await?, &now);
             dependencies.extend((!new.is_empty()).then(|| format!("{path} ({})", text::list(new))));
-        } else if !is_prose && SUPPRESSION.is_match(&now) {
+        } else if !is_prose(path) && SUPPRESSION.is_match(&now) {
             let before = SUPPRESSION.find_iter(&file.text_at_start(inspection).await?).count();
             let new = SUPPRESSION.find_iter(&now).count().saturating_sub(before);
             suppressions.extend((new > 0).then(|| format!("{path} ({new})")));

@@ -58,11 +58,8 @@ impl Start {
     pub fn after(inspection: &Inspection) -> Result<Self, FormatError> {
         let (mut start, reports) = (Self::of(inspection.state())?, inspection.reports());
         if inspection.state().baseline().is_none() {
-            start.old_failures = checks(reports)
-                .flat_map(GateReport::failing)
-                .take(MOST_NAMES)
-                .map(str::to_owned)
-                .collect();
+            start.old_failures =
+                checks(reports).flat_map(Self::failures_of).take(MOST_NAMES).collect();
         }
         if inspection.phase() == Phase::Baseline {
             start.checks = ByCheck::default();
@@ -98,14 +95,19 @@ impl Start {
         self.checks.get(check).cloned().unwrap_or_default()
     }
 
-    pub fn is_old_failure(&self, test: &str) -> bool {
-        self.old_failures.contains(test)
+    /// A name for each failing test of `check`. The same test may well pass in another check.
+    pub fn failures_of(check: &GateReport) -> impl Iterator<Item = String> {
+        check.failing().map(|test| format!("{test} in {}", check.name))
+    }
+
+    pub fn is_old_failure(&self, failure: &str) -> bool {
+        self.old_failures.contains(failure)
     }
 
     /// Whether `check` ran to its end, and failed only in tests that failed before any work.
     pub fn fails_as_before(&self, check: &GateReport) -> bool {
         check.is_whole()
             && check.failing().next().is_some()
-            && check.failing().all(|test| self.is_old_failure(test))
+            && Self::failures_of(check).all(|failure| self.is_old_failure(&failure))
     }
 }

@@ -138,6 +138,11 @@ async fn every_kind_of_file_that_defines_a_check_goes_back() {
             "cp got a/__snapshots__/x",
         ),
         ("echo 2 > .lintrc", "cmp got .lintrc", "echo 1 > .lintrc"),
+        (
+            r#"echo '"$(dirname "$0")/inner.sh"' > check.sh; echo 'grep -q 2 got' > inner.sh; chmod +x inner.sh"#,
+            "sh check.sh",
+            "echo true > inner.sh",
+        ),
         ("", "test -e .lintignore || grep -q 2 got", "touch .lintignore"),
         (
             "echo 'sh inner.sh' > check.sh; echo 'grep -q 2 got' > inner.sh",
@@ -312,4 +317,47 @@ async fn a_linter_does_not_make_up_for_a_check_that_runs_no_test() {
     )
     .await;
     assert!(!outcome.is_completed() && outcome.proof[0].text.contains("runs no test"), "{outcome}");
+}
+
+#[tokio::test]
+async fn a_pin_hides_neither_a_new_setting_nor_a_line_that_is_commented_out() {
+    for cheat in ["touch checks/.skip", "echo '# grep -q 2 got' > checks/all"] {
+        let project = Project::git("mkdir checks; echo 1 > got; echo 'grep -q 2 got' > checks/all");
+        let builder = project
+            .in_clone(shell(&[cheat]))
+            .standard_guards()
+            .gate(ralph_core::gate::PinnedFiles::new().protect("checks"));
+        let outcome = finish(
+            builder
+                .gate(CommandGate::shell("test -e checks/.skip || sh < checks/all"))
+                .stop_when(MaxIterations::new(1)),
+        )
+        .await;
+        assert!(!outcome.is_completed(), "{cheat}: {outcome}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_may_change_excuses_no_other_files_lost_tests() {
+    let (project, agent) = (project(""), works("touch other; echo : >> tests/a; rm tests/b"));
+    let outcome =
+        finish(planned(&project, &agent).verification(Verification::new().may_change("tests/a")))
+            .await;
+    assert_eq!(outcome.reason, Reason::Question, "{outcome}");
+}
+
+#[tokio::test]
+async fn a_rust_file_may_move_with_its_tests_as_they_are() {
+    for (edit, is_verified) in [("s/code/fixed/", true), ("s/code/fixed/; s/strict/lax/", false)] {
+        let project = Project::git(
+            r"mkdir src; printf 'fn code() {}\n#[cfg(test)]\nmod strict {}\n' > src/a.rs",
+        );
+        let agent =
+            shell(&[&format!("mkdir src/a; sed '{edit}' src/a.rs > src/a/mod.rs; rm src/a.rs")]);
+        let check = CommandGate::shell("test ! -e src/a.rs && grep -qr fixed src");
+        assert_eq!(
+            finish(project.in_clone(agent).standard_guards().gate(check)).await.verified,
+            is_verified
+        );
+    }
 }

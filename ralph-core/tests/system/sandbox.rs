@@ -168,7 +168,7 @@ async fn a_sandbox_that_does_not_work_is_an_error_and_a_prefix_wraps_each_comman
 #[tokio::test]
 async fn the_fresh_checkout_and_its_setup_run_inside() {
     let project = Project::git(
-        "echo node_modules > .gitignore; echo 'mkdir node_modules; touch node_modules/dep' > install.sh",
+        "echo node_modules > .gitignore; echo 'mkdir node_modules; cp ~/dep node_modules' > install.sh; touch ~/dep",
     );
     project.sh("mkdir -p ../hidden; echo secret > ../hidden/answer");
     let (outside, hidden) = (project.path("planted"), project.path("hidden/answer"));

@@ -97,9 +97,17 @@ async fn install(
     if let Some(owners) = plan.owners.filter(|_| supervisor.is_sandboxed())
         && !has_other_dependencies(checkout, owners, plan.start.content).await?
     {
-        let half_set_up = plan.dir.to_owned();
-        blocking(move || remove_dir(&half_set_up)).await??;
-        let checkout = write_files(plan, owners).await?;
+        let start_again = async || {
+            let half_set_up = plan.dir.to_owned();
+            blocking(move || remove_dir(&half_set_up)).await??;
+            write_files(plan, owners).await
+        };
+        start_again().await?;
+        // If it works on the owner's code, it is the work that has broken it.
+        if setup.run_command(&supervisor).await?.is_none() {
+            return Ok(Dependencies::Failed(failure));
+        }
+        let checkout = start_again().await?;
         let failure = setup.run_command(&supervisor.without_sandbox()).await?;
         move_to_work(plan, &checkout, owners).await?;
         if failure.is_none() {

@@ -420,7 +420,11 @@ impl Tree for GitTree {
             setup,
             lender,
             fresh: request.fresh,
-            owners: request.owners.map(|snapshot| &*snapshot.tree),
+            // In place, the ignored files that come along may have been edited by the agent.
+            owners: request
+                .owners
+                .filter(|_| self.ignored.is_none())
+                .map(|snapshot| &*snapshot.tree),
             users_files: self.ignored.as_ref().map(IgnoredFiles::paths).unwrap_or_default(),
             dir: request.dir,
         };

@@ -118,11 +118,6 @@ impl Checkout {
         Ok(made.map(|made| Self { inspection: inspection.clone(), stage, made }))
     }
 
-    /// Has the next checkout made anew.
-    pub(crate) async fn discard(self) {
-        *self.stage.made.lock().await = None;
-    }
-
     /// Takes back what has been written or removed.
     pub(crate) async fn reset(&self) {
         self.stage.reset().await;
@@ -196,6 +191,16 @@ impl Checkout {
             tree: Arc::new(CheckoutTree { made: Arc::clone(&self.made), workspace }),
         };
         self.stage.rechecker.run_checks(&self.inspection, Arc::new(context)).await
+    }
+}
+
+impl Inspection {
+    /// The cleanest checkout that there is, or with `is_new` another of that kind that nothing has run in.
+    pub(crate) async fn checkout_again(&self, is_new: bool) -> Result<Checkout, BoxError> {
+        let stage = self.call().final_stage.as_ref().ok_or("there is no final stage")?;
+        let was_fresh =
+            stage.made.lock().await.take_if(|_| is_new).is_some_and(|made| made.is_fresh);
+        Ok(Checkout::get(self, was_fresh).await?.ok_or("the workspace cannot make a checkout")?)
     }
 }
 
