@@ -124,7 +124,13 @@ impl Command {
                 steer::send(&run, |state| Message::answer(state, &text)).await
             }
             Self::Accept { run, iteration } => {
-                steer::send(&run, |state| iteration.map_or_else(|| Message::grant(state), |number| Message::accept(state, number))).await
+                steer::send(&run, |state| {
+                    iteration.map_or_else(
+                        || Message::grant(state),
+                        |number| Message::accept(state, number),
+                    )
+                })
+                .await
             }
         }
     }

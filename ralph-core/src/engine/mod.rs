@@ -71,6 +71,7 @@ const _: fn(LoopBuilder) -> Box<dyn Send> =
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 #[must_use]
+#[expect(clippy::large_enum_variant, reason = "there is one for each iteration")]
 pub enum Step {
     /// Call `step` again.
     Continue,
