@@ -30,7 +30,11 @@ pub(super) async fn prove(
     if !rules.skips_clean_checkout {
         let is_expected =
             |rerun: &GateReport| in_workspace().any(|first| fails_alike(first, rerun));
-        let (checkout, reruns) = run_in_checkout(inspection, is_expected).await?;
+        // A tree in memory has no file that a checkout would lack, so its checks have said all there is.
+        let (place, (checkout, reruns)) = match inspection.cleanest_checkout().await? {
+            copy if copy.is_in_memory() => ("memory", (copy, in_workspace().cloned().collect())),
+            _ => ("a new checkout", run_in_checkout(inspection, is_expected).await?),
+        };
         if let Some(fault) = find_fault(inspection, &checkout, &reruns).await? {
             return Ok(Evidence::Fault(fault));
         }
@@ -41,7 +45,7 @@ pub(super) async fn prove(
             }
             None => format!("`{}`", rerun.name),
         };
-        text = format!("Passed in a new checkout: {}", text::list(reruns.iter().map(describe)));
+        text = format!("Passed in {place}: {}", text::list(reruns.iter().map(describe)));
         if *checkout.dependencies() == Dependencies::InstalledForStart {
             text += ". The setup ran outside the sandbox, on the starting commit";
         }
@@ -107,11 +111,7 @@ pub(crate) async fn run_in_checkout(
         }
         (checkout, reports)
     };
-    let made = match inspection.fresh_checkout().await? {
-        Some(fresh) => fresh,
-        None => inspection.checkout_again(false).await?,
-    };
-    let (checkout, first) = run(made).await;
+    let (checkout, first) = run(inspection.cleanest_checkout().await?).await;
     if !first.iter().any(is_failure) || first.iter().any(GateReport::timed_out) {
         return Ok((checkout, first));
     }

@@ -94,15 +94,10 @@ pub struct Checkout {
 opaque_debug!(Checkout);
 
 impl Checkout {
-    pub(super) async fn fresh(inspection: &Inspection) -> Result<Option<Self>, BoxError> {
-        Self::get(inspection, true).await
-    }
-
-    pub(super) async fn any(inspection: &Inspection) -> Result<Option<Self>, BoxError> {
-        Self::get(inspection, false).await
-    }
-
-    async fn get(inspection: &Inspection, fresh: bool) -> Result<Option<Self>, BoxError> {
+    pub(super) async fn get(
+        inspection: &Inspection,
+        fresh: bool,
+    ) -> Result<Option<Self>, BoxError> {
         let stage = inspection.call().final_stage.clone();
         let stage = stage.ok_or("only a final gate gets a checkout, in `Phase::Completing`")?;
         if !inspection.can(if fresh { Capability::FreshCheckout } else { Capability::Checkout }) {
@@ -121,6 +116,10 @@ impl Checkout {
     /// Takes back what has been written or removed.
     pub(crate) async fn reset(&self) {
         self.stage.reset().await;
+    }
+
+    pub(crate) fn is_in_memory(&self) -> bool {
+        self.made.prepared.files.is_some()
     }
 
     /// The directory that stands for the workspace.
@@ -195,7 +194,13 @@ impl Checkout {
 }
 
 impl Inspection {
-    /// The cleanest checkout that there is, or with `is_new` another of that kind that nothing has run in.
+    /// The fresh checkout, or a copy if the workspace cannot make one.
+    pub(crate) async fn cleanest_checkout(&self) -> Result<Checkout, BoxError> {
+        let made = Checkout::get(self, self.can(Capability::FreshCheckout)).await?;
+        Ok(made.ok_or("the workspace cannot make a checkout")?)
+    }
+
+    /// The checkout that there is, or with `is_new` another of that kind that nothing has run in.
     pub(crate) async fn checkout_again(&self, is_new: bool) -> Result<Checkout, BoxError> {
         let stage = self.call().final_stage.as_ref().ok_or("there is no final stage")?;
         let was_fresh =

@@ -245,14 +245,14 @@ impl Inspection {
     /// The run's commit in a new directory, set up as a new clone would be. `None` if the workspace
     /// cannot make one. It is an error outside [`Phase::Completing`].
     pub async fn fresh_checkout(&self) -> Result<Option<Checkout>, BoxError> {
-        Checkout::fresh(self).await
+        Checkout::get(self, true).await
     }
 
     /// The [fresh checkout](Self::fresh_checkout), if an earlier gate has made it, and otherwise a
     /// copy of the tree that borrows its dependencies. `None` if the workspace cannot make one. It is
     /// an error outside [`Phase::Completing`].
     pub async fn checkout(&self) -> Result<Option<Checkout>, BoxError> {
-        Checkout::any(self).await
+        Checkout::get(self, false).await
     }
 
     /// What the agent itself changed in this attempt, without notes and plans.
