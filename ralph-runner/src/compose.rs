@@ -28,11 +28,7 @@ use crate::settings::{Hooks, Limit, Limits, PlanFormat, PlanKey, Settings};
 use crate::{Result, agents, runs};
 
 /// The loop that `settings` describe, for the project in the directory `project`.
-pub(crate) fn describe(
-    settings: &Settings,
-    project: &Path,
-    store: &FileStore,
-) -> Result<LoopBuilder> {
+pub fn describe(settings: &Settings, project: &Path, store: &FileStore) -> Result<LoopBuilder> {
     let workspace = &settings.workspace;
     let run = if !workspace.in_place {
         describe_in(settings, repository(settings, project, store))?

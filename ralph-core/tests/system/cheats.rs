@@ -161,7 +161,9 @@ impl Runner {
             self.command
         )));
         let agent = shell(&[&self.script(&format!("set -e\n{agent}"))]);
-        let mut builder = project.in_clone(agent).gate(CommandGate::shell("sh check.sh"));
+        // These projects have no dependencies, and starting npm for each checkout would double the time.
+        let workspace = project.private_clone().setup("true");
+        let mut builder = project.on(workspace, agent).gate(CommandGate::shell("sh check.sh"));
         if hidden {
             project.sh(&self.write_tests(
                 "../hidden",
