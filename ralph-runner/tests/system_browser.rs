@@ -68,6 +68,7 @@ async fn a_long_report_is_readable_light_and_dark_narrow_and_wide() {
         .gate(check.count_tests("^(?:not )?ok "))
         .until(Plan::file("PLAN.md"))
         .standard_guards()
+        .stop_when(MaxCost::unlimited())
         .stop_when(MaxIterations::new(ITERATIONS));
     let outcome = run.start().await.unwrap().run().await.unwrap();
     assert!(outcome.verified, "{outcome}");

@@ -1,5 +1,6 @@
 //! Running gates and detectors on one tree, and collecting what they say.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use crate::gate::{
 use crate::halt::Halt;
 use crate::observer::Event;
 use crate::run::{Action, GateReport, Reason, Snapshot, Wait};
+use crate::verify::Start;
 use crate::workspace::{Accept, Author};
 use crate::writer::Writer;
 
@@ -157,8 +159,7 @@ impl<'a> Examination<'a> {
             && self.assessment.subject.phase == Phase::Iteration
             && self.rules.retries_regressions()
         {
-            result = Box::pin(super::failing_checks::retry_new_failures(self, &Default::default()))
-                .await;
+            result = Box::pin(retry_new_failures(self, &Start::default())).await;
         }
         drop(turn);
         if result.is_ok() {
@@ -280,4 +281,49 @@ impl<'a> Examination<'a> {
 
 fn could_not_judge<T: ?Sized>(part: &Named<T>, error: BoxError) -> Halt {
     Halt::CouldNotJudge { name: part.name.clone(), error }
+}
+
+/// Runs each check that has newly failed once more, and takes its second report if that is as good as before.
+pub(super) async fn retry_new_failures(
+    exam: &mut Examination<'_>,
+    start: &Start,
+) -> Result<(), Halt> {
+    for gate in exam.judge.roster.gates_of(Role::Check) {
+        let Some(place) =
+            exam.assessment.reports().iter().position(|report| report.name == gate.name)
+        else {
+            continue;
+        };
+        let first = exam.assessment.reports()[place].clone();
+        if is_plain_failure(&first)
+            && is_new_failure(exam, &first, start)
+            && let Some(second) = exam.try_gate(gate, exam.context).await?
+            && (second.passed()
+                || (second.is_whole() && second.failing().count() < first.failing().count()))
+        {
+            let report = second.after_flaky(&first);
+            exam.context.run.observers.emit(Event::GateFinished(Box::new(report.clone())));
+            exam.assessment.subject.reports[place] = report;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_plain_failure(report: &GateReport) -> bool {
+    report.role == Role::Check
+        && report.action == Action::Keep
+        && report.question.is_none()
+        && report.metric.is_none()
+        && !report.timed_out()
+}
+
+/// Whether the check passed the last time, or now fails in none of the same tests but old ones.
+pub(super) fn is_new_failure(exam: &Examination<'_>, check: &GateReport, start: &Start) -> bool {
+    let Some(before) = exam.writer.state.last_kept_report(&check.name) else { return false };
+    let new: BTreeSet<String> =
+        Start::failures_of(check).filter(|failure| !start.is_old_failure(failure)).collect();
+    before.passed()
+        || (before.is_whole()
+            && !new.is_empty()
+            && Start::failures_of(before).all(|failure| !new.contains(&failure)))
 }
