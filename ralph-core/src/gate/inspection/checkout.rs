@@ -84,7 +84,7 @@ impl FinalStage {
     }
 }
 
-/// The work in a temporary directory, where a [final](super::Role::Final) gate can change files and
+/// The work in a temporary directory, where a [final](crate::gate::Role::Final) gate can change files and
 /// run the checks again. What one gate changes is taken back before the next.
 pub struct Checkout {
     inspection: Inspection,
