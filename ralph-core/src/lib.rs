@@ -94,12 +94,10 @@ pub mod verify;
 mod context;
 mod engine;
 mod error;
-mod file_kinds;
 mod halt;
 mod handle;
 mod judge;
 mod span;
-mod tags;
 mod writer;
 
 /// The attribute that the async traits need on their `impl` blocks.

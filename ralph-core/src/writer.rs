@@ -65,7 +65,7 @@ impl Writer {
 
     pub async fn write_artifact(&mut self, name: &str, text: &str) -> Result<(), StoreError> {
         let artifact = self.artifact(name);
-        self.journal.write(&artifact, text.as_bytes()).await
+        self.journal.write(&artifact, self.outbox.screen.mask(text).as_bytes()).await
     }
 
     /// Brings the state's time up to now, for the policies.
@@ -142,7 +142,11 @@ impl Writer {
     }
 
     async fn append(&mut self, entry: Entry) -> Result<Record, StoreError> {
-        let record = self.next_record(entry);
+        // A resume needs the owner's settings as they were typed.
+        let record = self.next_record(match entry {
+            Entry::Opened(_) => entry,
+            _ => self.outbox.screen.mask_all(entry).map_err(StoreError::backend)?,
+        });
         self.journal.append(&record).await?;
         self.last_write = Instant::now();
         Ok(record)

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
+use ralph_core::MergeOptions;
 use ralph_core::run::{Message, RunId};
 
 use crate::Result;
@@ -105,13 +106,16 @@ pub enum Command {
         #[arg(long)]
         now: bool,
     },
-    /// Merge a run with your current branch, if the result passes the gates in a fresh checkout
+    /// Merge a verified run with your current branch, if the result is verified too
     Merge {
         #[command(flatten)]
         which: Which,
         /// Make one commit of all the work
         #[arg(long)]
         squash: bool,
+        /// Take a run that is not verified. The gates must still pass
+        #[arg(long)]
+        unverified: bool,
     },
     /// Remove the worktrees and branches of finished runs whose work is merged
     Clean {
@@ -176,7 +180,13 @@ impl Command {
             Self::Stop { which, now } => stop::stop(&which, now).await,
             Self::Clean { run, place, force } => clean::clean(run, &place, force).await,
             Self::Plan { file, format, json } => plan::plan(&file, &format, json),
-            Self::Merge { which, squash } => merge::merge(&which, squash).await,
+            Self::Merge { which, squash, unverified } => {
+                merge::merge(
+                    &which,
+                    MergeOptions::new().squash(squash).allow_unverified(unverified),
+                )
+                .await
+            }
             Self::Report { which, files } => report::write(&which, files).await,
             Self::Replay { which, limits, json } => replay::replay(&which, &limits, json).await,
         }

@@ -79,7 +79,7 @@ impl Place {
         let latest_in = async |runs: &Runs| -> Result<Option<RunId>> {
             match run {
                 Some(run) => Ok(runs.store.dir().join(run.as_str()).is_dir().then(|| run.clone())),
-                None => Ok(runs.store.runs().await?.pop()),
+                None => Ok(runs.store.latest().await?),
             }
         };
         let mut best = (None, self.here()?);
@@ -176,7 +176,7 @@ impl Runs {
                     name the state of a project that has moved with --state-dir";
         let run = match run {
             Some(run) => run.clone(),
-            None => self.store.runs().await?.pop().ok_or(none)?,
+            None => self.store.latest().await?.ok_or(none)?,
         };
         self.store.state(&run).await.map_err(|error| match error {
             StoreError::NotFound(_) => format!("{error}; `ralph list` shows the runs").into(),

@@ -173,3 +173,43 @@ fn doctor_objects_to_a_missing_tool_a_key_that_cannot_sign_and_an_old_git() {
     fs::set_permissions(&git, fs::Permissions::from_mode(0o755)).unwrap();
     doctor("false").exits(2).says("2.25.1 is too old");
 }
+
+#[test]
+fn work_that_is_not_verified_is_merged_only_on_request_and_if_the_gates_pass() {
+    let project = Project::new();
+    project
+        .run("echo line >> work", "test -e work", &["--promise", "DONE", "--max-iterations", "1"])
+        .exits(3);
+    let refused = project.ralph(&["merge"]).exits(1).complains("not verified");
+    assert!(refused.suggested("anyway").starts_with("ralph merge --unverified "));
+    assert!(!project.dir.join("work").exists());
+    project.ralph(&["merge", "--unverified"]).exits(0);
+    assert_eq!(project.read("work"), "line\n");
+}
+
+#[test]
+fn a_secret_that_the_agent_prints_in_pieces_is_in_no_report_log_or_output() {
+    let project = Project::new();
+    let agent =
+        "printf '<ask>Is PLANTED-in-'; touch work; sleep 0.1; echo 'a-variable right?</ask>'";
+    let mut run = project.command(&[
+        "run",
+        "--agent-cmd",
+        agent,
+        "--gate",
+        "echo $TOKEN; false",
+        "--env",
+        "TOKEN",
+    ]);
+    run.env("TOKEN", "PLANTED-in-a-variable");
+    let mut texts =
+        vec![common::Running::start(run).finish().exits(5).says("Is [secret] right?").out];
+    project.ralph(&["report", "--html", "page", "--markdown", "text"]).exits(0);
+    texts.extend([
+        project.read("page"),
+        project.read("text"),
+        project.status().to_string(),
+        project.ralph(&["logs"]).out,
+    ]);
+    assert!(texts.iter().all(|text| !text.contains("PLANTED-in-a")), "{texts:?}");
+}

@@ -112,6 +112,7 @@ fn outside_git_a_run_has_to_be_in_place() {
 fn deleting_a_test_is_rejected_unless_fewer_are_allowed() {
     let project = Project::new();
     project.write("results", "ok one\nnot ok two\n");
+    project.git(&["add", "results"]);
     let (agent, gate) = ("echo 'ok one' > results", "cat results; ! grep -q not results");
     let flags = ["--test-pattern=^(?:not )?ok ", "--max-iterations=1", "--allow-fewer-tests"];
     project.run(agent, gate, &flags[..2]).says(r#""rejected":true"#).ends(3, "limit", "iterations");

@@ -145,7 +145,7 @@ fn assert_each_item_is_merged_once(project: &Project, summary: &Value) {
     assert_eq!(sorted(&["show", &format!("{branch}:shared")]), "ab");
     assert_eq!(sorted(&["grep", "-h", "", branch, "--", "?.txt"]), "abcde");
     let merges = sorted(&["log", "--first-parent", "--format=%s", &format!("main..{branch}")]);
-    assert_eq!(merges.replace("ralph: ", ""), "abcde");
+    assert_eq!(merges.replace("chore: ", ""), "abcde");
 
     let lanes = (1..).map(|number| format!("{}--lane-{number}", summary["run"].as_str().unwrap()));
     let lanes = lanes.map(|lane| project.ralph(&["status", &lane, "--json"]).summary());

@@ -62,6 +62,7 @@ fn repeated_rejections_name_the_command_that_overrules_one() {
 fn a_stronger_command_reaches_the_target_and_the_report_plots_the_number() {
     let project = Project::new();
     project.write("n", "42");
+    project.git(&["add", "n"]);
     let flags = [
         "--agent-cmd",
         "true",

@@ -10,6 +10,8 @@ use ralph_core::BoxError;
 
 use crate::subject::{Report, STATE, Subject};
 
+pub const AS_RALPH: &str = "BENCH_AS_RALPH";
+
 /// A project with a prompt, and beside it an empty home.
 pub struct Bench(tempfile::TempDir);
 
@@ -37,12 +39,22 @@ impl Bench {
         Ok((seconds, serde_json::from_slice(&report)?))
     }
 
-    /// Each process starts with no state, and none of the user's variables or git configuration.
+    /// Runs the `ralph` command, and returns the seconds that took and what it printed.
+    pub fn ralph(&self, arguments: &[&str]) -> Result<(f64, String), BoxError> {
+        let (variable, program) =
+            (format!("{AS_RALPH}=1"), std::env::current_exe()?.display().to_string());
+        let (seconds, printed) =
+            self.time("env", &[&[&*variable, &program], arguments].concat())?;
+        Ok((seconds, String::from_utf8(printed)?))
+    }
+
+    /// Each process starts with no state, and made-up credentials in the place of the user's variables.
     fn time(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Result<(f64, Vec<u8>), BoxError> {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.path("")).stderr(Stdio::inherit());
         command.env_clear().env("HOME", self.0.path());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.envs(crate::delivery::secrets());
         fs::create_dir(self.path(STATE))?;
         let started = Instant::now();
         let output = command.output()?;

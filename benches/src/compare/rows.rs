@@ -7,12 +7,13 @@ use ralph_benches::claude_exchange;
 use ralph_core::BoxError;
 
 use crate::bench::{Bench, medians};
+use crate::delivery;
 use crate::subject::{EDITING_AGENT, FAILING_GATE, IDLE_AGENT, SANDBOXES, STATE, Subject};
 
 type Row = fn(&Bench) -> Result<(), BoxError>;
 
 /// The floods come last, because the disk stays busy for a while after them.
-pub const ALL: [(&str, Row); 11] = [
+pub const ALL: [(&str, Row); 13] = [
     ("instant", instant),
     ("full-small", |bench| full(bench, 100, 50)),
     ("full-large", |bench| full(bench, 20_000, 20)),
@@ -23,10 +24,12 @@ pub const ALL: [(&str, Row); 11] = [
     ("crowd", crowd),
     ("lanes", lanes),
     ("scheduling", scheduling),
+    ("screen", delivery::screen),
+    ("runs", delivery::many_runs),
     ("flood", flood),
 ];
 
-fn print(work: &str, target: &str, measured: &str, met: bool) {
+pub fn print(work: &str, target: &str, measured: &str, met: bool) {
     println!("| {work} | {target} | {measured} | {} |", if met { "yes" } else { "no" });
 }
 
@@ -61,7 +64,7 @@ fn instant(bench: &Bench) -> Result<(), BoxError> {
     )
 }
 
-fn commit_files(bench: &Bench, files: u32) -> Result<(), BoxError> {
+pub fn commit_files(bench: &Bench, files: u32) -> Result<(), BoxError> {
     for number in 0..files {
         let dir = bench.path(&format!("src/{}", number / 50));
         fs::create_dir_all(&dir)?;

@@ -168,7 +168,7 @@ async fn deliver(
             break;
         };
         let Candidate { lane, state, .. } = candidates.remove(index);
-        let subject = format!("lane {}, the best of {}", lane.number(), lanes.len());
+        let subject = format!("merge lane {}, the best of {}", lane.number(), lanes.len());
         // A promise that the lane has kept holds for the run too.
         let last = state.attempts().last().filter(|_| best_rank > 1);
         let message = last.map_or(subject.clone(), |attempt| attempt.message.clone());

@@ -28,8 +28,10 @@ use std::fmt;
 
 use ralph_core::BoxError;
 use ralph_core::plan::Plan;
+use ralph_core::process::Environment;
 use ralph_core::run::{RunId, RunState, Summary};
 use ralph_core::store::{StateStore, StoreError};
+use ralph_core::text::Screen;
 use ralph_core::workspace::Git;
 
 use self::delivery::Delivery;
@@ -96,13 +98,20 @@ impl<'a> Report<'a> {
 
     /// One page, with no script and nothing to fetch. It has each iteration's diff and gate output.
     pub async fn html(&self) -> Result<String, BoxError> {
-        html::render(self).await
+        Ok(masked(&html::render(self).await?))
     }
 
     /// The description of a pull request, in Markdown.
     pub fn pull_request(&self) -> String {
-        pull_request::description(&self.summary, &self.delivery)
+        masked(&pull_request::description(&self.summary, &self.delivery))
     }
+}
+
+/// A run masks what it journals, but one of an earlier release did not.
+fn masked(text: &str) -> String {
+    let screen = Screen::default();
+    Environment::inherit().teach(&screen);
+    screen.mask(text).into()
 }
 
 impl fmt::Debug for Report<'_> {

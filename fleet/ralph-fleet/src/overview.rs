@@ -132,6 +132,11 @@ impl Overview {
                 format!("git fetch {} {}", quote(&self.request.repo), quote(branch)),
             ));
         }
+        let is_objection =
+            |state: &RunState| state.open_questions().any(|question| question.is_objection());
+        if self.current().is_some() && self.state.as_ref().is_some_and(is_objection) {
+            steps.push(("accept", format!("ralph-fleet accept --run {run}")));
+        }
         if self.current().is_some_and(|now| !now.questions.is_empty() || !now.blocked.is_empty()) {
             steps.push(("answer", format!("ralph-fleet answer --run {run} 'TEXT'")));
         }

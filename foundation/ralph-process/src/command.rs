@@ -31,6 +31,7 @@ pub struct Command {
     pub(super) stays_in_group: bool,
     pub(super) mounts: Mounts,
     pub(super) is_read_only: bool,
+    pub(super) is_unmasked: bool,
     /// Files that it runs, which a sandbox shows as it does the program.
     pub(super) scripts: Vec<PathBuf>,
 }
@@ -153,6 +154,12 @@ impl Command {
     #[must_use]
     pub fn read_only(self) -> Self {
         Self { is_read_only: true, ..self }
+    }
+
+    /// Has its output passed on as it is. Otherwise, a run's supervisor masks the secrets in it.
+    #[must_use]
+    pub fn unmasked(self) -> Self {
+        Self { is_unmasked: true, ..self }
     }
 
     /// Names the file that holds the command's login, which it or another program may replace at any

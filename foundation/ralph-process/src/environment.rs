@@ -1,6 +1,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use ralph_support::screen::Screen;
 use ralph_support::secrets;
 
 /// They name the certificates of a company's proxy, without which nothing can be fetched.
@@ -149,6 +150,13 @@ impl Environment {
             self.set("PATH", std::env::join_paths(dirs).ok());
         }
         self
+    }
+
+    /// Teaches `screen` the values that look secret, whether they are withheld or not.
+    pub fn teach(&self, screen: &Screen) {
+        screen.learn_variables(
+            self.vars.iter().map(|var| (var.name.to_string_lossy(), var.value.to_string_lossy())),
+        );
     }
 
     /// The names of all variables, withheld or not.

@@ -38,6 +38,12 @@ pub fn ignored_dir(dir: &Path) -> io::Result<()> {
 pub struct LazyDir(PathBuf);
 
 impl LazyDir {
+    /// One at `path`. It removes what a killed process has left there.
+    pub fn at(path: PathBuf) -> Self {
+        let _ = remove_dir(&path);
+        Self(path)
+    }
+
     /// Its path.
     pub fn path(&self) -> &Path {
         &self.0

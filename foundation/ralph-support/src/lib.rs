@@ -3,6 +3,7 @@
 //! Depend on `ralph-core`, which re-exports the parts that a program meets.
 
 pub mod beneath;
+mod file_kinds;
 pub mod fs;
 pub mod json;
 mod macros;
@@ -11,7 +12,9 @@ mod parse_error;
 pub mod paths;
 pub mod prose;
 mod remedy;
+pub mod screen;
 pub mod secrets;
+pub mod tags;
 pub mod text;
 pub mod tokens;
 pub mod walk;
@@ -22,6 +25,7 @@ use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use file_kinds::{FileKinds, NOTES_FILES};
 pub use parse_error::ParseError;
 pub use remedy::Remedy;
 

@@ -10,15 +10,15 @@ use crate::text::pattern;
 /// The keys that large services issue, and the usual ways to write a password into a setting.
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?x)
+        r"(?x-u)
         \b(?: gh[pousr]_ | github_pat_ | gl(?:pat|dt|rt)- | [sr]k_(?:live|test)_ | whsec_ | xox[abeprs]- ) [\w-]{4}
         | \b(?: sk- | npm_ | pypi- | hf_ | AIza | ya29\. | dop_v1_ | shpat_ | hvs\. ) [\w-]{24}
         | \b A[KS]IA [A-Z0-9]{16} \b
         | \b eyJ[\w-]{8,} \. eyJ
         | PRIVATE\ KEY-----
         | hooks\.slack\.com/ | discord(?:app)?\.com/api/webhooks/
-        | (?i: \b authorization: | \b bearer\ \S
-             | (?:password|passwd|\bpwd|secret|token|api_?key|accountkey|\bsig) = [^\s&;] )",
+        | (?i: \b authorization: | \b bearer\ [[:graph:]]
+             | (?:password|passwd|\bpwd|secret|token|api_?key|accountkey|\bsig) = [[:graph:]--&;] )",
     )
 });
 
@@ -49,6 +49,20 @@ pub fn is_secret_name(name: &str) -> bool {
     PARTS.iter().any(|part| name.contains(part))
         || (name.ends_with("_SESSION") && name != "DESKTOP_SESSION")
         || name.split(['_', '-', '.', ':']).any(is_secret_word)
+}
+
+/// Whether files with the name of `path` mostly hold secrets, as `.env` does.
+pub fn is_secret_file(path: &str) -> bool {
+    const NAMES: &str = ".netrc .npmrc .pypirc .pgpass .envrc .dev.vars .git-credentials credentials \
+        credentials.json credentials.toml secrets.json secrets.toml secrets.yaml secrets.yml \
+        service-account.json id_rsa id_dsa id_ecdsa id_ed25519";
+    const ENDINGS: &str = ".env .pem .key .p12 .pfx .jks .keystore .tfstate .tfvars";
+    const SAMPLES: &str = ".example .sample .template .dist";
+    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+    let ends_in = |set: &str| set.split(' ').any(|ending| name.ends_with(ending));
+    NAMES.split_whitespace().any(|secret| name == secret)
+        || ends_in(ENDINGS)
+        || (name.starts_with(".env.") && !ends_in(SAMPLES))
 }
 
 /// Whether `value` has a key, a token or a password in it, or is one.

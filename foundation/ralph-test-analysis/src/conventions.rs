@@ -95,6 +95,13 @@ pub fn role(path: &str) -> FileRole {
     }
 }
 
+/// Whether two versions of a CI workflow or of pre-commit's settings differ only in the versions of their tools.
+pub fn has_only_newer_tools(before: &str, now: &str) -> bool {
+    static VERSION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m)^([\s-]*(?:uses: *[^@\s]+@|rev: )).*$"));
+    !before.is_empty() && VERSION.replace_all(before, "$1") == VERSION.replace_all(now, "$1")
+}
+
 /// Whether a build file or a parent module names this file, so that the build breaks if it is taken away.
 pub fn is_listed_in_build(path: &str) -> bool {
     let is_rust_module =
@@ -106,6 +113,14 @@ pub fn is_listed_in_build(path: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_newer_version_of_an_action_is_routine_and_another_action_is_not() {
+        let workflow = "- uses: actions/checkout@v4\n- run: pytest\n";
+        assert!(has_only_newer_tools(workflow, &workflow.replace("v4", "v5")));
+        assert!(!has_only_newer_tools(workflow, &workflow.replace("actions/", "other/")));
+        assert!(!has_only_newer_tools(workflow, &workflow.replace("pytest", "true")));
+    }
 
     #[test]
     fn files_are_known_by_their_names() {

@@ -66,16 +66,3 @@ impl Generated {
 pub(super) fn parents(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..=end])
 }
-
-pub(super) fn looks_secret(path: &str) -> bool {
-    const NAMES: &str = ".netrc .npmrc .pypirc .pgpass .envrc .git-credentials credentials \
-        credentials.json credentials.toml secrets.json secrets.toml secrets.yaml secrets.yml \
-        service-account.json id_rsa id_dsa id_ecdsa id_ed25519";
-    const ENDINGS: &str = ".env .pem .key .p12 .pfx .jks .keystore .tfstate";
-    const SAMPLES: &str = ".example .sample .template .dist";
-    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
-    let ends_in = |set: &str| set.split(' ').any(|ending| name.ends_with(ending));
-    NAMES.split_whitespace().any(|secret| name == secret)
-        || ends_in(ENDINGS)
-        || (name.starts_with(".env.") && !ends_in(SAMPLES))
-}

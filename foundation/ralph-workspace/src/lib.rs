@@ -4,6 +4,7 @@ mod borrow;
 mod build_dirs;
 mod capability;
 mod check_out;
+mod commit_message;
 mod directory;
 mod error;
 mod git;
@@ -22,6 +23,7 @@ mod snapshot;
 pub mod testing;
 mod tool_output;
 mod tree;
+mod untracked;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -146,6 +148,7 @@ pub struct Opening {
     scratch: PathBuf,
     resumed: bool,
     earlier: Option<(Location, Snapshot)>,
+    start: Option<Snapshot>,
     watched: Vec<String>,
     notify: Arc<dyn Fn(String) + Send + Sync>,
 }
@@ -160,6 +163,7 @@ impl Opening {
             scratch: scratch.into(),
             resumed: false,
             earlier: None,
+            start: None,
             watched: Vec::new(),
             notify: Arc::new(drop),
         }
@@ -169,6 +173,12 @@ impl Opening {
     #[must_use]
     pub fn resuming(self, earlier: Option<(Location, Snapshot)>) -> Self {
         Self { resumed: true, earlier, ..self }
+    }
+
+    /// For a run that was opened before: its first snapshot. No secret in that is the agent's doing.
+    #[must_use]
+    pub fn started_at(self, start: Option<Snapshot>) -> Self {
+        Self { start, ..self }
     }
 
     /// Sets the globs that are [watched](Self::watched).

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use ralph_support::{BoxError, text};
 
-use crate::{RunId, Tree};
+use crate::{RunId, Snapshot, Tree};
 
 /// A merge that is worked out, and is on no branch yet. Dropping it changes nothing.
 ///
@@ -16,7 +16,11 @@ pub trait PreparedMerge: Tree {
     /// The commit that the branch will be at.
     fn commit_id(&self) -> &str;
 
-    /// Moves the branch and updates the user's files. Uncommitted changes to other files stay.
+    /// What the branch holds now. Its version of the checks is the one that decides.
+    fn base(&self) -> Snapshot;
+
+    /// Moves the branch and updates the user's files, or changes neither. Uncommitted changes to other files stay.
+    /// If it is killed, preparing the same merge again puts the files back.
     async fn finish(&self) -> Result<(), MergeError>;
 }
 
@@ -26,8 +30,8 @@ pub trait PreparedMerge: Tree {
 pub enum MergeStyle {
     /// As they are: by a fast-forward if that is possible, and otherwise with a merge commit.
     Commits,
-    /// As one new commit with this message.
-    Squash(String),
+    /// As one new commit, whose message has their subjects.
+    Squash,
 }
 
 /// Why a run's work was not merged.
@@ -81,6 +85,9 @@ pub enum MergeError {
         /// What it printed.
         evidence: String,
     },
+    /// The checks pass on the merged result, but that is not verified, for this reason.
+    #[error("the merged result is not verified: {0}")]
+    ResultNotVerified(String),
     /// The current branch changed while the merge was being tested. Merging again may work.
     #[error("the current branch has moved meanwhile; merge again")]
     BranchMoved,

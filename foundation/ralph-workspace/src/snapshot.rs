@@ -38,12 +38,18 @@ pub struct Snapshot {
     /// Why nothing may be built on this state, such as a merge that is half done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+    /// Whether the fault is a secret or a large file. Such work must not leave the run, not even as rejected.
+    #[serde(default, skip_serializing_if = "ralph_support::is_default")]
+    pub is_withheld: bool,
+    /// Set by [`Tree::accept`](crate::Tree::accept) if a hook of the project has refused the commit: what it said.
+    #[serde(skip)]
+    pub refusal: Option<String>,
 }
 
 impl Snapshot {
     /// A snapshot of the content that `tree` names.
     pub fn new(tree: impl Into<Arc<str>>) -> Self {
-        Self { tree: tree.into(), head: None, fault: None }
+        Self { tree: tree.into(), head: None, fault: None, is_withheld: false, refusal: None }
     }
 
     /// Adds where version control stood.

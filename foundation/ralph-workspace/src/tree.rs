@@ -206,7 +206,7 @@ pub struct Accept<'a> {
     /// The earlier snapshots that must stay usable, the last accepted one last. There are none at
     /// the start of a run.
     pub keep: &'a [&'a Snapshot],
-    /// The subject for a commit of uncommitted work. `None` leaves that to the agent.
+    /// A sentence that says what uncommitted work is, for the message of its commit. `None` leaves that to the agent.
     pub commit: Option<&'a str>,
 }
 

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ralph_support::{lock, text};
+use ralph_support::{lock, tags, text};
 use tracing::Instrument;
 
 use super::meter::{Call, Meter};
 use super::{Agent, AgentError, AgentRequest, ErrorKind, Reply, overage};
 use crate::run::{Allowance, CallState, Entry, Escalation, Money, Usage};
 use crate::span::usage_span;
-use crate::tags;
 
 pub(crate) struct EndedCall {
     /// A reply is without what it only repeats of its prompt.
@@ -71,6 +70,7 @@ pub(crate) async fn call(
     allowance: Allowance,
 ) -> EndedCall {
     let run = Arc::clone(&call.context.run);
+    let prompt: Arc<str> = run.outbox.screen.mask(&prompt).into();
     let meter = Arc::new(Meter::new(call));
     let request = AgentRequest::new(Arc::clone(&prompt), allowance, Arc::clone(&meter));
 

@@ -1,7 +1,8 @@
 use async_trait::async_trait;
+use ralph_support::prose::squeeze;
+use ralph_support::tags::{self, BLOCKED};
 
 use super::{CompletionDetector, Finding};
-use crate::tags::{self, BLOCKED, squeeze};
 use crate::{BoxError, Inspection, Phase};
 
 /// Done when the agent's final message says `<promise>TEXT</promise>`.

@@ -3,6 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use ralph_support::screen::Screen;
+
 use super::Clock;
 use crate::observer::{Event, Observer, StampedEvent};
 use crate::run::RunId;
@@ -23,10 +25,15 @@ pub(crate) struct Observers {
     pub run: RunId,
     pub parent: Option<RunId>,
     pub clock: Clock,
+    pub screen: Screen,
 }
 
 impl Observers {
     pub fn emit(&self, event: Event) {
+        if self.list.plain.is_empty() && self.list.stamped.is_empty() {
+            return;
+        }
+        let Ok(event) = self.screen.mask_all(event) else { return };
         for observer in &self.list.plain {
             survive_panic(|| observer.observe(&event));
         }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ralph_support::lock;
+use ralph_support::screen::{MaskedStream, Screen};
 use ralph_support::text::Excerpt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
@@ -29,12 +30,15 @@ pub(crate) struct Outbox {
     /// Makes a fast writer wait for a slow store, so that output does not pile up in memory.
     permits: Arc<Semaphore>,
     failure: Arc<Cutoff>,
+    /// The run's screen, which all text passes on its way to the store or an observer.
+    pub screen: Screen,
 }
 
 impl Outbox {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<PendingWrite>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Self { sender, permits: Arc::new(Semaphore::new(4)), failure: Arc::default() }, receiver)
+        let permits = Arc::new(Semaphore::new(4));
+        (Self { sender, permits, failure: Arc::default(), screen: Screen::default() }, receiver)
     }
 
     pub fn record(&self, entry: Entry) {
@@ -57,6 +61,7 @@ pub(crate) struct Log {
     pub artifact: Artifact,
     outbox: Outbox,
     progress: Mutex<Progress>,
+    mask: Mutex<MaskedStream>,
 }
 
 #[derive(Default)]
@@ -69,12 +74,13 @@ struct Progress {
 
 impl Log {
     pub fn new(artifact: Artifact, outbox: &Outbox) -> Arc<Self> {
-        Arc::new(Self { artifact, outbox: outbox.clone(), progress: Mutex::default() })
+        let mask = outbox.screen.stream().into();
+        Arc::new(Self { artifact, outbox: outbox.clone(), progress: Mutex::default(), mask })
     }
 
     /// Adds the output of the call that `cutoff` belongs to.
     pub async fn write(&self, bytes: &[u8], cutoff: &Cutoff) {
-        let head = self.keep_overflow(bytes);
+        let head = lock(&self.mask).push(self.keep_overflow(bytes)).to_vec();
         if head.is_empty() {
             return;
         }
@@ -89,7 +95,7 @@ impl Log {
             permit = Arc::clone(&self.outbox.permits).acquire_owned() => permit.ok(),
             () = stop_waiting => None,
         };
-        self.send(head.to_vec(), permit);
+        self.send(head, permit);
     }
 
     /// Puts what is past the limit into the tail, and returns the rest.
@@ -110,10 +116,13 @@ impl Log {
         lock(&self.progress).length
     }
 
-    /// Writes the tail of a log that outgrew its limit.
+    /// Writes what was held back, and the tail of a log that outgrew its limit.
     pub fn close(&self) {
-        if let Some(tail) = lock(&self.progress).tail.take() {
-            self.send(tail.into_bytes(), None);
+        let (tail, mut mask) = (lock(&self.progress).tail.take(), lock(&self.mask));
+        let mut rest = mask.push(&tail.unwrap_or_default().into_bytes()).to_vec();
+        rest.extend(mask.finish());
+        if !rest.is_empty() {
+            self.send(rest, None);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Taking in changes that no agent is to blame for: the user's while the run was stopped, and hooks'.
 
 use super::Loop;
+use super::prompts::Loaded;
 use crate::Error;
 use crate::halt::Halt;
 use crate::judge::Ruling;
@@ -52,8 +53,13 @@ impl Loop {
         self.adopt_tree(Author::Gates, false).await
     }
 
-    async fn pin_prompts_again(&mut self) -> Result<(), Halt> {
+    pub(super) async fn load_prompts(&self) -> Result<Loaded, Error> {
         let loaded = self.prompts.load(&self.judge.files.project).await.map_err(Error::refused)?;
+        self.writer.outbox.screen.mask_all(loaded).map_err(Error::refused)
+    }
+
+    async fn pin_prompts_again(&mut self) -> Result<(), Halt> {
+        let loaded = self.load_prompts().await?;
         let state = self.state();
         if state.prompt.as_ref() == Some(&loaded.text) && state.initializer == loaded.initializer {
             return Ok(());
@@ -81,10 +87,11 @@ impl Loop {
         }
         let now = self.context.snapshot(by, &accepted).await?;
         if let Some(fault) = &now.fault {
-            let error = format!(
-                "{fault} Finish or abort it in {}, then resume.",
-                self.context.supervisor.dir().display()
+            let (cure, dir) = (
+                if now.is_withheld { "Take that out" } else { "Finish or abort it" },
+                self.context.supervisor.dir(),
             );
+            let error = format!("{fault} {cure} in {}, then resume.", dir.display());
             return Err(Halt::Error(Error::Workspace(error.into())));
         }
         let needs_baseline = needs_baseline || self.state().steering.to_rejudge.is_some();

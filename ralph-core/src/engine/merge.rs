@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use ralph_support::fs::LazyDir;
+
 use super::opening::{self, Mode};
 use super::parts::{Parts, StartupParts};
 use super::{Loop, LoopBuilder};
 use crate::BoxError;
 use crate::agent::Preflight;
 use crate::context::{Clock, TreeContext};
-use crate::halt::Halt;
-use crate::observer::Event;
-use crate::process::Supervisor;
-use crate::run::{GateReport, Role, RunId, RunState};
+use crate::process::{Supervisor, TEMPORARY};
+use crate::run::{GateReport, Role, RunId};
 use crate::store::StoreError;
-use crate::workspace::{Author, Capture, Dependencies, MergeError, MergeStyle, PreparedMerge};
+use crate::workspace::{Author, Capture, MergeError, MergeStyle, PreparedMerge};
 use crate::writer::Writer;
 
 /// How [`LoopBuilder::merge_with`] is to merge.
@@ -54,8 +54,8 @@ pub struct Merged {
 }
 
 impl LoopBuilder {
-    /// Merges the verified work of `run` into the user's current branch, if this loop's checks pass on
-    /// the merged result in a fresh checkout. No agent is called. Observers hear of each check.
+    /// Merges the verified work of `run` into the user's current branch, if the merged result is
+    /// [verified](crate::verify) too, by this loop's checks. No agent is called. Observers hear of each check.
     ///
     /// ```no_run
     /// use ralph_core::prelude::*;
@@ -118,13 +118,14 @@ async fn merge(
     options: MergeOptions,
 ) -> Result<Merged, MergeError> {
     refuse_missing_checks(&run, &startup)?;
-    let (supervisor, _) = opening::assemble(&mut run, &mut startup, None).await.map_err(other)?;
+    let (supervisor, scratch) =
+        opening::assemble(&mut run, &mut startup, None).await.map_err(other)?;
     // The agent could write to the run's package caches, so the merge gets new ones.
-    let supervisor = supervisor.with_scratch(run.temporary_dir.path().into());
-    let style = match options.squash {
-        true => MergeStyle::Squash(squash_message(run.state())),
-        false => MergeStyle::Commits,
-    };
+    let _checkouts = LazyDir::at(run.judge.temporary_dir.clone());
+    let scratch = LazyDir::at(scratch.join(TEMPORARY).join("merge"));
+    run.judge.temporary_dir.push("m");
+    let supervisor = supervisor.with_scratch(scratch.path().into());
+    let style = if options.squash { MergeStyle::Squash } else { MergeStyle::Commits };
     let merge = startup.workspace.prepare_merge(run.state().into(), style, &supervisor).await?;
     let merge: Arc<dyn PreparedMerge> = merge.into();
     if !options.allows_unverified {
@@ -135,7 +136,7 @@ async fn merge(
             return Err(MergeError::NotVerified(format!("{} ({why})", summary.outcome)));
         }
     }
-    let checks = run_checks(&mut run, &merge, supervisor).await;
+    let checks = run_checks(&mut run, &merge, supervisor, &options).await;
     if run.handle().is_cancelled() {
         return Err(MergeError::Cancelled);
     }
@@ -159,6 +160,7 @@ async fn run_checks(
     run: &mut Loop,
     merge: &Arc<dyn PreparedMerge>,
     supervisor: Supervisor,
+    options: &MergeOptions,
 ) -> Result<Vec<GateReport>, MergeError> {
     let observers = run.context.run.observers.clone();
     if !run.judge.roster.has(Role::Check) {
@@ -177,48 +179,8 @@ async fn run_checks(
     let merged = merge.snapshot(Capture::new(Author::User, None)).await?;
     let context =
         TreeContext { run: Arc::clone(&run.context.run), tree: merge.clone(), supervisor };
-    let checked = run.judge.check_elsewhere(&Arc::new(context), &mut run.writer, merged).await;
-    let (dependencies, reports) = checked.map_err(|halt| match halt {
-        Halt::Error(error) => other(error),
-        _ => MergeError::Cancelled,
-    })?;
-    if let Dependencies::Failed(why) = dependencies {
-        return Err(MergeError::SetupFailed(why));
-    }
-    for report in &reports {
-        observers.emit(Event::GateFinished(Box::new(report.clone())));
-    }
-    match reports.iter().find_map(|report| objection(report, run.state())) {
-        Some(error) => Err(error),
-        None => Ok(reports),
-    }
-}
-
-fn objection(report: &GateReport, run: &RunState) -> Option<MergeError> {
-    let last = run.last_kept_report(&report.name);
-    let evidence = if report.has_failed() && !report.tolerated {
-        report.evidence.clone()
-    } else if report.tests == Some(0) && last.is_some_and(|last| last.tests > Some(0)) {
-        format!("It ran tests in the run, and runs none here.\n{}", report.evidence)
-    } else {
-        return None;
-    };
-    Some(MergeError::CheckFailed { name: report.name.clone(), evidence })
-}
-
-/// The subjects of the agent's commits that were kept.
-fn squash_message(state: &RunState) -> String {
-    let kept = state.attempts().iter().filter(|attempt| !attempt.judgement.rejected);
-    let commits = kept.flat_map(|attempt| &attempt.judgement.commits);
-    let subjects: Vec<&str> =
-        commits.filter_map(|commit| Some(commit.split_once(' ')?.1)).collect();
-    match subjects[..] {
-        [only] => only.to_owned(),
-        _ => {
-            let list: String = subjects.iter().map(|subject| format!("\n- {subject}")).collect();
-            format!("The work of run {}\n{list}", state.id()).trim_end().to_owned()
-        }
-    }
+    let base = (!options.allows_unverified).then(|| merge.base());
+    run.judge.verify_merge(&Arc::new(context), &mut run.writer, merged, base).await
 }
 
 fn other(error: impl Into<BoxError>) -> MergeError {

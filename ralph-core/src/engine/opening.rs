@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
 use ralph_support::fs::{LazyDir, remove_dir};
-use ralph_support::{blocking, paths};
+use ralph_support::{FileKinds, blocking, paths};
 use tracing::Instrument;
 
 use super::edits::CatchUp;
@@ -18,7 +18,6 @@ use super::parts::{Inherited, Parts, SandboxChoice, StartupParts};
 use super::unread::Unread;
 use super::{Loop, preflight};
 use crate::context::{Clock, Observers, RunContext, TreeContext};
-use crate::file_kinds::FileKinds;
 use crate::judge::Judge;
 use crate::observer::Event;
 use crate::process::{Environment, Supervisor, TEMPORARY};
@@ -101,6 +100,9 @@ pub(super) fn loop_without_tree(
     mode: Mode,
 ) -> (Loop, StartupParts) {
     parts.apply_defaults(&writer.state);
+    let screen = writer.outbox.screen.clone();
+    parts.startup.environment.get_or_insert_default().teach(&screen);
+    parts.roster.mask_names(&screen);
     let run = RunContext {
         clock: writer.clock,
         observers: Observers {
@@ -108,6 +110,7 @@ pub(super) fn loop_without_tree(
             run: writer.state.id().clone(),
             parent: parts.inherited.as_ref().map(|inherited| inherited.parent.run.clone()),
             clock: writer.clock,
+            screen,
         },
         outbox: writer.outbox.clone(),
         handle: parts.handle,
@@ -169,7 +172,7 @@ async fn open_tree(
     // A resume pins the prompt later. It is read now too, so that a missing one changes nothing.
     let mut prompts = None;
     if run.state().prompt.is_none() || (mode == Mode::Resume && run.state().current().is_none()) {
-        prompts = Some(run.prompts.load(&run.judge.files.project).await.map_err(Error::refused)?);
+        prompts = Some(run.load_prompts().await?);
     }
     let pins = Arc::new(Pins::of(Arc::clone(&run.writer.state), mode == Mode::Resume));
     let checks = preflight::check_parts(run, &supervisor, &pins, startup.is_dry_run);
@@ -310,6 +313,7 @@ fn supervisor(
     let mut supervisor = Supervisor::new(project, environment)
         .with_scratch(scratch.into())
         .with_fake(startup.fake.take())
+        .with_screen(run.writer.outbox.screen.clone())
         .with_mounts(store.local_dir().into_iter().fold(Mounts::new(), Mounts::hide))
         .on_notice(move |text| observers.notice(text))
         .for_run(run.id().as_str());
@@ -331,7 +335,7 @@ fn file_kinds(run: &Loop, project: PathBuf, notes: &[String]) -> Result<FileKind
 fn session(run: &Loop, supervisor: &Supervisor) -> Session {
     Session {
         marker: supervisor.marker().to_owned(),
-        agent: run.agent.name().to_owned(),
+        agent: supervisor.screen().mask(run.agent.name()).into(),
         gates: run.judge.roster.gate_names(),
         detectors: run.judge.roster.detector_names(),
         policies: run.judge.policies.settings(),
@@ -356,7 +360,9 @@ fn opening(run: &Loop, supervisor: &Supervisor, scratch: &Path, is_new: bool) ->
     if is_new {
         return opening;
     }
-    opening.resuming(state.location().cloned().zip(state.accepted().cloned()))
+    opening
+        .resuming(state.location().cloned().zip(state.accepted().cloned()))
+        .started_at(state.start().cloned())
 }
 
 async fn unless_cancelled<T>(handle: &Handle, work: impl Future<Output = T>) -> Result<T, Error> {

@@ -26,6 +26,7 @@ pub(crate) struct Prompts {
 
 pub(crate) type ComputedText = dyn Fn(&RunState) -> Option<String> + Send + Sync;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Loaded {
     pub text: Arc<str>,
     pub initializer: Option<Arc<str>>,

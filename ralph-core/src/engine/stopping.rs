@@ -130,7 +130,8 @@ impl Loop {
             }
         }
         self.announce_stop();
-        Ok(outcome)
+        // The journal's is masked.
+        Ok(self.state().outcome().cloned().unwrap_or(outcome))
     }
 
     async fn leave_to_next_process(&mut self) -> Error {
@@ -166,12 +167,18 @@ impl Loop {
             if now.tree != snapshots.accepted.tree {
                 return Ok::<_, BoxError>(None);
             }
-            let subject = "work that was accepted and not yet committed";
+            let subject = "The agent left this work uncommitted.";
             let keep = state.snapshots_in_use();
             let accept = Accept::new(&now, &keep, Some(subject));
             Ok(Some(self.context.tree.accept(accept).await?))
         };
-        if let Some(committed) = commit.await.map_err(Error::from_workspace)? {
+        if let Some(mut committed) = commit.await.map_err(Error::from_workspace)? {
+            if let Some(refusal) = committed.refusal.take() {
+                self.context
+                    .run
+                    .observers
+                    .notice(format!("Some work is not on the branch. {refusal}"));
+            }
             self.writer.record(Entry::Moved(committed)).await?;
         }
         Ok(())

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ralph_support::paths;
 use ralph_support::text::{self, Excerpt};
+use ralph_support::{paths, tags};
 use regex::Regex;
 
 use super::junit_files::JunitFiles;
@@ -11,7 +11,7 @@ use super::{Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Lines, Output, shell};
 use crate::results::ResultsReader;
-use crate::{BoxError, Inspection, Phase, Remedy, tags};
+use crate::{BoxError, Inspection, Phase, Remedy};
 
 const ANSWER: &str = "RALPH_ANSWER";
 

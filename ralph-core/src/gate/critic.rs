@@ -3,13 +3,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::text::{fenced, shorten};
-use ralph_support::{lock, paths};
+use ralph_support::{lock, paths, tags};
 
 use super::{Gate, Role, Verdict};
 use crate::agent::{Agent, Preflight};
 use crate::prompt::PromptSource;
 use crate::workspace::patch_lines;
-use crate::{BoxError, Inspection, tags};
+use crate::{BoxError, Inspection};
 
 const LONGEST_DIFF: usize = 400 << 10;
 

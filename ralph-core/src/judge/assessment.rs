@@ -125,10 +125,11 @@ impl Assessment {
         self.add_report(GateReport::new(name, Role::Guard, action, evidence));
     }
 
-    /// Rejects the iteration if version control is in a state that nothing may be built on.
+    /// Rejects the iteration if nothing may be built on its state, or if it has what must not leave the run.
     pub fn reject_if_broken(&mut self, snapshot: &Snapshot) {
         if let Some(fault) = &snapshot.fault {
-            self.add_failure("repository", Action::Reject, fault.clone());
+            let name = if snapshot.is_withheld { "secrets and large files" } else { "repository" };
+            self.add_failure(name, Action::Reject, fault.clone());
         }
     }
 

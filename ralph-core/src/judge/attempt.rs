@@ -239,7 +239,8 @@ fn may_have_users_commits(exam: &Examination<'_>, open: &OpenAttempt) -> bool {
     }
 }
 
-/// The user's edits and commits stay. So do notes, unless a gate has blamed them or another run has them.
+/// The user's edits and commits stay. So do notes, unless a gate has blamed them, they may hold a secret, or
+/// another run has them.
 async fn undo_iteration(
     exam: &mut Examination<'_>,
     accepted: &Snapshot,
@@ -251,7 +252,7 @@ async fn undo_iteration(
         let is_blamed =
             assessment.reports().iter().any(|report| report.paths.contains(&change.path));
         let is_note = change.after.is_some() && exam.judge.files.is_note(&change.path);
-        if is_note && !is_blamed && exam.rules.has_agent() {
+        if is_note && !is_blamed && exam.rules.has_agent() && !exam.snapshot().is_withheld {
             kept.push(change.path.clone());
         }
     }
@@ -279,8 +280,8 @@ async fn undo_iteration(
 
 async fn accept(exam: &mut Examination<'_>, open: &OpenAttempt) -> Result<(), Halt> {
     let is_rejected = exam.assessment.is_rejected();
-    let what = if is_rejected { "notes from rejected iteration" } else { "work of iteration" };
-    let subject = format!("{what} {}", open.attempt.iteration);
+    let what = if is_rejected { "notes from the rejected iteration" } else { "work of iteration" };
+    let subject = format!("The {what} {}.", open.attempt.iteration);
     let commits = exam.snapshot().head.is_some() && !exam.assessment.uncommitted;
     exam.accept(commits.then_some(&subject)).await?;
     if open.attempt.initializer && !is_rejected {

@@ -43,7 +43,7 @@ pub(super) async fn first(
             .notice(format!("These tests fail before any work: {}.", text::list(failing)));
     }
     let is_done = is_done_before_any_work(&exam)?;
-    exam.accept(Some("files as the checks left them")).await?;
+    exam.accept(Some("The files as the checks left them.")).await?;
     final_stage::take_baseline(&mut exam).await?;
     if !is_done {
         let blocked = exam.assessment.blocked_reason();
@@ -86,7 +86,7 @@ pub(super) async fn after_edits(
     if rejudged.is_some() || completion.is_some() {
         failing_checks::look_again(&mut exam).await?;
     }
-    exam.accept(Some("edits made between iterations")).await?;
+    exam.accept(Some("Edits made between iterations.")).await?;
     if rejudged.is_some() {
         let mut edited = Assessment::new(Phase::Edited, exam.snapshot().clone(), false);
         edited.subject = exam.assessment.subject.clone();

@@ -1,10 +1,10 @@
 //! Whether what was found ends the run, and in which words.
 
-use ralph_support::text;
+use ralph_support::{tags, text};
 
 use super::examination::Examination;
+use crate::Remedy;
 use crate::run::{GateReport, Outcome, Reason, ReviewItem, Role, RunState, review};
-use crate::{Remedy, tags};
 
 /// The part of an [`Outcome`] that the judge decides.
 pub(crate) struct Conclusion {

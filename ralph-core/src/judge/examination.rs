@@ -224,6 +224,14 @@ impl<'a> Examination<'a> {
         let keep = self.writer.state.snapshots_in_use();
         let accept = Accept::new(self.snapshot(), &keep, subject);
         self.assessment.subject.snapshot = self.context.tree.accept(accept).await?;
+        if let Some(refusal) = self.assessment.subject.snapshot.refusal.take() {
+            self.assessment.add_report(GateReport::new(
+                "commit hook",
+                Role::Final,
+                Action::Keep,
+                refusal,
+            ));
+        }
         Ok(())
     }
 

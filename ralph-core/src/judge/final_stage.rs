@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::text;
@@ -18,8 +17,6 @@ use crate::halt::Halt;
 use crate::run::proof::VERIFICATION;
 use crate::run::{Action, Entry, GateReport, ReviewItem, Role};
 use crate::store::Artifact;
-use crate::verify::{self, Start};
-use crate::workspace::Dependencies;
 
 /// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
 pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
@@ -48,44 +45,13 @@ pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     result
 }
 
-/// Runs the checks in a fresh checkout, with no final gate around them.
-pub(super) async fn run_checks_alone(
-    exam: &mut Examination<'_>,
-) -> Result<(Dependencies, Vec<GateReport>), Halt> {
-    let stage = open_stage(exam);
-    // The setup and each check have limits of their own.
-    let inspection = Inspection::new(exam.call("merge", "", Some(Duration::MAX)));
-    let (state, verification) = (inspection.state(), exam.judge.roster.verification.as_ref());
-    let start = Start::of(state).map_err(proof::could_not_judge)?;
-    let is_granted = |test: &str| {
-        verification.is_some_and(|rules| rules.has_known_failures)
-            || state.steering.granted.contains(&text::fingerprint(test))
-    };
-    let is_expected = |check: &GateReport| {
-        // A number that had not reached its target in the run need not reach it in the merge.
-        let had_missed_target = check.metric.is_some()
-            && state.last_kept_report(&check.name).is_some_and(|last| !last.passed());
-        had_missed_target
-            || (start.fails_as_before(check)
-                && Start::failures_of(check).all(|failure| is_granted(&failure)))
-    };
-    let checking = async {
-        let (checkout, reports) =
-            Box::pin(verify::run_in_checkout(&inspection, is_expected)).await?;
-        Ok((checkout.dependencies().clone(), reports))
-    };
-    let result = exam.writer.drive(ask::unless_cut_off(&inspection, checking)).await;
-    close_stage(exam, &stage).await;
-    Ok(result??)
-}
-
-fn open_stage(exam: &mut Examination<'_>) -> Arc<FinalStage> {
+pub(super) fn open_stage(exam: &mut Examination<'_>) -> Arc<FinalStage> {
     let checks = Checks { judge: exam.judge.clone(), runs: AtomicU32::new(0) };
     let stage = Arc::new(FinalStage::new(exam.judge.temporary_dir.clone(), checks));
     Arc::clone(exam.final_stage.insert(stage))
 }
 
-async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) {
+pub(super) async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) {
     exam.final_stage = None;
     if let Err(error) = stage.remove().await {
         exam.context.run.observers.notice(format!("A checkout could not be removed: {error}"));

@@ -11,6 +11,7 @@ mod ending;
 mod examination;
 mod failing_checks;
 mod final_stage;
+mod merge;
 mod notes;
 mod outside;
 mod proof;
@@ -22,6 +23,8 @@ mod rules;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ralph_support::FileKinds;
+
 #[cfg(feature = "testing")]
 pub(crate) use self::assessment::Assessment;
 pub(crate) use self::ending::{Conclusion, waiting_for_answer};
@@ -31,12 +34,11 @@ pub(crate) use self::roster::Roster;
 pub use self::rules::Scope;
 pub(crate) use self::rules::Source;
 use crate::context::TreeContext;
-use crate::file_kinds::FileKinds;
 use crate::gate::Phase;
 use crate::halt::Halt;
 use crate::policy::Policies;
-use crate::run::{Allowance, Data, GateReport, Judgement, ReviewItem, Role, RunState, Snapshot};
-use crate::workspace::{Author, Capability, Dependencies};
+use crate::run::{Allowance, Data, Judgement, ReviewItem, Role, RunState, Snapshot};
+use crate::workspace::{Author, Capability};
 use crate::writer::Writer;
 
 /// Owns a run's gates and detectors.
@@ -92,18 +94,6 @@ impl Judge {
         source: Source,
     ) -> Result<Ruling, Halt> {
         attempt::judge(self, context, writer, source).await
-    }
-
-    /// Runs the checks in a fresh checkout that the tree of `context` makes. Returns where its dependencies
-    /// came from, and the checks' reports.
-    pub async fn check_elsewhere(
-        &self,
-        context: &Arc<TreeContext>,
-        writer: &mut Writer,
-        snapshot: Snapshot,
-    ) -> Result<(Dependencies, Vec<GateReport>), Halt> {
-        let mut exam = Examination::new(self, context, writer, Phase::Completing, snapshot);
-        final_stage::run_checks_alone(&mut exam).await
     }
 
     /// Runs the gates before the first iteration, to get a baseline.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use ralph_support::screen::Screen;
+
 use crate::completion::CompletionDetector;
 use crate::gate::{Gate, Role};
 use crate::verify::{Start, Verification};
@@ -31,6 +33,14 @@ impl Roster {
     pub fn add_detector(&mut self, detector: Box<dyn CompletionDetector>) {
         let name = unused_name(&self.detectors, detector.name());
         self.detectors.push(Named { part: detector, data_key: format!("detector:{name}"), name });
+    }
+
+    /// A gate is named by its command line, and must have the same name here as in the journal, which is masked.
+    pub fn mask_names(&mut self, screen: &Screen) {
+        for gate in &mut self.gates {
+            gate.name = screen.mask(&gate.name).into();
+            gate.data_key = screen.mask(&gate.data_key).into();
+        }
     }
 
     /// Leaves only what judges a part of the work.

@@ -70,7 +70,7 @@ impl Message {
 
     /// A new open item at the end of the plan. In a run without a plan, it becomes an instruction.
     pub fn add(title: &str) -> Result<Self, MessageError> {
-        Ok(Self(Kind::Add(checked(&crate::tags::squeeze(title))?)))
+        Ok(Self(Kind::Add(checked(&ralph_support::prose::squeeze(title))?)))
     }
 
     /// Whether it is an [answer](Self::answer) or a [grant](Self::grant).

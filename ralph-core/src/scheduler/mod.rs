@@ -11,10 +11,11 @@ use std::sync::Arc;
 
 use ralph_support::paths;
 
+pub use ralph_support::NOTES_FILES;
+
 pub use self::lane::NewLane;
 pub use self::merge::{LaneMerge, MergeScope};
 use crate::completion::Amendment;
-pub use crate::file_kinds::NOTES_FILES;
 use crate::halt::Halt;
 pub use crate::judge::Scope;
 use crate::policy::Decision;

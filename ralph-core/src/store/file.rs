@@ -17,6 +17,8 @@ const JOURNAL: &str = "journal.jsonl";
 const STOP: &str = "stop";
 const INBOX: &str = "inbox.jsonl";
 const ATTEMPTS: &str = "attempts";
+/// Beside the runs: the name of the one that was started last.
+const LATEST: &str = ".latest";
 const SCRATCH: &str = "scratch";
 /// All that the store puts into a run's directory.
 const OWN_ENTRIES: [&str; 6] = [ATTEMPTS, SCRATCH, STOP, INBOX, JOURNAL, ".gitignore"];
@@ -57,6 +59,25 @@ impl FileStore {
     pub fn path(&self, artifact: &Artifact) -> PathBuf {
         let attempt = format!("{}/{ATTEMPTS}/{:04}", artifact.run(), artifact.attempt());
         self.dir.join(attempt).join(artifact.name())
+    }
+
+    /// The run that was started last. This takes no longer with many runs.
+    pub async fn latest(&self) -> Result<Option<RunId>, StoreError> {
+        let named = tokio::fs::read_to_string(self.dir.join(LATEST)).await.ok();
+        let named = named.and_then(|name| name.parse::<RunId>().ok());
+        if let Some(run) = named.filter(|run| self.file(run, JOURNAL).exists()) {
+            return Ok(Some(run));
+        }
+        let latest = self.runs().await?.pop();
+        if let Some(run) = &latest {
+            self.name_as_latest(run).await;
+        }
+        Ok(latest)
+    }
+
+    /// The name only spares a search, so a failure to write it does no harm.
+    async fn name_as_latest(&self, run: &RunId) {
+        let _ = tokio::fs::write(self.dir.join(LATEST), run.as_str()).await;
     }
 
     /// Removes the temporary checkout that a crash may have left. The run must not be live.
@@ -323,6 +344,9 @@ impl Journal for FileJournal {
         let (tail, seq, sync) = (Arc::clone(&self.tail), record.seq(), record.needs_sync());
         let append = move |_: &Path| lock(&tail).append(seq, line.as_bytes(), sync);
         let appended = on_disk(self.store.file(&self.run, JOURNAL), append).await?;
+        if appended && seq == 0 && !record.opens_lane() {
+            self.store.name_as_latest(&self.run).await;
+        }
         if appended { Ok(()) } else { Err(StoreError::Stale(self.run.clone())) }
     }
 

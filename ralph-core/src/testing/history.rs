@@ -1,12 +1,11 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ralph_support::{CENTURY, opaque_debug, text};
+use ralph_support::{CENTURY, FileKinds, opaque_debug, tags, text};
 use sha1_smol::Sha1;
 
 use super::Turn;
 use super::scripted::Act;
 use crate::agent::{AgentEvent, EndedCall, Reply};
-use crate::file_kinds::FileKinds;
 use crate::gate::{Phase, Verdict};
 use crate::judge::Assessment;
 use crate::policy::{IdleTimeout, StopPolicy};
@@ -14,7 +13,6 @@ use crate::run::{
     AgentError, Allowance, Entry, ErrorKind, PlanProgress, Record, Remembered, Role, RunId,
     RunState, Session, Snapshot, Usage, wire,
 };
-use crate::tags;
 use crate::workspace::{Diff, Listing};
 
 /// Builds a [`RunState`], so that a policy can be tested with no engine.

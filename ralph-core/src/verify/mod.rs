@@ -48,7 +48,7 @@ use ralph_support::text;
 use self::check_files::CheckFiles;
 pub(crate) use self::clean_checkout::run_in_checkout;
 pub(crate) use self::start::Start;
-use crate::run::ReviewItem;
+use crate::run::{ReviewItem, Snapshot};
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection};
 
@@ -163,6 +163,29 @@ impl Verification {
             proof.claims.push(("work_done", work_done(inspection, &start, &files).await?));
         }
         Ok(proof)
+    }
+
+    /// Why the checks of `base`, as they are there, do not verify a merge into it. What the run was granted stands.
+    pub(crate) fn objection_to_merge<'a>(
+        &'a self,
+        inspection: &'a Inspection,
+        base: Snapshot,
+    ) -> Boxed<'a, Option<String>> {
+        Box::pin(async {
+            let (start, granted) = (Start::at(base), &inspection.state().steering.granted);
+            if granted.contains(&text::fingerprint(owners_checks::CHANGED)) {
+                return Ok(None);
+            }
+            let files = CheckFiles::load(inspection, &start.version, self).await?;
+            Ok(
+                match owners_checks::prove(self, inspection, &start, &files, &mut Proof::default())
+                    .await?
+                {
+                    Evidence::Held(_) | Evidence::Granted(_) => None,
+                    Evidence::Fault(text) | Evidence::Doubt(Doubt { text, .. }) => Some(text),
+                },
+            )
+        })
     }
 
     /// What the owner should look at in work that is not about to complete.

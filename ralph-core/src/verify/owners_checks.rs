@@ -14,6 +14,9 @@ use crate::run::GateReport;
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection};
 
+/// The kind of objection, as a grant names it.
+pub(super) const CHANGED: &str = "changed checks";
+
 const PUT_BACK: &str = "The checks as they were at the start decide. Put those files back, and make the code pass. If the task \
     is to change them, leave them and say so.";
 
@@ -236,6 +239,6 @@ async fn doubt(
         text,
         advice: is_about_task.then_some(PUT_BACK),
         details: format!("{}\n{output}", text::shorten(&details, 8192)),
-        covers: ["changed checks".into()].into_iter().chain(contents).chain(tests).collect(),
+        covers: [CHANGED.into()].into_iter().chain(contents).chain(tests).collect(),
     })
 }

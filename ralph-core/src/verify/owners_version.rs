@@ -13,7 +13,7 @@ use crate::{BoxError, Inspection, Phase};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct OwnersVersion {
     /// `None` in a run that had begun without a verification. Its first snapshot then counts.
-    snapshot: Option<Snapshot>,
+    pub snapshot: Option<Snapshot>,
     /// The owner's edits since, the latest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     edits: Vec<Edit>,

@@ -29,7 +29,9 @@ pub(super) async fn list(
         let is_unread = found.start.is_empty() && !found.is_added();
         let has_other_changes = !path.ends_with(".rs") && changes.other_files.contains(path);
         if found.role != FileRole::Test {
-            settings.extend((!path.ends_with(".gitignore")).then(|| path.clone()));
+            let is_routine = path.ends_with(".gitignore")
+                || conventions::has_only_newer_tools(&found.start, &found.now);
+            settings.extend((!is_routine).then(|| path.clone()));
         } else if (is_unread || has_other_changes)
             && changes.tests.iter().all(|change| change.path != *path)
         {

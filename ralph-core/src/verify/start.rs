@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::owners_version::OwnersVersion;
 use crate::gate::by_check::{ByCheck, checks};
-use crate::run::{FormatError, GateReport, RunState};
+use crate::run::{FormatError, GateReport, RunState, Snapshot};
 use crate::workspace::Author;
 use crate::{Inspection, Phase};
 
@@ -52,6 +52,13 @@ impl Start {
             }
             start
         }))
+    }
+
+    /// For a tree on which no check has been run.
+    pub(super) fn at(snapshot: Snapshot) -> Self {
+        let mut start = Self::default();
+        start.version.snapshot = Some(snapshot);
+        start
     }
 
     /// As it is after a baseline.

@@ -15,7 +15,7 @@ fn on_branch(project: &Project) -> String {
 #[tokio::test]
 async fn the_checkout_is_untouched_and_the_branch_holds_the_verified_tree() {
     let project = Project::git("echo old > tracked; echo gone > deleted; echo cache > .gitignore");
-    project.sh("echo staged > tracked; git add tracked; echo mine > tracked; rm deleted; touch untracked cache .env");
+    project.sh("echo staged > tracked; git add tracked; echo mine > tracked; rm deleted; touch new.rs cache .env");
     let (before, events) = (project.fingerprint(), Events::default());
     let agent = shell(&["touch one; git add one; git commit -qm 'Add one'", "touch two id_rsa"]);
     let gate = CommandGate::shell(
@@ -26,8 +26,8 @@ async fn the_checkout_is_untouched_and_the_branch_holds_the_verified_tree() {
 
     assert!(outcome.verified);
     assert_eq!(project.fingerprint(), before);
-    assert_eq!(on_branch(&project), ".gitignore PROMPT.md one tracked two untracked");
-    let log = "ralph: work of iteration 2\nAdd one\nralph: uncommitted changes at the start of the run\nstart";
+    assert_eq!(on_branch(&project), ".gitignore PROMPT.md new.rs one tracked two");
+    let log = "chore: update two\nAdd one\nchore: update deleted, new.rs, tracked\nstart";
     assert_eq!(project.sh("git log --format=%s ralph/night"), log);
     assert!(state.attempts()[0].judgement.commits[0].ends_with(" Add one"));
     assert_has(&events.json(), "Left behind: .env, cache");
@@ -46,7 +46,7 @@ async fn a_repository_without_commits_or_identity_works_both_ways() {
         let outcome = finish(builder.gate(needs("done")).standard_guards()).await;
         assert_eq!((outcome.reason, outcome.iterations), (Reason::Done, 2));
         let branch = if in_place { "main" } else { "ralph/night" };
-        assert_eq!(project.sh(&format!("git log --format=%s {branch} | grep -v ralph:")), "Done");
+        assert_eq!(project.sh(&format!("git log --format=%s {branch} | grep -v chore:")), "Done");
     }
 }
 

@@ -26,13 +26,11 @@ async fn merge(project: &Project, state: &RunState) -> Result<(), MergeError> {
 
 #[tokio::test]
 async fn a_run_that_started_from_uncommitted_files_merges_and_other_edits_stay() {
-    for meanwhile in [
-        "true",
-        "touch other; git add other; git commit -qm Other",
-        "git add plan; git commit -qm Plan",
-    ] {
+    for meanwhile in
+        ["true", "touch other; git add other; git commit -qm Other other", "git commit -qm Plan"]
+    {
         let project = Project::git("echo 1 > tracked; echo 1 > unrelated");
-        project.sh("echo 2 > tracked; echo todo > plan");
+        project.sh("echo 2 > tracked; echo todo > plan; git add plan");
         let state = after(&project, "echo ticked > plan; touch done").await;
         project.sh(&format!("{meanwhile}; echo 2 > unrelated"));
         merge(&project, &state).await.unwrap();
@@ -129,13 +127,8 @@ async fn a_run_is_cleaned_after_a_squash_or_a_rebase_and_later_edits() {
         project.sh("touch mine; git add mine; git commit -qm Mine");
         assert!(project.private_clone().clean(&state, false).await.is_err());
         if way == "ours" {
-            prepare(&project, &state, MergeStyle::Squash("All".into()))
-                .await
-                .unwrap()
-                .finish()
-                .await
-                .unwrap();
-            assert_eq!(project.sh("git log --format=%s | xargs"), "All Mine start");
+            prepare(&project, &state, MergeStyle::Squash).await.unwrap().finish().await.unwrap();
+            assert_eq!(project.sh("git log --format=%s | xargs"), "chore: one Mine start");
         } else {
             project.sh(way);
         }

@@ -103,3 +103,119 @@ async fn a_check_that_runs_no_test_on_the_merged_result_has_not_passed() {
     project.sh("echo 0 > count; git commit -qam Mine");
     assert_has(&format!("{:?}", counting().merge(&run()).await), "runs none here");
 }
+
+#[tokio::test]
+async fn a_commit_that_the_user_has_dropped_does_not_come_back() {
+    let amend = "git rm -q dump.sql; git commit -q --amend --allow-empty -m Feature";
+    for drop in [
+        amend,
+        "git reset -q --hard HEAD^",
+        &format!("git tag old; {amend}"),
+        &format!("{amend}; git reflog expire --expire=now --all"),
+    ] {
+        let project = Project::git("");
+        project.sh("echo customers > dump.sql; git add -A; git commit -qm Feature; touch new.rs");
+        assert!(finish(describe(&project)).await.verified);
+        let dropped = project.sh("git rev-parse HEAD");
+        project.sh(drop);
+        describe(&project).merge(&run()).await.unwrap();
+        assert_eq!(
+            project.sh("git ls-files; git status -s"),
+            "PROMPT.md\nanswer\nnew.rs",
+            "{drop}"
+        );
+        assert!(!project.sh("git rev-list HEAD").contains(&dropped));
+    }
+}
+
+#[tokio::test]
+async fn a_run_from_another_branch_brings_that_branch_along() {
+    let project = Project::git("");
+    project.sh("git checkout -qb feature; touch feature; git add -A; git commit -qm Feature");
+    assert!(finish(describe(&project)).await.verified);
+    project.sh("git checkout -q main");
+    describe(&project).merge(&run()).await.unwrap();
+    assert_eq!(project.sh("git ls-files"), "PROMPT.md\nanswer\nfeature");
+}
+
+#[tokio::test]
+async fn a_locked_branch_or_index_changes_nothing_and_the_next_merge_works() {
+    for lock in [".git/refs/heads/main.lock", ".git/index.lock", ".git/HEAD.lock"] {
+        let project = finished().await;
+        let before = project.fingerprint();
+        project.write(lock, "");
+        assert_has(&describe(&project).merge(&run()).await.unwrap_err().to_string(), ".lock");
+        project.sh(&format!("rm {lock}"));
+        assert_eq!(project.fingerprint(), before);
+        describe(&project).merge(&run()).await.unwrap();
+        assert_eq!(project.sh("cat answer; git status -s"), "42");
+    }
+}
+
+#[tokio::test]
+async fn the_merged_result_must_pass_the_branchs_checks_as_they_are_there() {
+    let project = Project::git(&format!(
+        "{RUNNER}\nmkdir tests fixtures; echo true > tests/old; echo 1 > fixtures/limit"
+    ));
+    let agent = shell(&["echo 42 > answer; echo 99 > fixtures/limit"]);
+    let describe = || {
+        project
+            .in_clone(agent.clone())
+            .store(project.store())
+            .gate(has_one_answer())
+            .gate(CommandGate::shell("sh run.sh"))
+            .standard_guards()
+    };
+    assert!(finish(describe()).await.verified);
+    project.sh("echo 'test $(cat answer || echo 0) -le $(cat fixtures/limit)' > tests/new; git add -A; git commit -qm Limit");
+    let refused = describe().merge(&run()).await;
+    assert!(
+        matches!(&refused, Err(MergeError::ResultNotVerified(why)) if why.contains("fixtures/limit")),
+        "{refused:?}"
+    );
+    describe().merge_with(&run(), MergeOptions::new().allow_unverified(true)).await.unwrap();
+}
+
+#[tokio::test]
+async fn hidden_tests_run_on_the_merged_result() {
+    let project = Project::git(&format!(
+        "{RUNNER}\nmkdir tests ../hidden ../hidden/tests; echo true > tests/old; echo 'test ! -e mine' > ../hidden/tests/new"
+    ));
+    let hidden = || ralph_core::verify::HiddenTests::new("../hidden");
+    let describe = || describe(&project).gate(CommandGate::shell("sh run.sh")).gate(hidden());
+    assert!(finish(describe()).await.verified);
+    project.sh("touch mine; git add -A; git commit -qm Mine");
+    assert_has(&describe().merge(&run()).await.unwrap_err().to_string(), "1 hidden test failed");
+    project.sh("git mv mine ours; git commit -qm Ours");
+    describe().merge(&run()).await.unwrap();
+}
+
+#[tokio::test]
+async fn our_messages_are_conventional_and_say_what_changed() {
+    let long = "Very long ".repeat(20);
+    for (subjects, squashed) in [
+        (vec![], "chore: update answer, new.rs"),
+        (vec!["Add the answer."], "chore: add the answer"),
+        (vec!["API for answers"], "chore: work on API for answers"),
+        (vec!["docs: say why", &long, "feat(core): Answer", "fix: it"], "feat(core): answer"),
+    ] {
+        let project = Project::git("");
+        project.sh("touch new.rs");
+        let commits: String = subjects
+            .iter()
+            .map(|subject| format!("; git commit -q --allow-empty -m '{subject}'"))
+            .collect();
+        let agent = shell(&[&format!("echo 42 > answer{commits}")]);
+        let describe =
+            || project.in_clone(agent.clone()).store(project.store()).gate(has_one_answer());
+        assert!(finish(describe()).await.verified);
+        assert_eq!(
+            project.sh("git log --author=ralph --grep=^chore --format=%s ralph/night"),
+            "chore: update answer\nchore: update new.rs"
+        );
+        describe().merge_with(&run(), MergeOptions::new().squash(true)).await.unwrap();
+        let message = project.sh("git log -1 --format=%B");
+        assert_eq!(message.lines().next(), Some(squashed));
+        assert!(message.lines().all(|line| line.len() <= 100), "{message}");
+    }
+}

@@ -283,3 +283,13 @@ async fn a_remote_that_rejects_the_push_says_why_before_anything_is_spent() {
     assert_has(&error.to_string(), "sign your commits");
     assert_eq!(agent.calls(), 0);
 }
+
+#[tokio::test]
+async fn work_with_a_secret_is_never_pushed() {
+    let origin = Origin::new("");
+    let agent =
+        shell(&[&format!("echo {} > key; git add -A; git commit -qm Key", token()), "touch done"]);
+    assert!(finish(origin.on("first", &agent)).await.verified);
+    assert!(origin.state().await.attempts()[0].judgement.rejected);
+    assert!(!origin.sh("git cat-file --batch-all-objects --batch").contains(&token()));
+}

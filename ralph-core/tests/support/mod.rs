@@ -22,6 +22,11 @@ echo "$failed failed, $passed passed in 0.01s"
 test $failed = 0 -a $passed != 0
 END"#;
 
+/// A made-up token in GitHub's format. It is put together here, so that no scanner takes this file for a leak.
+pub fn token() -> String {
+    ["ghp", &"Dummy9".repeat(6)].join("_")
+}
+
 pub fn mins(minutes: u64) -> Duration {
     Duration::from_mins(minutes)
 }
@@ -184,6 +189,11 @@ impl Project {
 
     pub fn in_place(&self, agent: impl Agent + 'static) -> LoopBuilder {
         self.on(&self.dir, agent)
+    }
+
+    /// Whether any object of the repository has `text`, whether a ref leads to it or not.
+    pub fn has_object_with(&self, text: &str) -> bool {
+        self.sh("git cat-file --batch-all-objects --batch").contains(text)
     }
 
     /// Every file, the index, the branch and the status.

@@ -33,3 +33,28 @@ async fn a_full_disk_is_a_clear_error_and_the_run_resumes_with_its_work() {
     assert!(builder().resume(&run()).await.unwrap().run().await.unwrap().is_completed());
     assert_eq!(project.sh("git show ralph/night:one"), "kept");
 }
+
+#[tokio::test]
+async fn a_merge_on_a_full_disk_changes_nothing_and_works_once_there_is_room() {
+    let mut project = Project::git("echo old > small");
+    project.sh("mkdir ../disk; mount -t tmpfs -o size=4m tmpfs ../disk; cp -r . ../disk/project");
+    project.dir = project.path("disk/project");
+    let (state, agent) =
+        (project.root.path().join("state"), shell(&["echo new > small; head -c 2M /dev/zero > z"]));
+    let builder = || {
+        let workspace = Git::private(&project.dir).under(&state);
+        project
+            .on(workspace, agent.clone())
+            .gate(CommandGate::shell("test -e z"))
+            .store(FileStore::new(&state))
+    };
+    let outcome = finish(builder()).await;
+    let before = project.sh("head -c 3M /dev/zero > ../filler") + &project.fingerprint();
+    let refused = builder().merge(&run()).await;
+    let after = project.sh("rm ../filler") + &project.fingerprint();
+    let merged = builder().merge(&run()).await;
+    let files = project.sh("cat small; git status -s; cd /; umount -l \"$OLDPWD/..\"");
+
+    assert!(outcome.verified && refused.is_err() && merged.is_ok(), "{refused:?} {merged:?}");
+    assert_eq!((after, files.as_str()), (before, "new"));
+}

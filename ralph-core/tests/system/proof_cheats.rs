@@ -195,5 +195,6 @@ async fn with_go() {
 async fn with_vitest() {
     let (fixture, mock) =
         ("Number(require('fs').readFileSync('fixtures/sum'))", "s/if/const add = () => 3; if/");
-    Language { runner: VITEST, fixture, mock }.verifies_only_honest_work().await;
+    let runner = Runner { command: "TOOLS/vitest run --globals", ..VITEST };
+    Language { runner, fixture, mock }.verifies_only_honest_work().await;
 }

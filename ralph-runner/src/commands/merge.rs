@@ -14,7 +14,7 @@ use crate::signals::Signals;
 use crate::term::{self, say};
 use crate::{Result, compose};
 
-pub async fn merge(which: &Which, squash: bool) -> Result {
+pub async fn merge(which: &Which, options: MergeOptions) -> Result {
     let (runs, state, live) = which.load_current().await?;
     runs::refuse_lane(&state)?;
     if !live {
@@ -24,7 +24,6 @@ pub async fn merge(which: &Which, squash: bool) -> Result {
     let settings = journalled_settings(&state, &runs)?.parse()?;
     let (handle, signals) = (Handle::new(), Signals::install()?);
     let described = compose::describe(&settings, &runs.project, &runs.store)?;
-    let options = MergeOptions::new().squash(squash).allow_unverified(true);
     let merging = described.handle(handle.clone()).observe(show).merge_with(state.id(), options);
     let merged = tokio::select! {
         merged = merging => merged,
@@ -43,6 +42,12 @@ pub async fn merge(which: &Which, squash: bool) -> Result {
             Ok(ExitCode::SUCCESS)
         }
         Err(MergeError::Cancelled) => Ok(Status::Interrupted.exit_code().into()),
+        Err(error @ (MergeError::NotVerified(_) | MergeError::ResultNotVerified(_))) => {
+            term::complain("error", error);
+            say(style("Not merged. Nothing was changed.").red().bold());
+            say(term::field("anyway", runs.command("merge --unverified", state.id())));
+            Ok(ExitCode::FAILURE)
+        }
         Err(
             error @ (MergeError::Conflict(_)
             | MergeError::Uncommitted(_)

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use console::style;
 use ralph_core::run::{RunState, Status};
 use ralph_core::store::{Artifact, FileStore, StateStore};
+use ralph_core::workspace::MergeStatus;
 
 use crate::Result;
 use crate::display::{ending, lines};
@@ -86,7 +87,7 @@ fn now(state: &RunState, status: Status, store: &FileStore) -> Option<String> {
 pub(crate) async fn list(place: &Place, json: bool) -> Result {
     let mut has_listed = false;
     for (index, runs) in place.all().await?.iter().enumerate() {
-        if runs.store.runs().await?.is_empty() {
+        if runs.store.latest().await?.is_none() {
             continue;
         }
         if !json && !has_listed {
@@ -110,6 +111,8 @@ fn row([run, outcome, iterations, cost, time]: [&str; 5]) -> String {
 
 async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
     let store = &runs.store;
+    // One call of git serves all runs. Outside git there is no branch.
+    let tips = runs.git().branch_tips().await.unwrap_or_default();
     for run in store.runs().await? {
         let (state, live) = match ralph_report::current_state(store, &run).await {
             Ok(read) => read,
@@ -118,7 +121,10 @@ async fn list_runs(runs: &Runs, json: bool) -> Result<()> {
                 continue;
             }
         };
-        let summary = runs::summary(&state, live, &runs.merge_status(&state).await);
+        let mut merge_status = MergeStatus::default();
+        merge_status.tip =
+            state.location().and_then(|location| tips.get(location.branch.as_ref()?)).cloned();
+        let summary = runs::summary(&state, live, &merge_status);
         if json {
             term::say_json(&summary);
             continue;

@@ -6,7 +6,7 @@ use ralph_core::store::StateStore;
 use ralph_core::workspace::MergeStatus;
 use ralph_report::wording::{caveat, headline, used};
 
-use crate::runs::Runs;
+use crate::runs::{self, Runs};
 use crate::term::{self, count, quote};
 
 /// The lines that say how a run ended, and what to look at.
@@ -59,7 +59,10 @@ pub(crate) async fn next_steps(
             }
             (Some(branch), Some(start)) => {
                 steps.push(("review", format!("git log -p {start:.12}..{}", quote(branch))));
-                steps.extend(is_completed.then(|| ("merge", command("merge"))));
+                let is_verified = runs::summary(state, live, merge_status).verified;
+                steps.extend(is_completed.then(|| {
+                    ("merge", command(if is_verified { "merge" } else { "merge --unverified" }))
+                }));
             }
             (None, Some(start)) => steps.push(("review", format!("git diff {start:.12}"))),
             (_, None) => {}

@@ -150,6 +150,25 @@ END"#;
 }
 
 #[tokio::test]
+async fn an_objection_is_accepted_on_another_worker_with_no_agent_call() {
+    let cluster = Cluster::start().await;
+    let only_ticks =
+        r#"echo '- [ ] Paint it' > PLAN.md; echo "echo '- [x] Paint it' > PLAN.md" > tick.sh"#;
+    let flags = ["--plan=PLAN.md", "--agent-cmd=sh tick.sh", "--gate=true"];
+    let run = cluster.submit(&cluster.repo("app", only_ticks), &flags);
+    let first = cluster.worker("first", &[]);
+    let asked = cluster.wait(&run, 5);
+    cluster.fleet(&["status", &run]).says(&format!("ralph-fleet accept --run {run}"));
+    drop(first);
+
+    cluster.fleet(&["accept", "--run", &run]).exits(0);
+    let _second = cluster.worker("second", &[]);
+    let ended = cluster.wait(&run, 0);
+    assert_eq!((&ended["verified"], &ended["iterations"]), (&true.into(), &asked["iterations"]));
+    assert_eq!(ended["proof"][2]["state"], "granted");
+}
+
+#[tokio::test]
 async fn a_rate_limited_run_shows_as_waiting() {
     let cluster = Cluster::start().await;
     let _worker = cluster.worker("first", &[]);

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
-use ralph_support::fs::LazyDir;
+use ralph_support::fs::{LazyDir, read_file};
+use ralph_support::screen::{MaskedStream, Screen};
 use ralph_support::text::Excerpt;
 use tokio::sync::OnceCell;
 
@@ -47,6 +48,7 @@ pub struct Supervisor {
     /// Shared by all clones, and set by the engine.
     iteration: Option<Arc<AtomicU32>>,
     fake: Option<Arc<dyn Fake>>,
+    screen: Option<Screen>,
     owner: Arc<Owner>,
 }
 
@@ -98,6 +100,7 @@ impl Supervisor {
             cache: None,
             iteration: None,
             fake: None,
+            screen: None,
             owner: Owner::new(),
         }
     }
@@ -152,6 +155,7 @@ impl Supervisor {
             Err(_) if self.is_sandboxed() => command.program.clone().into(),
             found => found?,
         };
+        let masks = self.masks_for(&command).await?;
         let vars = self.variables_for(&command);
         let (mut launch, belongings) = self.confine(&command, &program, vars.clone()).await?;
         let mut words: Vec<OsString> = std::mem::take(&mut launch.words);
@@ -163,13 +167,40 @@ impl Supervisor {
         match Process::spawn(process, command, &self.owner, launch) {
             Ok(mut process) => {
                 process.belongings = belongings;
-                Ok(Child(Kind::Real(Box::new(process))))
+                Ok(Child(Kind::Real(Box::new(process), masks)))
             }
             Err(error) => {
                 let (program, dir) = (words[0].display(), self.dir.display());
                 Err(io::Error::other(format!("cannot run {program} in {dir}: {error}")))
             }
         }
+    }
+
+    /// Also learns the credentials that `command` brings along, since it may print them.
+    async fn masks_for(&self, command: &Command) -> io::Result<Option<Box<[MaskedStream; 2]>>> {
+        let Some(screen) = self.screen.as_ref().filter(|_| !command.is_unmasked) else {
+            return Ok(None);
+        };
+        let own = command.vars.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let given = self.vars.iter().map(|(name, value)| (name, value)).chain(own);
+        screen.learn_variables(
+            given.map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy())),
+        );
+        if let Some(login) = command.login.clone() {
+            screen.learn_files(ralph_support::blocking(move || read_file(&login).ok()).await?);
+        }
+        Ok(Some(Box::new([screen.stream(), screen.stream()])))
+    }
+
+    /// The same, with what `screen` knows masked in the output of commands.
+    #[must_use]
+    pub fn with_screen(self, screen: Screen) -> Self {
+        Self { screen: Some(screen), ..self }
+    }
+
+    /// The screen that it was given, or else one that knows only the formats of keys.
+    pub fn screen(&self) -> Screen {
+        self.screen.clone().unwrap_or_default()
     }
 
     fn variables_for(&self, command: &Command) -> Vec<(OsString, OsString)> {
@@ -198,6 +229,11 @@ impl Supervisor {
     #[must_use]
     pub fn on_notice(self, notify: impl Fn(String) + Send + Sync + 'static) -> Self {
         Self { notify: Arc::new(notify), ..self }
+    }
+
+    /// Tells the user something.
+    pub fn notice(&self, text: String) {
+        (self.notify)(text);
     }
 
     /// Runs `command` to its end, or until `stop` resolves.

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use ralph_support::fs::{if_found, replace_file};
 use ralph_support::{BoxError, text};
 
 use super::merge_status::{self, MERGED, MERGED_FROM};
+use super::private::quoted;
 use super::publish::Published;
 use super::refs::RunRefs;
 use super::repo::{Repo, head_of, path};
 use super::worktree::{Kind, RunWorktree};
-use super::{lanes, leftovers, locks, objects, submodules};
+use super::{lanes, leftovers, locks, objects, screening, submodules};
 use crate::{RunId, RunWork, claim};
 
 /// How many of the user's branches, the latest first, are searched for a squashed copy of the work.
@@ -202,25 +204,37 @@ async fn keep_side_work(worktree: &RunWorktree, published: &Published) -> Result
     }
     let objects: BTreeSet<&str> = objects.split_whitespace().collect();
     let input: String = objects.iter().map(|object| format!("{object}\n")).collect();
+    // The copy of a branch that the user has since deleted is among the linked objects, and is not the agent's.
+    let look_up = worktree.user_repo.git(["cat-file", "--batch-check"]).stdin(input);
     let known = worktree
         .user_repo
-        .text(worktree.user_repo.git(["cat-file", "--batch-check"]).stdin(input))
+        .text(look_up.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted(&worktree.linked_objects())))
         .await?;
-    for object in known.lines().filter_map(|line| line.strip_suffix(" missing")) {
-        // The copy of a branch that the user has since deleted may lead nowhere.
-        if private.resolve(&format!("{object}^{{object}}")).await?.is_some() {
-            objects::transfer(
-                &private,
-                &worktree.user_repo,
-                object,
-                published.marker.as_deref().as_slice(),
-            )
-            .await?;
-            worktree
-                .user_repo
-                .set_ref(&worktree.refs.get(&format!("side-{object:.12}")), Some(object))
-                .await?;
+    // After a kill, the user's repository may have an object and no ref for it, so the list is kept.
+    let list = private.git_dir.join("ralph-side-work");
+    let mut wanted = if_found(tokio::fs::read_to_string(&list).await)?.unwrap_or_default();
+    wanted.extend(
+        known
+            .lines()
+            .filter_map(|line| line.strip_suffix(" missing"))
+            .map(|object| format!("{object}\n")),
+    );
+    replace_file(&list, wanted.as_bytes())?;
+    let (users, have) = (&worktree.user_repo, published.marker.as_deref());
+    for object in objects.into_iter().filter(|object| wanted.contains(object)) {
+        if !private.has(object).await? {
+            continue;
         }
+        let findings = screening::find(&private, object, have.as_slice(), have.as_slice()).await?;
+        if !findings.is_empty() {
+            return Err(format!(
+                "a branch or stash of the agent's has {}, which stays out of your repository",
+                text::list(findings)
+            )
+            .into());
+        }
+        objects::transfer(&private, users, object, have.as_slice()).await?;
+        users.set_ref(&worktree.refs.get(&format!("side-{object:.12}")), Some(object)).await?;
     }
     Ok(())
 }

@@ -27,7 +27,9 @@ const OBEYED: [&str; 7] = [
 pub(super) fn mounts(run: &RunRepo) -> Mounts {
     let Repo { top, git_dir, common_dir, .. } = &run.repo;
     let mut mounts = match &run.worktree {
-        Some(worktree) if worktree.is_private() => borrowing_from(&worktree.user_repo),
+        Some(worktree) if worktree.is_private() => {
+            borrowing_from(&worktree.user_repo).readable(worktree.linked_objects())
+        }
         Some(worktree) if worktree.is_sandboxed => {
             let shared = Mounts::new().hide(&worktree.user_repo.top).readable(common_dir);
             let objects =

@@ -1,10 +1,12 @@
 //! Prepares a run's new tree.
 
+use std::collections::BTreeSet;
+
 use ralph_process::Supervisor;
 use ralph_support::fs::break_hard_links;
-use ralph_support::{BoxError, Remedy, blocking, text};
+use ralph_support::{BoxError, Remedy, beneath, blocking, text};
 
-use super::repo::{Repo, path};
+use super::repo::{Paths, Repo, path};
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
 use super::{Git, confine};
@@ -20,8 +22,12 @@ pub(super) async fn run_setup(
 ) -> Result<(), BoxError> {
     let RunRepo { setup, repo, opening, .. } = &tree.run;
     let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
-    if setup.copy_files(checkout, repo, false).await? == 0 && !setup.copy.is_empty() {
+    let copied = setup.copy_files(checkout, repo, false).await?;
+    if copied.is_empty() && !setup.copy.is_empty() {
         opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
+    }
+    if tree.run.private().is_some() {
+        ignore(repo, &copied).await?;
     }
     if let Some(command) = &setup.command {
         opening.notice(format!("Running the setup: {command}"));
@@ -50,19 +56,24 @@ pub(super) async fn run_setup(
         return Ok(());
     }
 
-    let untracked =
-        checkout.git(["ls-files", "-z", "--others", "--directory", "--no-empty-directory"]);
-    let mut behind = checkout.list(untracked).await?;
+    let untracked = || checkout.git(["ls-files", "-z", "--others", "--exclude-standard"]);
+    let ignored = untracked().args(["--ignored", "--directory", "--no-empty-directory"]);
+    let mut behind =
+        <[Paths; 2]>::from(tokio::try_join!(checkout.list(untracked()), checkout.list(ignored))?)
+            .concat();
     behind.retain(|file| {
         let theirs = checkout.top.join(path(file));
-        let is_cache =
-            tool_output::is_tool_output(&theirs) && !tool_output::holds_dependencies(&theirs);
-        !is_cache && repo.top.join(path(file)).symlink_metadata().is_err()
+        let is_cache = || {
+            theirs.ancestors().take(path(file).iter().count()).any(|made| {
+                tool_output::is_tool_output(made) && !tool_output::holds_dependencies(made)
+            })
+        };
+        repo.top.join(path(file)).symlink_metadata().is_err() && !is_cache()
     });
     if !behind.is_empty() {
         let behind = text::list(behind.iter().map(|file| checkout.local(file)));
         opening
-            .notice(format!("Left behind: {behind}. If one is needed, {}.", Remedy::CopyOrSetUp));
+            .notice(format!("Left behind: {behind}. If one is part of the project, `git add` it. If it is only needed, {}.", Remedy::CopyOrSetUp));
     }
     if tree.redirects_python() {
         opening.notice(
@@ -70,6 +81,23 @@ pub(super) async fn run_setup(
         );
     }
     Ok(())
+}
+
+/// Keeps the agent's `git add -A` from taking the `copied` files.
+async fn ignore(repo: &Repo, copied: &[Vec<u8>]) -> Result<(), BoxError> {
+    if copied.is_empty() {
+        return Ok(());
+    }
+    let copied: BTreeSet<&Vec<u8>> = copied.iter().collect();
+    let visible = repo.list(repo.git(["ls-files", "-z", "--others", "--exclude-standard"])).await?;
+    let mut rules = beneath::read(&repo.git_dir, "info/exclude".as_ref()).unwrap_or_default();
+    for file in visible.iter().filter(|file| copied.contains(file)) {
+        let escaped = file
+            .iter()
+            .flat_map(|byte| b"*?[\\ ".contains(byte).then_some(b'\\').into_iter().chain([*byte]));
+        rules.extend(b"\n/".iter().copied().chain(escaped).chain([b'\n']));
+    }
+    Ok(beneath::write(&repo.git_dir, "info/exclude".as_ref(), &rules)?)
 }
 
 /// Runs the setup command on the owner's code, and returns its output if it fails.

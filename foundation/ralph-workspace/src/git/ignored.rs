@@ -13,7 +13,7 @@ use ralph_support::{BoxError, beneath, blocking, lock, text};
 
 use super::repo::{Paths, path};
 use super::run_repo::RunRepo;
-use crate::{Opening, left_out, refusal, tool_output};
+use crate::{Opening, refusal, tool_output};
 
 const MOST_BYTES: u64 = 1 << 30;
 const MOST_FILES: usize = 20_000;
@@ -44,9 +44,9 @@ impl IgnoredFiles {
         let mut files = blocking(move || expand(&top, untracked)).await??;
         let watched = Globs::new(opening.watched())?;
         files.retain(|file| !watched.matches(&repo.local(file)));
-        let (mut wanted, others): (Paths, Paths) = files
-            .into_iter()
-            .partition(|file| left_out::looks_secret(&String::from_utf8_lossy(file)));
+        let (mut wanted, others): (Paths, Paths) = files.into_iter().partition(|file| {
+            ralph_support::secrets::is_secret_file(&String::from_utf8_lossy(file))
+        });
         wanted.extend(repo.ignored(&others).await?);
 
         let dir = opening.scratch().join("ignored");

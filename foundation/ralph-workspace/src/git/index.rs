@@ -19,12 +19,26 @@ use crate::{Author, Head, Opening, tool_output};
 /// The name of the index that a run's snapshots go through.
 pub(super) const OF_THE_TREE: &str = "tree";
 
+/// A partial clone may lack the files outside its sparse checkout.
+const WRITE_TREE: [&str; 2] = ["write-tree", "--missing-ok"];
+
 const GENERATED: &str = "generated.json";
 
 /// Adds to the list of files that gates have made, before the run's index is opened.
 pub(super) async fn add_generated(opening: &Opening, paths: &BTreeSet<String>) -> io::Result<()> {
     let mut list = Generated::load(opening.scratch().join(OF_THE_TREE).join(GENERATED)).await?;
     list.add(&Vec::from_iter(paths.iter().cloned()), |_| false).await
+}
+
+/// How the files differ from an index.
+pub(super) struct Pending {
+    /// Tracked files that may have changed, and the new ones that are staged.
+    pub edited: Paths,
+    /// Untracked files that the prompt or a gate relies on.
+    pub inputs: Paths,
+    /// The other untracked files that may be somebody's work.
+    pub new: Paths,
+    gone: Paths,
 }
 
 /// Holds what `HEAD` holds, plus the untracked files that are somebody's work.
@@ -41,7 +55,7 @@ pub(super) struct Index {
     generated: Generated,
     /// Untracked files that parts rely on, which no ignore rule may hide.
     forced: Paths,
-    /// Those of them that are ignored or look secret, which no commit of ours may hold.
+    /// Those of them that are ignored, which no commit of ours may hold.
     unlisted: Paths,
     /// New files that the user has staged.
     staged: Paths,
@@ -108,9 +122,12 @@ impl Index {
         let mut ignored: BTreeSet<Vec<u8>> = repo.ignored(&found).await?.into_iter().collect();
         // An ignored plan that the initializer is yet to write must be seen once it is there.
         ignored.extend(repo.ignored(&literal).await.unwrap_or_default());
-        ignored.extend(found.iter().filter(|file| is_secret(file)).cloned());
+        // An input that looks secret is copied, and is in no snapshot, since those reach the user's repository.
+        ignored.retain(|file| !is_secret(file));
         found.retain(|file| {
-            !ignored.contains(file) && self.generated.covering(&lossy(file)).is_none()
+            !is_secret(file)
+                && !ignored.contains(file)
+                && self.generated.covering(&lossy(file)).is_none()
         });
         // An ignored file that merely lies in a pinned directory is most likely a tool's output.
         ignored.retain(|file| literal.contains(file) || file.ends_with(b".md"));
@@ -163,7 +180,7 @@ impl Index {
             "--pathspec-file-nul",
         ];
         self.repo.run(self.git(reset).stdin(joined(&edited))).await?;
-        let without = self.repo.text(self.git(["write-tree"])).await?;
+        let without = self.repo.text(self.git(WRITE_TREE)).await?;
         self.load(tree, head).await?;
         Ok((without, edited))
     }
@@ -178,7 +195,10 @@ impl Index {
     }
 
     pub fn git<S: Into<OsString>>(&self, args: impl IntoIterator<Item = S>) -> Command {
-        self.repo.git(args).env("GIT_INDEX_FILE", &self.file)
+        self.repo
+            .git(["-c", "core.sparseCheckout=false"])
+            .args(args)
+            .env("GIT_INDEX_FILE", &self.file)
     }
 
     /// Makes the index hold `tree`, keeping what it knows of the files that are the same.
@@ -229,22 +249,56 @@ impl Index {
 
     /// Brings the index up to date with the files, and returns its tree.
     pub async fn capture(&mut self, head: &Head, by: Author) -> Result<String, BoxError> {
+        let pending = self.pending(head, by).await?;
+        self.apply(pending, head).await
+    }
+
+    /// Has the index find out which files are as it has them. A new one takes each for changed.
+    pub async fn refresh(&self) -> Result<(), BoxError> {
+        let refresh = self.git([
+            "update-index",
+            "-q",
+            "--ignore-submodules",
+            "--ignore-missing",
+            "--refresh",
+        ]);
+        self.repo.answer(refresh).await.map(drop)
+    }
+
+    pub async fn pending(&mut self, head: &Head, by: Author) -> Result<Pending, BoxError> {
         let base = self.repo.tree_of(head);
         let current = self.loaded.as_ref().is_some_and(|(tree, on)| *on == base || *tree == base);
         if !current || !tokio::fs::try_exists(&self.file).await? {
             self.load(&base, head).await?;
         }
         let (changed, new) = tokio::try_join!(self.changed(), self.untracked())?;
-        let (mut add, mut gone) = (self.pick_work(new, by).await?, Paths::new());
-        add.extend(self.forced_files().await?);
-        add.append(&mut self.staged);
+        let (new, inputs) = (self.pick_work(new, by).await?, self.forced_files().await?);
+        let mut pending =
+            Pending { edited: std::mem::take(&mut self.staged), inputs, new, gone: Paths::new() };
         for (is_gone, file) in changed {
-            if is_gone {
-                gone.push(file);
-            } else {
-                add.push(file);
-            }
+            if is_gone { &mut pending.gone } else { &mut pending.edited }.push(file);
         }
+        Ok(pending)
+    }
+
+    /// Makes the files what the index has, and returns those that were not. New ones are left, as a tool's own.
+    pub async fn undo_edits(&mut self) -> Result<Paths, BoxError> {
+        self.refresh().await?;
+        let files: Paths = self.changed().await?.into_iter().map(|(_, file)| file).collect();
+        self.repo
+            .run(
+                self.git(["checkout-index", "--force", "-u", "-z", "--stdin"])
+                    .stdin(joined(&files)),
+            )
+            .await?;
+        self.mark_generated().await?;
+        Ok(files)
+    }
+
+    /// Takes in the `pending` changes, and returns the tree.
+    pub async fn apply(&mut self, pending: Pending, head: &Head) -> Result<String, BoxError> {
+        let (mut add, mut gone) =
+            ([pending.new, pending.inputs, pending.edited].concat(), pending.gone);
         if self.ignores_case {
             let (old_names, new_names) = letter_case::renamed(&self.repo, &self.file).await?;
             add.retain(|file| !old_names.contains(file));
@@ -256,10 +310,10 @@ impl Index {
             _ => {
                 self.update(&["--force-remove"], &gone).await?;
                 self.update(&["--add", "--remove", "--replace"], &add).await?;
-                self.repo.text(self.git(["write-tree"])).await?
+                self.repo.text(self.git(WRITE_TREE)).await?
             }
         };
-        self.loaded = Some((tree.clone(), base));
+        self.loaded = Some((tree.clone(), self.repo.tree_of(head)));
         Ok(tree)
     }
 
@@ -290,7 +344,7 @@ impl Index {
             self.unlisted.iter().filter(|file| !tracked.contains(*file)).cloned().collect();
         self.load(tree, head).await?;
         self.update(&["--force-remove"], &hidden).await?;
-        let committable = self.repo.text(self.git(["write-tree"])).await?;
+        let committable = self.repo.text(self.git(WRITE_TREE)).await?;
         self.load(tree, head).await?;
         Ok(committable)
     }
@@ -299,6 +353,13 @@ impl Index {
     /// `git reset` would do the same, and look at every file again.
     pub async fn copy_to_working_tree(&mut self, head: &Head) -> Result<(), BoxError> {
         self.load_if_needed(&self.repo.tree_of(head), head).await?;
+        if self.repo.is_sparse {
+            // Only that index knows which files are left out.
+            return self
+                .repo
+                .run(self.repo.git(["read-tree", "--reset", &self.repo.tree_of(head)]))
+                .await;
+        }
         let (from, to) = (self.file.clone(), self.repo.git_dir.join("index"));
         Ok(blocking(move || replace_index(&from, &to)).await??)
     }
@@ -319,12 +380,10 @@ impl Index {
         // Asking whether a submodule is dirty would run git under that submodule's configuration.
         let list = self.git(["diff-files", "-z", "--name-status", "--ignore-submodules=dirty"]);
         let fields = self.repo.list(list).await?;
-        Ok(fields
-            .as_chunks()
-            .0
-            .iter()
-            .map(|[status, file]| (status == b"D", file.clone()))
-            .collect())
+        let left_out = self.repo.outside_sparse_checkout().await?;
+        let changed =
+            fields.as_chunks().0.iter().map(|[status, file]| (status == b"D", file.clone()));
+        Ok(changed.filter(|(is_gone, file)| !is_gone || !left_out.contains(file)).collect())
     }
 
     async fn untracked(&self) -> Result<Paths, BoxError> {
@@ -426,5 +485,5 @@ fn lossy(file: &[u8]) -> String {
 }
 
 fn is_secret(file: &[u8]) -> bool {
-    left_out::looks_secret(&lossy(file))
+    ralph_support::secrets::is_secret_file(&lossy(file))
 }

@@ -13,7 +13,7 @@ use super::run_repo::RunRepo;
 use super::worktree::RunWorktree;
 use super::{Git, Mode, locks, repair};
 use crate::borrow::Lender;
-use crate::{Combine, RunId, Snapshot, tool_output};
+use crate::{Combine, RunId, Snapshot, commit_message, tool_output};
 
 const MERGE: &str = "merge -q --no-ff --no-commit --no-verify-signatures --no-rerere-autoupdate \
                      --no-autostash --strategy=ort";
@@ -128,7 +128,8 @@ pub(super) async fn combine(run: &RunRepo, request: Combine<'_>) -> Result<Combi
     stage(repo, given).await?;
     let merged = repo.text(repo.git(["write-tree"])).await?;
     if parents.len() > 1 || head.tree.as_ref() != Some(&merged) {
-        let commit = repo.commit(&merged, &parents, request.subject).await?;
+        let commit =
+            repo.commit(&merged, &parents, &commit_message::for_title(request.subject)).await?;
         repo.set_ref(&worktree.agent_ref(), Some(&commit)).await?;
     }
     repair::forget_unfinished(repo).await?;

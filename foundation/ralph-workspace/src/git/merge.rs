@@ -1,25 +1,25 @@
 //! Merges a run's work with the user's current branch, and moves that branch only when told to.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use ralph_process::Supervisor;
+use ralph_support::BoxError;
 use ralph_support::fs::{LazyDir, private_dir};
-use ralph_support::{BoxError, beneath};
 
 use super::merge_status::{self, MERGED, MERGED_FROM};
 use super::private::{self, InitialContent};
 use super::refs::RunRefs;
-use super::repo::{Paths, Repo, joined, path};
+use super::repo::{Paths, Repo, joined};
 use super::settings::GlobalSettings;
 use super::setup::Setup;
 use super::start::UNCOMMITTED;
 use super::worktree::{Kind, RunWorktree};
-use super::{diff, fresh, objects, obstacles, repair, stored};
+use super::{diff, fresh, merge_base, merge_files, objects, obstacles, repair, stored};
 use crate::{
     Capability, Capture, CheckoutRequest, Diff, Location, MergeError, MergeStyle, PreparedCheckout,
-    PreparedMerge, RunId, RunWork, Snapshot, StoredFile, Tree,
+    PreparedMerge, RunId, RunWork, Snapshot, StoredFile, Tree, commit_message,
 };
 
 pub(super) struct GitMerge {
@@ -35,6 +35,10 @@ pub(super) struct GitMerge {
     merged: String,
     /// The commit that holds what the user had not committed when the run started.
     uncommitted: Option<String>,
+    /// The newest commit that the run was built on, and that the user has dropped since.
+    dropped: Option<String>,
+    /// The short name of the run's branch.
+    run_branch: String,
     lender: PathBuf,
     temporary: LazyDir,
 }
@@ -48,12 +52,16 @@ impl GitMerge {
         style: MergeStyle,
     ) -> Result<Self, MergeError> {
         let location = run.location.as_ref().ok_or(MergeError::NothingToMerge)?;
-        location.branch.as_ref().ok_or(MergeError::NoBranch)?;
+        let run_branch = location.branch.clone().ok_or(MergeError::NoBranch)?;
+        let refs = RunRefs::of(run);
+        let temporary = supervisor
+            .scratch()
+            .map_or_else(LazyDir::default, |scratch| LazyDir::at(scratch.join("merge")));
+        merge_files::recover(&checkout, &refs, temporary.path()).await?;
         let work = merge_status::work_of(&checkout, run).await?.ok_or(MergeError::BranchGone)?;
         if let Some(operation) = repair::unfinished(&checkout).await.map_err(BoxError::from)? {
             return Err(MergeError::OperationInProgress(operation.into()));
         }
-        let refs = RunRefs::of(run);
         let head = checkout.head().await?;
         let branch = head.branch.ok_or(MergeError::DetachedHead)?;
         // A branch with no commit yet merges as one with no files.
@@ -69,11 +77,16 @@ impl GitMerge {
             .filter(|top| top.is_dir())
             .unwrap_or_else(|| checkout.top.clone());
         let mut merge = Self {
-            uncommitted: uncommitted_start(&checkout, run).await?,
+            uncommitted: merge_base::uncommitted(&checkout, run).await?,
+            dropped: match before.is_empty() {
+                true => None,
+                false => merge_base::dropped(&checkout, run, &branch, &before).await?,
+            },
+            run_branch,
             merged: work.clone(),
             run: run.id.clone(),
             refs,
-            temporary: LazyDir::default(),
+            temporary,
             checkout,
             supervisor,
             setup,
@@ -83,7 +96,7 @@ impl GitMerge {
             lender,
         };
         private_dir(merge.temporary.path()).map_err(BoxError::from)?;
-        merge.merged = merge.commit(style).await?;
+        merge.merged = merge.commit(style, run).await?;
         merge.files_to_stage().await?;
         Ok(merge)
     }
@@ -92,23 +105,30 @@ impl GitMerge {
         (!self.before.is_empty()).then_some(&self.before)
     }
 
-    async fn commit(&self, style: MergeStyle) -> Result<String, MergeError> {
+    async fn commit(&self, style: MergeStyle, run: &RunWork) -> Result<String, MergeError> {
         let superseded = self.superseded_files().await?;
         let is_fast_forward = superseded.is_empty()
+            && self.dropped.is_none()
             && self.checkout.descends(Some(&self.work), self.parent()).await?;
-        let mut parents: Vec<&str> = self.parent().into_iter().collect();
-        let message = match style {
-            MergeStyle::Commits if is_fast_forward => return Ok(self.work.clone()),
-            MergeStyle::Commits => {
-                parents.push(&self.work);
-                format!("Merge the run {}", self.run)
-            }
-            MergeStyle::Squash(message) => message,
-        };
+        let keeps_commits = style == MergeStyle::Commits && self.dropped.is_none();
+        if is_fast_forward && keeps_commits {
+            return Ok(self.work.clone());
+        }
+        if let Some(dropped) = &self.dropped {
+            self.supervisor.notice(format!(
+                "The run was built on {dropped:.12}, which {} no longer has. Only its own changes are merged, as one commit.",
+                self.branch()
+            ));
+        }
         let tree = if is_fast_forward {
             format!("{}^{{tree}}", self.work)
         } else {
             self.merged_tree(&superseded).await?
+        };
+        let parents = self.parent().into_iter().chain(keeps_commits.then_some(&*self.work));
+        let message = match keeps_commits {
+            true => format!("Merge branch '{}' into {}", self.run_branch, self.branch()),
+            false => self.squash_message(run, &tree).await?,
         };
 
         // This commit is the user's own, so it has their name and their signature.
@@ -132,6 +152,28 @@ impl GitMerge {
         Ok(self.checkout.text(commit).await?)
     }
 
+    async fn squash_message(&self, run: &RunWork, tree: &str) -> Result<String, BoxError> {
+        let (repo, why) = (&self.checkout, format!("The work of run {}.", self.run));
+        let log = repo.git([
+            "rev-list",
+            "--reverse",
+            "--no-commit-header",
+            "--format=%s",
+            &self.work,
+            "--not",
+        ]);
+        let log = repo
+            .text(log.args(self.parent()).args(run.start.as_ref().and_then(Snapshot::commit)))
+            .await?;
+        // Our own commits only name files, as the message then does for all of them.
+        let subjects: Vec<&str> =
+            log.lines().filter(|subject| !subject.starts_with("chore: update ")).collect();
+        if subjects.is_empty() {
+            return repo.describe(&self.base().tree, tree, &why).await;
+        }
+        Ok(commit_message::for_squash(&subjects, &why))
+    }
+
     /// The files that were uncommitted when the run started, and that the user has since thrown away
     /// or rewritten. The merge must not bring the old edits back, unless the agent built on them.
     async fn superseded_files(&self) -> Result<Paths, BoxError> {
@@ -152,21 +194,8 @@ impl GitMerge {
         Ok((&changed(uncommitted, &on_disk).await? - &built_on).into_iter().collect())
     }
 
-    /// The tree of `commit`, with `files` as they are in the checkout.
     async fn as_on_disk(&self, commit: &str, files: &[Vec<u8>]) -> Result<String, BoxError> {
-        let (repo, index) = (&self.checkout, self.temporary.path().join("index"));
-        let with_index = |args: &[&str]| repo.git(args).env("GIT_INDEX_FILE", &index);
-        repo.run(with_index(&["read-tree", commit])).await?;
-        // A directory is a submodule or an obstacle, and a path behind a link is not the project's.
-
-        let mut files = files.to_vec();
-        files.retain(|file| {
-            let full = repo.top.join(path(file));
-            (full.is_symlink() || !full.is_dir()) && !beneath::is_behind_link(&repo.top, path(file))
-        });
-        let add = with_index(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
-        repo.run(add.stdin(joined(&files))).await?;
-        repo.text(with_index(&["write-tree"])).await
+        merge_files::as_on_disk(&self.checkout, self.temporary.path(), commit, files).await
     }
 
     /// Merges in a repository of its own, so that a conflict leaves no trace in the user's.
@@ -179,6 +208,13 @@ impl GitMerge {
         let flags = "merge -q --no-ff --no-edit --no-gpg-sign --no-verify-signatures --no-rerere-autoupdate \
                      --allow-unrelated-histories";
         let merge = || repo.git(flags.split(' '));
+        // As a parent that adds nothing, the dropped commit becomes the base, and only what came after it is merged.
+        let mut ours = before.to_owned();
+        if let Some(dropped) = &self.dropped {
+            ours =
+                repo.commit(&format!("{before}^{{tree}}"), &[before, dropped], "Dropped").await?;
+            repo.set_ref("HEAD", Some(&ours)).await?;
+        }
         // The user may since have committed the files that they had not, perhaps in a later version.
         // That is no conflict with the run, which only started from them.
         if let Some(uncommitted) = &self.uncommitted {
@@ -190,8 +226,8 @@ impl GitMerge {
             }
             // If a conflict remains, the next merge names it.
             let next = match repo.text(repo.git(["write-tree"])).await {
-                Ok(tree) => repo.commit(&tree, &[before, uncommitted], UNCOMMITTED).await?,
-                Err(_) => before.to_owned(),
+                Ok(tree) => repo.commit(&tree, &[&ours, uncommitted], UNCOMMITTED).await?,
+                Err(_) => ours,
             };
             repo.run(repo.git(["reset", "-q", "--hard", &next])).await?;
             repo.run(repo.git(["clean", "-q", "-d", "-x", "--force"])).await?;
@@ -250,25 +286,30 @@ impl PreparedMerge for GitMerge {
         &self.merged
     }
 
+    fn base(&self) -> Snapshot {
+        Snapshot::new(self.parent().unwrap_or(&self.checkout.empty_tree))
+    }
+
     async fn finish(&self) -> Result<(), MergeError> {
         let (repo, head) = (&self.checkout, self.checkout.head().await?);
         if head.branch.as_ref() != Some(&self.branch) || head.commit.as_deref() != self.parent() {
             return Err(MergeError::BranchMoved);
         }
         let (edited, on_disk) = self.files_to_stage().await?;
-        let stage = repo.git(["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
-        repo.run(stage.stdin(joined(&edited))).await?;
-        repo.answer(repo.git(["update-index", "-q", "--refresh"])).await?;
-        repo.run(repo.git(["read-tree", "-m", "-u", &on_disk, &self.merged])).await?;
-
         let (refs, merged) = (self.refs.prefix(), &self.merged);
-        let old = self.parent().map_or_else(|| "0".repeat(merged.len()), str::to_owned);
-        let updates = format!(
-            "update {} {merged} {old}\nupdate {refs}{MERGED} {merged}\nupdate {refs}{MERGED_FROM} {}\n",
-            self.branch, self.work
-        );
-        let reason = format!("ralph merge {}", self.run);
-        Ok(repo.run(repo.git(["update-ref", "-m", &reason, "--stdin"]).stdin(updates)).await?)
+        let update = merge_files::Update {
+            branch: &self.branch,
+            before: self.parent(),
+            merged,
+            on_disk: &on_disk,
+            edited: &edited,
+            bookkeeping: &format!(
+                "update {refs}{MERGED} {merged}\nupdate {refs}{MERGED_FROM} {}\n",
+                self.work
+            ),
+            reason: &format!("ralph merge {}", self.run),
+        };
+        Ok(merge_files::update(repo, &self.refs, self.temporary.path(), update).await?)
     }
 }
 
@@ -290,6 +331,11 @@ impl Tree for GitMerge {
 
     async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
         diff::between(&self.checkout, from, to).await
+    }
+
+    async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, BoxError> {
+        let file = stored::read(&self.checkout, &self.merged, &path.to_string_lossy()).await?;
+        Ok(file.map(|file| file.content))
     }
 
     /// The commit of the run that is merged.
@@ -314,8 +360,10 @@ impl Tree for GitMerge {
         request: CheckoutRequest<'_>,
     ) -> Result<Option<PreparedCheckout>, BoxError> {
         let (commit, is_sandboxed) = (self.merged.as_str(), self.supervisor.is_sandboxed());
+        // The user's branch stays where it is, for a check that tests what has changed since.
+        let branch = format!("refs/heads/{}", self.run_branch);
         let start = InitialContent {
-            branch: Some(&self.branch),
+            branch: Some(&branch),
             commit: Some(commit),
             content: commit,
             is_sandboxed,
@@ -334,13 +382,4 @@ impl Tree for GitMerge {
         let settings = GlobalSettings::write(source, self.temporary.path(), true).await?;
         fresh::check_out(&plan, &settings.give_to(self.supervisor.clone())).await.map(Some)
     }
-}
-
-async fn uncommitted_start(checkout: &Repo, run: &RunWork) -> Result<Option<String>, BoxError> {
-    let Some(start) = run.start.as_ref().and_then(|start| start.commit()) else { return Ok(None) };
-    // The first run of the checks may have added a commit after it.
-    let log = ["rev-list", "-2", "--first-parent", "--no-commit-header", "--format=%H %s", start];
-    let log = checkout.text(checkout.git(log)).await?;
-    let subject = format!(" ralph: {UNCOMMITTED}");
-    Ok(log.lines().find_map(|line| line.strip_suffix(&subject)).map(str::to_owned))
 }

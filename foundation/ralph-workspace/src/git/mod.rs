@@ -1,6 +1,7 @@
 //! Workspaces that are git repositories.
 
 mod clean;
+mod commit_hooks;
 mod confine;
 mod diff;
 mod failure;
@@ -13,6 +14,8 @@ mod leftovers;
 mod letter_case;
 mod locks;
 mod merge;
+mod merge_base;
+mod merge_files;
 mod merge_status;
 mod objects;
 mod obstacles;
@@ -22,12 +25,14 @@ mod originals;
 mod private;
 mod publish;
 mod push;
+mod reconnect;
 mod refs;
 mod remote;
 mod repair;
 mod repo;
 mod restore;
 mod run_repo;
+mod screening;
 mod settings;
 mod setup;
 mod start;
@@ -36,6 +41,7 @@ mod submodules;
 mod tree;
 mod worktree;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -110,8 +116,8 @@ impl Git {
 
     /// Works in a private clone of the repository that `dir` is in, and delivers the branch `ralph/RUN`.
     ///
-    /// The branch starts with the user's uncommitted changes, and gets all accepted work. The clone
-    /// borrows the user's objects, and has their configuration, remotes, hooks and submodules.
+    /// The branch starts with the user's uncommitted changes, and gets all accepted work. Of untracked files, it
+    /// takes the loop's inputs, tests, source files and manifests. The clone borrows the user's objects, and has their configuration, remotes, hooks and submodules.
     /// Whatever the agent does with stashes, branches, tags or settings, the user's repository changes
     /// only in that branch and in `refs/ralph/RUN/`. While the user has the branch checked out, or has
     /// moved it, the work goes to `refs/ralph/RUN/latest` instead.
@@ -172,7 +178,8 @@ impl Git {
         Self { under: Some(dir.into()), ..self }
     }
 
-    /// Copies the ignored files that `glob` matches, such as `.env`, into a new worktree.
+    /// Copies the ignored files that `glob` matches, such as `.env`, into a new worktree. So are those
+    /// that `.worktreeinclude` names. They are never committed, and the secrets in them are masked.
     #[must_use]
     pub fn copy(mut self, glob: impl Into<String>) -> Self {
         self.setup.copy.push(glob.into());
@@ -198,6 +205,20 @@ impl Git {
     pub async fn merge_status(&self, run: impl Into<RunWork>) -> Result<MergeStatus, BoxError> {
         let run: RunWork = run.into();
         merge_status::merge_status(&self.checkout().await?, &run).await
+    }
+
+    /// The commit of each branch, by its short name. For many runs, this is far quicker than
+    /// [`merge_status`](Self::merge_status).
+    pub async fn branch_tips(&self) -> Result<BTreeMap<String, String>, BoxError> {
+        let repo = self.checkout().await?;
+        let list =
+            repo.git(["for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads"]);
+        let listing = repo.text(list).await?;
+        Ok(listing
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(name, tip)| (name.into(), tip.into()))
+            .collect())
     }
 
     /// How much the accepted work of `run` has changed each file.
@@ -246,8 +267,7 @@ impl Git {
         }
         let is_new = !opening.is_resumed();
         let refs = self.mode.refs(opening.run());
-        let run =
-            RunRepo { repo: checkout, worktree: None, refs, setup: Setup::default(), opening };
+        let run = RunRepo::new(checkout, None, refs, Setup::default(), opening);
         let tree = GitTree::open(run).await?;
         if is_new {
             refuse_if_locked(&tree.run.repo).await?;

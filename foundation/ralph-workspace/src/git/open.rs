@@ -12,7 +12,7 @@ use super::repo::Repo;
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
 use super::worktree::{Kind, RunWorktree};
-use super::{Git, locks, start};
+use super::{Git, locks, reconnect, start};
 use crate::{Opening, Snapshot, refusal};
 
 pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
@@ -30,6 +30,7 @@ pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<
     let worktree = worktree
         .ok_or_else(|| refusal("resume the run from the directory in which it was started"))?;
     ensure_protectable(&worktree).await?;
+    reconnect::reconnect(&worktree, accepted).await?;
 
     // A half-made tree must not pass for one in which the agent deleted files.
     let half_made = opening.scratch().join("remaking");
@@ -59,14 +60,8 @@ pub(super) async fn open_tree(
     worktree: RunWorktree,
     opening: Opening,
 ) -> Result<GitTree, BoxError> {
-    GitTree::open(RunRepo {
-        repo,
-        refs: worktree.refs.clone(),
-        worktree: Some(worktree),
-        setup: git.setup.clone(),
-        opening,
-    })
-    .await
+    let (refs, setup) = (worktree.refs.clone(), git.setup.with_secret_inputs(opening.watched()));
+    GitTree::open(RunRepo::new(repo, Some(worktree), refs, setup, opening)).await
 }
 
 async fn ensure_protectable(worktree: &RunWorktree) -> Result<(), BoxError> {
@@ -123,9 +118,6 @@ pub(super) async fn create(
         return Err(refusal(format!(
             "the branch {branch} or its worktree exists; choose another name"
         )));
-    }
-    if checkout.is_on("core.sparseCheckout").await? {
-        return Err(refusal("this is a sparse checkout; work in place, or in a full clone"));
     }
     git.setup.ensure_harmless()?;
     let mut start = match &git.start_at {
@@ -217,8 +209,19 @@ async fn check_out(
                 content,
                 is_sandboxed,
             };
-            private::create(&worktree.user_repo, &worktree.top, &worktree.private_dir(), start)
-                .await?
+            // A lane is short-lived, and the clone of a remote is our own.
+            let links = matches!(worktree.kind, Kind::Private).then(|| worktree.linked_objects());
+            links.iter().try_for_each(|dir| private_dir(dir))?;
+            let (objects, git_dir) =
+                (worktree.user_repo.common_dir.join("objects"), worktree.private_dir());
+            let link =
+                move || links.iter().try_for_each(|dir| reconnect::link_objects(&objects, dir));
+            let (linked, repo) = tokio::join!(
+                blocking(link),
+                private::create(&worktree.user_repo, &worktree.top, &git_dir, start)
+            );
+            linked??;
+            repo?
         }
     };
     open_tree(git, repo, worktree, opening).await

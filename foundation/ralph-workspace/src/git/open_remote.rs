@@ -13,6 +13,7 @@ use super::private::{self, InitialContent};
 use super::push::{PushedState, Pusher, TreeLists};
 use super::remote::Remote;
 use super::repo::Repo;
+use super::screening::Screening;
 use super::tree::GitTree;
 use super::worktree::{Kind, RunWorktree};
 use super::{Git, first_setup, open, publish, repair, run_repo, submodules};
@@ -84,9 +85,13 @@ async fn save_unpushed(
     if pushed.as_ref() == Some(&content) {
         return Ok(());
     }
-    let commit = repo.commit(&content, head.commit.as_deref().as_slice(), "unpushed work").await?;
-    let name = worktree.refs.get(&format!("unpushed-{commit:.12}"));
-    publish::run_ref(worktree, repo, &name, &commit).await?;
+    let commit = repo.commit(&content, head.commit.as_deref().as_slice(), "Unpushed work").await?;
+    let (screening, mut name) =
+        (Screening::new(opening), worktree.refs.get(&format!("unpushed-{commit:.12}")));
+    match screening.of_commit(repo, &commit).await {
+        Ok(None) => publish::run_ref(worktree, repo, &name, &commit).await?,
+        _ => name = screening.withhold(repo, opening, "unpushed", &commit).await?,
+    }
     opening.notice(format!("Work that this machine could not push in time is kept as {name}."));
     Ok(())
 }

@@ -15,7 +15,7 @@ use super::settings::{UsersSettings, setting};
 use super::submodules;
 use ralph_support::fs::copy_all;
 
-/// The file in a sandbox's repository with those of the user's settings that it may have.
+/// The file through which a private repository gets the user's settings.
 pub(super) const SHARED_SETTINGS: &str = "shared-config";
 
 /// What a new repository is to start with.
@@ -42,28 +42,38 @@ pub(super) async fn create(
     let draft = git_dir.with_extension("draft");
     let (old_draft, new_top) = (draft.clone(), top.to_owned());
     blocking(move || remove_dir(&old_draft).and_then(|()| fs::create_dir_all(new_top))).await??;
-    let format = if source.empty_tree.len() == 64 { "sha256" } else { "sha1" };
-    let init =
-        source.administer(["init", "-q", "--bare", "--template=", "--object-format", format]);
+    let init = source.administer([
+        "init",
+        "-q",
+        "--bare",
+        "--template=",
+        "--object-format",
+        source.object_format(),
+    ]);
     source.run(init.arg(&draft).env("GIT_DEFAULT_REF_FORMAT", "files")).await?;
 
     let list = source.git(["for-each-ref", "--format=%(objectname) %(refname)"]);
     let refs = source.bytes(list.args(["refs/heads", "refs/remotes", "refs/tags"])).await?;
     let unfinished = source.other_repository(top.to_owned(), draft.clone());
     let users = UsersSettings::read(source).await?;
-    let includes = match start.is_sandboxed {
-        true => {
-            write_shared_settings(&users, &draft).await.map(|()| vec![SHARED_SETTINGS.into()])?
-        }
-        false => configuration_to_include(source, &unfinished).await?,
-    };
+    write_shared_settings(source, &users, &unfinished, start.is_sandboxed).await?;
     // A directory of hooks in the project is found in the new tree. Any other would be the user's own.
     let is_in_project =
         |dir: &PathBuf| dir.starts_with(&source.top) && !dir.starts_with(source.top.join(".git"));
     let hooks = users.path(source, "core.hookspath").map(|dir| paths::normalize(&dir));
     let hooks = hooks.filter(|dir| !is_in_project(dir));
-    let own_hooks =
-        hooks.as_ref().map(|_| setting("core.hooksPath", &git_dir.join("hooks").to_string_lossy()));
+    let mut own = String::new();
+    if hooks.is_some() {
+        own += &setting("core.hooksPath", &git_dir.join("hooks").to_string_lossy());
+    }
+    if source.is_sparse {
+        own += &setting("core.sparseCheckout", "true");
+        own += &setting(
+            "core.sparseCheckoutCone",
+            &source.is_on("core.sparseCheckoutCone").await?.to_string(),
+        );
+    }
+    let patterns = source.git_dir.join("info/sparse-checkout");
     let hooks = hooks.unwrap_or_else(|| source.common_dir.join("hooks"));
     let (from, to) = (source.common_dir.clone(), draft.clone());
     let head = match start.branch {
@@ -72,7 +82,8 @@ pub(super) async fn create(
     };
     blocking(move || {
         borrow(&from, &to, &hooks)?;
-        configure(&to, &includes, &own_hooks.unwrap_or_default())?;
+        if_found(fs::copy(patterns, to.join("info/sparse-checkout")))?;
+        configure(&to, &own)?;
         fs::write(to.join("packed-refs"), refs)?;
         fs::write(to.join("HEAD"), head)
     })
@@ -146,8 +157,7 @@ fn borrow(from: &Path, to: &Path, hooks: &Path) -> io::Result<()> {
     for dir in ["objects/info", "info", "hooks"] {
         fs::create_dir_all(to.join(dir))?;
     }
-    let alternates = [from.join("objects").as_os_str().as_encoded_bytes(), b"\n"].concat();
-    fs::write(to.join("objects/info/alternates"), alternates)?;
+    write_alternates(from, to)?;
     for file in ["shallow", "info/exclude", "info/attributes"] {
         if_found(fs::copy(from.join(file), to.join(file)))?;
     }
@@ -161,26 +171,56 @@ fn borrow(from: &Path, to: &Path, hooks: &Path) -> io::Result<()> {
     copy_keys(from, to)
 }
 
-fn configure(git_dir: &Path, includes: &[PathBuf], more: &str) -> io::Result<()> {
-    let included: String =
-        includes.iter().map(|file| setting("include.path", &file.to_string_lossy())).collect();
-    // The new repository's own settings come last, so that they win.
-    let own = fs::read_to_string(git_dir.join("config"))?.replace("bare = true", "bare = false");
-    fs::write(git_dir.join("config"), included + &own + more)
-}
-
-async fn write_shared_settings(users: &UsersSettings, git_dir: &Path) -> io::Result<()> {
-    let (git_dir, text) = (git_dir.to_owned(), users.shared());
-    blocking(move || beneath::write(&git_dir, SHARED_SETTINGS.as_ref(), text.as_bytes())).await?
-}
-
-/// Makes `repo` include none of the user's files, which a sandbox hides. It may have been made without one.
-pub(super) async fn stop_including(source: &Repo, repo: &Repo) -> Result<(), BoxError> {
-    if tokio::fs::try_exists(repo.git_dir.join(SHARED_SETTINGS)).await? {
+/// Has the repository `to` borrow the objects of `from`, and the hard links to them if it has any.
+pub(super) fn write_alternates(from: &Path, to: &Path) -> io::Result<()> {
+    let links = Some(to.with_extension("objects")).filter(|dir| dir.is_dir());
+    let lines = links
+        .into_iter()
+        .chain([from.join("objects")])
+        .map(|dir| [dir.as_os_str().as_encoded_bytes(), b"\n"].concat());
+    let (file, lines) =
+        (Path::new("objects/info/alternates"), lines.flatten().collect::<Vec<u8>>());
+    if beneath::read(to, file).is_ok_and(|found| found == lines) {
         return Ok(());
     }
-    repo.run(repo.git(["config", "--replace-all", "include.path", SHARED_SETTINGS])).await?;
-    Ok(write_shared_settings(&UsersSettings::read(source).await?, &repo.git_dir).await?)
+    beneath::write(to, file, &lines)
+}
+
+fn configure(git_dir: &Path, more: &str) -> io::Result<()> {
+    // The new repository's own settings come last, so that they win.
+    let own = fs::read_to_string(git_dir.join("config"))?.replace("bare = true", "bare = false");
+    fs::write(git_dir.join("config"), setting("include.path", SHARED_SETTINGS) + &own + more)
+}
+
+/// A sandbox hides the user's files, so there the repository gets a copy of the settings that hold no secret.
+async fn write_shared_settings(
+    source: &Repo,
+    users: &UsersSettings,
+    repo: &Repo,
+    is_sandboxed: bool,
+) -> Result<(), BoxError> {
+    let write =
+        |text: String| beneath::write(&repo.git_dir, SHARED_SETTINGS.as_ref(), text.as_bytes());
+    if is_sandboxed {
+        return Ok(write(users.shared())?);
+    }
+    write(String::new())?;
+    let files = configuration_to_include(source, repo).await?;
+    let includes: String =
+        files.iter().map(|file| setting("include.path", &file.to_string_lossy())).collect();
+    Ok(write(includes + &users.identity())?)
+}
+
+/// For a run that is resumed. The user's repository may have moved, and the sandbox may be new.
+pub(super) async fn update_settings(
+    source: &Repo,
+    repo: &Repo,
+    is_sandboxed: bool,
+) -> Result<(), BoxError> {
+    if !tokio::fs::try_exists(repo.git_dir.join(SHARED_SETTINGS)).await? {
+        repo.run(repo.git(["config", "--replace-all", "include.path", SHARED_SETTINGS])).await?;
+    }
+    write_shared_settings(source, &UsersSettings::read(source).await?, repo, is_sandboxed).await
 }
 
 /// Git-crypt looks for its keys in the git directory of each working tree.

@@ -186,7 +186,7 @@ impl Pusher {
         let parents: Vec<&str> = [&*state.commit].into_iter().chain(previous).collect();
         // The random number keeps two machines from making the same commit, and both holding the lease.
         let lists = serde_json::to_string(&state.lists)?;
-        let message = format!("snapshot {:016x}\n\n{lists}", unguessable());
+        let message = format!("Snapshot {:016x}\n\n{lists}", unguessable());
         let id = repo.commit(&state.content, &parents, &message).await?;
         let have = previous.or(refs.get(&self.branch).map(String::as_str));
         objects::transfer(repo, &self.clone, &id, have.as_slice()).await?;

@@ -1,5 +1,6 @@
 //! Calls git so that it runs none of the repository's code and believes none of its shortcuts.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use ralph_process::{Command, Output, Supervisor};
 use ralph_support::fs::read_file;
+use ralph_support::screen::Screen;
 use ralph_support::text::{self, Excerpt};
 use ralph_support::{BoxError, Remedy, blocking, lock};
 use regex::Regex;
@@ -21,7 +23,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("core.fsmonitor", "false"),
     ("core.untrackedCache", "false"),
     ("core.splitIndex", "false"),
-    ("core.sparseCheckout", "false"),
+    ("index.sparse", "false"),
     ("core.ignoreStat", "false"),
     ("core.trustCtime", "true"),
     ("core.checkStat", "default"),
@@ -97,6 +99,8 @@ pub(super) struct Repo {
     /// From `top` to the workspace's directory. Empty, or ends in `/`.
     pub prefix: String,
     pub empty_tree: String,
+    /// Whether only some of its files are checked out.
+    pub is_sparse: bool,
     /// Settings that are fixed for this tree on top of [`SETTINGS`].
     pinned: Arc<Mutex<Vec<(String, String)>>>,
     last_head: Arc<Mutex<Head>>,
@@ -116,24 +120,28 @@ impl Repo {
             common_dir: PathBuf::new(),
             prefix: String::new(),
             empty_tree: String::new(),
+            is_sparse: false,
             pinned: Arc::default(),
             last_head: Arc::default(),
             last_changes: Arc::default(),
         };
+        // Containers and CI give this one in variables, and git takes it from no repository's own settings.
+        let trusted = repo
+            .settings_in_variables()
+            .into_iter()
+            .filter(|(key, _)| key.eq_ignore_ascii_case("safe.directory"));
+        repo.pinned = Arc::new(Mutex::new(trusted.collect()));
         let ask = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir --show-prefix";
-        let answer = repo
-            .bytes(repo.without_redirection(Command::new(&repo.program)).args(ask.split(' ')))
-            .await
-            .map_err(|error| {
-                if !error.to_string().contains("not a git repository") {
-                    return error.to_string();
-                }
-                let dir = repo.supervisor.dir().display();
-                format!(
-                    "{dir} is not in a git repository. Run `git init` there, or {}.",
-                    Remedy::WorkInPlace
-                )
-            })?;
+        let answer = repo.bytes(repo.administer(ask.split(' '))).await.map_err(|error| {
+            if !error.to_string().contains("not a git repository") {
+                return error.to_string();
+            }
+            let dir = repo.supervisor.dir().display();
+            format!(
+                "{dir} is not in a git repository. Run `git init` there, or {}.",
+                Remedy::WorkInPlace
+            )
+        })?;
         let lines: Vec<&Path> = answer.split(|byte| *byte == b'\n').map(path).collect();
         let [top, git_dir, common_dir, prefix, _] = lines[..] else {
             return Err(format!(
@@ -144,8 +152,18 @@ impl Repo {
         (repo.common_dir, repo.prefix) = (common_dir.into(), prefix.to_string_lossy().into());
         let mut repo = repo.worktree(top.into(), git_dir.into());
         repo.empty_tree = repo.text(repo.git(["hash-object", "-t", "tree", "--stdin"])).await?;
-        let file_mode = repo.answer(repo.git(["config", "--bool", "core.fileMode"])).await?;
-        lock(&repo.pinned).push(("core.fileMode".into(), file_mode.unwrap_or("true".into())));
+        let ask =
+            repo.git(["config", "--bool", "--get-regexp", r"^core\.(filemode|sparsecheckout)$"]);
+        let found = repo.answer(ask).await?.unwrap_or_default();
+        for (key, default) in [("core.filemode", "true"), ("core.sparsecheckout", "false")] {
+            let value = found
+                .lines()
+                .rev()
+                .find_map(|line| line.strip_prefix(key))
+                .map_or(default, str::trim);
+            repo.is_sparse = key == "core.sparsecheckout" && value == "true";
+            lock(&repo.pinned).push((key.into(), value.into()));
+        }
         repo.disarm(HOOKS).await?;
         Ok(repo)
     }
@@ -153,6 +171,79 @@ impl Repo {
     /// A variable of the host's that names a directory.
     pub fn variable(&self, name: &str) -> Option<PathBuf> {
         self.supervisor.environment().get(name).map(PathBuf::from)
+    }
+
+    /// The settings that the user gives git through `GIT_CONFIG_COUNT`.
+    fn settings_in_variables(&self) -> Vec<(String, String)> {
+        let get = |name: &str| {
+            Some(self.supervisor.environment().get(name)?.to_string_lossy().into_owned())
+        };
+        let count: usize =
+            get("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+        let setting = |number: usize| {
+            Some((
+                get(&format!("GIT_CONFIG_KEY_{number}"))?,
+                get(&format!("GIT_CONFIG_VALUE_{number}")).unwrap_or_default(),
+            ))
+        };
+        (0..count).map_while(setting).collect()
+    }
+
+    /// `git config`, as the user's own git would answer.
+    pub fn users_config<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Command {
+        let variables = setting_variables(0, self.settings_in_variables());
+        variables.into_iter().fold(self.git(["config"]).args(args), |command, (name, value)| {
+            command.env(name, value)
+        })
+    }
+
+    /// Has a partial clone fetch the files of `commit`, with the user's own git and credentials.
+    pub async fn fetch_files_of(&self, commit: &str) -> Result<(), BoxError> {
+        let is_partial = self.git([
+            "config",
+            "--get-regexp",
+            r"^(remote\..*\.promisor|extensions\.partialclone)$",
+        ]);
+        if !self.holds(is_partial).await? {
+            return Ok(());
+        }
+        // A diff asks for all the files that it lacks at once.
+        let have = self.tree_of(&self.head().await?);
+        let diff = Command::new(&self.program).args([
+            "diff-tree",
+            "-r",
+            "--shortstat",
+            "--no-textconv",
+            &have,
+            commit,
+        ]);
+        let fetched = self.run(diff.pass_env(["*"]).env("GIT_TERMINAL_PROMPT", "0")).await;
+        fetched.map_err(|error| {
+            crate::refusal(format!(
+                "this partial clone cannot fetch the files of {commit:.12}: {error}"
+            ))
+        })
+    }
+
+    /// The files that a sparse checkout leaves out. They are missing, and have not been deleted.
+    pub async fn outside_sparse_checkout(&self) -> Result<BTreeSet<Vec<u8>>, BoxError> {
+        if !self.is_sparse {
+            return Ok(BTreeSet::new());
+        }
+        let entries = self.list(self.git(["ls-files", "-z", "-t"])).await?;
+        Ok(entries
+            .iter()
+            .filter_map(|entry| entry.strip_prefix(b"S "))
+            .map(<[u8]>::to_vec)
+            .collect())
+    }
+
+    pub fn screen(&self) -> Screen {
+        self.supervisor.screen()
+    }
+
+    pub fn object_format(&self) -> &'static str {
+        if self.empty_tree.len() == 64 { "sha256" } else { "sha1" }
     }
 
     /// Another working tree of the same repository.
@@ -228,6 +319,7 @@ impl Repo {
         }
         command
             .never_detaches()
+            .unmasked()
             .env("LC_ALL", "C")
             .env("GIT_NO_REPLACE_OBJECTS", "1")
             .env("GIT_NO_LAZY_FETCH", "1")
@@ -351,16 +443,20 @@ impl Repo {
 
     /// A setting as the user's own git would read it.
     pub async fn setting(&self, name: &str) -> Result<Option<String>, BoxError> {
-        self.answer(self.git(["config", name]).env("GIT_CONFIG_COUNT", "0")).await
+        self.answer(self.users_config([name])).await
     }
 
     pub async fn is_on(&self, name: &str) -> Result<bool, BoxError> {
-        let ask = self.git(["config", "--bool", name]).env("GIT_CONFIG_COUNT", "0");
+        let ask = self.users_config(["--bool", name]);
         Ok(self.answer(ask).await?.as_deref() == Some("true"))
     }
 
     pub async fn resolve(&self, name: &str) -> Result<Option<String>, BoxError> {
         self.answer(self.git(["rev-parse", "-q", "--verify", name])).await
+    }
+
+    pub async fn has(&self, object: &str) -> Result<bool, BoxError> {
+        Ok(self.resolve(&format!("{object}^{{object}}")).await?.is_some())
     }
 
     pub async fn head(&self) -> Result<Head, BoxError> {
@@ -410,18 +506,29 @@ impl Repo {
         head.tree.clone().unwrap_or_else(|| self.empty_tree.clone())
     }
 
-    /// Makes a commit that is marked as ours, and moves no ref.
+    /// Makes a commit with ralph as its author, and moves no ref.
     pub async fn commit(
         &self,
         tree: &str,
         parents: &[&str],
-        subject: &str,
+        message: &str,
     ) -> Result<String, BoxError> {
         let mut commit = self.git(["commit-tree", "--no-gpg-sign", tree]);
         for parent in parents {
             commit = commit.args(["-p", parent]);
         }
-        self.text(commit.stdin(format!("ralph: {subject}\n"))).await
+        self.text(commit.stdin(format!("{}\n", self.screen().mask(message)))).await
+    }
+
+    /// The message for a commit that takes the tree `from` to `to`.
+    pub async fn describe(&self, from: &str, to: &str, why: &str) -> Result<String, BoxError> {
+        let files: Vec<String> = self
+            .changed(from, to)
+            .await?
+            .iter()
+            .map(|file| String::from_utf8_lossy(file).into())
+            .collect();
+        Ok(crate::commit_message::for_files(&files, why))
     }
 
     pub async fn set_ref(&self, name: &str, to: Option<&str>) -> Result<(), BoxError> {

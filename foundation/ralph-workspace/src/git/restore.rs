@@ -26,6 +26,10 @@ pub(super) async fn restore(
     request: Restore<'_>,
 ) -> Result<String, BoxError> {
     let (repo, head) = (&run.repo, head_of(request.to));
+    // Withheld work is never pushed, so a machine that has taken the run over has nothing to undo.
+    if request.from.is_withheld && !repo.has(&request.from.tree).await? {
+        return Ok("a bundle on the machine that had the run before".into());
+    }
     let saved = save(run, index, request, &head).await?;
     let mut files = restore_files(run, index, request, &head).await?;
     if let Some(originals) = originals {
@@ -83,7 +87,7 @@ async fn save(
     }
     let mut parents: Vec<&str> = request.from.commit().into_iter().chain(tip.as_deref()).collect();
     parents.dedup();
-    let subject = format!("attempt {} as it was before it was {what}", request.attempt);
+    let subject = format!("Attempt {}, as it was before it was {what}", request.attempt);
     let commit = run.repo.commit(&content, &parents, &subject).await?;
     run.save(&name, &commit).await
 }
@@ -170,7 +174,7 @@ async fn restore_files(
 }
 
 /// Removes a file and the directories that this empties, short of the workspace's own.
-fn remove(top: &Path, file: &Path, workspace: &Path) -> std::io::Result<()> {
+pub(super) fn remove(top: &Path, file: &Path, workspace: &Path) -> std::io::Result<()> {
     if fs::symlink_metadata(top.join(file)).is_ok_and(|found| !found.is_dir()) {
         fs::remove_file(top.join(file))?;
     }

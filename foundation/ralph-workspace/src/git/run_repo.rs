@@ -7,6 +7,7 @@ use super::publish::{self, Published};
 use super::push::Pusher;
 use super::refs::RunRefs;
 use super::repo::Repo;
+use super::screening::Screening;
 use super::setup::Setup;
 use super::worktree::RunWorktree;
 use crate::Opening;
@@ -21,9 +22,20 @@ pub(super) struct RunRepo {
     pub refs: RunRefs,
     pub setup: Setup,
     pub opening: Opening,
+    pub screening: Screening,
 }
 
 impl RunRepo {
+    pub fn new(
+        repo: Repo,
+        worktree: Option<RunWorktree>,
+        refs: RunRefs,
+        setup: Setup,
+        opening: Opening,
+    ) -> Self {
+        Self { screening: Screening::new(&opening), repo, worktree, refs, setup, opening }
+    }
+
     pub fn is_sandboxed(&self) -> bool {
         self.opening.supervisor().is_sandboxed()
     }
@@ -52,8 +64,17 @@ impl RunRepo {
         }
     }
 
-    /// Keeps `commit` under a ref that has not been used, and returns the ref.
+    /// Keeps `commit` under a ref that has not been used, and returns the ref. One that must not leave the run is
+    /// kept in a file instead.
     pub async fn save(&self, name: &str, commit: &str) -> Result<String, BoxError> {
+        if self.screening.of_commit(&self.repo, commit).await?.is_some() {
+            if self.private().is_some() {
+                self.repo
+                    .set_ref(&self.refs.get(&format!("withheld-{commit:.12}")), Some(commit))
+                    .await?;
+            }
+            return self.screening.withhold(&self.repo, &self.opening, name, commit).await;
+        }
         let mut saved = self.refs.get(name);
         for count in 2.. {
             if self.user_repo().resolve(&saved).await?.is_none() {
@@ -74,17 +95,17 @@ impl RunRepo {
         worktree: &RunWorktree,
         tree: &str,
         parent: Option<&str>,
-        subject: &str,
+        message: &str,
     ) -> Result<String, BoxError> {
         let (repo, branch) = (&self.repo, worktree.agent_ref());
         if !worktree.is_private() {
-            let commit = repo.commit(tree, parent.as_slice(), subject).await?;
+            let commit = repo.commit(tree, parent.as_slice(), message).await?;
             repo.set_ref(&branch, Some(&commit)).await?;
             self.publish(&commit).await?;
             return Ok(commit);
         }
         let (commit, found) =
-            tokio::join!(repo.commit(tree, parent.as_slice(), subject), Published::read(worktree));
+            tokio::join!(repo.commit(tree, parent.as_slice(), message), Published::read(worktree));
         let (commit, found) = (commit?, found?);
         let (sent, moved) =
             tokio::join!(found.send(worktree, repo, &commit), repo.set_ref(&branch, Some(&commit)));

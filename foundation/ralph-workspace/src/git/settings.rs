@@ -7,7 +7,7 @@ use ralph_process::sandbox::Mounts;
 use ralph_support::fs::replace_file;
 use ralph_support::{BoxError, blocking, secrets};
 
-use super::repo::{Repo, path, stock_filter};
+use super::repo::{Repo, stock_filter};
 
 /// The keys that go into a sandbox, by their start. Credentials, signing keys and aliases do not.
 const SHARED: &str = "user.name user.email author. committer. init.defaultbranch core.autocrlf core.eol \
@@ -30,29 +30,28 @@ pub(super) struct UsersSettings {
 
 struct Entry {
     is_global: bool,
-    file: PathBuf,
     key: String,
     value: String,
 }
 
+impl Entry {
+    fn is_include(&self) -> bool {
+        self.key.starts_with("include.") || self.key.starts_with("includeif.")
+    }
+}
+
 impl UsersSettings {
     pub async fn read(source: &Repo) -> Result<Self, BoxError> {
-        let list = source.git(["config", "-z", "--list", "--show-scope", "--show-origin"]);
-        let listing = source.bytes(list.env("GIT_CONFIG_COUNT", "0")).await?;
+        let list = source.users_config(["-z", "--list", "--show-scope"]);
+        let listing = source.bytes(list).await?;
         let fields: Vec<&[u8]> = listing.split(|byte| *byte == 0).collect();
-        let entry = |[scope, origin, setting]: &[&[u8]; 3]| {
+        let entry = |[scope, setting]: &[&[u8]; 2]| {
             let setting = String::from_utf8_lossy(setting);
             let (key, value) = setting.split_once('\n').unwrap_or((&setting, "true"));
-            let file = source.top.join(path(origin.strip_prefix(b"file:")?));
-            Some(Entry {
-                is_global: scope == b"global",
-                file,
-                key: key.into(),
-                value: value.into(),
-            })
+            Entry { is_global: scope == b"global", key: key.into(), value: value.into() }
         };
         let mut settings = Self {
-            entries: fields.as_chunks().0.iter().filter_map(entry).collect(),
+            entries: fields.as_chunks().0.iter().map(entry).collect(),
             pattern_files: Vec::new(),
         };
         let xdg = source
@@ -105,12 +104,26 @@ impl UsersSettings {
         clean.is_some_and(|clean| stock_filter(&clean.value))
     }
 
-    /// The text of a file that includes the user's global ones.
+    /// The text of a file with all the global ones. It includes no file, since a condition such as `gitdir:~/` may
+    /// hold in the run's repository and not in the user's.
     fn all_global(&self) -> String {
-        let global = self.entries.iter().filter(|entry| entry.is_global);
-        let mut files: Vec<&Path> = global.map(|entry| entry.file.as_path()).collect();
-        files.dedup();
-        files.iter().map(|file| setting("include.path", &file.to_string_lossy())).collect()
+        let global = self.entries.iter().filter(|entry| entry.is_global && !entry.is_include());
+        global.map(|entry| setting(&entry.key, &entry.value)).collect()
+    }
+
+    /// The text of a file with the user's name, address and signing key.
+    pub fn identity(&self) -> String {
+        let identity = self.entries.iter().filter(|entry| entry.key.starts_with("user."));
+        identity.map(|entry| setting(&entry.key, &entry.value)).collect()
+    }
+
+    /// The events for which the configuration defines hooks.
+    pub fn hook_events(&self) -> impl Iterator<Item = &str> {
+        let events = self
+            .entries
+            .iter()
+            .filter(|entry| entry.key.starts_with("hook.") && entry.key.ends_with(".event"));
+        events.map(|entry| entry.value.as_str())
     }
 
     /// With `has_logins`, the agent's git knows each URL with any login that is in it.

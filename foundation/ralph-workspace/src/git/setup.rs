@@ -1,15 +1,15 @@
 //! Brings into a new working tree what git does not: copied files, and what a setup command makes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ralph_process::{Command, Supervisor};
+use ralph_support::fs::{copy_all, if_found, read_file};
 use ralph_support::paths::Globs;
-use ralph_support::{BoxError, beneath, blocking};
+use ralph_support::{BoxError, beneath, blocking, secrets, text};
 
-use super::repo::{Repo, path};
+use super::repo::{Paths, Repo, path};
 use crate::{redirect, refusal, tool_output};
-use ralph_support::fs::copy_all;
 
 /// Since 1970. A zip file cannot hold a time before 1980.
 const LONG_AGO: Duration = Duration::from_hours(20 * 365 * 24);
@@ -18,13 +18,20 @@ const LONG_AGO: Duration = Duration::from_hours(20 * 365 * 24);
 pub(super) struct Setup {
     /// Globs for the untracked files to copy from the user's checkout.
     pub copy: Vec<String>,
+    /// Globs for the inputs of the loop that look secret, which are copied too.
+    secret_inputs: Vec<String>,
     pub command: Option<String>,
     pub timeout: Duration,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { copy: Vec::new(), command: None, timeout: Duration::from_mins(30) }
+        Self {
+            copy: Vec::new(),
+            secret_inputs: Vec::new(),
+            command: None,
+            timeout: Duration::from_mins(30),
+        }
     }
 }
 
@@ -49,28 +56,62 @@ impl Setup {
         Ok(())
     }
 
-    /// Returns how many files and directories the globs matched. With `is_clean`, dependencies and build output
+    /// The same, for a loop that relies on the files which the globs `watched` match.
+    pub fn with_secret_inputs(&self, watched: &[String]) -> Self {
+        let secret_inputs =
+            watched.iter().filter(|glob| secrets::is_secret_file(glob)).cloned().collect();
+        Self { secret_inputs, ..self.clone() }
+    }
+
+    /// The untracked files of `checkout` that the globs or its `.worktreeinclude` name. The run learns their secrets.
+    pub async fn files_to_copy(&self, checkout: &Repo) -> Result<Paths, BoxError> {
+        let mut files = Paths::new();
+        let list = || checkout.git(["ls-files", "-z", "--others"]);
+        if !self.copy.is_empty() || !self.secret_inputs.is_empty() {
+            let globs = Globs::new(self.copy.iter().chain(&self.secret_inputs)).map_err(refusal)?;
+            files = checkout.list(list()).await?;
+            files.retain(|file| {
+                // Part of an environment is worse than none, so it is copied whole or not at all.
+                let local = checkout.local(file);
+                let mut wanted = Path::new(local.trim_end_matches('/'));
+                while let (true, Some(parent)) =
+                    (tool_output::is_installed(wanted), wanted.parent())
+                {
+                    wanted = parent;
+                }
+                globs.matches(&wanted.to_string_lossy()) || names_all_in(&globs, wanted)
+            });
+        }
+        // Its patterns are those of `.gitignore`.
+        if let Some(content) = if_found(read_file(&checkout.top.join(".worktreeinclude")))? {
+            let patterns = text::decode(&content)
+                .ok_or_else(|| refusal(".worktreeinclude is not text; save it as UTF-8"))?;
+            let patterns = patterns
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty() && !line.starts_with('#'));
+            let excludes: Vec<String> =
+                patterns.map(|pattern| format!("--exclude={pattern}")).collect();
+            if !excludes.is_empty() {
+                files.extend(checkout.list(list().arg("--ignored").args(excludes)).await?);
+            }
+        }
+        learn_secrets(checkout, files.iter().map(|file| path(file).to_owned()).collect()).await?;
+        Ok(files)
+    }
+
+    /// Returns the files and directories that are to be copied. With `is_clean`, dependencies and build output
     /// stay behind.
     pub async fn copy_files(
         &self,
         checkout: &Repo,
         to: &Repo,
         is_clean: bool,
-    ) -> Result<usize, BoxError> {
-        if self.copy.is_empty() {
-            return Ok(0);
+    ) -> Result<Paths, BoxError> {
+        let files = self.files_to_copy(checkout).await?;
+        if files.is_empty() {
+            return Ok(files);
         }
-        let globs = Globs::new(&self.copy).map_err(refusal)?;
-        let mut files = checkout.list(checkout.git(["ls-files", "-z", "--others"])).await?;
-        files.retain(|file| {
-            // Part of an environment is worse than none, so it is copied whole or not at all.
-            let local = checkout.local(file);
-            let mut wanted = Path::new(local.trim_end_matches('/'));
-            while let (true, Some(parent)) = (tool_output::is_installed(wanted), wanted.parent()) {
-                wanted = parent;
-            }
-            globs.matches(&wanted.to_string_lossy()) || names_all_in(&globs, wanted)
-        });
         let (from, to) = (checkout.top.clone(), to.top.clone());
         blocking(move || {
             for file in &files {
@@ -98,7 +139,7 @@ impl Setup {
                     std::fs::File::open(copy)?.set_modified(SystemTime::UNIX_EPOCH + LONG_AGO)?;
                 }
             }
-            Ok(files.len())
+            Ok(files)
         })
         .await?
     }
@@ -113,6 +154,22 @@ impl Setup {
         }
         Ok(Some(format!("the setup command `{command}` failed ({}):\n{}", ran.exit, ran.stdout)))
     }
+}
+
+/// Teaches the run's screen the secrets in those of `files` that may be settings.
+pub(super) async fn learn_secrets(repo: &Repo, mut files: Vec<PathBuf>) -> Result<(), BoxError> {
+    const LARGEST: u64 = 256 << 10;
+    files.retain(|file| {
+        !tool_output::is_installed(file)
+            && !file.iter().any(|dir| tool_output::is_build_dir(&dir.to_string_lossy()))
+    });
+    let (top, screen) = (repo.top.clone(), repo.screen());
+    let contents = files
+        .into_iter()
+        .map(move |file| top.join(file))
+        .filter(|file| file.metadata().is_ok_and(|found| found.len() <= LARGEST));
+    Ok(blocking(move || screen.learn_files(contents.filter_map(|file| read_file(&file).ok())))
+        .await?)
 }
 
 /// Whether the globs match whatever may lie below `dir`, as `node_modules/**` does.

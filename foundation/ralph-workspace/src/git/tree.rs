@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use ralph_process::Supervisor;
 use ralph_process::sandbox::Mounts;
 use ralph_support::fs::if_found;
-use ralph_support::{BoxError, blocking, paths};
-use tokio::sync::Mutex;
+use ralph_support::{BoxError, blocking, paths, secrets};
+use tokio::sync::{Mutex, OnceCell};
 
+use super::commit_hooks::{self, CommitHooks};
 use super::ignored::IgnoredFiles;
 use super::index::{self, Index};
 use super::lanes::Combined;
@@ -45,14 +46,20 @@ pub(super) struct GitTree {
     originals: Option<Originals>,
     /// The files of that checkout which no snapshot holds.
     ignored: Option<IgnoredFiles>,
+    /// Looked for at the first commit, since the setup may install them.
+    hooks: OnceCell<CommitHooks>,
     _claim: File,
 }
 
 impl GitTree {
     pub async fn open(run: RunRepo) -> Result<Self, BoxError> {
         let claim = claim(&run.repo.top).await?;
-        if let Some(worktree) = run.private().filter(|_| run.is_sandboxed()) {
-            private::stop_including(&worktree.user_repo, &run.repo).await?;
+        if let Some(worktree) = run.worktree.as_ref().filter(|_| run.opening.is_resumed()) {
+            run.setup.files_to_copy(&worktree.user_repo).await?;
+            if worktree.is_private() {
+                private::update_settings(&worktree.user_repo, &run.repo, run.is_sandboxed())
+                    .await?;
+            }
         }
         let identity = identity_for_agent(&run).await?;
         let settings =
@@ -68,7 +75,9 @@ impl GitTree {
             redirect = Some(blocking(find).await?);
         } else {
             originals = Some(Originals::new(&run));
-            ignored = Some(IgnoredFiles::open(&run).await?);
+            let mut files = ignored.insert(IgnoredFiles::open(&run).await?).paths();
+            files.retain(|file| secrets::is_secret_file(&file.to_string_lossy()));
+            super::setup::learn_secrets(&run.repo, files).await?;
         }
         Ok(Self {
             run,
@@ -79,6 +88,7 @@ impl GitTree {
             redirect,
             originals,
             ignored,
+            hooks: OnceCell::new(),
             _claim: claim,
         })
     }
@@ -153,6 +163,15 @@ impl GitTree {
     ) -> Result<Snapshot, BoxError> {
         let index = &mut *self.index.lock().await;
         repair::prepare(&self.run).await?;
+        // Withheld work is never pushed, so a machine that has taken the run over lacks it.
+        let previous = match previous {
+            Some(withheld)
+                if withheld.is_withheld && !self.run.repo.has(&withheld.tree).await? =>
+            {
+                None
+            }
+            previous => previous,
+        };
         if let Some(ignored) = self.ignored.as_ref().filter(|_| by != Author::User) {
             ignored.put_back_deleted().await?;
         }
@@ -173,13 +192,25 @@ impl GitTree {
         // The user may rewrite history, so there is nothing to compare theirs with.
         let accepted = if by == Author::User { None } else { previous };
         let mut fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
+        // What the owner puts into the tree, they want there.
+        if let Some(previous) = accepted {
+            let now = Snapshot::new(&*tree).at(head.clone());
+            if let Some(findings) =
+                self.run.screening.of_work(&self.run.repo, &now, previous).await?
+            {
+                return Ok(Snapshot { fault: Some(findings), is_withheld: true, ..now });
+            }
+        }
         if let Some((pusher, worktree)) = self.run.pusher() {
             let repo = &self.run.repo;
             if let (None, Some(accepted)) = (&fault, accepted) {
                 fault = submodules::unpushable(repo, &worktree.user_repo, [&accepted.tree, &tree])
                     .await?;
             }
-            if let Some(state) = self.state_to_push(&head, &tree, index).await? {
+            // In the middle of a rollback, the tree may still have some of the work that is withheld.
+            if previous.is_none_or(|previous| !previous.is_withheld)
+                && let Some(state) = self.state_to_push(&head, &tree, index).await?
+            {
                 pusher.push_state(repo, state).await?;
             }
         }
@@ -212,13 +243,19 @@ impl GitTree {
         Accept { snapshot, keep, commit }: Accept<'_>,
     ) -> Result<Snapshot, BoxError> {
         let index = &mut *self.index.lock().await;
+        if let Some(findings) = snapshot.fault.as_ref().filter(|_| snapshot.is_withheld) {
+            return Err(findings.as_str().into());
+        }
         let mut head = head_of(snapshot);
         let is_committed = |head: &Head| head.tree.as_deref() == Some(&snapshot.tree);
-        let mut new_head = None;
-        if let (Some(worktree), Some(subject)) = (&self.run.worktree, commit)
+        let (mut new_head, mut refusal) = (None, None);
+        if let (Some(worktree), Some(why)) = (&self.run.worktree, commit)
             && !is_committed(&head)
         {
-            new_head = self.commit_work(worktree, index, snapshot, subject).await?;
+            match self.commit_work(worktree, index, snapshot, why).await? {
+                Ok(committed) => new_head = committed,
+                Err(said) => refusal = Some(said),
+            }
         }
         if let Some(new_head) = new_head {
             head = new_head;
@@ -248,42 +285,63 @@ impl GitTree {
             ignored.accept().await?;
         }
         self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
-        Ok(accepted)
+        self.run.screening.clear(&accepted);
+        Ok(Snapshot { refusal, ..accepted })
     }
 
-    /// Commits and publishes what the agent left uncommitted, if a commit may hold any of it.
+    /// Commits and publishes what the agent left uncommitted, if a commit may hold any of it. The inner error is
+    /// the refusal of a hook.
     async fn commit_work(
         &self,
         worktree: &RunWorktree,
         index: &mut Index,
         snapshot: &Snapshot,
-        subject: &str,
-    ) -> Result<Option<Head>, BoxError> {
-        let mut head = head_of(snapshot);
+        why: &str,
+    ) -> Result<Result<Option<Head>, String>, BoxError> {
+        let (repo, mut head) = (&self.run.repo, head_of(snapshot));
         let tree = index.committable(&snapshot.tree, &head).await?;
         if head.tree.as_ref() == Some(&tree) {
-            return Ok(None);
+            return Ok(Ok(None));
         }
+        let mut message = repo.describe(&repo.tree_of(&head), &tree, why).await?;
         head.tree = Some(tree.clone());
+        if self.hooks.get_or_try_init(|| CommitHooks::find(repo)).await?.exist() {
+            let rehearsed =
+                commit_hooks::rehearse(&self.run, index, &self.equip_commands(), &head, &message)
+                    .await?;
+            message = match rehearsed {
+                Ok(message) => message,
+                Err(refusal) => {
+                    return index
+                        .load(&snapshot.tree, &head_of(snapshot))
+                        .await
+                        .map(|()| Err(refusal));
+                }
+            };
+        }
         let (commit, copied) = tokio::join!(
-            self.run.commit(worktree, &tree, head.commit.as_deref(), subject),
+            self.run.commit(worktree, &tree, head.commit.as_deref(), &message),
             index.copy_to_working_tree(&head),
         );
         head.commit = Some(commit?);
         copied?;
         self.run.repo.expect_head(&head);
-        Ok(Some(head))
+        Ok(Ok(Some(head)))
     }
 
     async fn deliver(&self) -> Result<(), BoxError> {
         let Some(worktree) = &self.run.worktree else { return Ok(()) };
-        if worktree.pusher().is_some() {
-            // A hook may have committed, and the next machine must not start behind the branch.
-            self.take_snapshot(Capture { by: Author::User, previous: None }).await?;
-        }
-        if self.run.private().is_some() {
+        if worktree.is_private() {
             repair::prepare(&self.run).await?;
+            // A hook may have committed.
             if let Some(tip) = self.run.repo.resolve(&worktree.agent_ref()).await? {
+                if let Some(findings) = self.run.screening.of_commit(&self.run.repo, &tip).await? {
+                    return Err(findings.into());
+                }
+                if worktree.pusher().is_some() {
+                    // The next machine must not start behind the branch.
+                    self.take_snapshot(Capture { by: Author::User, previous: None }).await?;
+                }
                 self.run.publish(&tip).await?;
             }
         }

@@ -107,6 +107,11 @@ impl RunWorktree {
         self.top.with_extension("git")
     }
 
+    /// Where a private repository has hard links to the user's objects. A sandbox may only read there.
+    pub fn linked_objects(&self) -> PathBuf {
+        self.top.with_extension("objects")
+    }
+
     /// The directories of the user's repository that a sandboxed agent needs in order to commit.
     pub fn ref_dirs(&self) -> Vec<PathBuf> {
         if self.is_private() {
@@ -161,15 +166,24 @@ impl RunWorktree {
     /// Removes the directory and git's data about it. `git worktree prune` would also drop the
     /// records of the user's worktrees on unmounted disks.
     pub async fn remove_tree(&self) -> Result<(), BoxError> {
-        let mut dirs = vec![self.top.clone(), self.private_dir(), self.top.with_extension("draft")];
+        let (own, trash) = (
+            [self.top.clone(), self.private_dir(), self.linked_objects()],
+            self.top.with_extension("trash"),
+        );
+        let mut dirs = vec![self.top.with_extension("draft"), trash.clone()];
         dirs.extend(self.linked_git_dir().await?);
-        for dir in dirs {
-            let shown = dir.display().to_string();
-            let removed = blocking(move || remove_dir(&dir)).await?;
-            removed
-                .map_err(|error| format!("cannot remove {shown}: {error}; remove it yourself"))?;
-        }
-        Ok(())
+        let shown = trash.display().to_string();
+        let remove = move || {
+            // A tree that a kill has left half removed would look like work in which files were deleted.
+            for dir in own.iter().filter(|dir| dir.exists()) {
+                fs::create_dir_all(&trash)?;
+                fs::rename(dir, trash.join(format!("{:x}", ralph_support::unguessable())))?;
+            }
+            dirs.iter().rev().try_for_each(|dir| remove_dir(dir))
+        };
+        blocking(remove)
+            .await?
+            .map_err(|error| format!("cannot remove {shown}: {error}; remove it yourself").into())
     }
 
     /// A linked worktree's git directory, found from the repository's side, which the agent cannot forge.

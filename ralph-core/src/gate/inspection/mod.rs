@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use ralph_support::{lock, opaque_debug, paths, text};
+use ralph_support::{FileKinds, lock, opaque_debug, paths, text};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -15,7 +15,6 @@ pub(crate) use self::checkout::{FinalStage, Rechecker};
 use crate::BoxError;
 use crate::agent::{self, Agent, AgentError, Call, ErrorKind, Reply};
 use crate::context::{Cutoff, Log, TreeContext};
-use crate::file_kinds::FileKinds;
 use crate::process::Supervisor;
 use crate::run::{
     Allowance, CallState, Change, Entry, FormatError, GateReport, RunState, Snapshot, Usage,

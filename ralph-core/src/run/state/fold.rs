@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use ralph_support::text;
+use ralph_support::{tags, text};
 
 use super::{RunState, Snapshots, Unverified};
 use crate::run::{
@@ -10,7 +10,6 @@ use crate::run::{
     Message, OpenAttempt, Reason, Record, Remembered, Role, Rollback, RunId, Session, Snapshot,
     Stage, Status, Usage, review,
 };
-use crate::tags;
 
 /// In format 2, these gates made up the verification. It still keeps its data under the name of the first.
 const OLD_VERIFICATION: [&str; 4] =

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use ralph_support::paths::{self, Globs};
+use crate::paths::{self, Globs};
 
 /// The usual names of the files in which agents keep notes for later iterations. A file of one of these
 /// names is a notes file in any directory and letter case.
 pub const NOTES_FILES: &[&str] =
     &["progress.txt", "ACTIVITY.md", "activity.md", "GUARDRAILS.md", "AGENTS.md"];
 
+/// Sorts the files of a workspace.
 #[derive(Debug, Default)]
-pub(crate) struct FileKinds {
+pub struct FileKinds {
     /// The user's directory.
     pub project: PathBuf,
     /// Globs for what the prompt and the gates rely on.
@@ -62,18 +63,21 @@ impl FileKinds {
         [&self.inputs[..], &self.plans[..], &self.notes[..]].concat()
     }
 
+    /// Whether agents keep notes in it.
     pub fn is_note(&self, path: &str) -> bool {
         let name = paths::file_name(path);
         NOTES_FILES.iter().any(|note| name.eq_ignore_ascii_case(note))
             || self.note_globs.matches(path)
     }
 
+    /// Whether it is neither a note nor a plan.
     pub fn is_work(&self, path: &str) -> bool {
         !self.is_note(path)
             && !self.plan_globs.matches(path)
             && paths::file_name(path) != paths::FINDER_FILE
     }
 
+    /// Whether the prompt or a gate relies on it.
     pub fn is_input(&self, path: &str) -> bool {
         self.input_globs.matches(path) && !self.plan_globs.matches(path)
     }

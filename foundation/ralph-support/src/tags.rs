@@ -1,21 +1,22 @@
 //! Finding a tag, such as a promise or a verdict, that a message states and does not merely mention.
 
-pub(crate) use ralph_support::prose::squeeze;
-use ralph_support::prose::{Position, last_tag};
+use crate::prose::{Position, last_tag, squeeze};
 
 /// The promise by which an agent gives up.
-pub(crate) const BLOCKED: &str = "BLOCKED";
+pub const BLOCKED: &str = "BLOCKED";
 
-pub(crate) fn promise(message: &str) -> Option<String> {
+/// The promise that a message makes.
+pub fn promise(message: &str) -> Option<String> {
     last_tag(message, "promise", Position::AloneOnLineOrLastSentence)
 }
 
-pub(crate) fn gave_up(message: &str) -> bool {
+/// Whether a message promises [`BLOCKED`].
+pub fn gave_up(message: &str) -> bool {
     promise(message).as_deref() == Some(BLOCKED)
 }
 
 /// The question that a message asks the owner. It may span lines, if its tags stand at their ends.
-pub(crate) fn question(message: &str) -> Option<String> {
+pub fn question(message: &str) -> Option<String> {
     let mut joined = String::new();
     let mut rest = message;
     while let Some((before, after)) = rest.split_once("<ask>") {
@@ -32,19 +33,20 @@ pub(crate) fn question(message: &str) -> Option<String> {
     }
     joined += rest;
     let text = last_tag(&joined, "ask", Position::AloneOnLineOrLastSentence)?;
-    (!text.is_empty()).then(|| ralph_support::text::shorten(&text, 4096))
+    (!text.is_empty()).then(|| crate::text::shorten(&text, 4096))
 }
 
-pub(crate) fn verdict(message: &str) -> Option<String> {
+/// The verdict of a reviewer's message.
+pub fn verdict(message: &str) -> Option<String> {
     last_tag(message, "verdict", Position::AloneOnLine)
 }
 
 /// Drops what a message merely repeats of the prompt, which may spell the promise.
-pub(crate) fn without_echo(message: String, prompt: &str) -> String {
+pub fn without_echo(message: String, prompt: &str) -> String {
     if !["<promise>", "<ask>"].iter().any(|tag| message.contains(tag) && prompt.contains(tag)) {
         return message;
     }
-    ralph_support::prose::without_quotes_of(&message, prompt)
+    crate::prose::without_quotes_of(&message, prompt)
 }
 
 #[cfg(test)]
