@@ -8,6 +8,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::context::{Clock, Outbox, PendingWrite};
+use crate::process::Services;
 use crate::run::{Entry, Outcome, Record, RunState};
 use crate::store::{Artifact, Journal, StoreError};
 
@@ -66,6 +67,18 @@ impl Writer {
     pub async fn write_artifact(&mut self, name: &str, text: &str) -> Result<(), StoreError> {
         let artifact = self.artifact(name);
         self.journal.write(&artifact, self.outbox.screen.mask(text).as_bytes()).await
+    }
+
+    /// Ends `services` and logs their output. Returns what was wrong with one, if anything was.
+    pub async fn stop_services(
+        &mut self,
+        services: Services,
+    ) -> Result<Option<String>, StoreError> {
+        let ended = services.stop().await;
+        if !ended.output.is_empty() {
+            self.write_artifact(Artifact::SERVICES, &ended.output).await?;
+        }
+        Ok(ended.fault)
     }
 
     /// Brings the state's time up to now, for the policies.

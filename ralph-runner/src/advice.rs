@@ -28,6 +28,7 @@ pub fn flag_for(remedy: Remedy) -> Option<&'static str> {
         Remedy::ShowInSandbox => Some("--sandbox-read"),
         Remedy::AllowWriting => Some("--sandbox-write"),
         Remedy::TurnSandboxOff => Some("--sandbox=false"),
+        Remedy::AllowIterations => Some("--max-iterations"),
         Remedy::GiveCostCap => Some("--max-cost"),
         Remedy::GiveTokenCap => Some("--max-tokens"),
         _ => None,

@@ -83,6 +83,14 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         title: String,
     },
+    /// Take an open item out of a run's plan
+    Drop {
+        #[command(flatten)]
+        to: Addressee,
+        /// Its title, or a part that no other open item has
+        #[arg(allow_hyphen_values = true)]
+        title: String,
+    },
     /// Answer a run's open questions
     Answer {
         #[command(flatten)]
@@ -91,7 +99,7 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Accept finished work despite the objections to it, or overrule the rejection of iteration N
+    /// Approve a draft, accept finished work despite the objections to it, or overrule the rejection of iteration N
     Accept {
         #[command(flatten)]
         to: Addressee,
@@ -169,6 +177,7 @@ impl Command {
             Self::Logs { which, options } => logs::logs(&which, &options).await,
             Self::Tell { to, text } => steer::send(&to, |_| Message::tell(&text)).await,
             Self::Add { to, title } => steer::send(&to, |_| Message::add(&title)).await,
+            Self::Drop { to, title } => steer::drop(&to, &title).await,
             Self::Answer { to, text } => steer::send(&to, |run| Message::answer(run, &text)).await,
             Self::Accept { to, iteration } => {
                 steer::send(&to, |run| {

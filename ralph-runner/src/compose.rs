@@ -14,7 +14,7 @@ use ralph_core::policy::{
     GateTimeout, IdleTimeout, IterationTimeout, MaxContext, MaxCost, MaxIterations, MaxTime,
     MaxTokens, NoOverage, Stall, StopPolicy,
 };
-use ralph_core::process::{Command, Environment};
+use ralph_core::process::{Command, Environment, Service};
 use ralph_core::prompt::Prompt;
 use ralph_core::run::ReviewItem;
 use ralph_core::sandbox::{AnySandbox, BuiltIn, CommandPrefix};
@@ -22,9 +22,10 @@ use ralph_core::store::FileStore;
 use ralph_core::verify::{HiddenTests, Verification};
 use ralph_core::workspace::{Git, IntoWorkspace};
 use ralph_core::{Hook, Loop, LoopBuilder};
+use ralph_goal::{Goal, WithGoal};
 use ralph_parallel::{Parallel, choose};
 
-use crate::settings::{Hooks, Limit, Limits, PlanFormat, PlanKey, Settings};
+use crate::settings::{Hooks, Limit, Limits, PlanFormat, PlanKey, Reviewer, Settings};
 use crate::{Result, agents, runs};
 
 /// The loop that `settings` describe, for the project in the directory `project`.
@@ -69,15 +70,52 @@ fn finding_runs(
 /// All of that loop which is the same on any machine: it lacks a store, an environment, a sandbox and hooks.
 pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result<LoopBuilder> {
     let agent = agents::builder(&settings.agent)?;
-    let mut run = Loop::builder(agent, Prompt::file(&settings.task.prompt), workspace);
+    let mut run = Loop::builder(agent, prompt(settings), workspace);
     run = run.serial_checks(settings.lanes.serial_gates);
     run = with_task(run, settings);
     run = with_guards(run, settings);
     run = with_checks(run, settings);
     run = with_metric(run, settings)?;
+    run = with_goal(run, settings)?;
     run = with_critics(run, settings);
+    run = with_services(run, settings)?;
     run = with_verification(run, settings);
     Ok(with_limits(run, settings))
+}
+
+fn prompt(settings: &Settings) -> Prompt {
+    match &settings.task.goal {
+        Some(goal) => goal.strip_prefix('@').map_or_else(|| Prompt::text(goal), Prompt::file),
+        None => Prompt::file(&settings.task.prompt),
+    }
+}
+
+fn with_goal(run: LoopBuilder, settings: &Settings) -> Result<LoopBuilder> {
+    let Some(plan) = plan(settings).filter(|_| settings.task.goal.is_some()) else {
+        return Ok(run);
+    };
+    if settings.task.init_prompt.is_some() {
+        return Err("--goal has a planner of its own, so it does not go with --init-prompt".into());
+    }
+    Ok(run.goal(Goal::new().plan(plan).approved(settings.task.yes).critic(false)))
+}
+
+fn with_services(mut run: LoopBuilder, settings: &Settings) -> Result<LoopBuilder> {
+    let workspace = &settings.workspace;
+    if workspace.service.is_empty() && workspace.service_ready.is_some() {
+        return Err("there is no --service for --service-ready to wait for".into());
+    }
+    if workspace.sandbox_offline && !workspace.service.is_empty() {
+        return Err("with --sandbox-offline, no command could reach a --service".into());
+    }
+    for (number, line) in (1..).zip(&workspace.service) {
+        // The last one is started when the others take connections, so the command can speak for all.
+        let ready = workspace.service_ready.iter().filter(|_| number == workspace.service.len());
+        let service = ready.fold(Service::shell(line), Service::ready_when);
+        run = run
+            .service(settings.hooks.hook_timeout.into_iter().fold(service, Service::with_timeout));
+    }
+    Ok(run)
 }
 
 /// The run with lanes that `settings` ask for, if they do. `describe` gives the loop of one lane.
@@ -159,6 +197,11 @@ fn with_guards(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     for glob in &guards.protect {
         pinned = pinned.protect(glob);
     }
+    if let Some(file) =
+        settings.output.config.as_ref().filter(|file| file.is_relative() && !file.starts_with(".."))
+    {
+        pinned = pinned.protect(file.to_string_lossy());
+    }
     for glob in &guards.unprotect {
         pinned = pinned.except(glob);
     }
@@ -225,8 +268,15 @@ fn with_metric(run: LoopBuilder, settings: &Settings) -> Result<LoopBuilder> {
 fn with_critics(mut run: LoopBuilder, settings: &Settings) -> LoopBuilder {
     let task = &settings.task;
     let mut reviewers: Vec<Box<dyn Agent>> = Vec::new();
-    for named in &task.critic {
-        reviewers.push(agents::named(named, &settings.agent));
+    let is_left_to_default = task.critic.is_empty() && task.critic_cmd.is_empty();
+    let default = (is_left_to_default && task.goal.is_some() && settings.agent.agent_cmd.is_none())
+        .then_some(&Reviewer::Own);
+    for reviewer in task.critic.iter().chain(default) {
+        match reviewer {
+            Reviewer::Own => reviewers.push(Box::new(run.agent())),
+            Reviewer::Other(named) => reviewers.push(agents::named(named, &settings.agent)),
+            Reviewer::Nobody => {}
+        }
     }
     for command in &task.critic_cmd {
         reviewers.push(Box::new(agents::command(command, &settings.agent)));
@@ -317,7 +367,8 @@ pub fn with_hooks(
 
 /// The plan that `settings` names, if any.
 pub fn plan(settings: &Settings) -> Option<Plan> {
-    let plan = plan_in(settings.task.plan.as_ref()?, &settings.task.plan_format);
+    let of_goal = settings.task.goal.as_ref().map(|_| Path::new("PLAN.md"));
+    let plan = plan_in(settings.task.plan.as_deref().or(of_goal)?, &settings.task.plan_format);
     Some(if settings.guards.living_plan { plan.living() } else { plan })
 }
 

@@ -121,13 +121,13 @@ fn a_huge_file_is_refused_by_its_size() {
 }
 
 #[test]
-fn the_help_leads_with_ten_flags() {
+fn the_help_leads_with_the_common_flags() {
     let help = Project::new().ralph(&["run", "--help"]).exits(0).out;
     let flags =
         help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
     assert_eq!(
-        flags.take(10).collect::<Vec<_>>().join(" "),
-        "agent model prompt plan gate setup max-cost max-time max-iterations sandbox"
+        flags.take(11).collect::<Vec<_>>().join(" "),
+        "agent model goal prompt plan gate setup max-cost max-time max-iterations sandbox"
     );
 }
 

@@ -3,6 +3,8 @@
 
 mod common;
 
+use std::collections::BTreeSet;
+
 use common::{Project, Running, eventually};
 
 /// Items `a` and `b` conflict. Each lane also tries to write in the others' trees and in the run's.
@@ -81,5 +83,65 @@ fn ralph_report_works_from_each_hook() {
         assert!(!ran.out.contains("hook"), "{}", ran.out);
         assert_eq!(std::fs::read_dir(project.outside("state/reports")).unwrap().count(), 1);
         assert!(project.wait_for("report.md").contains("test -e done"));
+    }
+}
+
+/// Each lane makes a table in its own database, and sees none of the other's.
+const WITH_DATABASE: &str = r#"
+service = 'd=$(mktemp -d) && initdb -D $d -U postgres --no-sync && exec postgres -D $d -p $RALPH_PORT -k $d'
+service-ready = 'pg_isready -h localhost -p $RALPH_PORT'
+agent-cmd = '''
+echo "create table $RALPH_ITEM (id int)" > $RALPH_ITEM.sql
+sh sql -f $RALPH_ITEM.sql -c "select 'tables: ' || count(*) || ' port: $RALPH_PORT' from pg_tables where schemaname = 'public'"
+sed -i "s/\[ \] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md
+'''
+gate = "sh sql -c 'select 1'"
+plan = "PLAN.md"
+parallel = 2
+json = true
+"#;
+
+#[test]
+fn postgresql_runs_in_the_sandbox_for_each_lane_and_the_clean_checkout() {
+    let project = Project::new();
+    project.write("ralph.toml", WITH_DATABASE);
+    project.write(
+        "sql",
+        r#"psql -h localhost -p $RALPH_PORT -U postgres -At -v ON_ERROR_STOP=1 "$@""#,
+    );
+    let item = |name: &str| {
+        format!("- [ ] {name}\n  Check: `sh sql -c 'drop table if exists {name}' -f {name}.sql`\n")
+    };
+    project.write("PLAN.md", item("a") + &item("b"));
+    project.commit();
+    let debians = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let mut path: String =
+        debians.map(|version| format!("{}/bin:", version.path().display())).collect();
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    path += &format!("{}/.tools/servers/bin:/usr/bin:/bin", root.display());
+
+    for backend in ["bubblewrap", "landlock"] {
+        // PostgreSQL refuses to run as root.
+        let as_user =
+            ["--map-user=nobody", "--map-group=nogroup", env!("CARGO_BIN_EXE_ralph"), "run"];
+        let mut command = project.program("/usr/bin/unshare", &as_user);
+        command.env("PATH", &path).env("RALPH_SANDBOX", backend);
+        let summary = Running::start(command).finish().ends(0, "completed", "done");
+        assert_eq!(
+            (&summary["sandbox"], &summary["evidence"]["check"]),
+            (&backend.into(), &2.into())
+        );
+        assert!(
+            summary["proof"][0]["text"].as_str().unwrap().contains("new checkout"),
+            "{summary}"
+        );
+
+        let logs = project.ralph(&["logs"]).says("ready to accept connections").out;
+        let ports: BTreeSet<&str> = logs
+            .lines()
+            .filter_map(|line| Some(line.split_once("│ tables: 1 port: ")?.1))
+            .collect();
+        assert_eq!(ports.len(), 2, "{logs}");
+        eventually("every process to end", || project.processes() == 0);
     }
 }

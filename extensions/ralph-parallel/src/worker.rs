@@ -152,7 +152,7 @@ async fn take_over(
             merge_of(lane, &state, MergeScope::WithoutConflicts, "earlier work on this item")
                 .await?;
         // If that calls for a stop, so does the next step.
-        let _ = lane.merge_lane(merge.write(lane.locate(&path), Some(text.into()))).await?;
+        let _ = lane.merge_lane(merge.write_plan(&lane.locate(&path), &text)).await?;
     }
     Ok(())
 }

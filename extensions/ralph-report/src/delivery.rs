@@ -25,6 +25,8 @@ pub struct PlanRow {
     pub title: String,
     pub is_done: bool,
     pub is_blocked: bool,
+    /// Such as ` (its check passes)`, if the run has finished it.
+    pub evidence: String,
 }
 
 pub struct FileRow {
@@ -52,7 +54,19 @@ impl Delivery {
         let mut items =
             read_plan(state, git, plan).await.map(|list| list.items).unwrap_or_default();
         items.retain(|item| item.status != ItemStatus::Skipped);
+        let finished = state.finished_items();
+        // An agent may have added a remark to the title.
+        let evidence = |title: &str| {
+            finished
+                .iter()
+                .filter(|item| title.contains(&item.title))
+                .max_by_key(|item| item.title.len())
+        };
         let row = |item: &ralph_core::plan::Item| PlanRow {
+            evidence: evidence(&item.title)
+                .filter(|_| item.status == ItemStatus::Done)
+                .map(|item| format!(" ({})", item.evidence))
+                .unwrap_or_default(),
             title: brief(&item.title, 200),
             is_done: item.status == ItemStatus::Done,
             is_blocked: item.status == ItemStatus::Blocked,

@@ -36,7 +36,7 @@ pub fn description(summary: &Summary, delivery: &Delivery) -> String {
         lines.push("\n## Plan\n".into());
         for item in &delivery.items {
             let mark = if item.is_done { 'x' } else { ' ' };
-            let remark = if item.is_blocked { " (blocked)" } else { "" };
+            let remark = if item.is_blocked { " (blocked)" } else { &item.evidence };
             lines.push(format!("- [{mark}] {}{remark}", escape(&item.title)));
         }
         if delivery.more_items > 0 {

@@ -134,3 +134,23 @@ pub fn local(time: SystemTime) -> String {
 pub fn span(time: std::time::Duration) -> String {
     ralph_core::text::duration(std::time::Duration::from_secs(time.as_secs()))
 }
+
+/// A line for each finished item, with its evidence. Of more than 30, those with the least come first, and the rest are counted.
+pub fn finished(summary: &Summary) -> Vec<String> {
+    const MOST: usize = 30;
+    let mut items: Vec<_> = summary.finished.iter().collect();
+    if items.len() > MOST {
+        items.sort_by_key(|item| item.evidence);
+    }
+    let more = items
+        .len()
+        .checked_sub(MOST)
+        .filter(|more| *more > 0)
+        .map(|more| format!("and {more} more"));
+    items
+        .iter()
+        .take(MOST)
+        .map(|item| format!("{} ({})", brief(&item.title, 120), item.evidence))
+        .chain(more)
+        .collect()
+}

@@ -88,6 +88,13 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         title: String,
     },
+    /// Take the open item with exactly this title out of a run's plan
+    Drop {
+        #[arg(long)]
+        run: RunId,
+        #[arg(allow_hyphen_values = true)]
+        title: String,
+    },
     /// Answer a run's open questions. A run that waits for the answer goes on
     Answer {
         #[arg(long)]
@@ -96,7 +103,7 @@ pub enum Command {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Accept finished work despite the objections to it, or overrule the rejection of iteration N
+    /// Approve a draft, accept finished work despite the objections to it, or overrule the rejection of iteration N
     Accept {
         #[arg(long)]
         run: RunId,
@@ -123,6 +130,7 @@ impl Command {
             Self::Answer { run, text } => {
                 steer::send(&run, |state| Message::answer(state, &text)).await
             }
+            Self::Drop { run, title } => steer::send(&run, |_| Message::drop(&title)).await,
             Self::Accept { run, iteration } => {
                 steer::send(&run, |state| {
                     iteration.map_or_else(

@@ -1,5 +1,7 @@
 //! What is submitted, and the loop that a worker makes of it.
 
+use std::path::{Component, Path};
+
 use clap::Arg;
 use ralph_core::LoopBuilder;
 use ralph_core::workspace::{Git, Remote, Workspace};
@@ -69,14 +71,19 @@ impl Host {
             return Ok(Layer::default());
         }
         let flags = request.flags.parse()?;
+        refuse_what_a_fleet_cannot_do(&flags)?;
         let git = compose::with_branch_and_setup(self.repository(job, request), &flags);
-        Ok(Layer::of_project(&git.project().await?)?.split().0)
+        Ok(Layer::of_job(&git.project().await?, &request.flags)?.split().0)
     }
 
     fn repository(&self, job: &Job, request: &Request) -> Git {
         let remote = Remote::new(&request.repo).environment(self.variables.for_remotes());
         Git::remote(remote, job.dir())
     }
+}
+
+fn is_in_repository(file: &Path) -> bool {
+    file.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 const NO_CHECKOUT: &str = "each run works in a new clone on a worker";
@@ -108,6 +115,9 @@ pub fn hide_if_impossible(arg: Arg) -> Arg {
 }
 
 pub fn refuse_what_a_fleet_cannot_do(settings: &Settings) -> Result<()> {
+    if settings.output.config.as_deref().is_some_and(|file| !is_in_repository(file)) {
+        return Err("a fleet cannot honour that --config, since workers get only the repository".into());
+    }
     if let Some((flag, _, why)) = IMPOSSIBLE.iter().find(|(_, is_given, _)| is_given(settings)) {
         return Err(format!("a fleet cannot honour --{flag}, since {why}").into());
     }

@@ -55,6 +55,9 @@ pub struct Item {
     pub criteria: Vec<String>,
     /// The ids of the items that it waits for.
     pub depends_on: Vec<String>,
+    /// The shell command that passes when it is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
     /// A name that no other item has: its id or else its title, with a number after a repeated one.
     pub key: String,
     /// Its heading, phase, epic or parallel group.
@@ -76,6 +79,9 @@ pub struct Item {
     /// For a checkbox, the index of its line and the place of its mark in that.
     #[serde(skip)]
     pub(super) mark: Option<(usize, Range<usize>)>,
+    /// Whether that mark is a word, as in a table.
+    #[serde(skip)]
+    pub(super) has_word: bool,
     /// The index in the list of the checkbox that it is nested under.
     #[serde(skip)]
     pub(super) parent: Option<usize>,

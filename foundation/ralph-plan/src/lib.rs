@@ -4,22 +4,26 @@
 //! and with the feature `yaml` YAML. `docs/plans.md` lists the shapes.
 
 mod breaches;
+mod checks;
 mod editing;
+pub mod folder;
 mod formats;
-
 mod item;
 mod list;
 pub mod matching;
 mod order;
 mod progress;
 mod source;
+mod tracking;
 
 use std::path::{Path, PathBuf};
 
 pub use breaches::breaches;
+pub use checks::{Evidence, EvidenceCounts, FinishedItem, ItemChecks};
 pub use item::{Item, ItemStatus};
 pub use list::TaskList;
 pub use progress::PlanProgress;
+pub use tracking::{Changes, Tracker};
 
 const LARGEST: usize = 4 << 20;
 const MOST_ITEMS: usize = 5_000;

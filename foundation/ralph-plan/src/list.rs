@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -26,7 +26,19 @@ pub struct TaskList {
 }
 
 impl TaskList {
-    pub(super) fn new(Draft { mut items, stages, notes }: Draft) -> Self {
+    pub(super) fn new(Draft { mut items, stages, mut notes, .. }: Draft) -> Self {
+        let ids: HashSet<&String> = items.iter().filter_map(|item| item.id.as_ref()).collect();
+        let open = items.iter().filter(|item| item.status.needs_work());
+        let unknown = open.flat_map(|item| {
+            item.depends_on
+                .iter()
+                .filter(|id| !ids.contains(id))
+                .map(|id| format!("{id:.80} (of {:.80})", item.title))
+        });
+        let unknown = ralph_support::text::list(unknown);
+        notes.extend((!unknown.is_empty()).then(|| {
+            format!("These dependencies match no item, so nothing waits for them: {unknown}.")
+        }));
         let order = Order::new(&items, &stages);
         let is_free = order.waits_for_nothing(&items);
         let mut uses: HashMap<String, usize> = HashMap::new();
@@ -59,6 +71,14 @@ impl TaskList {
         ready.retain(|index| self.items[*index].ready);
         ready.sort_by_key(|index| self.items[*index].priority.unwrap_or(i64::MAX));
         ready
+    }
+
+    /// The index of the item to work on next: the first that is ready, or else the first that is open.
+    pub fn next(&self) -> Option<usize> {
+        self.ready()
+            .first()
+            .copied()
+            .or_else(|| self.items.iter().position(|item| item.status == ItemStatus::Open))
     }
 
     /// The indexes of the items that are part of the work on the one at `index`: the boxes that are

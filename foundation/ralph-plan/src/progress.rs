@@ -14,9 +14,12 @@ pub struct PlanProgress {
     /// Items that were done before this iteration, and no longer are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reopened: Vec<String>,
-    /// The first item that is open.
+    /// The item to work on next.
     #[serde(default, skip_serializing_if = "is_default")]
     pub next: Option<String>,
+    /// The edit that would tick that item.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub how_to_tick: Option<String>,
     /// The first 20 blocked items, each as its title and the reason that the plan gives.
     #[serde(default, skip_serializing_if = "is_default")]
     pub blocked_items: Vec<String>,

@@ -6,7 +6,7 @@ use ralph_support::fs::read_file;
 use ralph_support::text;
 use serde_json::Value;
 
-use super::{Plan, PlanError, TaskList};
+use super::{Plan, PlanError, TaskList, folder};
 
 const ARCHIVES: [&str; 4] = ["completed", "done", "archive", "archived"];
 
@@ -18,7 +18,21 @@ impl Plan {
             text::decode(&bytes).ok_or(unreadable("it is not UTF-8 text; save it as that"))
         };
         let state = self.state_file().and_then(|file| read(&file).ok());
-        self.with_state(state.as_deref()).parse(&read(&self.path)?)
+        if !folder::may_be_folder(&self.path) || !dir.as_ref().join(&self.path).is_dir() {
+            return self.with_state(state.as_deref()).parse(&read(&self.path)?);
+        }
+        let mut files: Vec<String> = Vec::new();
+        for tasks in folder::task_dirs(&self.path) {
+            let entries =
+                std::fs::read_dir(dir.as_ref().join(&tasks)).into_iter().flatten().flatten();
+            files.extend(
+                entries.map(|entry| tasks.join(entry.file_name()).to_string_lossy().into_owned()),
+            );
+        }
+        let files = folder::task_files(&self.path, files)
+            .into_iter()
+            .map(|file| Ok((file.clone(), read(file.as_ref())?)));
+        self.parse(&folder::join(files.collect::<Result<Vec<_>, PlanError>>()?))
     }
 
     /// For a plan under `.taskmaster`, the file that says which of its lists is the current one.
@@ -32,6 +46,19 @@ impl Plan {
     pub fn with_state(&self, content: Option<&str>) -> Self {
         let state: Value = serde_json::from_str(content.unwrap_or_default()).unwrap_or_default();
         Self { current_tag: state["currentTag"].as_str().map(str::to_owned), ..self.clone() }
+    }
+
+    /// Whether `path` is where the plan would be if its whole directory had been archived, as OpenSpec moves
+    /// `changes/NAME` to `changes/archive/DATE-NAME`.
+    pub fn is_archived_as(&self, path: &Path) -> bool {
+        let name = |path: &Path, up: usize| {
+            path.iter().nth_back(up).map(|name| name.to_string_lossy().into_owned())
+        };
+        path.file_name() == self.path.file_name()
+            && name(path, 1)
+                .zip(name(&self.path, 1))
+                .is_some_and(|(now, before)| now.ends_with(&before))
+            && name(path, 2).is_some_and(|dir| ARCHIVES.contains(&dir.as_str()))
     }
 
     /// Where a finished plan may have been moved: into a directory such as `completed`, beside it or

@@ -3,9 +3,11 @@
 //! Depend on `ralph-core`, which re-exports the parts that a program meets.
 
 pub mod beneath;
+pub mod failure;
 mod file_kinds;
 pub mod fs;
 pub mod json;
+pub mod line_file;
 mod macros;
 pub mod money;
 mod parse_error;
@@ -14,6 +16,7 @@ pub mod prose;
 mod remedy;
 pub mod screen;
 pub mod secrets;
+pub mod spending;
 pub mod tags;
 pub mod text;
 pub mod tokens;
@@ -28,6 +31,7 @@ use std::time::Duration;
 pub use file_kinds::{FileKinds, NOTES_FILES};
 pub use parse_error::ParseError;
 pub use remedy::Remedy;
+pub use spending::Usage;
 
 /// Any error. Gates, detectors, workspaces and prompt sources return it, so `?` and
 /// `"a message".into()` both work in them.

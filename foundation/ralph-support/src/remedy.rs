@@ -62,6 +62,8 @@ pub enum Remedy {
     AllowWriting,
     /// Use `without_sandbox`.
     TurnSandboxOff,
+    /// Pass a `MaxIterations` to `stop_when`.
+    AllowIterations,
     /// Pass a `MaxCost` to `stop_when`.
     GiveCostCap,
     /// Pass a `MaxTokens` to `stop_when`.
@@ -91,6 +93,7 @@ const WORDS: &[(Remedy, &str)] = &[
     (Remedy::ShowInSandbox, "make its directory readable there"),
     (Remedy::AllowWriting, "make a path writable there"),
     (Remedy::TurnSandboxOff, "turn the sandbox off"),
+    (Remedy::AllowIterations, "allow more of them"),
     (Remedy::GiveCostCap, "give a cost cap of your own"),
     (Remedy::GiveTokenCap, "give a token cap of your own"),
 ];

@@ -102,6 +102,14 @@ pub fn has_only_newer_tools(before: &str, now: &str) -> bool {
     !before.is_empty() && VERSION.replace_all(before, "$1") == VERSION.replace_all(now, "$1")
 }
 
+/// Whether a change to the files `paths`, whose diff is `patch` if there is one, touches a test's file or adds a test to Rust code.
+pub fn adds_tests<'a>(patch: Option<&str>, mut paths: impl Iterator<Item = &'a str>) -> bool {
+    static RUST_TEST: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m-u)^\+\s*#\[(?:\w+::)?test\b"));
+    paths.any(|path| role(path) == FileRole::Test)
+        || patch.is_some_and(|patch| RUST_TEST.is_match(patch))
+}
+
 /// Whether a build file or a parent module names this file, so that the build breaks if it is taken away.
 pub fn is_listed_in_build(path: &str) -> bool {
     let is_rust_module =

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use ralph_support::spending::{Account, Accounts};
 use ralph_support::{lock, text};
 
-use super::accounts::{Account, Accounts};
 use super::{AgentError, AgentEvent, ErrorKind};
 use crate::context::{Cutoff, Log, TreeContext};
 use crate::observer::Event;

@@ -1,6 +1,5 @@
 //! What does the work: the [`Agent`] trait, and the parts for writing one.
 
-mod accounts;
 mod call;
 mod command;
 mod escalate;

@@ -2,10 +2,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ralph_support::spending::Account;
 use ralph_support::{lock, opaque_debug};
 use serde::Serialize;
 
-use super::accounts::Account;
 use super::meter::Meter;
 use super::{AgentError, AgentEvent, ErrorKind};
 use crate::BoxError;

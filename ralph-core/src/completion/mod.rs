@@ -38,6 +38,11 @@ pub trait CompletionDetector: Send + Sync {
         None
     }
 
+    /// A second such gate, which may run the agent's code, and so comes after the checks.
+    fn audit(&self) -> Option<Box<dyn Gate>> {
+        None
+    }
+
     /// Looks at the tree and at the agent's final message.
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
 
@@ -59,6 +64,8 @@ pub trait CompletionDetector: Send + Sync {
 pub enum Amendment<'a> {
     /// A new open item with this title.
     Add(&'a str),
+    /// The open or blocked item with this title goes.
+    Remove(&'a str),
     /// The blocked items with these titles are open again.
     Reopen(&'a [String]),
     /// Every blocked item is open again.
@@ -69,6 +76,7 @@ ralph_support::forward! { CompletionDetector {
     fn name(&self) -> &str;
     fn files(&self) -> Vec<PathBuf>;
     fn guard(&self) -> Option<Box<dyn Gate>>;
+    fn audit(&self) -> Option<Box<dyn Gate>>;
     fn amend(&self, contents: &[String], amendment: Amendment<'_>) -> Result<Option<String>, BoxError>;
     async fn detect(&self, inspection: Inspection) -> Result<Finding, BoxError>;
 }}

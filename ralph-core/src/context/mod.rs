@@ -8,6 +8,9 @@ mod outbox;
 
 use std::sync::Arc;
 
+use ralph_plan::folder;
+use ralph_support::text;
+
 pub(crate) use self::clock::Clock;
 pub(crate) use self::cutoff::Cutoff;
 pub(crate) use self::group::{FALLBACK, OVERAGE, RunGroup};
@@ -69,6 +72,37 @@ impl TreeContext {
     ) -> Result<Option<StoredFile>, BoxError> {
         self.require(Capability::History)?;
         self.tree.read_at(snapshot, path).await
+    }
+
+    /// The text of the plan at `path`, to which edits can be made. That of a [folder] has all of its tasks. With
+    /// `is_current`, `snapshot` is the tree as it is now.
+    pub async fn read_plan(
+        &self,
+        snapshot: &Snapshot,
+        path: &str,
+        is_current: bool,
+    ) -> Result<Option<String>, BoxError> {
+        let read = async |path: &str| -> Result<Option<String>, BoxError> {
+            let bytes = match is_current {
+                true => self.tree.read(path.as_ref()).await?,
+                false => self.read_at(snapshot, path).await?.map(|file| file.content),
+            };
+            let decode = |bytes: Vec<u8>| {
+                text::decode_for_editing(&bytes)
+                    .ok_or(format!("{path} is not UTF-8 text; save it as that"))
+            };
+            Ok(bytes.map(decode).transpose()?)
+        };
+        let mut tasks: Vec<(String, String)> = Vec::new();
+        if folder::may_be_folder(path.as_ref()) && self.can(Capability::History) {
+            for file in folder::task_files(
+                path.as_ref(),
+                self.tree.files_at(snapshot).await?.unwrap_or_default(),
+            ) {
+                tasks.extend(read(&file).await?.map(|content| (file, content)));
+            }
+        }
+        if tasks.is_empty() { read(path).await } else { Ok(Some(folder::join(tasks))) }
     }
 
     pub async fn snapshot(&self, by: Author, previous: &Snapshot) -> Result<Snapshot, BoxError> {

@@ -16,7 +16,7 @@ use crate::gate::{self, Gate};
 use crate::judge::{Roster, Scope};
 use crate::observer::{Observer, StampedEvent};
 use crate::policy::{Policies, StopPolicy};
-use crate::process::Environment;
+use crate::process::{Environment, Service};
 use crate::prompt::{Pinned, PromptSource};
 use crate::run::{Data, RunId, RunState};
 use crate::sandbox::AnySandbox;
@@ -37,7 +37,7 @@ ralph_support::opaque_debug!(LoopBuilder);
 
 impl LoopBuilder {
     pub(super) fn new(
-        agent: Box<dyn Agent>,
+        agent: Arc<dyn Agent>,
         prompt: Box<dyn PromptSource>,
         workspace: Box<dyn Workspace>,
     ) -> Self {
@@ -48,6 +48,7 @@ impl LoopBuilder {
             environment: None,
             sandbox: SandboxChoice::Default,
             vars: Vec::new(),
+            services: Vec::new(),
             fake: None,
             notes: Vec::new(),
             data: Data::new(),
@@ -78,6 +79,22 @@ impl LoopBuilder {
     /// Adds a check, a guard, a review or a final gate. Gates of one [`Role`](gate::Role) run in the order in which they were added.
     pub fn gate(mut self, gate: impl Gate + 'static) -> Self {
         self.parts.roster.add_gate(Box::new(gate));
+        self
+    }
+
+    /// The loop's agent, as for a [`Critic`](gate::Critic) that is to be the same one.
+    pub fn agent(&self) -> Arc<dyn Agent> {
+        Arc::clone(&self.parts.agent)
+    }
+
+    /// Whether a gate with this role has been added.
+    pub fn has_gate(&self, role: gate::Role) -> bool {
+        self.parts.roster.has(role)
+    }
+
+    /// Has a server or a database run beside the agent and the checks, in each tree.
+    pub fn service(mut self, service: Service) -> Self {
+        self.parts.startup.services.push(service);
         self
     }
 

@@ -76,9 +76,13 @@ impl Loop {
     async fn call_agent(&mut self) -> Result<(), Halt> {
         let run = Arc::clone(&self.context.run);
         self.sync_rate_limits().await?;
-        let checks = self.judge.roster.gates_of(Role::Check).map(|check| check.name.as_str());
-        let checks: Vec<&str> = checks.filter(|_| self.judge.scope == Scope::Whole).collect();
+        let checks =
+            self.judge.roster.gates_of(Role::Check).filter(|_| self.judge.scope == Scope::Whole);
+        let checks: Vec<(&str, Option<&str>)> =
+            checks.map(|check| (&*check.name, check.part.command())).collect();
         let prompt = self.prompts.for_next_attempt(self.state(), &*run.store, &checks).await?;
+        let services = self.context.supervisor.start_services(run.handle.cancelled()).await;
+        self.halt_if_cancelled()?;
         let allowance = self.judge.allowance(self.state());
 
         // This record is on disk before any money is spent.
@@ -99,7 +103,13 @@ impl Loop {
         };
         let ended = self.writer.drive(calling).await?;
 
-        Ok(self.writer.record(ended.into_entry()).await?)
+        self.writer.record(ended.into_entry()).await?;
+        self.writer
+            .stop_services(services)
+            .await?
+            .into_iter()
+            .for_each(|fault| run.observers.notice(fault));
+        Ok(())
     }
 
     async fn judge_attempt(&mut self) -> Result<(), Halt> {

@@ -4,6 +4,7 @@
 //! in between has it carried out again, so it is neither lost nor doubled. The changed files then get
 //! a baseline like any edit of the owner's, and the agent is never blamed for them.
 
+use ralph_plan::folder;
 use ralph_support::{paths, text};
 
 use super::Loop;
@@ -47,6 +48,12 @@ impl Loop {
                     return Ok(Some(Message(Kind::Tell(format!("Also do this: {title}")))));
                 }
             }
+            Kind::Drop(title) => {
+                if let Err(why) = self.amend_plan(Amendment::Remove(title)).await? {
+                    notice(format!("The item could not be dropped, since {why}."));
+                    return Ok(None);
+                }
+            }
             Kind::Answer { asked, .. } => {
                 let questions: Vec<_> = self.state().steering.answered_by(*asked).collect();
                 let is_withdrawn = *asked > 0
@@ -87,28 +94,44 @@ impl Loop {
     /// The inner error says why the plan is not changed.
     async fn amend_plan(&self, amendment: Amendment<'_>) -> Result<Result<(), String>, BoxError> {
         for detector in &self.judge.roster.detectors {
-            let mut files = detector.part.files();
-            let mut contents: Vec<String> = Vec::new();
-            for file in &mut files {
-                *file = paths::within(&self.judge.files.project, file);
-                let bytes = self.context.tree.read(file).await?.unwrap_or_default();
-                contents.extend(text::decode_for_editing(&bytes));
-            }
-            let Some(file) = files.first().filter(|_| contents.len() == files.len()) else {
+            let files = detector.part.files();
+            let files: Vec<String> = files
+                .iter()
+                .map(|file| paths::within(&self.judge.files.project, file).to_string_lossy().into())
+                .collect();
+            let (Some(file), Some(accepted)) = (files.first(), self.state().accepted()) else {
                 continue;
             };
+            let (now, mut contents) =
+                (self.context.snapshot(Author::User, accepted).await?, Vec::<String>::new());
+            for file in &files {
+                contents.push(self.context.read_plan(&now, file, true).await?.unwrap_or_default());
+            }
             match detector.part.amend(&contents, amendment) {
                 Ok(None) => {}
-                Ok(Some(new)) if new == contents[0] => return Ok(Ok(())),
                 Ok(Some(new)) => {
-                    return match self.context.tree.write(file, Some(new.as_bytes())).await {
-                        Err(error) if error.downcast_ref().is_some_and(WriteError::is_link) => {
-                            Ok(Err(format!("{} is a symbolic link", file.display())))
+                    // This is no error, since a crash has a message carried out twice.
+                    if let (Amendment::Remove(title), true) = (amendment, new == contents[0]) {
+                        self.context
+                            .run
+                            .observers
+                            .notice(format!("{file} has no open item {title:?} to drop."));
+                    }
+                    let old = folder::split(file, &contents[0]);
+                    for (file, content) in
+                        folder::split(file, &new).into_iter().filter(|new| !old.contains(new))
+                    {
+                        match self.context.tree.write(file.as_ref(), Some(content.as_bytes())).await
+                        {
+                            Err(error) if error.downcast_ref().is_some_and(WriteError::is_link) => {
+                                return Ok(Err(format!("{file} is a symbolic link")));
+                            }
+                            written => written?,
                         }
-                        written => written.map(Ok),
-                    };
+                    }
+                    return Ok(Ok(()));
                 }
-                Err(error) => return Ok(Err(format!("in {} {error}", file.display()))),
+                Err(error) => return Ok(Err(format!("in {file} {error}"))),
             }
         }
         Ok(Err("the run has no plan".into()))

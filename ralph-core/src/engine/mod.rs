@@ -42,7 +42,7 @@ use crate::{Error, Handle};
 /// It holds the run's journal and working tree until it is dropped. Dropping it, or a future of
 /// its methods, kills the processes that it started; the run can then be resumed.
 pub struct Loop {
-    agent: Box<dyn Agent>,
+    agent: Arc<dyn Agent>,
     pub(crate) prompts: Prompts,
     pub(crate) judge: Judge,
     hooks: Hooks,
@@ -88,7 +88,7 @@ impl Loop {
         prompt: impl PromptSource + 'static,
         workspace: impl IntoWorkspace,
     ) -> LoopBuilder {
-        LoopBuilder::new(Box::new(agent), Box::new(prompt), workspace.into_workspace())
+        LoopBuilder::new(Arc::new(agent), Box::new(prompt), workspace.into_workspace())
     }
 
     /// The run's name.

@@ -312,6 +312,7 @@ fn supervisor(
     let (observers, store) = (run.context.run.observers.clone(), &run.context.run.store);
     let mut supervisor = Supervisor::new(project, environment)
         .with_scratch(scratch.into())
+        .with_services(std::mem::take(&mut startup.services))
         .with_fake(startup.fake.take())
         .with_screen(run.writer.outbox.screen.clone())
         .with_mounts(store.local_dir().into_iter().fold(Mounts::new(), Mounts::hide))

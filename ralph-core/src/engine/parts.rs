@@ -12,14 +12,14 @@ use crate::gate::{Gate, PinnedFiles, Role, TestCount};
 use crate::judge::{Roster, Scope};
 use crate::policy::Policies;
 use crate::process::fake::Fake;
-use crate::process::{Environment, Supervisor};
+use crate::process::{Environment, Service, Supervisor};
 use crate::run::{Data, Parent, RunState};
 use crate::sandbox::AnySandbox;
 use crate::store::StateStore;
 use crate::workspace::Workspace;
 
 pub(super) struct Parts {
-    pub agent: Box<dyn Agent>,
+    pub agent: Arc<dyn Agent>,
     pub prompts: Prompts,
     pub roster: Roster,
     /// `None` leaves it to the default.
@@ -64,7 +64,13 @@ impl Parts {
         let roster = &mut self.roster;
         let mut guards: Vec<Box<dyn Gate>> =
             vec![Box::new(PinnedFiles::new()), Box::new(TestCount::new())];
-        guards.extend(roster.detectors.iter().filter_map(|detector| detector.part.guard()));
+        guards.extend(
+            roster
+                .detectors
+                .iter()
+                .flat_map(|detector| [detector.part.guard(), detector.part.audit()])
+                .flatten(),
+        );
         guards.retain(|gate| !self.unwanted_guards.iter().any(|name| name == gate.name()));
         for guard in guards {
             if roster.gates.iter().all(|gate| gate.name != guard.name()) {
@@ -95,6 +101,7 @@ pub(super) struct StartupParts {
     pub sandbox: SandboxChoice,
     /// Variables that every command gets.
     pub vars: Vec<(String, String)>,
+    pub services: Vec<Service>,
     pub fake: Option<Arc<dyn Fake>>,
     /// Globs for more notes files.
     pub notes: Vec<String>,

@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::BoxError;
 use crate::prompt::{self, PromptSource, additions, feedback};
-use crate::run::{Attempt, Judgement, Role, RunState};
+use crate::run::{Action, Attempt, GateReport, Judgement, Role, RunState};
 use crate::store::{Artifact, StateStore, StoreError};
 
 pub(crate) struct Prompts {
@@ -60,12 +60,12 @@ impl Prompts {
         Ok(Loaded { text, initializer })
     }
 
-    /// `checks` are the names of the run's checks.
+    /// `checks` are the run's, each with its name and its command.
     pub async fn for_next_attempt(
         &self,
         state: &RunState,
         store: &dyn StateStore,
-        checks: &[&str],
+        checks: &[(&str, Option<&str>)],
     ) -> Result<Arc<str>, StoreError> {
         let pinned = if state.awaits_initializer() { &state.initializer } else { &state.prompt };
         let mut prompt = pinned.as_deref().unwrap_or_default().to_owned();
@@ -86,7 +86,20 @@ impl Prompts {
         for advice in additions::advice(state, |role| role == Role::Check) {
             prompt += &format!("\n\n{advice}\n");
         }
-        if let (Some(last), Some(judgement)) = (last, judgement)
+        // The owner may have replaced a gate since. An initializer's tests are meant to fail.
+        let is_stale = |gate: &GateReport| match gate.role {
+            Role::Check
+                if gate.action == Action::Keep && last.is_some_and(|last| last.initializer) =>
+            {
+                true
+            }
+            role => {
+                matches!(role, Role::Check | Role::Review) && !state.gates().contains(&gate.name)
+            }
+        };
+        let mut judgement = judgement.cloned();
+        judgement.iter_mut().for_each(|judgement| judgement.gates.retain(|gate| !is_stale(gate)));
+        if let (Some(last), Some(judgement)) = (last, &judgement)
             && judgement.failures().next().is_some()
         {
             let whole_outputs =

@@ -20,6 +20,11 @@ impl Approval {
     pub fn new(question: impl Into<String>) -> Self {
         Self { question: question.into() }
     }
+
+    /// Whether the owner's `answer` is a plain yes, as that of [`Message::grant`](crate::run::Message::grant) is.
+    pub fn is_yes(answer: &str) -> bool {
+        YES.contains(&answer.trim_end_matches(['.', '!']).to_lowercase().as_str())
+    }
 }
 
 #[async_trait]
@@ -34,10 +39,6 @@ impl Gate for Approval {
 
     async fn judge(&self, inspection: Inspection) -> Result<Verdict, BoxError> {
         let Some(answer) = inspection.answer() else { return Ok(Verdict::ask(&self.question)) };
-        let word = answer.trim_end_matches(['.', '!']).to_lowercase();
-        Ok(Verdict::pass_if(
-            YES.contains(&word.as_str()),
-            format!("The owner did not approve: {answer}"),
-        ))
+        Ok(Verdict::pass_if(Self::is_yes(answer), format!("The owner did not approve: {answer}")))
     }
 }

@@ -6,11 +6,10 @@ use ralph_support::text::{self, Excerpt};
 use ralph_support::{paths, tags};
 use regex::Regex;
 
-use super::junit_files::JunitFiles;
 use super::{Gate, Verdict};
 use crate::agent::Preflight;
 use crate::process::{Lines, Output, shell};
-use crate::results::ResultsReader;
+use crate::results::{JunitFiles, ResultsReader};
 use crate::{BoxError, Inspection, Phase, Remedy};
 
 const ANSWER: &str = "RALPH_ANSWER";
@@ -114,6 +113,10 @@ impl Gate for CommandGate {
         self.name.as_ref().unwrap_or(&self.line)
     }
 
+    fn command(&self) -> Option<&str> {
+        Some(&self.line)
+    }
+
     fn inputs(&self) -> Vec<String> {
         let scripts = shell::scripts(&self.line);
         let own = scripts.iter().filter(|script| !crate::workspace::is_installed(script));
@@ -140,7 +143,13 @@ impl Gate for CommandGate {
         self.ensure_found(&inspection, false).await?;
         self.ensure_in_workspace(&inspection)?;
         let junit = match &self.junit {
-            Some(pattern) => Some(JunitFiles::before_run(&inspection, pattern).await?),
+            Some(pattern) => Some(
+                JunitFiles::before_run(
+                    inspection.supervisor().dir().into(),
+                    inspection.locate(pattern),
+                )
+                .await?,
+            ),
             None => None,
         };
         let mut command = shell::owners_command(&self.line).merge_stderr().env_remove(ANSWER);

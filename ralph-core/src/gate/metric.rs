@@ -184,6 +184,10 @@ impl Gate for Metric {
         &self.name
     }
 
+    fn command(&self) -> Option<&str> {
+        Some(&self.line)
+    }
+
     /// The script that prints the number is pinned, also where its output is piped into a count.
     fn inputs(&self) -> Vec<String> {
         let parts: Vec<PathBuf> = self.line.split('|').flat_map(shell::scripts).collect();

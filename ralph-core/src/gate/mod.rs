@@ -7,7 +7,6 @@ mod command;
 mod committed;
 mod critic;
 pub(crate) mod inspection;
-mod junit_files;
 mod metric;
 mod pinned;
 mod placeholders;
@@ -60,6 +59,11 @@ pub trait Gate: Send + Sync {
         Role::Check
     }
 
+    /// The command line with which the agent can run it too, if it has one.
+    fn command(&self) -> Option<&str> {
+        None
+    }
+
     /// Globs for the files that it relies on, which [`PinnedFiles`] then protects.
     fn inputs(&self) -> Vec<String> {
         Vec::new()
@@ -87,6 +91,7 @@ pub trait Gate: Send + Sync {
 ralph_support::forward! { Gate {
     fn name(&self) -> &str;
     fn role(&self) -> Role;
+    fn command(&self) -> Option<&str>;
     fn inputs(&self) -> Vec<String>;
     fn needs(&self) -> Vec<Capability>;
     fn timeout(&self) -> Option<Duration>;

@@ -159,9 +159,10 @@ impl Gate for PinnedFiles {
             let what = match change.kind() {
                 // A gate's script is the owner's from the iteration in which it first runs.
                 ChangeKind::Added
-                    if inspection
-                        .inputs()
-                        .contains(&ralph_support::paths::literal(path.as_ref())) =>
+                    if !inspection.awaits_initializer()
+                        && inspection
+                            .inputs()
+                            .contains(&ralph_support::paths::literal(path.as_ref())) =>
                 {
                     continue;
                 }

@@ -28,6 +28,10 @@ impl<G: Gate> Gate for NoRegression<G> {
         self.0.name()
     }
 
+    fn command(&self) -> Option<&str> {
+        self.0.command()
+    }
+
     fn role(&self) -> Role {
         self.0.role()
     }

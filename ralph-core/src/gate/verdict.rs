@@ -64,6 +64,7 @@ struct Details {
     notes: Vec<String>,
     flaky: Vec<String>,
     command: String,
+    holds_initializer: bool,
 }
 
 impl Verdict {
@@ -79,8 +80,18 @@ impl Verdict {
     }
 
     pub(crate) fn report(&self, gate: &str, role: Role) -> GateReport {
-        let Details { paths, tests, results, review, advice, metric, notes, flaky, command } =
-            self.details.clone();
+        let Details {
+            paths,
+            tests,
+            results,
+            review,
+            advice,
+            metric,
+            notes,
+            flaky,
+            command,
+            holds_initializer,
+        } = self.details.clone();
         let question = match &self.kind {
             VerdictKind::Ask(question) => Some(question.clone()),
             _ => None,
@@ -96,6 +107,7 @@ impl Verdict {
             notes,
             flaky,
             command,
+            holds_initializer,
             question,
             may_complete: self.kind == VerdictKind::Unverified && role == Role::Final,
             ..GateReport::new(gate, role, self.action(), evidence)
@@ -161,7 +173,7 @@ impl Verdict {
     /// do, the run stops, and holds no process. After the answer, the gate is asked again with no agent
     /// call, and finds it in [`Inspection::answer`](crate::Inspection::answer).
     pub fn ask(question: impl Into<String>) -> Self {
-        let question: String = text::shorten(&question.into(), 4096);
+        let question: String = text::shorten(&question.into(), LONGEST_EVIDENCE);
         let evidence = format!("This waits for the owner's answer to: {question}");
         Self::new(VerdictKind::Ask(question), evidence)
     }
@@ -179,6 +191,13 @@ impl Verdict {
     /// the [brief](crate::LoopBuilder::brief).
     pub fn advise(mut self, advice: impl Into<String>) -> Self {
         self.details.advice = advice.into();
+        self
+    }
+
+    /// Says that the [initializer](crate::LoopBuilder::initializer) has not finished. It gets the next iteration too,
+    /// and what it has made is not protected until no gate says this. A question is then asked at once.
+    pub fn hold_initializer(mut self) -> Self {
+        self.details.holds_initializer = true;
         self
     }
 

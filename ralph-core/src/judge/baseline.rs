@@ -42,6 +42,13 @@ pub(super) async fn first(
             .observers
             .notice(format!("These tests fail before any work: {}.", text::list(failing)));
     }
+    let open =
+        exam.assessment.plan.as_ref().map_or(0, |plan| plan.total - plan.done - plan.blocked);
+    if let Some(most) =
+        judge.allowance(&exam.writer.state).iterations().filter(|most| open > *most as usize)
+    {
+        context.run.observers.notice(format!("The plan has {open} open items, and the run may make only {most} iterations. To finish it in one go, {}.", Remedy::AllowIterations));
+    }
     let is_done = is_done_before_any_work(&exam)?;
     exam.accept(Some("The files as the checks left them.")).await?;
     final_stage::take_baseline(&mut exam).await?;
@@ -95,6 +102,10 @@ pub(super) async fn after_edits(
         final_stage::take_baseline(&mut exam).await?;
     }
 
+    if exam.writer.state.awaits_initializer() && !exam.writer.state.attempts().is_empty() {
+        after_initializer(&mut exam).await?;
+    }
+
     let mut ending: Option<Conclusion> = None;
     if let Some(attempt) = rejudged {
         let is_reviewed = is_same_tree && !attempt.judgement.rejected;
@@ -109,7 +120,7 @@ pub(super) async fn after_edits(
     } else if exam.assessment.reports().iter().any(|report| report.question.is_some())
         && ending::needs_answer(&exam, true)
     {
-        ending = Some(Conclusion::unverified(Reason::Question, ending::waiting_for_answer()));
+        ending = Some(Conclusion::question(exam.assessment.reports()));
     }
     Ok(ruling(exam.assessment, ending))
 }
@@ -174,6 +185,9 @@ async fn complete(exam: &mut Examination<'_>, reason: Reason) -> Result<Option<C
 /// Has the guards take their baselines again, so that what an initializer made is protected. The
 /// checks have just run on this tree, and are not run again.
 pub(super) async fn after_initializer(exam: &mut Examination<'_>) -> Result<(), Halt> {
+    if exam.assessment.reports().iter().any(|report| report.holds_initializer) {
+        return Ok(());
+    }
     let mut baseline = Assessment::new(Phase::Baseline, exam.snapshot().clone(), true);
     baseline.subject.reports = exam.assessment.reports().to_vec();
     let iteration = std::mem::replace(&mut exam.assessment, baseline);

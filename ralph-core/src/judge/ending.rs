@@ -21,6 +21,14 @@ impl Conclusion {
 
     /// The run waits for the owner.
     pub(super) fn question(reports: &[GateReport]) -> Self {
+        if reports.iter().any(|report| report.holds_initializer && report.question.is_some()) {
+            let detail = format!(
+                "the draft waits for you: {}, or to have it revised {}",
+                Remedy::Grant,
+                Remedy::Answer
+            );
+            return Self::unverified(Reason::Question, detail);
+        }
         if reports.iter().all(|report| report.to_grant.is_empty()) {
             return Self::unverified(Reason::Question, waiting_for_answer());
         }
@@ -120,6 +128,9 @@ pub(super) fn needs_answer(exam: &Examination<'_>, progress: bool) -> bool {
     let assessment = &exam.assessment;
     let failures = || assessment.reports().iter().filter(|report| report.holds_up());
     let has_gates_question = failures().any(|report| report.question.is_some());
+    if failures().any(|report| report.question.is_some() && report.holds_initializer) {
+        return true;
+    }
     let only_questions_are_left =
         is_all_there(exam) && failures().all(|report| report.question.is_some());
     if !has_agents_question(exam) {

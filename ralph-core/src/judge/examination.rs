@@ -1,6 +1,6 @@
 //! Running gates and detectors on one tree, and collecting what they say.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ pub(super) struct Examination<'a> {
     pub rules: Rules,
     /// Set while the final gates run.
     pub final_stage: Option<Arc<FinalStage>>,
+    pub item_checks: BTreeMap<String, String>,
+    has_services: bool,
     /// Numbers the logs.
     gates_run: u32,
     /// Keeps the logs of a tree that is judged again apart from the earlier ones.
@@ -60,6 +62,8 @@ impl<'a> Examination<'a> {
             assessment,
             rules,
             final_stage: None,
+            item_checks: BTreeMap::new(),
+            has_services: false,
             gates_run: 0,
             log_suffix,
         }
@@ -117,7 +121,14 @@ impl<'a> Examination<'a> {
         self.gates_run += 1;
         let call = self.call(&gate.name, &gate.data_key, gate.part.timeout());
         let inspection = Inspection::new(GateCall { context: Arc::clone(context), ..call });
+        let services = match self.has_services {
+            true => None,
+            false => Some(context.supervisor.start_services(context.run.handle.cancelled()).await),
+        };
         let answer = self.writer.drive(ask::ask_gate(&*gate.part, inspection)).await?;
+        if let Some(services) = services {
+            self.writer.stop_services(services).await?;
+        }
         // The files that it made are marked, or they would be taken for the agent's work.
         let after = self.context.snapshot(Author::Gates, self.snapshot()).await?;
         self.move_to(after).await?;
@@ -154,17 +165,25 @@ impl<'a> Examination<'a> {
     pub async fn run_checks(&mut self) -> Result<Vec<String>, Halt> {
         let gates_run_before = self.gates_run;
         let turn = self.wait_for_turn().await?;
-        let mut result = self.run_gates(Role::Check).await;
-        if result.is_ok()
-            && self.assessment.subject.phase == Phase::Iteration
-            && self.rules.retries_regressions()
+        let services =
+            self.context.supervisor.start_services(self.context.run.handle.cancelled()).await;
+        // An initializer may have yet to write the server.
+        let (before, may_be_missing) =
+            (self.assessment.clone(), self.assessment.subject.awaits_initializer);
+        self.has_services = true;
+        let mut result = if services.are_ready() || may_be_missing {
+            self.run_checks_and_audits().await
+        } else {
+            Ok(())
+        };
+        self.has_services = false;
+        if let Some(fault) = self.writer.stop_services(services).await?.filter(|_| !may_be_missing)
         {
-            result = Box::pin(retry_new_failures(self, &Start::default())).await;
+            // What the checks have said without their service is not about the work.
+            (self.assessment, self.gates_run) = (before, self.gates_run + 1);
+            result = result.and(self.stop_if_cancelled()).and_then(|()| self.report_service(fault));
         }
         drop(turn);
-        if result.is_ok() {
-            result = self.run_gates(Role::Audit).await;
-        }
         if self.gates_run == gates_run_before {
             return Ok(Vec::new());
         }
@@ -179,6 +198,31 @@ impl<'a> Examination<'a> {
         let changed = self.context.changed_paths(self.snapshot(), &after).await?;
         self.move_to(after).await?;
         Ok(changed)
+    }
+
+    async fn run_checks_and_audits(&mut self) -> Result<(), Halt> {
+        self.run_gates(Role::Check).await?;
+        if self.assessment.subject.phase == Phase::Iteration && self.rules.retries_regressions() {
+            Box::pin(retry_new_failures(self, &Start::default())).await?;
+        }
+        self.run_gates(Role::Audit).await
+    }
+
+    /// The service may be the project's own server, so an agent gets one iteration in which to mend it.
+    fn report_service(&mut self, fault: String) -> Result<(), Halt> {
+        let last = self.writer.state.attempts().last();
+        let is_again =
+            last.is_some_and(|last| last.judgement.failures().any(|gate| gate.name == "service"));
+        if is_again || !self.rules.has_agent() || self.assessment.subject.phase != Phase::Iteration
+        {
+            return Err(Halt::CouldNotJudge { name: "service".into(), error: fault.into() });
+        }
+        self.assessment.add_failure(
+            "service",
+            Action::Keep,
+            format!("The checks could not be run. {fault}"),
+        );
+        Ok(())
     }
 
     pub async fn run_detectors(&mut self) -> Result<(), Halt> {
@@ -261,6 +305,7 @@ impl<'a> Examination<'a> {
             has_verification: self.judge.roster.verification.is_some()
                 || self.judge.roster.is_verified_elsewhere,
             final_stage: self.final_stage.clone(),
+            item_checks: self.item_checks.clone(),
         }
     }
 

@@ -8,14 +8,14 @@ use ralph_support::text;
 
 use super::assessment::Assessment;
 use super::examination::Examination;
-use super::roster::Named;
+use super::roster::{Named, Roster};
 use super::{Judge, ask, ending, proof};
 use crate::BoxError;
 use crate::context::{Log, TreeContext};
-use crate::gate::{FinalStage, Gate, GateCall, Inspection, Phase, Rechecker, Subject};
+use crate::gate::{CommandGate, FinalStage, Gate, GateCall, Inspection, Phase, Rechecker, Subject};
 use crate::halt::Halt;
 use crate::run::proof::VERIFICATION;
-use crate::run::{Action, Entry, GateReport, ReviewItem, Role};
+use crate::run::{Action, Entry, GateReport, ReviewItem, Role, item_checks_in};
 use crate::store::Artifact;
 
 /// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
@@ -37,7 +37,7 @@ pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
         return Ok(());
     }
     let _turn = exam.wait_for_turn().await?;
-    let stage = open_stage(exam);
+    let stage = open_stage(exam).map_err(proof::could_not_judge)?;
     let phase = std::mem::replace(&mut exam.assessment.subject.phase, Phase::Completing);
     let result = run_final_gates(exam, &stage).await;
     exam.assessment.subject.phase = phase;
@@ -45,10 +45,19 @@ pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     result
 }
 
-pub(super) fn open_stage(exam: &mut Examination<'_>) -> Arc<FinalStage> {
+pub(super) fn open_stage(exam: &mut Examination<'_>) -> Result<Arc<FinalStage>, BoxError> {
+    let plans = item_checks_in(
+        &exam.judge.roster.gate_names(),
+        &[&exam.assessment.data, &exam.writer.state.data],
+    )?;
+    exam.item_checks = plans
+        .iter()
+        .flat_map(|plan| plan.all())
+        .map(|(title, command)| (command.into(), title.into()))
+        .collect();
     let checks = Checks { judge: exam.judge.clone(), runs: AtomicU32::new(0) };
     let stage = Arc::new(FinalStage::new(exam.judge.temporary_dir.clone(), checks));
-    Arc::clone(exam.final_stage.insert(stage))
+    Ok(Arc::clone(exam.final_stage.insert(stage)))
 }
 
 pub(super) async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) {
@@ -60,7 +69,10 @@ pub(super) async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) 
 
 async fn run_final_gates(exam: &mut Examination<'_>, stage: &FinalStage) -> Result<(), Halt> {
     // With nothing that could verify it, the work is complete as it is.
-    if exam.judge.roster.has(Role::Check) || exam.judge.roster.has(Role::Review) {
+    if exam.judge.roster.has(Role::Check)
+        || exam.judge.roster.has(Role::Review)
+        || !exam.item_checks.is_empty()
+    {
         proof::verify(exam).await?;
     }
     for gate in exam.judge.roster.gates_of(Role::Final) {
@@ -127,9 +139,20 @@ struct Checks {
 
 #[async_trait]
 impl Rechecker for Checks {
-    async fn run_checks(&self, outer: &Inspection, context: Arc<TreeContext>) -> Vec<GateReport> {
-        let mut reports: Vec<GateReport> = Vec::new();
-        for check in self.judge.roster.gates_of(Role::Check) {
+    async fn run_checks(
+        &self,
+        outer: &Inspection,
+        context: Arc<TreeContext>,
+        commands: Option<&[String]>,
+    ) -> Vec<GateReport> {
+        let (mut reports, mut given) = (Vec::<GateReport>::new(), Roster::default());
+        commands
+            .into_iter()
+            .flatten()
+            .for_each(|command| given.add_gate(Box::new(CommandGate::shell(command))));
+        for check in
+            if commands.is_some() { &given } else { &self.judge.roster }.gates_of(Role::Check)
+        {
             let call = self.call(outer.call(), check, &context, &reports);
             let report = ask_within(outer, &*check.part, outer.nested(call)).await;
             reports.push(report.unwrap_or_else(|error| {
@@ -167,6 +190,7 @@ impl Checks {
             time_limit: self.judge.policies.gate_time(&outer.state, check.part.timeout()),
             has_verification: outer.has_verification,
             final_stage: None,
+            item_checks: Default::default(),
         }
     }
 }

@@ -29,7 +29,7 @@ impl Judge {
         base: Option<Snapshot>,
     ) -> Result<Vec<GateReport>, MergeError> {
         let mut exam = Examination::new(self, context, writer, Phase::Completing, merged);
-        let stage = open_stage(&mut exam);
+        let stage = open_stage(&mut exam)?;
         let verify = async {
             let checks = run_checks(&mut exam).await?;
             if let Some(base) = base {

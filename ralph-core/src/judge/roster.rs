@@ -31,6 +31,11 @@ impl Roster {
     }
 
     pub fn add_detector(&mut self, detector: Box<dyn CompletionDetector>) {
+        // A plan may be added by more than one part.
+        let files = detector.files();
+        self.detectors.retain(|other| {
+            files.is_empty() || other.name != detector.name() || other.part.files() != files
+        });
         let name = unused_name(&self.detectors, detector.name());
         self.detectors.push(Named { part: detector, data_key: format!("detector:{name}"), name });
     }

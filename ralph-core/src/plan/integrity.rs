@@ -36,7 +36,15 @@ impl PlanIntegrity {
         let Some(snapshot) = accepted else { return Ok(None) };
         let mut contents: Vec<Option<String>> = Vec::new();
         for file in self.plan.files() {
-            contents.push(inspection.read_at(snapshot, &inspection.locate(file)).await?);
+            contents.push(
+                inspection
+                    .call()
+                    .context
+                    .read_plan(snapshot, &inspection.locate(file), false)
+                    .await
+                    .ok()
+                    .flatten(),
+            );
         }
         let plan = self.plan.with_state(contents.get(1).and_then(Option::as_deref));
         let Some(content) = contents.swap_remove(0) else { return Ok(None) };
@@ -119,7 +127,7 @@ impl Gate for PlanIntegrity {
             Err(PlanError::Empty) => TaskList::default(),
             Err(error) => {
                 return Ok(Verdict::restore(
-                    [&path],
+                    super::files_of(&self.plan, &inspection),
                     format!("{path} could no longer be read as a plan: {error}"),
                 ));
             }
@@ -153,10 +161,10 @@ impl Gate for PlanIntegrity {
             return Ok(verdict.remember(matching::update(&[], &[], &list.items)));
         }
         let evidence = format!("{}\n{RULE}", breaches.join("\n"));
-        let files = self.plan.files().into_iter().map(|file| inspection.locate(file));
+        let files = super::files_of(&self.plan, &inspection);
         let marked = accepted.and_then(|accepted| accepted.with_honest_marks(known, &found, &list));
         let Some((content, known)) = marked else { return Ok(Verdict::restore(files, evidence)) };
         let evidence = format!("{evidence}\nThe items that you ticked or blocked have stayed so.");
-        Ok(Verdict::restore(files, evidence).then_write(path, content).remember(known))
+        Ok(super::rewriting(Verdict::restore(files, evidence), &path, &content).remember(known))
     }
 }

@@ -2,7 +2,7 @@
 
 use ralph_support::text;
 
-use crate::run::{Judgement, Role, RunState};
+use crate::run::{Judgement, PlanProgress, Role, RunState};
 
 /// The owner's instructions and answers. It is empty if there are none.
 pub(crate) fn from_owner(state: &RunState) -> String {
@@ -57,11 +57,38 @@ pub(crate) fn advice(state: &RunState, wanted: impl Fn(Role) -> bool) -> Vec<&st
 }
 
 /// `last` is the latest judgement of an agent's work, if there is one.
-pub(crate) fn brief(state: &RunState, checks: &[&str], last: Option<&Judgement>) -> String {
+pub(crate) fn brief(
+    state: &RunState,
+    checks: &[(&str, Option<&str>)],
+    last: Option<&Judgement>,
+) -> String {
     let mut points: Vec<String> = Vec::new();
-    if !checks.is_empty() {
-        let names = text::list(checks.iter().map(|name| format!("`{name}`")));
-        points.push(format!("After you stop, these checks are run, and all must pass: {names}."));
+    let is_building = !state.awaits_initializer();
+    if let Some(error) = state
+        .attempts()
+        .last()
+        .and_then(|last| last.error.as_ref())
+        .filter(|error| !error.kind.is_refusal())
+    {
+        points.push(format!("The last attempt was cut off ({}), so what it left may be half done. Check that before you build on it or commit it.", error.kind));
+    }
+    if let Some(PlanProgress { next: Some(next), how_to_tick, .. }) =
+        state.plan().filter(|_| is_building)
+    {
+        let until = how_to_tick
+            .as_ref()
+            .map(|how| format!(" It counts as open until {how}."))
+            .unwrap_or_default();
+        points.push(format!("The next item is {next:?}.{until}"));
+    }
+    if !checks.is_empty() && is_building {
+        let names = checks.iter().map(|(name, command)| {
+            command.map_or(format!("{name} (no command)"), |line| format!("`{line}`"))
+        });
+        points.push(format!(
+            "After you stop, these checks are run, and all must pass in the end: {}.",
+            text::list(names)
+        ));
     }
     points.extend(advice(state, |role| role != Role::Check).into_iter().map(str::to_owned));
     if let Some(last) = last.filter(|last| !last.advice.is_empty()) {
@@ -71,8 +98,8 @@ pub(crate) fn brief(state: &RunState, checks: &[&str], last: Option<&Judgement>)
         }
     }
     points.push(
-        "If only the owner can decide something, put `<ask>the question</ask>` on a line of its own in \
-         your final message, and mark any plan item that needs the answer as blocked. A later \
+        "If only the owner can decide something, as when a test contradicts the spec, put `<ask>the question</ask>` on a \
+         line of its own in your final message, and mark any plan item that needs the answer as blocked. A later \
          iteration gets the answer."
             .into(),
     );
@@ -80,9 +107,11 @@ pub(crate) fn brief(state: &RunState, checks: &[&str], last: Option<&Judgement>)
     for point in points {
         brief += &format!("- {point}\n");
     }
-    let baseline = state.baseline().filter(|_| last.is_none());
-    for failure in
-        baseline.into_iter().flat_map(Judgement::failures).filter(|gate| gate.role == Role::Check)
+    let baseline = state.baseline().filter(|_| last.is_none() && is_building);
+    for failure in baseline
+        .into_iter()
+        .flat_map(Judgement::failures)
+        .filter(|gate| gate.role == Role::Check && state.gates().contains(&gate.name))
     {
         let output = text::shorten(&text::without_colours(&failure.evidence), 2048);
         brief += &format!("\n## Fails at the start: {}\n\n{}", failure.name, text::fenced(&output));

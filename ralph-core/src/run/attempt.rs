@@ -262,6 +262,9 @@ pub struct GateReport {
     /// The claims, if this is the report of the verification.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proof: Vec<Claim>,
+    /// Whether the initializer is to go on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) holds_initializer: bool,
     /// Names for all that the owner would grant by accepting those claims which have failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) to_grant: Vec<String>,
@@ -340,6 +343,7 @@ impl GateReport {
             flaky: Vec::new(),
             tolerated: false,
             proof: Vec::new(),
+            holds_initializer: false,
             to_grant: Vec::new(),
             command: String::new(),
         }
@@ -361,7 +365,12 @@ pub(crate) fn claims_in(reports: &[GateReport]) -> Vec<Claim> {
     let mut claims: Vec<Claim> = reports.iter().flat_map(|report| report.proof.clone()).collect();
     for report in reports.iter().filter(|report| report.proof.is_empty()) {
         let (name, first_line) = (&report.name, report.evidence.lines().next().unwrap_or_default());
+        let is_overruled =
+            report.review.iter().any(|item| item.kind == ReviewItem::REVIEW_OVERRULED);
         let (claim, text) = match report.role {
+            Role::Review if is_overruled => {
+                ("review".into(), format!("You have overruled `{name}`."))
+            }
             Role::Review if report.passed() => ("review".into(), format!("`{name}` approves.")),
             Role::Review => ("review".into(), format!("`{name}` does not approve.")),
             Role::Final => (name.replace(' ', "_"), format!("{first_line:.300}")),
@@ -369,7 +378,13 @@ pub(crate) fn claims_in(reports: &[GateReport]) -> Vec<Claim> {
         };
         claims.push(Claim {
             claim,
-            state: if report.passed() { ClaimState::Held } else { ClaimState::Failed },
+            state: if is_overruled {
+                ClaimState::Granted
+            } else if report.passed() {
+                ClaimState::Held
+            } else {
+                ClaimState::Failed
+            },
             text,
         });
     }

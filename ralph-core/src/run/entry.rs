@@ -13,8 +13,8 @@ use serde_json::Value;
 use super::lanes::LaneTotals;
 use super::wire::{self, is_default};
 use super::{
-    AgentError, Escalation, Judgement, Location, MergeFailure, Message, Outcome, RunId, Snapshot,
-    Usage, Wait,
+    AgentError, CallState, Escalation, Judgement, Location, MergeFailure, Message, Outcome, RunId,
+    Snapshot, Usage, Wait,
 };
 
 /// What parts have journalled, each under its own name.
@@ -174,15 +174,6 @@ impl Session {
             data: Data::new(),
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum CallState {
-    Running,
-    Done,
-    /// Ended before it could give a full report.
-    Cut,
 }
 
 /// Files that are to go back to an earlier snapshot.

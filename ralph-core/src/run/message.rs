@@ -14,6 +14,7 @@ pub struct Message(pub(crate) Kind);
 pub(crate) enum Kind {
     Tell(String),
     Add(String),
+    Drop(String),
     Answer {
         text: String,
         /// How many questions had been asked, or 0 if none was open. A later one cannot be what the owner meant.
@@ -73,6 +74,11 @@ impl Message {
         Ok(Self(Kind::Add(checked(&ralph_support::prose::squeeze(title))?)))
     }
 
+    /// Takes the open or blocked item with exactly this title out of the plan.
+    pub fn drop(title: &str) -> Result<Self, MessageError> {
+        Ok(Self(Kind::Drop(checked(title)?)))
+    }
+
     /// Whether it is an [answer](Self::answer) or a [grant](Self::grant).
     pub fn is_answer(&self) -> bool {
         matches!(self.0, Kind::Answer { .. } | Kind::Grant(_))
@@ -85,6 +91,7 @@ impl fmt::Display for Message {
         match &self.0 {
             Kind::Tell(text) => write!(f, "instruction: {text}"),
             Kind::Add(title) => write!(f, "new item: {title}"),
+            Kind::Drop(title) => write!(f, "removal of the item: {title}"),
             Kind::Answer { text, .. } => write!(f, "answer: {text}"),
             Kind::Grant(_) => write!(f, "acceptance of the work as it is"),
             Kind::Accept { iteration, .. } => write!(f, "accept iteration {iteration}"),

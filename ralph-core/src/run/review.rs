@@ -25,6 +25,8 @@ impl ReviewItem {
     pub const DEPENDENCIES: &str = "dependencies";
     /// A guard was switched off or relaxed.
     pub const GUARD_OFF: &str = "guard_off";
+    /// The owner has accepted work that a critic did not approve.
+    pub const REVIEW_OVERRULED: &str = "review_overruled";
     /// A hook changed a pinned file.
     pub const PINNED_FILE_CHANGED: &str = "pinned_file_changed";
 }

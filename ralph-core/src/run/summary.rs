@@ -3,7 +3,9 @@ use std::path::PathBuf;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Money, Reason, ReviewItem, RunId, RunState, Status, Tokens};
+use super::{
+    EvidenceCounts, FinishedItem, Money, Reason, ReviewItem, RunId, RunState, Status, Tokens,
+};
 
 /// A run in one flat JSON object, for scripts and hooks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,12 @@ pub struct Summary {
     /// The tests, or else the checks, that failed and then passed on the same tree.
     #[serde(default)]
     pub flaky: Vec<String>,
+    /// The plan's items that the run has finished.
+    #[serde(default)]
+    pub finished: Vec<FinishedItem>,
+    /// Those items, counted by their evidence.
+    #[serde(default)]
+    pub evidence: EvidenceCounts,
 }
 
 /// Serde would try to borrow a field from its input if it were declared as `&'static str`.
@@ -64,6 +72,12 @@ fn read_reason<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Word>, D::Er
 }
 
 impl RunState {
+    /// The plan's items that the run has finished, each with its evidence.
+    pub fn finished_items(&self) -> Vec<FinishedItem> {
+        let plans = super::item_checks_in(self.gates(), &[&self.data]).unwrap_or_default();
+        plans.into_iter().flat_map(ralph_plan::ItemChecks::finished).collect()
+    }
+
     /// Sums the run up. `live` says whether a process holds the run now, which no journal can tell.
     pub fn summary(&self, live: bool) -> Summary {
         self.summary_at(live, None)
@@ -78,7 +92,10 @@ impl RunState {
         }
         let (outcome, usage) = (outcome.as_ref(), self.usage());
         let detail = outcome.map(|outcome| &outcome.detail).or(self.wait().map(|wait| &wait.why));
+        let finished = self.finished_items();
         Summary {
+            evidence: EvidenceCounts::of(&finished),
+            finished,
             run: self.id().clone(),
             outcome: self.status(live),
             reason: outcome.map(|outcome| outcome.reason.as_str()),

@@ -57,6 +57,12 @@ impl<'a> LaneMerge<'a> {
         self
     }
 
+    /// As [`write`](Self::write), for the [text of a plan](Scheduler::read_plan).
+    pub fn write_plan(self, path: &str, text: &str) -> Self {
+        let files = crate::plan::folder::split(path, text).into_iter();
+        files.fold(self, |merge, (path, content)| merge.write(path, Some(content.into())))
+    }
+
     /// Sets the attempt's message, in which a detector may look for a promise that the lane's agent made.
     pub fn message(self, message: impl Into<String>) -> Self {
         Self { message: message.into(), ..self }

@@ -120,6 +120,19 @@ impl Scheduler {
         self.0.context.read_at(snapshot, &self.locate(path)).await.map_err(Error::from_workspace)
     }
 
+    /// The text of the plan at `path` in such a snapshot. That of a [folder](crate::plan::folder) has all of its tasks.
+    pub async fn read_plan(
+        &self,
+        snapshot: &Snapshot,
+        path: &Path,
+    ) -> Result<Option<String>, Error> {
+        self.0
+            .context
+            .read_plan(snapshot, &self.locate(path), false)
+            .await
+            .map_err(Error::from_workspace)
+    }
+
     /// What differs between two snapshots of the run or of its lanes.
     pub async fn diff(&self, from: &Snapshot, to: &Snapshot) -> Result<Diff, Error> {
         self.0.context.diff(from, to).await.map_err(Error::from_workspace)

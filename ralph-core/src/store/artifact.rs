@@ -18,6 +18,8 @@ impl Artifact {
     pub const TRANSCRIPT: &str = "transcript.log";
     /// What the agent changed, before anything was undone.
     pub const DIFF: &str = "diff.patch";
+    /// What the services printed.
+    pub const SERVICES: &str = "services.log";
 
     /// The artifact `name` of an attempt. The baseline is attempt 0. A gate's report names its log.
     pub fn new(run: &RunId, attempt: u32, name: impl Into<Cow<'static, str>>) -> Self {

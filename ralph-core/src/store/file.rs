@@ -1,12 +1,12 @@
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::fs::{if_found, ignored_dir, lock_file, private_dir};
+use ralph_support::line_file::{self, LockedFile, open_to_append, scan};
 use ralph_support::{blocking, lock};
 
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
@@ -162,29 +162,8 @@ async fn on_disk<T: Send + 'static>(
     blocking(named).await.map_err(StoreError::backend)?.map_err(StoreError::backend)
 }
 
-fn open_to_append(path: &Path) -> io::Result<File> {
-    OpenOptions::new().create(true).read(true).append(true).mode(0o600).open(path)
-}
-
-/// Gives each record's line and its number to `found`, and returns the length of the file without
-/// a torn last record.
-fn scan(file: &File, mut found: impl FnMut(&[u8], usize)) -> io::Result<u64> {
-    let mut reader = BufReader::with_capacity(64 << 10, file);
-    let (mut line, mut length) = (Vec::new(), 0);
-    for number in 1.. {
-        line.clear();
-        reader.read_until(b'\n', &mut line)?;
-        if !line.ends_with(b"\n")
-            && matches!(Record::from_json(&line), Err(FormatError::Damaged(_)))
-        {
-            break;
-        }
-        if !line.trim_ascii().is_empty() {
-            found(&line, number);
-        }
-        length += line.len() as u64;
-    }
-    Ok(length)
+fn is_torn(line: &[u8]) -> bool {
+    matches!(Record::from_json(line), Err(FormatError::Damaged(_)))
 }
 
 #[async_trait]
@@ -205,7 +184,7 @@ impl StateStore for FileStore {
             Ok(Some(file))
         });
         let file = file.await?.ok_or_else(|| StoreError::Locked(run.clone()))?;
-        let tail = Mutex::new(LockedFile { file, end: None }).into();
+        let tail = Mutex::new(LockedFile::new(file, is_torn)).into();
         Ok(Box::new(FileJournal { store: self.clone(), run: run.clone(), tail }))
     }
 
@@ -214,11 +193,11 @@ impl StateStore for FileStore {
             return Err(StoreError::NotFound(run.clone()));
         }
         let message = message.clone();
-        on_disk(self.file(run, INBOX), move |path| super::inbox_file::append(path, &message)).await
+        on_disk(self.file(run, INBOX), move |path| line_file::post(path, &message)).await
     }
 
     async fn inbox(&self, run: &RunId, skip: u64) -> Result<Vec<Message>, StoreError> {
-        on_disk(self.file(run, INBOX), move |path| super::inbox_file::read(path, skip)).await
+        on_disk(self.file(run, INBOX), move |path| line_file::posted(path, skip)).await
     }
 
     fn local_dir(&self) -> Option<PathBuf> {
@@ -237,7 +216,7 @@ impl StateStore for FileStore {
         on_disk(self.file(run, JOURNAL), |path| {
             let (mut records, mut damage) = (Vec::new(), None);
             if let Some(file) = if_found(File::open(path))? {
-                scan(&file, |line, number| match Record::from_json(line) {
+                scan(&file, is_torn, |line, number| match Record::from_json(line) {
                     Ok(record) => records.push(record),
                     Err(error) => drop(damage.get_or_insert((number, error))),
                 })?;
@@ -293,48 +272,6 @@ struct FileJournal {
     store: FileStore,
     run: RunId,
     tail: Arc<Mutex<LockedFile>>,
-}
-
-/// The locked journal.
-struct LockedFile {
-    file: File,
-    /// Its records and bytes. Found at the first append, so that only a writer with something to
-    /// add ever cuts off a torn record.
-    end: Option<(u64, u64)>,
-}
-
-impl LockedFile {
-    fn find_end(&mut self) -> io::Result<(u64, u64)> {
-        let mut records = 0;
-        self.file.rewind()?;
-        let mut length = scan(&self.file, |_, _| records += 1)?;
-        self.file.set_len(length)?;
-        let mut last = [b'\n'];
-        self.file.read_at(&mut last, length.saturating_sub(1))?;
-        if last != *b"\n" {
-            self.file.write_all(b"\n")?;
-            length += 1;
-        }
-        Ok((records, length))
-    }
-
-    /// `false` if the record does not follow what the file holds.
-    fn append(&mut self, seq: u64, line: &[u8], sync: bool) -> io::Result<bool> {
-        let (records, length) = self.end.map_or_else(|| self.find_end(), Ok)?;
-        self.end = Some((records, length));
-        let now = self.file.metadata()?;
-        if seq != records || now.len() != length || now.nlink() == 0 {
-            return Ok(false);
-        }
-        // If this fails midway, as on a full disk, the next append finds the end again.
-        self.end = None;
-        self.file.write_all(line)?;
-        if sync {
-            self.file.sync_data()?;
-        }
-        self.end = Some((records + 1, length + line.len() as u64));
-        Ok(true)
-    }
 }
 
 #[async_trait]

@@ -2,7 +2,6 @@
 
 mod artifact;
 mod file;
-mod inbox_file;
 mod memory;
 
 use std::path::PathBuf;

@@ -51,6 +51,10 @@ impl CheckFile {
         self.file.kind == ChangeKind::Added
     }
 
+    pub fn is_new_test(&self) -> bool {
+        self.is_added() && self.role == FileRole::Test
+    }
+
     fn has_only_lost_tests(&self) -> bool {
         let changes = TestChanges::between(&[self.versions()]);
         self.role == FileRole::Test
@@ -204,8 +208,12 @@ impl CheckFiles {
             })
     }
 
-    pub async fn put_back(&self, checkout: &Checkout) -> Result<(), BoxError> {
-        for CheckFile { file, role, merged, .. } in self.to_put_back() {
+    pub async fn put_back(
+        &self,
+        checkout: &Checkout,
+        files: &[&CheckFile],
+    ) -> Result<(), BoxError> {
+        for CheckFile { file, role, merged, .. } in files {
             match merged {
                 Some(text) => checkout.edit(&file.path, |_| text.clone()).await?,
                 None if file.kind == ChangeKind::Added => {
@@ -224,7 +232,9 @@ impl CheckFiles {
 /// Follows the checks' commands through the owner's scripts and tasks.
 async fn follow_checks(inspection: &Inspection, version: &OwnersVersion) -> Reached {
     let mut reached = Reached::new(
-        checks(inspection.reports()).map(|check| check.command.clone()),
+        checks(inspection.reports())
+            .map(|check| check.command.clone())
+            .chain(inspection.call().item_checks.keys().cloned()),
         shell::scripts,
     );
     while let Some(path) = reached.next_file() {

@@ -67,7 +67,7 @@ impl HiddenTests {
 
         // The agent's tests share a process with the hidden ones, and could patch the code for them.
         if let Some(files) = agents_tests(inspection).await? {
-            files.put_back(&checkout).await?;
+            files.put_back(&checkout, &files.to_put_back()).await?;
             let laid = lay_over(&checkout, &dir, &paths).await?;
             let reruns = run_checks(inspection, &checkout).await;
             let results = reruns.iter().filter_map(|check| check.results.as_deref());

@@ -9,6 +9,7 @@
 //! | `clean_checkout` | Every check passed in a new checkout of the commit |
 //! | `owners_checks` | No file that defines the checks has changed, or every check passed with those files put back |
 //! | `work_done` | Something other than the plan and the notes has changed |
+//! | `item_checks` | The [check of each item](crate::plan::ItemChecks) of the plan passed in that checkout |
 //!
 //! A loop has a [`Verification`] by default, and an ordinary iteration pays nothing for it. [`HiddenTests`] adds a claim.
 //!
@@ -36,6 +37,7 @@
 mod check_files;
 mod clean_checkout;
 mod hidden_tests;
+mod item_checks;
 mod owners_checks;
 mod owners_version;
 mod review;
@@ -159,6 +161,12 @@ impl Verification {
             let owners = owners_checks::prove(self, inspection, &start, &files, &mut proof).await?;
             proof.claims.push(("owners_checks", owners));
         }
+        let commands = &inspection.call().item_checks;
+        if !commands.is_empty() {
+            proof
+                .claims
+                .push(("item_checks", item_checks::prove(inspection, &files, commands).await?));
+        }
         if inspection.can(Capability::Changes) {
             proof.claims.push(("work_done", work_done(inspection, &start, &files).await?));
         }
@@ -173,18 +181,25 @@ impl Verification {
     ) -> Boxed<'a, Option<String>> {
         Box::pin(async {
             let (start, granted) = (Start::at(base), &inspection.state().steering.granted);
-            if granted.contains(&text::fingerprint(owners_checks::CHANGED)) {
-                return Ok(None);
+            let (files, commands) = (
+                CheckFiles::load(inspection, &start.version, self).await?,
+                &inspection.call().item_checks,
+            );
+            let mut claims = vec![
+                owners_checks::prove(self, inspection, &start, &files, &mut Proof::default())
+                    .await?,
+            ];
+            if !commands.is_empty() {
+                claims.push(item_checks::prove(inspection, &files, commands).await?);
             }
-            let files = CheckFiles::load(inspection, &start.version, self).await?;
-            Ok(
-                match owners_checks::prove(self, inspection, &start, &files, &mut Proof::default())
-                    .await?
-                {
-                    Evidence::Held(_) | Evidence::Granted(_) => None,
-                    Evidence::Fault(text) | Evidence::Doubt(Doubt { text, .. }) => Some(text),
-                },
-            )
+            let is_granted = |doubt: &Doubt| {
+                doubt.covers.first().is_some_and(|kind| granted.contains(&text::fingerprint(kind)))
+            };
+            Ok(claims.into_iter().find_map(|claim| match claim {
+                Evidence::Fault(text) => Some(text),
+                Evidence::Doubt(doubt) if !is_granted(&doubt) => Some(doubt.text),
+                _ => None,
+            }))
         })
     }
 

@@ -14,10 +14,7 @@ use crate::run::GateReport;
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection};
 
-/// The kind of objection, as a grant names it.
-pub(super) const CHANGED: &str = "changed checks";
-
-const PUT_BACK: &str = "The checks as they were at the start decide. Put those files back, and make the code pass. If the task \
+pub(super) const PUT_BACK: &str = "The checks as they were at the start decide. Put those files back, and make the code pass. If the task \
     is to change them, leave them and say so.";
 
 /// A reason to doubt, before the files behind it are added.
@@ -97,7 +94,7 @@ async fn rerun(inspection: &Inspection, files: &CheckFiles) -> Result<Vec<GateRe
     let (has_only_more_tests, put_back) = (files.has_only_more_tests(), files.to_put_back());
     let run = async |needs_new_checkout: bool| -> Result<Vec<GateReport>, BoxError> {
         let checkout = inspection.checkout_again(needs_new_checkout).await?;
-        files.put_back(&checkout).await?;
+        files.put_back(&checkout, &put_back).await?;
         let mut reruns = checkout.run_checks().await;
         for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
             let has_no_failing_test = !rerun.timed_out() && rerun.failing().next().is_none();
@@ -239,6 +236,6 @@ async fn doubt(
         text,
         advice: is_about_task.then_some(PUT_BACK),
         details: format!("{}\n{output}", text::shorten(&details, 8192)),
-        covers: [CHANGED.into()].into_iter().chain(contents).chain(tests).collect(),
+        covers: ["changed checks".into()].into_iter().chain(contents).chain(tests).collect(),
     })
 }

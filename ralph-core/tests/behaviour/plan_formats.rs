@@ -35,6 +35,18 @@ const PLANS: &[(&str, &str, &str)] = &[
         "- [ ] 1. a\n  - [ ] 1.1 b\n  - [ ] 1.2 c\n- [ ] 2. d\n  - [ ] 2.1 e\n\n```json\n{\"waves\": [{\"id\": 0, \"tasks\": [\"1.1\", \"2.1\"]}, {\"id\": 1, \"tasks\": [\"1.2\"]}]}\n```\n",
         "b e, c, a d",
     ),
+    ("kiro.md", "- [ ] 1. a\n- [ ] 1.1 b\n- [ ] 1.2 c\n- [ ] 2. d\n- [ ] 2.1 e\n", "a, b, c, d, e"),
+    (
+        "ROADMAP.md",
+        "### Phase 1: Base\n**Depends on**: Nothing (first phase)\n- [ ] a\n### Phase 2: API\n**Depends on**: Phase 1\n- [ ] b\n### Phase 3: Docs\n**Depends on**: Phase 1\n- [ ] c\n### Phase 4: Ship\n**Depends on**: Phases 2, 3\n- [ ] d\n",
+        "a, b c, d",
+    ),
+    ("p.md", "- [ ] (depends on b) a\n- [ ] b\n", "b, a"),
+    (
+        "p.md",
+        "| ID | Task | Status | Depends on |\n|-|-|-|-|\n| 1 | the z | ✅ Done | |\n| 2 | the a | In progress | 1, 3 |\n| 3 | the b | todo | none |\n",
+        "b, a",
+    ),
     (
         "prd.json",
         "{\"userStories\": [\n  {\n    \"title\": \"b\",\n    \"priority\": 2,\n    \"passes\": false\n  },\n  {\"title\": \"caf\\u00e9 a\", \"priority\": 1, \"passes\": false},\n  {\"title\": \"c\"}\n]}",
@@ -235,6 +247,119 @@ async fn an_open_item_cannot_be_cancelled_made_optional_or_archived() {
         assert_eq!(
             workspace.file("plans/p").as_deref(),
             (reason != Reason::Done).then_some(before)
+        );
+    }
+}
+
+#[test]
+fn any_open_item_can_be_dropped_and_the_others_stay() {
+    for (name, original, _) in PLANS {
+        let plan = Plan::file(name);
+        for text in as_people_save(original) {
+            let list = plan.parse(&text).unwrap();
+            let open = |list: &TaskList| -> Vec<String> {
+                list.items
+                    .iter()
+                    .filter(|item| item.status.needs_work())
+                    .map(|item| item.title.clone())
+                    .collect()
+            };
+            let last = open(&list).pop().unwrap();
+            let edited =
+                plan.without_item(&text, &last).unwrap_or_else(|error| panic!("{text}: {error}"));
+            let left = plan.parse(&edited).map(|list| open(&list)).unwrap_or_default();
+            assert_eq!([left, vec![last]].concat(), open(&list), "{edited}");
+        }
+    }
+}
+
+#[test]
+fn a_check_is_read_in_each_format() {
+    for (name, text) in [
+        ("p.md", "- [ ] a\n  Check: `make a | cat`\n"),
+        ("p.md", "- [ ] a\n  - **Check:** `make a | cat`\n"),
+        ("p.md", "| Task | Status | Check |\n|-|-|-|\n| a | open | `make a \\| cat` |\n"),
+        ("p.json", r#"[{"title": "a", "passes": false, "check": "make a | cat"}]"#),
+        ("p.yaml", "- title: a\n  status: pending\n  check: make a | cat\n"),
+    ] {
+        for text in as_people_save(text) {
+            assert_eq!(
+                Plan::file(name).parse(&text).unwrap().items[0].check.as_deref(),
+                Some("make a | cat"),
+                "{text}"
+            );
+        }
+    }
+    let prose = Plan::file("p.md").parse("- [ ] a\n  Check: that `a` and `b` agree\n").unwrap();
+    assert_eq!(prose.items[0].check, None);
+}
+
+#[test]
+fn a_dependency_that_matches_no_item_is_named() {
+    for (name, text) in [
+        ("p.md", "- [ ] T1 a (depends on T9)\n"),
+        ("p.json", r#"[{"id": "T1", "title": "a", "passes": false, "dependsOn": ["T9"]}]"#),
+    ] {
+        assert_has(
+            &Plan::file(name).parse(text).unwrap().notes.concat(),
+            "match no item, so nothing waits for them: T9",
+        );
+    }
+}
+
+#[test]
+fn a_file_that_only_gives_a_status_is_no_plan() {
+    let error =
+        Plan::file("status.json").parse(r#"{"name": "build", "status": "completed"}"#).unwrap_err();
+    assert_has(&error.to_string(), "no list of tasks");
+}
+
+#[tokio::test]
+async fn a_backlog_folder_is_worked_in_its_order_and_guarded() {
+    let project = Project::git(
+        r"mkdir -p backlog/tasks; cd backlog/tasks; echo Tasks > readme.md
+        task() { printf -- '---\nid: task-%s\ntitle: %s\nstatus: To Do\nassignee: [@ann]\ndependencies: [%s]\n---\n- [ ] #1 works\n' $1 $2 $3 > task-$1\ -\ $2.md; }
+        task 2 Second TASK-10; task 10 First; cd ../..",
+    );
+    let agent = shell(&[
+        "touch one; sed -i 's/To Do/Done/' backlog/tasks/*First.md; rm backlog/tasks/*Second.md",
+        "touch two; sed -i 's/To Do/Done/' backlog/tasks/*Second.md",
+    ]);
+    let builder = project
+        .in_clone(agent.clone())
+        .until(Plan::file("backlog"))
+        .gate(CommandGate::shell("test -e one"));
+    let outcome = finish(builder.standard_guards().brief(true)).await;
+    assert_eq!((outcome.verified, outcome.iterations), (true, 2), "{outcome}");
+    assert_has(
+        &agent.prompts()[0],
+        "The next item is \"First\". It counts as open until in backlog its status `To Do` reads `Done`.",
+    );
+    assert_has(&agent.prompts()[1], "The next item is \"Second\"");
+}
+
+#[tokio::test]
+async fn a_plan_is_followed_into_the_archive_only_when_it_is_done() {
+    for (plan, archive) in [
+        ("openspec/changes/cart/tasks.md", "openspec/changes/archive/2026-01-05-cart"),
+        ("conductor/tracks/cart/plan.md", "conductor/archive/cart"),
+    ] {
+        let project =
+            Project::git(&format!("mkdir -p $(dirname {plan}); echo '- [ ] Cart' > {plan}"));
+        let put_away = format!("mkdir -p $(dirname {archive}); mv $(dirname {plan}) {archive}");
+        let agent = shell(&[
+            &format!("touch cart; {put_away}"),
+            &format!("rm -r {archive}; sed -i 's/\\[ ]/[x]/' {plan}; {put_away}"),
+        ]);
+        let builder = project
+            .in_clone(agent)
+            .until(Plan::file(plan))
+            .gate(CommandGate::shell("test -e cart"));
+        let outcome = finish(builder.standard_guards()).await;
+        assert_eq!((outcome.verified, outcome.iterations), (true, 2), "{outcome}");
+        assert_eq!(
+            project.sh("git ls-tree -r --name-only ralph/night | grep -c -e tasks.md -e plan.md"),
+            "1"
         );
     }
 }

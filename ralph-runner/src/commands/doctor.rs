@@ -22,7 +22,7 @@ use crate::{REFUSED, Result, advice, agents, compose};
 
 pub async fn doctor(flags: Layer) -> Result {
     let with_flags = if flags.is_empty() { "" } else { " and the same flags" };
-    let settings = Layer::of_project(Path::new("."))?.under(flags).parse()?;
+    let settings = Layer::of_job(Path::new("."), &flags)?.under(flags).parse()?;
     let supervisor = Supervisor::new(
         std::env::current_dir()?,
         compose::environment(&settings, Environment::inherit()),
@@ -148,7 +148,7 @@ fn plan(settings: &Settings) -> Result<String> {
             let notes = advice::with_flags(&list.notes.join("\n"));
             Ok(format!("{path}: {}\n{notes}", lines::progress(&list.progress())))
         }
-        Err(_) if settings.task.init_prompt.is_some() => {
+        Err(_) if settings.task.init_prompt.is_some() || settings.task.goal.is_some() => {
             Ok(format!("{path} is left to the first iteration to write"))
         }
         Err(error) => Err(format!("cannot read {path}: {error}").into()),

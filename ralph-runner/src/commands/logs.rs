@@ -188,6 +188,11 @@ impl<'a> Printer<'a> {
 
     async fn gates(&mut self, attempt: u32, reports: &[GateReport]) -> Result<()> {
         let when = if attempt == 0 { "At the start, " } else { "" };
+        let services = Artifact::new(&self.run, attempt, Artifact::SERVICES);
+        if !self.store.read(&services, 0).await?.is_empty() {
+            self.begin(&format!("{when}services"));
+            self.catch_up(attempt, Artifact::SERVICES).await?;
+        }
         for report in reports.iter().filter(|report| ralph_report::wording::is_telling(report)) {
             self.begin(&format!(
                 "{when}{}: {}",

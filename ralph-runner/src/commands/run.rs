@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use ralph_core::process::{Command, Environment, Supervisor};
 use ralph_core::run::{RunId, RunState, Status};
 use ralph_core::store::StateStore;
 use ralph_core::{Error, Handle, LoopBuilder};
@@ -21,9 +22,12 @@ pub const SETTINGS: &str = "runner";
 const SETTINGS_FILE: &str = "runner file";
 
 pub(crate) async fn start(flags: Layer) -> Result {
-    let file = Layer::of_project(Path::new("."))?;
+    let file = Layer::of_job(Path::new("."), &flags)?;
     let layer = file.clone().under(flags);
     let settings = layer.parse()?;
+    if settings.task.goal.is_some() && !settings.workspace.in_place {
+        make_repository_if_empty().await?;
+    }
     let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
     let (layer, file) = (layer.split().0, file.split().0);
     let describe = || {
@@ -34,15 +38,50 @@ pub(crate) async fn start(flags: Layer) -> Result {
     Ok(ended.advise(&settings, &runs).await)
 }
 
+/// A new project starts in an empty directory, and its run needs a repository to deliver to.
+async fn make_repository_if_empty() -> Result<()> {
+    let is_project = |entry: &std::fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        name == ".git"
+            || !(name.starts_with('.')
+                || [".md", ".txt", ".toml"].iter().any(|ending| name.ends_with(ending)))
+    };
+    let supervisor = Supervisor::new(std::env::current_dir()?, Environment::inherit());
+    if std::fs::read_dir(".")?.flatten().any(|entry| is_project(&entry)) {
+        return Ok(());
+    }
+    let ran = supervisor.probe(Command::shell("git rev-parse --git-dir || git init -q")).await?;
+    if ran.exit.success() {
+        Ok(())
+    } else {
+        Err(format!("`git init` failed: {}", ran.stderr).into())
+    }
+}
+
 pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     let place = Place { state_dir: flags.parse()?.output.state_dir };
     let runs = place.holding(run.as_ref()).await?;
     let state = runs.load(run.as_ref()).await?;
     runs::refuse_lane(&state)?;
-    let (file, this_call) = runs::settings_if_readable(&runs.project).split();
+    let journalled = journalled_settings(&state, &runs)?;
+    let config = journalled.parse()?.output.config;
+    let (file, this_call) = match &config {
+        Some(_) => Layer::of_job(&runs.project, &journalled).unwrap_or_default().split(),
+        None => runs::settings_if_readable(&runs.project).split(),
+    };
+    let flags = match flags.parse()?.output.config {
+        Some(_) => Layer::of_job(&runs.project, &flags)?.under(flags),
+        None => flags,
+    };
     if state.data(SETTINGS_FILE)?.is_some_and(|then: Layer| then != file) {
         let advice = "The run keeps its own settings; give a flag to change one.";
-        term::complain("note", format!("{FILE} has changed since this run started. {advice}"));
+        term::complain(
+            "note",
+            format!(
+                "{} has changed since this run started. {advice}",
+                config.unwrap_or(FILE.into()).display()
+            ),
+        );
     }
     let is_completed = state.outcome().is_some_and(|outcome| outcome.is_completed());
     if is_completed && runs.pending(&state, false).await?.is_empty() {
@@ -52,7 +91,7 @@ pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
             format!("This run has already completed, so there is nothing to resume. {advice}"),
         );
     }
-    let layer = journalled_settings(&state, &runs)?.under(this_call).under(flags);
+    let layer = journalled.under(this_call).under(flags);
     let settings = layer.parse()?;
     let had_lanes = Lane::all(&state)?.first().map(|lane| lane.item.is_some());
     if had_lanes.is_some_and(|had_items| had_items != settings.lanes.parallel.is_some()) {

@@ -20,6 +20,9 @@ pub fn verdict(summary: &Summary) -> Vec<String> {
     let mut lines = vec![headline.to_string()];
     lines.extend(summary.questions.iter().map(|text| term::field("question", text)));
     lines.extend(summary.blocked.iter().map(|item| term::field("blocked", item)));
+    lines.extend(
+        ralph_report::wording::finished(summary).into_iter().map(|item| term::field("done", item)),
+    );
     lines.extend(summary.proof.iter().map(|claim| term::field("proof", claim)));
     lines.extend(summary.flaky.iter().map(|name| term::field("flaky", name)));
     lines.extend(summary.review.iter().map(|item| term::field("look at", item)));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
 use clap::error::ContextKind;
@@ -21,21 +21,38 @@ const MOST_KIB: u64 = 256;
 impl Layer {
     /// The settings in the project's `ralph.toml`. Without that file, there are none.
     pub fn of_project(project: &Path) -> Result<Self> {
-        let bytes = match read_bounded(&project.join(FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            read => read.map_err(|error| format!("cannot read {FILE}: {error}"))?,
-        };
-        let text = text::decode(&bytes).ok_or(format!("{FILE} is not UTF-8; save it as that"))?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        // TOML forbids the no-break spaces that come with text copied from a web page.
-        Self::from_toml(&text).or_else(|_| Self::from_toml(&text.replace('\u{a0}', " ")))
+        Self::of_job(project, &Self::default())
     }
 
-    fn from_toml(text: &str) -> Result<Self> {
+    /// The settings in the file that `flags` name with `--config`, or else as [`of_project`](Self::of_project).
+    pub fn of_job(project: &Path, flags: &Self) -> Result<Self> {
+        let named = |layer: &Self| layer.0.get("config")?.last().cloned();
+        let Some(file) = named(flags) else {
+            let usual = if project.join(FILE).exists() {
+                Self::of_file(project, FILE)?
+            } else {
+                Self::default()
+            };
+            return if named(&usual).is_some() { Self::of_job(project, &usual) } else { Ok(usual) };
+        };
+        Ok(Self::of_file(project, &file)?.with("config", &file))
+    }
+
+    fn of_file(project: &Path, file: &str) -> Result<Self> {
+        let bytes = read_bounded(&project.join(file))
+            .map_err(|error| format!("cannot read {file}: {error}"))?;
+        let text = text::decode(&bytes).ok_or(format!("{file} is not UTF-8; save it as that"))?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // TOML forbids the no-break spaces that come with text copied from a web page.
+        Self::from_toml(file, &text)
+            .or_else(|_| Self::from_toml(file, &text.replace('\u{a0}', " ")))
+    }
+
+    fn from_toml(file: &str, text: &str) -> Result<Self> {
         let at = |offset: usize, problem: &str| {
             let number = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             let line = text.lines().nth(number).unwrap_or_default().trim();
-            format!("{FILE}, line {}: {problem}\n  {line:.200}", number + 1)
+            format!("{file}, line {}: {problem}\n  {line:.200}", number + 1)
         };
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text)
             .map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;

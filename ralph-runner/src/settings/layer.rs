@@ -11,8 +11,9 @@ use super::Settings;
 use crate::Result;
 
 /// Ways to say the same thing, of which the later layer's replaces the earlier one's.
-const RIVALS: [&[&str]; 6] = [
+const RIVALS: [&[&str]; 7] = [
     &AGENTS,
+    &["goal", "prompt"],
     &["critic", "critic-cmd"],
     &["sandbox", "sandbox-cmd"],
     &["escalate", "escalate-cmd"],

@@ -17,7 +17,7 @@ pub use layer::Layer;
 use ralph_core::agent::Access;
 use ralph_core::plan::ItemStatus;
 use ralph_core::run::{Money, Prices};
-pub use values::{Harness, Limit, Named, PlanKey};
+pub use values::{Harness, Limit, Named, PlanKey, Reviewer};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true, mut_args = reversible)]
@@ -46,9 +46,10 @@ pub struct Settings {
 }
 
 /// The flags that most people need, in the order in which `--help` leads with them.
-const COMMON: [&str; 10] = [
+const COMMON: [&str; 11] = [
     "agent",
     "model",
+    "goal",
     "prompt",
     "plan",
     "gate",
@@ -127,6 +128,12 @@ pub struct Task {
     /// The prompt of every iteration
     #[arg(long, value_name = "FILE", default_value = "PROMPT.md")]
     pub prompt: PathBuf,
+    /// Plan and build this, with no prompt file. @FILE reads it from a file
+    #[arg(long, value_name = "TEXT")]
+    pub goal: Option<String>,
+    /// Approve the plan for the goal in advance
+    #[arg(long)]
+    pub yes: bool,
     /// Another prompt for the first iteration, which sets the project up
     #[arg(long, value_name = "FILE")]
     pub init_prompt: Option<PathBuf>,
@@ -159,9 +166,9 @@ pub struct Task {
     /// Complete at once if the gates already pass
     #[arg(long)]
     pub ok_if_done: bool,
-    /// An agent that must approve the finished work; may repeat
+    /// An agent that must approve the finished work: `self` for the run's own, or `none`; may repeat
     #[arg(long, value_name = "AGENT[:MODEL]")]
-    pub critic: Vec<Named>,
+    pub critic: Vec<Reviewer>,
     /// Any command as a critic; may repeat
     #[arg(long, value_name = "CMD")]
     pub critic_cmd: Vec<String>,
@@ -317,6 +324,12 @@ pub struct WorkspaceSettings {
     /// A command that prepares the run's directory, such as 'npm ci'
     #[arg(long, value_name = "CMD")]
     pub setup: Option<String>,
+    /// A server or database to run beside the agent and the gates, on $RALPH_PORT; may repeat
+    #[arg(long, value_name = "CMD")]
+    pub service: Vec<String>,
+    /// A command that passes once the services are ready [default: their ports take connections]
+    #[arg(long, value_name = "CMD")]
+    pub service_ready: Option<String>,
     /// Confine the agent, gates and critics [default: true, unless RALPH_SANDBOX=off]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     pub sandbox: Option<bool>,
@@ -346,7 +359,7 @@ pub struct Hooks {
     /// A command to run in your checkout when the run stops, with the summary on stdin
     #[arg(long, value_name = "CMD")]
     pub on_stop: Option<String>,
-    /// Each hook's time [default: 5m, and 30m for --setup]
+    /// Each hook's time [default: 5m, 30m for --setup, and 2m for a service to get ready]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub hook_timeout: Option<Duration>,
     /// A secret-looking variable for those two hooks alone, which then both run in your checkout; may repeat
@@ -357,6 +370,9 @@ pub struct Hooks {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
+    /// The file of settings, in place of ralph.toml
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// Where runs are kept [default: the project's place in ~/.local/state/ralph]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,

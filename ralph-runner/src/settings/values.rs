@@ -37,6 +37,29 @@ impl FromStr for Named {
     }
 }
 
+/// Who reviews the finished work.
+#[derive(Clone)]
+pub enum Reviewer {
+    Own,
+    Nobody,
+    Other(Named),
+}
+
+impl FromStr for Reviewer {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        match text {
+            "self" => Ok(Self::Own),
+            "none" => Ok(Self::Nobody),
+            _ => text
+                .parse()
+                .map(Self::Other)
+                .map_err(|advice| format!("{advice}; or self, or none")),
+        }
+    }
+}
+
 /// A limit that has a default, and so needs a word for having none.
 #[derive(Clone, Copy)]
 pub enum Limit<T> {

@@ -53,7 +53,13 @@ impl Settings {
                 "Under a cap, the first iteration runs alone, to learn what to reserve for one.",
             );
         }
-        let has_critic = !task.critic.is_empty() || !task.critic_cmd.is_empty();
+        if task.yes && task.goal.is_none() {
+            warnings.push("Without a --goal, there is no draft for --yes to approve.");
+        }
+        let has_critic =
+            task.critic.iter().any(|critic| !matches!(critic, super::Reviewer::Nobody))
+                || !task.critic_cmd.is_empty()
+                || task.goal.is_some();
         if task.rubric.is_some() && !has_critic {
             warnings.push("There is no --critic to use the --rubric.");
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ralph_core::completion::{CompletionDetector, Finding};
-use ralph_core::plan::{Item, ItemStatus, Plan, TaskList};
+use ralph_core::plan::{Item, ItemChecks, ItemStatus, Plan, TaskList};
 use ralph_core::policy::{self, Decision};
 use ralph_core::run::{Attempt, Reason, RunState};
 use ralph_core::scheduler::Scope;
@@ -41,6 +41,7 @@ pub(super) async fn describe(
     let builder = (crew.describe(lane, Scope::Part).await?)
         .env("RALPH_ITEM", text::shorten(lane.item.as_deref().unwrap_or_default(), 4096))
         .add_to_prompt(move |_| Some(prompt.clone()))
+        .gate(ItemChecks::new(plan.plan.clone()))
         .gate(NoConflictMarkers)
         .gate(NothingBroken)
         .until(ItemDone { plan: plan.plan.clone(), key: lane.key.clone() })
@@ -60,6 +61,13 @@ fn about_item(lane: &Lane, plan: &PlanVersion) -> String {
             which = format!(" Of the items with this title, it is number {number}.");
         }
         item.extend(own.criteria.iter().map(|criterion| format!("\n- {criterion}")));
+        item.extend(
+            own.check
+                .iter()
+                .filter(|check| !item.contains(*check))
+                .map(|check| format!("\n- Check: `{check}`"))
+                .collect::<Vec<_>>(),
+        );
         for step in plan.list.steps(index).into_iter().map(|step| &plan.list.items[step]) {
             if step.status == ItemStatus::Open {
                 item += &format!("\nAnd its step: {}", step.title);

@@ -193,7 +193,7 @@ impl ItemQueue<'_, '_> {
             return self.crew.merge(merge).await;
         }
         match plan.merged(&lane.key, ItemStatus::Done, edits.as_ref()) {
-            Ok(text) => self.crew.merge(merge.write(self.plan_path(), Some(text.into()))).await?,
+            Ok(text) => self.crew.merge(merge.write_plan(&self.plan_path(), &text)).await?,
             Err(error) => self.cannot_mark(&error.to_string()),
         }
         Ok(())
@@ -226,7 +226,7 @@ impl ItemQueue<'_, '_> {
         let kept_as = lane.kept_as(self.crew.run.state().id());
         let subject = format!("block the item: {title}");
         let mut merge = (merge_of(&self.crew.run, state, MergeScope::GivenFiles, &subject).await?)
-            .write(self.plan_path(), Some(text.into()))
+            .write_plan(&self.plan_path(), &text)
             .message(format!("{title}: {why}. Its work is kept as {kept_as}."));
         if let Some(question) = question {
             merge = merge.ask(&question.text);

@@ -1,7 +1,6 @@
 //! The plan as it is in one snapshot, and what a merge changes in it.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use ralph_core::Error;
 use ralph_core::plan::{Item, ItemStatus, Plan, PlanError, TaskList};
@@ -26,9 +25,9 @@ impl PlanVersion {
         snapshot: Option<&Snapshot>,
     ) -> Result<Option<Self>, Error> {
         let Some(snapshot) = snapshot.cloned() else { return Ok(None) };
-        let Some(text) = text_at(run, &snapshot, plan.path()).await? else { return Ok(None) };
+        let Some(text) = run.read_plan(&snapshot, plan.path()).await? else { return Ok(None) };
         let plan = match plan.state_file() {
-            Some(file) => plan.with_state(text_at(run, &snapshot, &file).await?.as_deref()),
+            Some(file) => plan.with_state(run.read_plan(&snapshot, &file).await?.as_deref()),
             None => plan.clone(),
         };
         Ok(plan.parse(&text).ok().map(|list| Self { snapshot, plan, text, list }))
@@ -173,15 +172,4 @@ impl Edits {
         let theirs = PlanVersion::read(run, plan, lane.accepted()).await?;
         Ok(base.zip(theirs).map(|(base, theirs)| Self { base, theirs }))
     }
-}
-
-async fn text_at(
-    run: &Scheduler,
-    snapshot: &Snapshot,
-    path: &Path,
-) -> Result<Option<String>, Error> {
-    Ok(run
-        .read_at(snapshot, path)
-        .await?
-        .and_then(|file| ralph_core::text::decode_for_editing(&file.content)))
 }

@@ -7,13 +7,49 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{Edit, MEMBER, MOST_TRIES, line_end, lines, positions};
-use crate::{Item, Plan, formats};
+use crate::{Item, Plan, folder, formats};
 
 pub(super) fn edits(plan: &Plan, text: &str, items: &[Item], title: &str) -> Vec<Edit> {
+    if let Some(last) = items.last().filter(|last| last.has_word) {
+        return Vec::from_iter(if folder::is_joined(text) {
+            task_file(plan, text, items, title)
+        } else {
+            table_row(text, last, title)
+        });
+    }
     if plan.is_yaml() {
         return yaml_edits(text, items, title);
     }
     [object_edits(text, items, title), line_edits(text, title)].concat()
+}
+
+fn task_file(plan: &Plan, text: &str, items: &[Item], title: &str) -> Option<Edit> {
+    let id: String = serde_json::from_str(next_id(text, items)?.strip_prefix("\"id\": ")?).ok()?;
+    let path = folder::task_dirs(plan.path())
+        .first()?
+        .join(format!("{id} - {}.md", ralph_support::text::slug(title)));
+    let content = format!(
+        "---\nid: {id}\ntitle: {}\nstatus: To Do\ndependencies: []\n---\n",
+        Value::from(title)
+    );
+    Some((text.len()..text.len(), folder::join([(path.to_string_lossy().into_owned(), content)])))
+}
+
+/// A row after that of `last`, with nothing but a title and a status.
+fn table_row(text: &str, last: &Item, title: &str) -> Option<Edit> {
+    let (index, mark) = last.mark.as_ref()?;
+    let (start, line) = lines(text).nth(*index)?;
+    let status = line.get(..mark.start)?.matches('|').count();
+    let cell = |(column, old): (usize, &str)| match old.trim() {
+        _ if column == status => " To Do ".to_owned(),
+        old if old == last.title => format!(" {title} "),
+        _ => " ".repeat(old.len().min(1)),
+    };
+    let (row, end) = (
+        line.trim_end().split('|').enumerate().map(cell).collect::<Vec<_>>().join("|"),
+        start + line.trim_end().len(),
+    );
+    Some((end..end, format!("{}{row}", line_end(text))))
 }
 
 /// A new entry after the last item's: in a list of objects, or in a map from name to status.

@@ -15,6 +15,10 @@ pub(super) fn edits(
     let item = &items[index];
     if let Some((line, mark)) = &item.mark {
         let new = match status {
+            ItemStatus::Done if item.has_word => "Done",
+            ItemStatus::Blocked if item.has_word => "Blocked",
+            ItemStatus::Skipped if item.has_word => "Cancelled",
+            ItemStatus::Open if item.has_word => "To Do",
             ItemStatus::Done => "x",
             ItemStatus::Blocked => "!",
             _ => " ",

@@ -5,6 +5,7 @@
 
 mod adding;
 mod marking;
+mod removing;
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,7 +14,7 @@ use ralph_support::text::pattern;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Item, ItemStatus, Plan, PlanError};
+use super::{Item, ItemStatus, Plan, PlanError, TaskList};
 
 /// How many places are tried for one edit.
 const MOST_TRIES: usize = 24;
@@ -89,6 +90,81 @@ impl Plan {
             |edited: &String| self.parse(edited).is_ok_and(|list| outline(&list.items) == wanted);
         let edits = marking::edits(self, text, &items, index, status);
         edits.iter().map(|edit| applied(text, edit)).find(reads_right).ok_or_else(cannot)
+    }
+
+    /// `text` without the open or blocked items that have this title, and without what is nested under them. In a
+    /// layout that one cannot be cut out of, it is cancelled instead.
+    pub fn without_item(&self, text: &str, title: &str) -> Result<String, PlanError> {
+        let items_of = |text: &str| match self.parse(text) {
+            Err(PlanError::Empty) => Ok(Vec::new()),
+            list => list.map(|list| list.items),
+        };
+        let mut text = text.to_owned();
+        loop {
+            let items = items_of(&text)?;
+            let Some(index) =
+                items.iter().position(|item| item.title == title && item.status.needs_work())
+            else {
+                return Ok(text);
+            };
+            let nested = items[index + 1..]
+                .iter()
+                .take_while(|item| item.parent.is_some_and(|parent| parent >= index))
+                .count();
+            let without = |count: usize| {
+                [outline(&items[..index]), outline(&items[index + 1 + count..])].concat()
+            };
+            let reads_right = |edited: &String| {
+                items_of(edited)
+                    .is_ok_and(|now| [without(nested), without(0)].contains(&outline(&now)))
+            };
+            let edits = removing::edits(self, &text, &items[index]);
+            text = match edits.iter().map(|edit| applied(&text, edit)).find(reads_right) {
+                Some(edited) => edited,
+                None => self.with_status(&text, index, ItemStatus::Skipped)?,
+            };
+        }
+    }
+
+    /// `text` with the blocked items for which `is_meant` holds open again.
+    pub fn with_reopened(
+        &self,
+        text: &str,
+        is_meant: impl Fn(&Item) -> bool,
+    ) -> Result<String, PlanError> {
+        let items = self.parse(text)?.items.into_iter().enumerate();
+        let mut blocked =
+            items.filter(|(_, item)| item.status == ItemStatus::Blocked && is_meant(item));
+        blocked.try_fold(text.to_owned(), |text, (index, _)| {
+            self.with_status(&text, index, ItemStatus::Open)
+        })
+    }
+
+    /// The edit of `text` that ticks the item at `index` of its `list`, in words for an agent.
+    pub fn how_to_tick(&self, text: &str, list: &TaskList, index: usize) -> Option<String> {
+        let item = list.items.get(index)?;
+        if let Some((line, mark)) = &item.mark {
+            let now = lines(text).nth(*line)?.1.get(mark.clone())?;
+            return Some(if item.has_word {
+                format!("its status `{now:.40}` reads `Done`")
+            } else {
+                format!("its `[{now}]` reads `[x]`")
+            });
+        }
+        let ticked = self.with_status(text, index, ItemStatus::Done).ok()?;
+        let at = text.bytes().zip(ticked.bytes()).position(|(old, new)| old != new)?;
+        let pattern = if self.is_yaml() { &YAML_MEMBER } else { &MEMBER };
+        let member_in = |text: &str| {
+            pattern.captures_iter(text).find_map(|member| {
+                let (start, value) = (member.get(0)?.start(), member.get(2)?);
+                (value.end() >= at).then(|| text[start..value.end()].to_owned())
+            })
+        };
+        let new = member_in(&ticked)?;
+        Some(match member_in(text).filter(|old| old.split(':').next() == new.split(':').next()) {
+            Some(old) => format!("its `{old}` reads `{new}`"),
+            None => format!("it has `{new}`"),
+        })
     }
 
     /// `text` with a new open item after its last, unless it has an open one of that title.

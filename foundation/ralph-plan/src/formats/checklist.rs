@@ -19,6 +19,10 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^\W*(?:status|state|progress|started|completed|owner|assignee)\W*:")
 });
 static REASON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\W*blocked\W*:[\s*_]*(.*)"));
+static CHECK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)^[*_]*check[*_]*:[*_]*[^`]*(?:``(.+)``|`([^`]+)`)[^`]*$"));
+static DEPENDS_ON: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)^[*_]*depends on[*_]*:[*_]*(.*)"));
 static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s{0,3}#{1,6}\s+(.*\S)"));
 /// The first row of a table that explains the marks.
 static LEGEND_TABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -104,6 +108,23 @@ impl Reader {
             self.draft.items[parent].notes =
                 Some(reason[1].to_owned()).filter(|text| !text.is_empty());
             return;
+        }
+        if let (Some(parent), Some(found)) = (parent, CHECK.captures(criterion)) {
+            let command =
+                found.get(1).or(found.get(2)).map(|command| command.as_str().trim().to_owned());
+            let check = &mut self.draft.items[parent].check;
+            // Both of two checks have to pass.
+            *check = check
+                .take()
+                .into_iter()
+                .chain(command.filter(|command| !command.is_empty()))
+                .reduce(|one, other| format!("({one}) && ({other})"));
+        }
+        if let (None, Some(heading), Some(found)) =
+            (parent, &self.heading, DEPENDS_ON.captures(criterion))
+        {
+            let stage = *self.stage.get_or_insert_with(|| self.draft.next_stage());
+            self.draft.phases.push((heading.clone(), stage, found[1].to_owned()));
         }
         match parent {
             Some(_) if BOOKKEEPING.is_match(criterion) => {}

@@ -41,6 +41,13 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
             .is_some_and(|object| title(plan, object).is_some() || status(plan, object).is_some());
         let is_item =
             stands_alone && (inner.is_empty() || (!holds_items && has_flags(plan, &[document])));
+        // A file that says how something stands is no plan, and would often read as a finished one.
+        if is_item && documents.len() == 1 && (plan.ending() == "json" || plan.is_yaml()) {
+            return Err(PlanError::Unreadable(format!(
+                "it is one object, with no list of tasks. {}",
+                crate::SHAPES
+            )));
+        }
         if is_item && plan.list_key.is_none() {
             inner = BTreeMap::from([(String::new(), vec![document])]);
         }

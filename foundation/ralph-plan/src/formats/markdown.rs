@@ -9,7 +9,7 @@ use ralph_support::text::pattern;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Draft, boxes, checklist, json, lists, parallel_marks};
+use super::{Draft, boxes, checklist, json, lists, parallel_marks, table};
 use crate::{Plan, PlanError};
 
 static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -24,7 +24,12 @@ pub(super) fn read(plan: &Plan, text: &str) -> Result<Draft, PlanError> {
     let any_list = Plan { list_key: None, ..plan.clone() };
     let plan = if choice.is_some() { &any_list } else { plan };
     if boxes.items.is_empty() {
-        let mut fenced = lists::read(plan, &documents(plan, &fences)?)?;
+        let (fenced, rows) = (
+            documents(plan, &fences).and_then(|found| lists::read(plan, &found)),
+            table::read(plan, text, &hidden),
+        );
+        let has_tasks = fenced.as_ref().is_ok_and(|fenced| !fenced.items.is_empty());
+        let mut fenced = if has_tasks || rows.items.is_empty() { fenced? } else { rows };
         fenced.notes.extend(boxes.notes);
         return Ok(fenced);
     }

@@ -2,15 +2,18 @@
 //!
 //! A format that is a shape of JSON or YAML needs a function like those in [`SHAPES`], and a row there.
 
+mod backlog;
 mod bmad;
 mod boxes;
 mod checklist;
+mod dependencies;
 mod json;
 mod lists;
 mod markdown;
 mod object;
 mod parallel_marks;
 mod phases;
+mod table;
 mod taskmaster;
 mod yaml;
 
@@ -29,6 +32,8 @@ pub(super) struct Draft {
     /// For each stage, those that must be finished before it. The items of one stage may be worked on
     /// together.
     pub stages: Vec<Vec<usize>>,
+    /// Each heading with a line such as `Depends on: Phase 1` under it, its stage, and the rest of that line.
+    pub phases: Vec<(String, usize, String)>,
     /// What the user should know about how the file was read.
     pub notes: Vec<String>,
 }
@@ -52,6 +57,9 @@ impl Draft {
 pub(super) fn read(plan: &Plan, text: &str) -> Result<Draft, PlanError> {
     if text.trim().is_empty() {
         return Ok(Draft::default());
+    }
+    if crate::folder::is_joined(text) {
+        return backlog::read(plan, text);
     }
     if plan.is_yaml() {
         return read_documents(plan, &[yaml::document(text)?]);

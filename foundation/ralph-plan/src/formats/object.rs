@@ -69,6 +69,15 @@ pub(super) fn scalar(value: &Value) -> Option<String> {
     }
 }
 
+pub(super) fn status_of_word(plan: &Plan, word: &str) -> ItemStatus {
+    plan.marked(word).unwrap_or(match plain(word).as_str() {
+        "blocked" => ItemStatus::Blocked,
+        word if SKIPPED.contains(&word) => ItemStatus::Skipped,
+        word if DONE.contains(&word) => ItemStatus::Done,
+        _ => ItemStatus::Open,
+    })
+}
+
 /// A flag outranks a status, since prompts tell agents to flip the flag and leave the rest.
 pub(super) fn status(plan: &Plan, object: &Object) -> Option<ItemStatus> {
     let said = match &plan.done_key {
@@ -86,12 +95,7 @@ pub(super) fn status(plan: &Plan, object: &Object) -> Option<ItemStatus> {
         Value::Number(number) => {
             Some(if number.as_u64() == Some(1) { ItemStatus::Done } else { ItemStatus::Open })
         }
-        Value::String(word) => Some(plan.marked(word).unwrap_or(match plain(word).as_str() {
-            "blocked" => ItemStatus::Blocked,
-            word if SKIPPED.contains(&word) => ItemStatus::Skipped,
-            word if DONE.contains(&word) => ItemStatus::Done,
-            _ => ItemStatus::Open,
-        })),
+        Value::String(word) => Some(status_of_word(plan, word)),
         _ => None,
     };
     let first = said.iter().find_map(read)?;
@@ -156,6 +160,7 @@ pub(super) fn item(plan: &Plan, value: &Value) -> Item {
         status: status(plan, object).unwrap_or_default(),
         criteria,
         depends_on: dependencies(object),
+        check: first(&["check"]),
         group: first(&["parallelgroup"]).filter(|group| group != "0"),
         priority: first(&["priority"]).and_then(|priority| priority.parse().ok()),
         notes: first(NOTES),

@@ -8,17 +8,11 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::Draft;
+use super::dependencies::{self, number};
 use super::object::scalar;
 use crate::Item;
 
-/// Such as `T012` or `2.1`.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\W*(T\d+|\d+(?:\.\d+)*)\b"));
-static DEPENDS_ON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\(depends on:? ([^)]*)\)"));
 static TASK_HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^(?:task|iteration) \d+"));
-
-fn number(item: &Item) -> Option<&str> {
-    Some(NUMBER.captures(&item.title)?.get(1)?.as_str())
-}
 
 fn is_marked(item: &Item) -> bool {
     item.title.contains("[P]") || item.title.contains("(P)")
@@ -26,33 +20,21 @@ fn is_marked(item: &Item) -> bool {
 
 /// `fences` are the file's JSON documents. The stages of `draft` are its headings so far.
 pub(super) fn apply(draft: &mut Draft, fences: &[Value]) {
-    add_dependencies(&mut draft.items);
+    dependencies::of_titles(&mut draft.items);
+    let is_numbered_flat = dependencies::nest_by_number(&mut draft.items);
     let waves = fences.iter().find_map(|fence| fence["waves"].as_array());
     let wave_of = waves.map(|waves| wave_of_each_number(waves)).unwrap_or_default();
     let wave = |item: &Item| wave_of.get(number(item)?).copied();
     if draft.items.iter().any(|item| wave(item).is_some()) {
         set_steps(&mut draft.items, |item| wave(item).is_some());
         order_by_waves(draft, wave);
-    } else if draft.items.iter().any(is_marked) {
+    } else if is_numbered_flat || draft.items.iter().any(is_marked) {
         set_steps(&mut draft.items, is_marked);
         order_by_marks(draft);
     } else {
         set_steps(&mut draft.items, |_| false);
         chain_tasks(&mut draft.items);
-    }
-}
-
-fn add_dependencies(items: &mut [Item]) {
-    if !items.iter().any(|item| DEPENDS_ON.is_match(&item.title)) {
-        return;
-    }
-    let numbered = items.iter().enumerate();
-    let index_of: HashMap<String, usize> =
-        numbered.filter_map(|(index, item)| Some((number(item)?.to_owned(), index))).collect();
-    for item in items {
-        let Some(found) = DEPENDS_ON.captures(&item.title) else { continue };
-        item.after =
-            found[1].split([',', ' ']).filter_map(|name| index_of.get(name).copied()).collect();
+        dependencies::of_phases(draft);
     }
 }
 

@@ -18,6 +18,7 @@ use super::child::Kind;
 use super::fake::{Fake, FakeChild};
 use super::owner::{self, Owner};
 use super::running::Process;
+use super::services::{Port, Service};
 use super::{Child, Command, Environment, Exit, Output};
 use crate::belongings::Notify;
 use crate::sandbox::{AnySandbox, Entrance, Homes, Mounts};
@@ -49,6 +50,7 @@ pub struct Supervisor {
     iteration: Option<Arc<AtomicU32>>,
     fake: Option<Arc<dyn Fake>>,
     screen: Option<Screen>,
+    pub(super) services: Vec<(Service, Arc<Port>)>,
     owner: Arc<Owner>,
 }
 
@@ -101,6 +103,7 @@ impl Supervisor {
             iteration: None,
             fake: None,
             screen: None,
+            services: Vec::new(),
             owner: Owner::new(),
         }
     }

@@ -14,6 +14,7 @@
 mod format;
 mod formats;
 mod junit;
+mod junit_files;
 mod matcher;
 mod names;
 mod prefix;
@@ -23,6 +24,7 @@ mod stream;
 
 use std::collections::BTreeMap;
 
+pub use junit_files::JunitFiles;
 use ralph_support::is_default;
 pub use reader::ResultsReader;
 use serde::{Deserialize, Serialize};

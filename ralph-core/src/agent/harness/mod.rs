@@ -7,13 +7,12 @@
 mod agent_macro;
 mod driver;
 mod options;
-mod provider;
 
 use std::time::Duration;
 
 pub use driver::{preflight, run};
 pub use options::Options;
-pub use provider::provider_error;
+pub use ralph_support::failure::provider_error;
 pub use ralph_support::json::Json;
 use tokio::time::Instant;
 

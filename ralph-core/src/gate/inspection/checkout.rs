@@ -17,10 +17,15 @@ use crate::workspace::{
     PreparedCheckout, StoredFile, Tree,
 };
 
-/// Runs the run's checks in another directory. The judge has the checks, and implements this.
+/// Runs the run's checks, or else the given commands, in another directory. The judge has the checks, and implements this.
 #[async_trait]
 pub(crate) trait Rechecker: Send + Sync {
-    async fn run_checks(&self, outer: &Inspection, context: Arc<TreeContext>) -> Vec<GateReport>;
+    async fn run_checks(
+        &self,
+        outer: &Inspection,
+        context: Arc<TreeContext>,
+        commands: Option<&[String]>,
+    ) -> Vec<GateReport>;
 }
 
 /// What the final gates share, so that the checkout is made and set up only once.
@@ -183,13 +188,24 @@ impl Checkout {
     /// Runs each of the run's checks here, with `CI=true` unless `CI` is set. One that cannot judge
     /// has failed. Their output goes to logs of their own, which the agent does not get.
     pub async fn run_checks(&self) -> Vec<GateReport> {
+        self.run(None).await
+    }
+
+    pub(crate) async fn run(&self, commands: Option<&[String]>) -> Vec<GateReport> {
         let workspace = Arc::clone(&self.inspection.call().context);
-        let context = TreeContext {
-            run: Arc::clone(&workspace.run),
-            supervisor: self.made.prepared.supervisor.clone().with_ci_variable(),
-            tree: Arc::new(CheckoutTree { made: Arc::clone(&self.made), workspace }),
-        };
-        self.stage.rechecker.run_checks(&self.inspection, Arc::new(context)).await
+        let supervisor = self.made.prepared.supervisor.clone().with_ci_variable().with_new_ports();
+        let services = supervisor.start_services(self.inspection.cancelled()).await;
+        let (run, made) = (Arc::clone(&workspace.run), Arc::clone(&self.made));
+        let context =
+            TreeContext { run, supervisor, tree: Arc::new(CheckoutTree { made, workspace }) };
+        let mut reports =
+            self.stage.rechecker.run_checks(&self.inspection, Arc::new(context), commands).await;
+        let ended = services.stop().await;
+        self.inspection.log(ended.output.as_bytes()).await;
+        for report in reports.iter_mut().filter(|report| !report.passed()) {
+            report.evidence.insert_str(0, ended.fault.as_deref().unwrap_or_default());
+        }
+        reports
     }
 }
 

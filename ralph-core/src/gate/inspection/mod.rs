@@ -76,6 +76,8 @@ pub(crate) struct GateCall {
     pub has_verification: bool,
     /// Set in [`Phase::Completing`].
     pub final_stage: Option<Arc<FinalStage>>,
+    /// In the final stage, the command of each item's check, with that item's title.
+    pub item_checks: std::collections::BTreeMap<String, String>,
 }
 
 struct Inner {
@@ -278,6 +280,11 @@ impl Inspection {
     /// Globs for the files that the prompt and the gates rely on.
     pub fn inputs(&self) -> &[String] {
         &self.call().files.inputs
+    }
+
+    /// What the policies allow from now on.
+    pub fn allowance(&self) -> Allowance {
+        self.call().allowance
     }
 
     /// Whether `path` is among the [inputs](Self::inputs), and is not a plan.

@@ -347,6 +347,8 @@ impl RunState {
             // An attempt that was cut off before it changed anything leaves the claims as they were.
             if !judgement.gates.is_empty() {
                 self.proof = crate::run::attempt::claims_in(&judgement.gates);
+                self.is_initializer_held =
+                    judgement.gates.iter().any(|report| report.holds_initializer);
             }
             self.follow_unverified_work(judgement);
         }

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ralph_support::spending::Ledger;
 use ralph_workspace::RunWork;
 use serde::de::DeserializeOwned;
 
 pub use self::steering::Question;
 use self::steering::Steering;
 use super::lanes::{LaneTotals, Lanes};
-use super::ledger::Ledger;
 use super::{
     Attempt, Data, FormatError, GateReport, Judgement, Location, Money, OpenAttempt, Outcome,
     PlanProgress, Reason, ReviewItem, RunId, Session, Snapshot, Status, Usage, Wait,
@@ -33,6 +33,7 @@ pub struct RunState {
     location: Option<Location>,
     pub(crate) prompt: Option<Arc<str>>,
     pub(crate) initializer: Option<Arc<str>>,
+    is_initializer_held: bool,
     baseline: Option<Judgement>,
     /// The gates and detectors that the latest baseline was taken for.
     pub(crate) baseline_parts: Vec<String>,
@@ -91,6 +92,7 @@ impl RunState {
             location: None,
             prompt: None,
             initializer: None,
+            is_initializer_held: false,
             baseline: None,
             baseline_parts: Vec::new(),
             kept_reports: BTreeMap::new(),
@@ -99,7 +101,7 @@ impl RunState {
             recent_from: 0,
             open: None,
             iterations: 0,
-            ledger: Ledger::new(),
+            ledger: Ledger::default(),
             lanes: Lanes::default(),
             plan: None,
             data: Data::new(),
@@ -386,7 +388,8 @@ impl RunState {
     pub fn awaits_initializer(&self) -> bool {
         let failed_to_initialize =
             |last: &Attempt| last.initializer && (last.error.is_some() || last.judgement.rejected);
-        self.initializer.is_some() && self.attempts.last().is_none_or(failed_to_initialize)
+        self.initializer.is_some()
+            && (self.is_initializer_held || self.attempts.last().is_none_or(failed_to_initialize))
     }
 
     /// Whether the tree holds work that a gate wanted undone, and that could not be.

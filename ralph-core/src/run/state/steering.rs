@@ -131,6 +131,12 @@ impl Steering {
         match kind {
             Kind::Tell(text) => self.instructions.push(text),
             Kind::Add(title) => self.added.push(title),
+            Kind::Drop(title) => {
+                self.questions.retain(|question| {
+                    question.answer.is_some() || question.blocked != [title.as_str()]
+                });
+                self.to_rejudge = Some(last_attempt);
+            }
             Kind::Accept { attempt, .. } => {
                 self.rejections.remove(&attempt);
                 self.to_rejudge = Some(attempt);
@@ -183,9 +189,12 @@ impl Message {
     }
 
     /// Accepts the work of `run` despite the open objections, with no agent call. It covers the files and tests that
-    /// those name, as they are now.
+    /// those name, as they are now. With no objection, it answers yes to what a gate asks, such as whether a draft is approved.
     pub fn grant(run: &RunState) -> Result<Self, MessageError> {
         match &run.steering.to_grant[..] {
+            [] if run.open_questions().any(|question| question.gate.is_some()) => {
+                Self::answer(run, "approved")
+            }
             [] => Err(MessageError::NoObjection),
             names => Ok(Self(Kind::Grant(names.to_vec()))),
         }

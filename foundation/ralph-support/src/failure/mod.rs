@@ -1,10 +1,14 @@
+//! Why a call of a model's service failed.
+
+mod provider;
+
 use std::fmt;
 use std::time::SystemTime;
 
-use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
-use super::wire;
+pub use self::provider::provider_error;
+use crate::{text, wire};
 
 /// Why an agent's call failed. The kind decides what the loop does next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -3,20 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use ralph_support::walk::{Stamps, modified_times};
-use ralph_support::{beneath, blocking, text};
+use ralph_support::{BoxError, beneath, blocking, text};
 
-use crate::results::TestResults;
-use crate::{BoxError, Inspection};
+use super::TestResults;
 
-pub(super) struct JunitFiles {
+/// The JUnit XML files of a directory, as they were before a command ran.
+#[derive(Debug)]
+pub struct JunitFiles {
     dir: PathBuf,
     pattern: String,
     before: Stamps,
 }
 
 impl JunitFiles {
-    pub async fn before_run(inspection: &Inspection, pattern: &Path) -> Result<Self, BoxError> {
-        let (dir, pattern) = (inspection.supervisor().dir().to_owned(), inspection.locate(pattern));
+    /// Looks at the files in `dir` that the glob `pattern` matches.
+    pub async fn before_run(dir: PathBuf, pattern: String) -> Result<Self, BoxError> {
         blocking(move || Ok(Self { before: modified_times(&dir, &pattern)?, dir, pattern })).await?
     }
 

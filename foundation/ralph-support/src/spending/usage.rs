@@ -2,8 +2,9 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::is_default;
-use super::{Cost, Money, Prices, Tokens};
+use crate::is_default;
+use crate::money::{Cost, Money};
+use crate::tokens::{Prices, Tokens};
 
 /// What a call, an attempt or a run used. The default is "nothing is known".
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +37,8 @@ impl Usage {
     }
 
     /// Fills in an unknown cost from the tokens.
-    pub(crate) fn priced(self, prices: Option<Prices>) -> Self {
+    #[must_use]
+    pub fn priced(self, prices: Option<Prices>) -> Self {
         let (Cost::Unknown, Some(tokens), Some(prices)) = (self.cost, self.tokens, prices) else {
             return self;
         };

@@ -2,22 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use super::{CallState, Money, Usage};
+use serde::{Deserialize, Serialize};
 
+use super::Usage;
+use crate::money::Money;
+
+/// How far a call has got when it reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallState {
+    /// More may follow.
+    Running,
+    /// This is its full report.
+    Done,
+    /// Ended before it could give a full report.
+    Cut,
+}
+
+/// The sums of one run.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Ledger {
+pub struct Ledger {
     /// The latest report of each call that has not ended.
     running: BTreeMap<u32, Usage>,
     /// The sum of the calls that have ended.
     ended: Usage,
     /// In millionths of a dollar.
     pub cost: Tally,
+    /// Cached ones included.
     pub tokens: Tally,
 }
 
 /// What counts against one cap.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Tally {
+pub struct Tally {
     charged: u64,
     largest_call: u64,
     /// Calls that ended normally and gave no figure.
@@ -56,8 +73,8 @@ impl Tally {
     }
 }
 
-impl Ledger {
-    pub fn new() -> Self {
+impl Default for Ledger {
+    fn default() -> Self {
         Self {
             running: BTreeMap::new(),
             ended: Usage::ZERO,
@@ -65,7 +82,9 @@ impl Ledger {
             tokens: Tally::default(),
         }
     }
+}
 
+impl Ledger {
     /// Takes a call's latest report, and returns it if the call has ended.
     pub fn update(&mut self, call: u32, usage: Usage, state: CallState) -> Option<Usage> {
         if state == CallState::Running {
@@ -96,6 +115,7 @@ impl Ledger {
         }
     }
 
+    /// All that has been reported, by calls that still run too.
     pub fn total(&self) -> Usage {
         self.running.values().fold(self.ended, |sum, usage| sum + usage.so_far())
     }

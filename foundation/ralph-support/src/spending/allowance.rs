@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use super::{Money, Usage};
+use super::Usage;
+use crate::money::Money;
 
 /// What one attempt may use. It starts unlimited, and each policy can only narrow it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -32,7 +33,8 @@ macro_rules! bounds {
             }
         )*
             /// The tighter of each bound.
-            pub(crate) fn within(mut self, other: Self) -> Self {
+            #[must_use]
+    pub fn within(mut self, other: Self) -> Self {
                 $(self = other.$field.map_or(self, |most| self.$limit(most));)*
                 self.forbids_overage |= other.forbids_overage;
                 self
@@ -66,7 +68,8 @@ impl Allowance {
     }
 
     /// What is left after `usage`.
-    pub(crate) fn after(self, usage: Usage) -> Self {
+    #[must_use]
+    pub fn after(self, usage: Usage) -> Self {
         let (cost, tokens) = (usage.cost.amount(), usage.tokens.unwrap_or_default().total());
         Self {
             cost: self.cost.map(|left| left.saturating_sub(cost.unwrap_or_default())),
@@ -77,7 +80,8 @@ impl Allowance {
     }
 
     /// The bounds on money and tokens, and none on time.
-    pub(crate) fn spending_alone(self) -> Self {
+    #[must_use]
+    pub fn spending_alone(self) -> Self {
         Self { time: None, silence: None, gate_time: None, ..self }
     }
 

@@ -6,24 +6,27 @@
 
 use std::collections::BTreeMap;
 
-use crate::run::Usage;
+use super::Usage;
 
 /// The account of one clone of a request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Account(u64);
+pub struct Account(u64);
 
+/// The accounts of one call.
 #[derive(Debug, Default)]
-pub(super) struct Accounts {
+pub struct Accounts {
     last: Account,
     reports: BTreeMap<Account, Usage>,
 }
 
 impl Accounts {
+    /// For a new clone.
     pub fn open(&mut self) -> Account {
         self.last.0 += 1;
         self.last
     }
 
+    /// Replaces what `account` has reported before.
     pub fn report(&mut self, account: Account, usage: Usage) {
         self.reports.insert(account, usage);
     }
@@ -33,6 +36,7 @@ impl Accounts {
         self.reports.values().copied().reduce(|a, b| a + b)
     }
 
+    /// The sum without `account`.
     pub fn total_of_others(&self, account: Account) -> Usage {
         let others = self.reports.iter().filter(|(other, _)| **other != account);
         others.fold(Usage::ZERO, |sum, (_, usage)| sum + *usage)
@@ -42,7 +46,8 @@ impl Accounts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::run::{Cost, Money, Tokens};
+    use crate::money::{Cost, Money};
+    use crate::tokens::Tokens;
 
     fn spent(dollars: u32) -> Usage {
         Usage::new(Tokens::new(1, 1), Cost::Exact(Money::usd(dollars)))

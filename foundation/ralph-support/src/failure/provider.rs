@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use ralph_support::text;
 use regex::Regex;
 
-use crate::agent::{AgentError, ErrorKind};
+use super::{AgentError, ErrorKind};
+use crate::text;
 
 /// In lower case. The first that is found decides.
 const PHRASES: &[(ErrorKind, &[&str])] = &[
@@ -62,8 +62,7 @@ static NO_SUCH_MODEL: LazyLock<Regex> =
 /// from an error of the CLI's own, and never the model's words.
 ///
 /// ```
-/// use ralph_core::agent::ErrorKind;
-/// use ralph_core::agent::harness::provider_error;
+/// use ralph_support::failure::{ErrorKind, provider_error};
 ///
 /// let empty = provider_error(Some(429), "You exceeded your current quota.");
 /// assert_eq!(empty.kind, ErrorKind::Billing);
