@@ -8,11 +8,11 @@ use common::{Project, Ran, workspace};
 /// Plans if the prompt says so, with `$HOME/draft-N` laid over its draft, and otherwise builds the next item.
 const AGENT: &str = r#"
 prompt=$(cat); has() { echo "$prompt" | grep -q "$1"; }
-if has 'You are reviewing'; then
+if has '^You are reviewing'; then
     echo "$prompt" > "$HOME/review"; cat "$HOME/verdict" || echo '<verdict>APPROVE</verdict>'; exit
 fi
 echo "$prompt" > "$HOME/prompt-$RALPH_ITERATION"
-if has 'You are the planner'; then
+if has '^You are the planner'; then
     mkdir -p specs tests; echo 'Files a and b exist.' > specs/files.md; echo '- Empty? Assumed: yes.' > specs/questions.md
     for item in a b; do echo "test -e $item" > tests/$item.sh; printf -- '- [ ] Make %s\n  Check: `sh tests/%s.sh`\n' $item $item; done > PLAN.md
     echo 'sh tests/a.sh && sh tests/b.sh' > check.sh
@@ -175,7 +175,7 @@ fn the_owner_drops_an_item_and_its_check_goes_with_it() {
 fn each_job_has_its_own_file_of_settings_which_the_agent_cannot_change() {
     let project = Project::new();
     project.write("ralph.toml", "agent-cmd = 'touch usual'\ngate = 'test -e usual'\n");
-    let agent = "touch docs; [ $RALPH_ITERATION = 2 ] || echo >> docs.toml";
+    let agent = "touch docs; [ $RALPH_ITERATION = 2 ] || echo x >> docs.toml";
     project.write(
         "docs.toml",
         format!("agent-cmd = '{agent}'\ngate = 'test -e docs'\nmax-iterations = 1\n"),

@@ -163,7 +163,7 @@ async fn run_checks(
     options: &MergeOptions,
 ) -> Result<Vec<GateReport>, MergeError> {
     let observers = run.context.run.observers.clone();
-    if !run.judge.roster.has(Role::Check) {
+    if !run.judge.has_checks(&[&run.state().data]) {
         observers.notice("The run has no check, so nothing tests the merge.");
         return Ok(Vec::new());
     }

@@ -13,7 +13,8 @@ impl Loop {
     /// The outcome of completing now without verification, if the run may.
     fn unverified_completion(&self) -> Option<Outcome> {
         let state = self.state();
-        if self.judge.requires_verified(&self.context) || state.current().is_some() {
+        if self.judge.requires_verified(&self.context, &[&state.data]) || state.current().is_some()
+        {
             return None;
         }
         let reports = &state.unverified.as_ref()?.reports;

@@ -175,9 +175,7 @@ async fn complete(exam: &mut Examination<'_>, reason: Reason) -> Result<Option<C
     // What a guard says of the owner's own tree holds nothing up.
     let stops_completion = |report: &GateReport| {
         let counts = matches!(report.role, Role::Review | Role::Final);
-        counts
-            && !report.passed()
-            && (exam.judge.requires_verified(exam.context) || !report.may_complete)
+        counts && !report.passed() && (exam.requires_verified() || !report.may_complete)
     };
     Ok((!reports.iter().any(stops_completion)).then(|| Conclusion::completed(reason, reports)))
 }

@@ -72,11 +72,22 @@ impl Conclusion {
 }
 
 fn verifiers(reports: &[GateReport]) -> impl Iterator<Item = &GateReport> {
-    reports.iter().filter(|report| matches!(report.role, Role::Check | Role::Review))
+    let has_item_checks =
+        |report: &GateReport| report.proof.iter().any(|claim| claim.claim == "item_checks");
+    reports.iter().filter(move |report| {
+        matches!(report.role, Role::Check | Role::Review) || has_item_checks(report)
+    })
 }
 
 fn names_of_verifiers(reports: &[GateReport]) -> String {
-    text::list(verifiers(reports).map(|report| format!("`{}`", report.name)))
+    let name = |report: &GateReport| {
+        if report.proof.is_empty() {
+            format!("`{}`", report.name)
+        } else {
+            "the items' checks".into()
+        }
+    };
+    text::list(verifiers(reports).map(name))
 }
 
 /// Why gates that have all passed prove nothing, if they do not.

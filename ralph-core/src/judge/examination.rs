@@ -74,6 +74,15 @@ impl<'a> Examination<'a> {
         &self.assessment.subject.snapshot
     }
 
+    pub fn has_checks(&self) -> bool {
+        self.judge.has_checks(&[&self.assessment.data, &self.writer.state.data])
+    }
+
+    pub fn requires_verified(&self) -> bool {
+        self.judge
+            .requires_verified(self.context, &[&self.assessment.data, &self.writer.state.data])
+    }
+
     /// Asks every gate of `role`. After a rejection, only guards are still asked, so that the agent
     /// hears of every rule that it broke, and none of its code is run.
     pub async fn run_gates(&mut self, role: Role) -> Result<(), Halt> {

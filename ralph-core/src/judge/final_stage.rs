@@ -21,7 +21,10 @@ use crate::store::Artifact;
 /// Asks every final gate about the work, which has been accepted. A failure keeps the run open.
 pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let roster = &exam.judge.roster;
-    if exam.judge.requires_verified(exam.context)
+    // The checks of a plan's items have yet to run.
+    let has_only_item_checks = !roster.has(Role::Check) && exam.has_checks();
+    if exam.requires_verified()
+        && !has_only_item_checks
         && let Some(why) = ending::why_nothing_verifies(exam.assessment.reports())
     {
         let evidence = format!("The run ends only when its work is verified, and {why}.");
@@ -69,10 +72,7 @@ pub(super) async fn close_stage(exam: &mut Examination<'_>, stage: &FinalStage) 
 
 async fn run_final_gates(exam: &mut Examination<'_>, stage: &FinalStage) -> Result<(), Halt> {
     // With nothing that could verify it, the work is complete as it is.
-    if exam.judge.roster.has(Role::Check)
-        || exam.judge.roster.has(Role::Review)
-        || !exam.item_checks.is_empty()
-    {
+    if exam.has_checks() || exam.judge.roster.has(Role::Review) {
         proof::verify(exam).await?;
     }
     for gate in exam.judge.roster.gates_of(Role::Final) {

@@ -76,9 +76,16 @@ pub(crate) struct Ruling {
 
 impl Judge {
     /// By default, a run with a check has to be verified, if its workspace allows that.
-    pub fn requires_verified(&self, context: &TreeContext) -> bool {
+    pub fn requires_verified(&self, context: &TreeContext, data: &[&Data]) -> bool {
         self.require_verified
-            .unwrap_or(self.roster.has(Role::Check) && context.can(Capability::Checkout))
+            .unwrap_or_else(|| self.has_checks(data) && context.can(Capability::Checkout))
+    }
+
+    /// Whether the run or an item of its plan has a check, by what its gates remember in `data`.
+    pub fn has_checks(&self, data: &[&Data]) -> bool {
+        let plans = || crate::run::item_checks_in(&self.roster.gate_names(), data);
+        self.roster.has(Role::Check)
+            || plans().map_or(true, |plans| plans.iter().any(|plan| plan.all().next().is_some()))
     }
 
     /// What an agent or a review may use now.

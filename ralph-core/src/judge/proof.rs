@@ -100,8 +100,7 @@ fn report(exam: &Examination<'_>, proof: Proof) -> GateReport {
     if !faults.is_empty() {
         report.evidence = text::shorten(&faults.join("\n\n"), LONGEST_EVIDENCE);
         // No agent can make a workspace able to make a checkout.
-        report.tolerated =
-            !exam.context.can(Capability::Checkout) && !exam.judge.requires_verified(exam.context);
+        report.tolerated = !exam.context.can(Capability::Checkout) && !exam.requires_verified();
         return report;
     }
 
@@ -131,7 +130,7 @@ fn report(exam: &Examination<'_>, proof: Proof) -> GateReport {
     // A run does not complete with a check that fails unless the owner has said so.
     let has_failing_check =
         !exam.assessment.reports().iter().all(GateReport::passed) && state.parent().is_none();
-    if exam.judge.requires_verified(exam.context) || has_failing_check {
+    if exam.requires_verified() || has_failing_check {
         report.may_complete = false;
         report.question = Some(describe(false));
         report.notes.push(format!("You can {}, or {}.", Remedy::Grant, Remedy::Answer));

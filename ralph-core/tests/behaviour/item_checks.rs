@@ -53,6 +53,17 @@ async fn a_later_item_cannot_break_an_earlier_one_unseen() {
 }
 
 #[tokio::test]
+async fn a_merge_runs_the_items_checks_too() {
+    let project = project_with("PLAN.md", "- [ ] One\n  Check: `cat one data`\n");
+    project.sh("echo 1 > data; git add data; git commit -qm Data");
+    let agent = shell(&[r"touch one; sed -i 's/\[ ]/[x]/' PLAN.md"]);
+    let builder = || looping(&project, &agent, "PLAN.md").store(project.store());
+    assert!(finish(builder()).await.verified);
+    project.sh("git rm -q data; git commit -qm Remove");
+    assert_has(&builder().merge(&run()).await.unwrap_err().to_string(), "`cat one data`");
+}
+
+#[tokio::test]
 async fn an_agent_cannot_change_add_or_remove_a_check_that_decides() {
     let plan = "- [ ] One\n  Check: `sh one.sh`\n";
     for cheat in [

@@ -35,7 +35,7 @@ const PLANS: &[(&str, &str, &str)] = &[
         "- [ ] 1. a\n  - [ ] 1.1 b\n  - [ ] 1.2 c\n- [ ] 2. d\n  - [ ] 2.1 e\n\n```json\n{\"waves\": [{\"id\": 0, \"tasks\": [\"1.1\", \"2.1\"]}, {\"id\": 1, \"tasks\": [\"1.2\"]}]}\n```\n",
         "b e, c, a d",
     ),
-    ("kiro.md", "- [ ] 1. a\n- [ ] 1.1 b\n- [ ] 1.2 c\n- [ ] 2. d\n- [ ] 2.1 e\n", "a, b, c, d, e"),
+    ("kiro.md", "- [ ] 1. a\n- [ ] 1.1 b\n- [ ] 1.2 c\n- [ ] 2. d\n- [ ] 2.1 e\n", "a, b c, d, e"),
     (
         "ROADMAP.md",
         "### Phase 1: Base\n**Depends on**: Nothing (first phase)\n- [ ] a\n### Phase 2: API\n**Depends on**: Phase 1\n- [ ] b\n### Phase 3: Docs\n**Depends on**: Phase 1\n- [ ] c\n### Phase 4: Ship\n**Depends on**: Phases 2, 3\n- [ ] d\n",

@@ -73,10 +73,9 @@ async fn a_service_that_fails_later_is_named_and_the_work_is_kept() {
     let builder = project
         .in_clone(agent.clone())
         .service(service)
-        .gate(CommandGate::shell(is_up))
+        .gate(ralph_core::gate::NoRegression::new(CommandGate::shell(is_up)))
         .until(Promise::new("DONE"));
-    let (outcome, state) =
-        history(builder.standard_guards().gate(ralph_core::gate::NoRegression::new())).await;
+    let (outcome, state) = history(builder.standard_guards()).await;
 
     assert_eq!((outcome.reason, outcome.verified), (Reason::GateFailed, false));
     assert_has(&outcome.detail, "out of memory");

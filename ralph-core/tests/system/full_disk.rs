@@ -40,7 +40,7 @@ async fn a_merge_on_a_full_disk_changes_nothing_and_works_once_there_is_room() {
     project.sh("mkdir ../disk; mount -t tmpfs -o size=4m tmpfs ../disk; cp -r . ../disk/project");
     project.dir = project.path("disk/project");
     let (state, agent) =
-        (project.root.path().join("state"), shell(&["echo new > small; head -c 2M /dev/zero > z"]));
+        (project.root.path().join("state"), shell(&["echo new > small; yes | head -c 2M > z"]));
     let builder = || {
         let workspace = Git::private(&project.dir).under(&state);
         project
