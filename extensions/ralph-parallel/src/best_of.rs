@@ -7,8 +7,8 @@ use ralph_core::workspace::{LineKind, PatchLine, patch_lines};
 
 use crate::Chooser;
 use crate::choose::Candidate;
-use crate::crew::Crew;
-use crate::lane::{Lane, settled_lane};
+use crate::crew::{Crew, POLL};
+use crate::lane::{Lane, settled_lanes};
 use crate::merging::merge_of;
 
 pub(crate) async fn run(crew: &mut Crew<'_>, chooser: &Chooser) -> Result<Outcome, Error> {
@@ -34,7 +34,7 @@ pub(crate) async fn run(crew: &mut Crew<'_>, chooser: &Chooser) -> Result<Outcom
         unfinished = chosen.outcome().filter(|outcome| !outcome.is_completed()).cloned();
     }
     for lane in crew.run.state().lanes() {
-        crew.run.remove_lane(&lane).await?;
+        crew.run.remove_lane(&lane).await;
     }
     // With a metric, the best lane may have gone on until it stalled. The run need not stall again.
     if let Some(outcome) = unfinished {
@@ -49,7 +49,7 @@ pub(crate) async fn run(crew: &mut Crew<'_>, chooser: &Chooser) -> Result<Outcom
 
 fn has_delivered(run: &RunState) -> bool {
     run.attempts().iter().any(|attempt| {
-        settled_lane(attempt).is_some()
+        settled_lanes(attempt).next().is_some()
             && !attempt.judgement.rejected
             && attempt.judgement.question.is_none()
     })
@@ -86,7 +86,7 @@ async fn work(crew: &mut Crew<'_>) -> Result<Vec<(Lane, RunState)>, Error> {
         }
     }
     while !crew.is_idle() {
-        if let Some((lane, state)) = crew.wait().await? {
+        if let Some((lane, state)) = crew.wait(POLL).await? {
             let has_completed =
                 |state: &RunState| state.outcome().is_some_and(Outcome::is_completed);
             if has_completed(&state) && !ended.iter().any(|(_, other)| has_completed(other)) {
@@ -150,19 +150,27 @@ async fn deliver(
     lanes: &[(Lane, RunState)],
     chooser: &Chooser,
 ) -> Result<Option<RunState>, Error> {
-    let best_rank = lanes.iter().map(|(_, state)| rank(state)).max().unwrap_or(0).max(1);
-    let mut candidates: Vec<Candidate> = Vec::new();
-    for (lane, state) in lanes.iter().filter(|(_, state)| rank(state) == best_rank) {
+    let mut ranked: Vec<((bool, u8), Candidate)> = Vec::new();
+    for (lane, state) in lanes.iter().filter(|(_, state)| rank(state) > 0) {
         let Some((start, work)) = state.start().zip(state.accepted()) else { continue };
-        let patch = crew.run.diff(start, work).await?.patch.unwrap_or_default();
+        let diff = crew.run.diff(start, work).await?;
+        // A lane that has only ticked the plan would have the smallest diff.
+        let has_work = diff.changes.iter().any(|change| crew.run.is_work(&change.path));
+        let patch = diff.patch.unwrap_or_default();
         let is_change = |line: &PatchLine| matches!(line.kind, LineKind::Added | LineKind::Removed);
-        candidates.push(Candidate {
-            lane: lane.clone(),
-            state: state.clone(),
-            metric: kept_reports(state).find_map(|report| report.metric),
-            changed_lines: patch_lines(&patch).filter(is_change).count(),
-        });
+        ranked.push((
+            (has_work, rank(state)),
+            Candidate {
+                lane: lane.clone(),
+                state: state.clone(),
+                metric: kept_reports(state).find_map(|report| report.metric),
+                changed_lines: patch_lines(&patch).filter(is_change).count(),
+            },
+        ));
     }
+    let best @ (_, best_rank) = ranked.iter().map(|(rank, _)| *rank).max().unwrap_or_default();
+    let mut candidates: Vec<Candidate> =
+        ranked.into_iter().filter(|(rank, _)| *rank == best).map(|(_, one)| one).collect();
     while crew.may_merge() && !candidates.is_empty() {
         let Some(index) = chooser(&candidates).filter(|index| *index < candidates.len()) else {
             break;
@@ -173,7 +181,7 @@ async fn deliver(
         let last = state.attempts().last().filter(|_| best_rank > 1);
         let message = last.map_or(subject.clone(), |attempt| attempt.message.clone());
         let merge = merge_of(&crew.run, &state, MergeScope::All, &subject).await?;
-        crew.merge(merge.message(message)).await?;
+        crew.merge(&[merge.message(message)]).await?;
         if has_delivered(crew.run.state()) {
             return Ok(Some(state));
         }
@@ -189,10 +197,10 @@ async fn give_up(crew: &mut Crew<'_>, lanes: &[(Lane, RunState)]) -> Result<Outc
     let asking = lanes.iter().find_map(|(_, state)| Some((state, question_of(state)?)));
     if let Some((state, question)) = asking {
         let merge = merge_of(&crew.run, state, MergeScope::GivenFiles, "a question").await?;
-        crew.merge(
-            merge.message(question).ask(question.split_whitespace().collect::<Vec<_>>().join(" ")),
-        )
-        .await?;
+        crew.merge(&[merge
+            .message(question)
+            .ask(question.split_whitespace().collect::<Vec<_>>().join(" "))])
+            .await?;
     }
     // This finds a limit that the lanes have reached together.
     if let Some(outcome) = crew.prepare().await? {

@@ -2,7 +2,8 @@
 //!
 //! A lane reserves before each attempt, and no two reservations overlap. So an agent that can be held
 //! to an allowance keeps the run within its caps. For one that reports only at the end, a reservation is
-//! at least the costliest attempt so far, and only an attempt that runs alone may get less.
+//! at least the costliest attempt so far, and only an attempt that runs alone may get less. The agent and the critics of an
+//! attempt share one reservation. After a crash, the balances come from the journals again.
 
 use std::sync::Arc;
 
@@ -54,6 +55,7 @@ pub(crate) fn charged(state: &RunState) -> Amounts {
         unpriced_tokens: Some(state.unpriced_tokens()),
     }
 }
+
 /// One cap.
 #[derive(Clone, Copy, Default)]
 struct Cap {
@@ -93,6 +95,14 @@ pub(crate) struct Budget {
     balances: Arc<watch::Sender<Balances>>,
 }
 
+/// What a permit is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Iteration,
+    /// Judging work that has been paid for, which may call a critic.
+    Review,
+}
+
 /// The right to make one attempt. Dropping it frees what it has reserved.
 pub(crate) struct Permit {
     budget: Budget,
@@ -100,17 +110,23 @@ pub(crate) struct Permit {
 }
 
 impl Balances {
-    fn is_spent(&self) -> bool {
-        self.is_closed || self.caps.all().iter().any(|cap| cap.left == Some(0))
+    fn caps_on(&self, purpose: Purpose) -> impl Iterator<Item = &Cap> {
+        // The first is that on iterations.
+        self.caps.all().into_iter().skip(usize::from(purpose == Purpose::Review))
     }
 
-    fn has_room(&self) -> bool {
+    fn is_spent(&self, purpose: Purpose) -> bool {
+        (self.is_closed && purpose == Purpose::Iteration)
+            || self.caps_on(purpose).any(|cap| cap.left == Some(0))
+    }
+
+    fn has_room(&self, purpose: Purpose) -> bool {
         let has_room = |cap: &Cap| {
             let Some(left) = cap.left else { return true };
             // Until one attempt has shown what an attempt costs, only one is made at a time.
             cap.largest.is_some_and(|largest| left.saturating_sub(cap.reserved) >= largest.max(1))
         };
-        !self.is_spent() && (self.permits == 0 || self.caps.all().into_iter().all(has_room))
+        !self.is_spent(purpose) && (self.permits == 0 || self.caps_on(purpose).all(has_room))
     }
 }
 
@@ -187,7 +203,7 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.balances.borrow().is_spent()
+        self.balances.borrow().is_spent(Purpose::Iteration)
     }
 
     /// No permit is given from now on.
@@ -210,32 +226,32 @@ impl Budget {
     /// A permit for the first attempt of a new lane, if there is room for one now.
     pub fn reserve_for_new_lane(&self) -> Option<Permit> {
         let is_wanted_by_others = self.balances.borrow().waiting > 0;
-        if is_wanted_by_others { None } else { self.try_reserve() }
+        if is_wanted_by_others { None } else { self.try_reserve(Purpose::Iteration) }
     }
 
     /// Waits for a permit. `None` if there will be none.
-    pub async fn reserve(&self) -> Option<Permit> {
+    pub async fn reserve(&self, purpose: Purpose) -> Option<Permit> {
         let mut changes = self.balances.subscribe();
         let _waiting = Waiting::new(self);
         loop {
-            if let Some(permit) = self.try_reserve() {
+            if let Some(permit) = self.try_reserve(purpose) {
                 return Some(permit);
             }
             if changes
-                .wait_for(|balances| balances.is_spent() || balances.has_room())
+                .wait_for(|balances| balances.is_spent(purpose) || balances.has_room(purpose))
                 .await
                 .ok()?
-                .is_spent()
+                .is_spent(purpose)
             {
                 return None;
             }
         }
     }
 
-    fn try_reserve(&self) -> Option<Permit> {
+    fn try_reserve(&self, purpose: Purpose) -> Option<Permit> {
         let mut shares = Amounts::default();
         let is_reserved = self.balances.send_if_modified(|balances| {
-            if !balances.has_room() {
+            if !balances.has_room(purpose) {
                 return false;
             }
             let (lanes, most_lanes) = (balances.lanes.max(1), balances.most_lanes.max(1));
@@ -247,7 +263,9 @@ impl Budget {
             let equal_share =
                 |cap: &Cap, left: u64| cap.largest.unwrap_or(0).max(left / most_lanes).max(1);
             shares = Amounts {
-                iterations: caps.iterations.reserve(|_, _| 1),
+                iterations: caps
+                    .iterations
+                    .reserve(|_, _| u64::from(purpose == Purpose::Iteration)),
                 cost: caps.cost.reserve(fair_share),
                 tokens: caps.tokens.reserve(fair_share),
                 billed: caps.billed.reserve(equal_share),

@@ -17,7 +17,7 @@ use crate::worker::{Earlier, Worker};
 use crate::{Describe, LaneObserver, refusal};
 
 /// How often the owner's messages are looked for while the lanes work.
-const POLL: Duration = Duration::from_secs(1);
+pub(crate) const POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Crew<'a> {
     pub run: Scheduler,
@@ -91,6 +91,12 @@ impl<'a> Crew<'a> {
         self.budget.close();
     }
 
+    /// As [`wind_down`](Self::wind_down), and merges nothing more.
+    pub fn halt(&mut self, reason: Reason, detail: String) {
+        self.is_halted = true;
+        self.wind_down(reason, detail);
+    }
+
     /// Judges what was left open and takes the owner's messages.
     pub async fn catch_up(&mut self) -> Result<(), Error> {
         if !self.is_halted {
@@ -108,8 +114,8 @@ impl<'a> Crew<'a> {
         Ok(())
     }
 
-    pub async fn merge(&mut self, merge: LaneMerge<'_>) -> Result<(), Error> {
-        let decision = self.run.merge_lane(merge).await?;
+    pub async fn merge(&mut self, merges: &[LaneMerge<'_>]) -> Result<(), Error> {
+        let decision = self.run.merge_lanes(merges).await?;
         self.obey(decision).await
     }
 
@@ -119,8 +125,7 @@ impl<'a> Crew<'a> {
             decision = self.run.catch_up().await?;
         }
         if let Decision::Stop { reason, detail, .. } = decision {
-            self.is_halted = true;
-            self.wind_down(reason, detail);
+            self.halt(reason, detail);
         }
         Ok(())
     }
@@ -161,6 +166,7 @@ impl<'a> Crew<'a> {
             instructions: self.instructions.subscribe(),
             reports: self.reports.0.clone(),
             permit,
+            has_reviews: lane.item.is_none(),
             earlier,
         };
         self.tasks.spawn(async move {
@@ -169,8 +175,8 @@ impl<'a> Crew<'a> {
         });
     }
 
-    /// Waits until something has happened. Returns a lane if one has ended, or has been put aside.
-    pub async fn wait(&mut self) -> Result<Option<(Lane, RunState)>, Error> {
+    /// Waits until something has happened, for at most `patience`. Returns a lane if one has ended, or has been put aside.
+    pub async fn wait(&mut self, patience: Duration) -> Result<Option<(Lane, RunState)>, Error> {
         let (tasks, reports) = (&mut self.tasks, &mut self.reports.1);
         // A lane's reports come before its end, so an older one never replaces a newer.
         let news = async {
@@ -178,7 +184,8 @@ impl<'a> Crew<'a> {
                 biased;
                 Some(report) = reports.recv() => (Some(report), None),
                 ended = tasks.join_next() => (None, ended),
-                () = tokio::time::sleep(POLL) => (None, None),
+                () = std::future::ready(()), if patience.is_zero() => (None, None),
+                () = tokio::time::sleep(patience) => (None, None),
             }
         };
         let (report, ended) = self.run.wait_for(news).await?;
@@ -236,7 +243,7 @@ impl<'a> Crew<'a> {
         if self.is_halted {
             return self.stop_if_due().await;
         }
-        let step = self.run.prepare().await?;
+        let step = self.run.prepare(Allowance::default()).await?;
         self.outcome_after(step).await
     }
 

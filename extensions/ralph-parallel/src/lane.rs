@@ -39,7 +39,7 @@ impl Lane {
     /// The attempt of `run` that settled this lane: by merging it, by rejecting it, or by blocking its item.
     pub fn settled_by<'a>(&self, run: &'a RunState) -> Option<&'a Attempt> {
         let mut later = run.attempts().iter().skip(self.attempts_before);
-        later.find(|attempt| settled_lane(attempt) == Some(&self.id))
+        later.find(|attempt| settled_lanes(attempt).any(|lane| *lane == self.id))
     }
 
     /// The ref that has this lane's work, for as long as the branch of its `run` has not.
@@ -48,9 +48,12 @@ impl Lane {
     }
 }
 
-/// A merge that a crash or a cancel cut off settles nothing, and is made again.
-pub(crate) fn settled_lane(attempt: &Attempt) -> Option<&RunId> {
-    attempt.lane.as_ref().filter(|_| attempt.merge_failure != Some(MergeFailure::Interrupted))
+/// A merge that a crash or a cancel cut off settles nothing, and is made again. Nor does a batch that was rejected, since
+/// most of its lanes are not to blame.
+pub(crate) fn settled_lanes(attempt: &Attempt) -> impl Iterator<Item = &RunId> {
+    let is_failed_batch = attempt.judgement.rejected && !attempt.batch.is_empty();
+    let settles = attempt.merge_failure != Some(MergeFailure::Interrupted) && !is_failed_batch;
+    attempt.lanes().filter(move |_| settles)
 }
 
 /// `None` for a lane that was journalled, and did not get as far as a journal of its own.

@@ -18,7 +18,7 @@
 //! ```
 //!
 //! A [`Lane`] is an ordinary run with its own journal and repository. The run that is described is the
-//! merge queue: it merges one finished lane at a time, judges the result with its gates, and ends with
+//! merge queue: it merges the finished lanes in batches, judges the result with its gates, and ends with
 //! its reviews and its verification. Its limits on iterations, cost, tokens and time are totals. Other
 //! policies, such as a stall, apply to each lane.
 
@@ -30,6 +30,8 @@ mod gates;
 mod items;
 mod lane;
 mod merging;
+pub mod source;
+mod text_merge;
 mod worker;
 
 use std::fmt;
@@ -44,7 +46,10 @@ use ralph_core::{BoxError, Error, Handle, Loop, LoopBuilder};
 use self::choose::Candidate;
 use self::crew::Crew;
 use self::gates::{CanHaveLanes, NothingBroken};
+use self::items::PlanList;
 pub use self::lane::{Lane, count_lanes};
+use self::source::SourceList;
+pub use self::source::TaskSource;
 
 /// The most lanes that may work at once.
 pub const MOST_LANES: u32 = 64;
@@ -55,6 +60,7 @@ type LaneObserver = dyn Fn(&Lane, &Event) + Send + Sync;
 
 enum Work {
     Items(Plan),
+    Tasks(Arc<dyn TaskSource>),
     BestOf(Box<Chooser>),
 }
 
@@ -78,6 +84,15 @@ impl<'a> Parallel<'a> {
         describe: impl Fn() -> Result<LoopBuilder, BoxError> + Send + Sync + 'a,
     ) -> Self {
         Self::new(Work::Items(plan), lanes, describe)
+    }
+
+    /// As [`items`](Self::items), for the tasks of a tracker or a queue. See the module [`source`].
+    pub fn tasks(
+        source: impl TaskSource + 'static,
+        lanes: u32,
+        describe: impl Fn() -> Result<LoopBuilder, BoxError> + Send + Sync + 'a,
+    ) -> Self {
+        Self::new(Work::Tasks(Arc::new(source)), lanes, describe)
     }
 
     /// Has `lanes` lanes each do the whole task, and delivers the one that `chooser` picks among those
@@ -116,7 +131,7 @@ impl<'a> Parallel<'a> {
     ///
     /// As [`LoopBuilder::start`]. It is also refused in place, and if items wait for each other in a circle.
     pub async fn start(self) -> Result<ParallelLoop<'a>, Error> {
-        let run = self.queue()?.start().await?;
+        let run = self.new_queue().await?.start().await?;
         Ok(ParallelLoop { run, parallel: self })
     }
 
@@ -132,7 +147,16 @@ impl<'a> Parallel<'a> {
 
     /// As [`LoopBuilder::dry_run`]. No lane is started.
     pub async fn dry_run(self) -> Result<RunState, Error> {
-        self.queue()?.dry_run().await
+        self.new_queue().await?.dry_run().await
+    }
+
+    async fn new_queue(&self) -> Result<LoopBuilder, Error> {
+        match &self.work {
+            Work::Tasks(source) => {
+                source::with_first_tasks(self.queue()?, &**source).await.map_err(refusal)
+            }
+            _ => self.queue(),
+        }
     }
 
     fn queue(&self) -> Result<LoopBuilder, Error> {
@@ -145,6 +169,9 @@ impl<'a> Parallel<'a> {
                 .until(plan.clone())
                 .gate(CanHaveLanes(Some(plan.clone())))
                 .gate(NothingBroken),
+            Work::Tasks(_) => {
+                source::with_gates(builder.gate(CanHaveLanes(None)).gate(NothingBroken))
+            }
             Work::BestOf(_) => builder.gate(CanHaveLanes(None)),
         })
     }
@@ -201,12 +228,18 @@ impl ParallelLoop<'_> {
     /// When the journal or the working tree of the run itself fails. Every other ending is an [`Outcome`].
     pub async fn run(self) -> Result<Outcome, Error> {
         if let Some(outcome) = self.run.state().outcome() {
+            if let Work::Tasks(source) = &self.parallel.work {
+                source::report_rest(&**source, self.run.state()).await.map_err(refusal)?;
+            }
             return Ok(outcome.clone());
         }
         let Parallel { work, lanes, describe, observers } = self.parallel;
         let mut crew = Crew::new(Scheduler::new(self.run), lanes, describe, observers);
         let result = match work {
-            Work::Items(plan) => Box::pin(items::run(&mut crew, &plan)).await,
+            Work::Items(plan) => Box::pin(items::run(&mut crew, &mut PlanList::new(plan))).await,
+            Work::Tasks(source) => {
+                Box::pin(items::run(&mut crew, &mut SourceList::new(source))).await
+            }
             Work::BestOf(chooser) => Box::pin(best_of::run(&mut crew, &*chooser)).await,
         };
         // After an error, lanes may still be at work.

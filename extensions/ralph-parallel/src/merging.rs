@@ -1,77 +1,97 @@
 //! What a lane's merge does with notes and plans, which git would take for conflicts.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use ralph_core::Error;
 use ralph_core::run::{RunState, Snapshot};
 use ralph_core::scheduler::{LaneMerge, MergeScope, Scheduler};
+use ralph_core::workspace::StoredFile;
+use ralph_core::{Error, plan};
 
-/// The merge of `lane` into `run`, with what the lane has added to notes files appended to the run's.
+use crate::text_merge;
+
+/// Prepares merges that are to be made one after another.
+#[derive(Default)]
+pub(crate) struct Merger {
+    /// The files that the earlier ones change. `None` if it is left to git what becomes of one.
+    changed: HashMap<String, Option<Option<Vec<u8>>>>,
+    /// A plan that the caller writes.
+    plan: Option<String>,
+}
+
+/// The merge of `lane` alone.
 pub(crate) async fn merge_of<'a>(
     run: &Scheduler,
     lane: &'a RunState,
     scope: MergeScope,
     subject: &str,
 ) -> Result<LaneMerge<'a>, Error> {
-    let mut merge = LaneMerge::new(lane, scope, subject);
-    let (Some(base), Some(theirs), Some(ours)) =
-        (lane.start(), lane.accepted(), run.state().accepted())
-    else {
-        return Ok(merge);
-    };
-    for change in run.diff(base, theirs).await?.changes {
-        let path = change.path;
-        let is_plan_to_merge = scope != MergeScope::GivenFiles && !run.is_work(&path);
-        if !run.is_note(&path) && !is_plan_to_merge {
-            continue;
+    Merger::default().next(run, lane, scope, subject).await
+}
+
+impl Merger {
+    pub fn without_plan(path: String) -> Self {
+        Self { plan: Some(path), ..Self::default() }
+    }
+
+    /// The merge of `lane` into `run`, with both sides' changes to the notes.
+    pub async fn next<'a>(
+        &mut self,
+        run: &Scheduler,
+        lane: &'a RunState,
+        scope: MergeScope,
+        subject: &str,
+    ) -> Result<LaneMerge<'a>, Error> {
+        let merge = LaneMerge::new(lane, scope, subject);
+        let (Some(base), Some(theirs), Some(ours)) =
+            (lane.start(), lane.accepted(), run.state().accepted())
+        else {
+            return Ok(merge);
+        };
+        let diff = run.diff(base, theirs).await?;
+        let mut merge = merge.evidence(plan::evidence_in(&diff, |path| run.is_work(path)));
+        for path in diff.changes.into_iter().map(|change| change.path) {
+            let is_plan_to_merge = scope != MergeScope::GivenFiles
+                && !run.is_work(&path)
+                && self.plan.as_ref() != Some(&path);
+            if run.is_note(&path) || is_plan_to_merge {
+                let merged = self.merged(run, &path, [base, ours, theirs]).await?;
+                if let Some(content) = &merged {
+                    merge = merge.write(&path, content.clone());
+                }
+                self.changed.insert(path, merged);
+            }
         }
-        let (base, ours, theirs) = (
-            content(run, base, &path).await?,
-            content(run, ours, &path).await?,
-            content(run, theirs, &path).await?,
-        );
+        Ok(merge)
+    }
+
+    /// `None` leaves the file to git, and the inner `None` removes it.
+    async fn merged(
+        &self,
+        run: &Scheduler,
+        path: &str,
+        versions: [&Snapshot; 3],
+    ) -> Result<Option<Option<Vec<u8>>>, Error> {
+        let mut files: [Option<StoredFile>; 3] = Default::default();
+        for (file, snapshot) in files.iter_mut().zip(versions) {
+            *file = run.read_at(snapshot, path.as_ref()).await?;
+        }
+        // Writing a link's target as content would make it a plain file.
+        if files.iter().flatten().any(|file| file.is_link) {
+            return Ok(None);
+        }
+        let [base, ours, theirs] = files.map(|file| file.map(|file| file.content));
+        let Some(ours) = self.changed.get(path).cloned().unwrap_or(Some(ours)) else {
+            return Ok(None);
+        };
         if ours == base {
-            merge = merge.write(path, theirs);
-            continue;
+            return Ok(Some(theirs));
         }
         let [base, ours, theirs] = [base, ours, theirs].map(Option::unwrap_or_default);
-        if run.is_note(&path) {
-            merge = merge.write(path, Some(merged_notes(&base, ours, &theirs)));
-        } else if let Some(plan) = merged_plan(run, [&base, &ours, &theirs]) {
-            merge = merge.write(path, Some(plan.into()));
-        }
+        Ok(match run.is_note(path) {
+            true => Some(Some(text_merge::notes(&base, &ours, &theirs))),
+            false => merged_plan(run, [&base, &ours, &theirs]).map(|plan| Some(plan.into())),
+        })
     }
-    Ok(merge)
-}
-
-async fn content(
-    run: &Scheduler,
-    snapshot: &Snapshot,
-    path: &str,
-) -> Result<Option<Vec<u8>>, Error> {
-    Ok(run.read_at(snapshot, path.as_ref()).await?.map(|file| file.content))
-}
-
-/// Every lane adds to the end of the same notes, which git would take for a conflict.
-fn merged_notes(base: &[u8], mut ours: Vec<u8>, theirs: &[u8]) -> Vec<u8> {
-    if ours.last().is_some_and(|last| *last != b'\n') {
-        ours.push(b'\n');
-    }
-    let is_line_end = |byte: &u8| *byte == b'\n';
-    let mut added: Vec<&[u8]> =
-        theirs.strip_prefix(base).unwrap_or(theirs).split_inclusive(is_line_end).collect();
-    if !theirs.starts_with(base) {
-        let old: HashSet<&[u8]> = base.split_inclusive(is_line_end).collect();
-        added.retain(|line| !old.contains(line));
-    }
-    // The notes of a blocked item were taken then, and come again with its work.
-    let added: Vec<u8> = added.concat();
-    let since_base = ours.strip_prefix(base).unwrap_or_default();
-    let starts_line = |at: usize| at == 0 || since_base[at - 1] == b'\n';
-    if !memchr::memmem::find_iter(since_base, &added).any(starts_line) {
-        ours.extend(added);
-    }
-    ours
 }
 
 /// The lane's plan with the items that the owner has added meanwhile. If the run's plan has changed in

@@ -83,6 +83,7 @@ impl SectionReader<'_> {
         let mut subject = brief(commit.or(said).unwrap_or_default(), 120);
         if attempt.lane.is_some() {
             subject = wording::heading(attempt.iteration, attempt.lane.as_ref());
+            subject.extend(wording::batch(attempt).map(|others| format!(", {others}")));
         }
         if let Some(number) = lane {
             subject = format!("Lane {number}: {subject}");

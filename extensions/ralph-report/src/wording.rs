@@ -45,6 +45,18 @@ pub fn heading(iteration: u32, merged_lane: Option<&RunId>) -> String {
     }
 }
 
+/// Such as `together with lanes 2, 3`, for the merge of several.
+pub fn batch(attempt: &Attempt) -> Option<String> {
+    let others: Vec<String> = attempt
+        .lanes()
+        .skip(1)
+        .filter_map(RunId::lane_number)
+        .map(|number| number.to_string())
+        .collect();
+    let lanes = if others.len() == 1 { "lane" } else { "lanes" };
+    (!others.is_empty()).then(|| format!("together with {lanes} {}", others.join(", ")))
+}
+
 /// A gate's verdict in a few words.
 pub fn verdict(report: &GateReport) -> String {
     let verdict = match (report.action, report.role) {

@@ -139,11 +139,11 @@ impl ItemChecks {
         self.work = self.work.max(work);
     }
 
-    /// Settles the items at these indexes, each with whether its own check has passed.
-    pub fn finish(&mut self, items: &[(usize, bool)]) {
-        for (index, has_passed) in items {
+    /// Settles the items at these indexes, each with its evidence, or else with the work since the last tick.
+    pub fn finish(&mut self, items: &[(usize, Option<Evidence>)]) {
+        for (index, evidence) in items {
             if let Some(item) = self.items.get_mut(*index) {
-                item.evidence = Some(if *has_passed { Evidence::Check } else { self.work });
+                item.evidence = Some(evidence.unwrap_or(self.work));
             }
         }
         if !items.is_empty() {

@@ -111,6 +111,11 @@ pub trait Tree: Send + Sync {
         Err("this workspace cannot merge".into())
     }
 
+    /// Says that a lane is over, though not merged yet. A later fork may reuse its dependencies and build output.
+    async fn release_fork(&self, _lane: &RunId) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     /// Removes the tree of a lane that is over, and keeps any accepted work of it that was not merged.
     async fn remove_fork(&self, _lane: &RunId) -> Result<(), BoxError> {
         Ok(())

@@ -50,6 +50,7 @@ impl Loop {
 
     pub(crate) async fn finish_attempt(&mut self, span: tracing::Span) -> Result<(), Halt> {
         self.judge_attempt().instrument(span.clone()).await?;
+        self.context.run.group.largest_call(self.state().ledger.largest_call());
         self.announce_attempt(&span);
         self.run_iteration_hooks().await?;
         self.notice_unread_edits().await;
@@ -66,8 +67,13 @@ impl Loop {
         Ok(())
     }
 
-    /// Journals what the other runs of the group have learned about rate limits and overage.
-    pub(crate) async fn sync_rate_limits(&mut self) -> Result<(), StoreError> {
+    /// Journals what the other runs of the group have learned about rate limits, overage and what a call costs.
+    pub(crate) async fn sync_with_group(&mut self) -> Result<(), StoreError> {
+        let own = self.state().ledger.largest_call();
+        let largest = self.context.run.group.largest_call(own);
+        if largest != own {
+            self.writer.record(Entry::LargestCall(largest)).await?;
+        }
         for (name, value) in self.context.run.group.rate_limits_missing_from(&self.state().data) {
             self.writer.record(Entry::Data { name, value }).await?;
         }
@@ -75,7 +81,7 @@ impl Loop {
     }
     async fn call_agent(&mut self) -> Result<(), Halt> {
         let run = Arc::clone(&self.context.run);
-        self.sync_rate_limits().await?;
+        self.sync_with_group().await?;
         let checks =
             self.judge.roster.gates_of(Role::Check).filter(|_| self.judge.scope == Scope::Whole);
         let checks: Vec<(&str, Option<&str>)> =

@@ -174,7 +174,8 @@ async fn run_checks(
     }
     observers.notice(format!("Testing the merge with {} in a fresh checkout.", merge.branch()));
     // The limits on time are the run's, which is over. A check that asks a model is still capped.
-    run.judge.step_allowance = run.judge.allowance(run.state()).spending_alone();
+    run.judge.step_allowance =
+        run.judge.allowance(run.state()).spending_alone().before(run.state().usage());
     run.judge.policies = Arc::new(run.judge.policies.gate_timeout_alone());
     let merged = merge.snapshot(Capture::new(Author::User, None)).await?;
     let context =

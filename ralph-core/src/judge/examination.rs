@@ -201,6 +201,7 @@ impl<'a> Examination<'a> {
         let after = self.context.snapshot(Author::Gates, self.snapshot()).await?;
         result?;
         if after == *self.snapshot() {
+            self.share_results();
             return Ok(Vec::new());
         }
         self.assessment.reject_if_broken(&after);
@@ -210,11 +211,43 @@ impl<'a> Examination<'a> {
     }
 
     async fn run_checks_and_audits(&mut self) -> Result<(), Halt> {
-        self.run_gates(Role::Check).await?;
-        if self.assessment.subject.phase == Phase::Iteration && self.rules.retries_regressions() {
+        let (phase, state) = (self.assessment.subject.phase, Arc::clone(&self.writer.state));
+        let may_reuse = phase == Phase::Baseline && state.parent().is_some();
+        // While a failing batch is bisected, its halves are the second run.
+        let is_bisecting = state.current().is_some_and(|attempt| !attempt.batch.is_empty())
+            && state.attempts().iter().rev().take(4).any(|attempt| attempt.judgement.rejected);
+        drop(state);
+        for gate in self.judge.roster.gates_of(Role::Check) {
+            let command = gate.part.command().unwrap_or_default();
+            match may_reuse
+                .then(|| self.context.run.group.tested(self.snapshot(), &gate.name, command))
+            {
+                Some(Some(report)) => self.assessment.add_report(report),
+                _ if self.assessment.is_rejected() => {}
+                _ => self.run_gate(gate).await?,
+            }
+        }
+        if phase == Phase::Iteration && self.rules.retries_regressions() && !is_bisecting {
             Box::pin(retry_new_failures(self, &Start::default())).await?;
         }
         self.run_gates(Role::Audit).await
+    }
+
+    /// Spares a run that starts from this tree those checks which depend on nothing else.
+    fn share_results(&self) {
+        let (state, data) = (&self.writer.state, &self.assessment.data);
+        if state.parent().is_some() && self.assessment.subject.phase != Phase::Baseline {
+            return;
+        }
+        let is_plain = |report: &&GateReport| {
+            let key = format!("gate:{}", report.name);
+            (report.role == Role::Check && report.question.is_none() && !report.timed_out())
+                && !(data.contains_key(&key)
+                    || state.data.contains_key(&key)
+                    || report.command.contains("RALPH_ITEM"))
+        };
+        let reports = self.assessment.reports().iter().filter(is_plain).cloned().collect();
+        self.context.run.group.add_tested(self.snapshot(), reports, state.accepted());
     }
 
     /// The service may be the project's own server, so an agent gets one iteration in which to mend it.

@@ -53,7 +53,7 @@ pub(crate) struct Judge {
     /// Whether the run may complete only if it is verified. `None` leaves it to the default.
     pub require_verified: Option<bool>,
     pub scope: Scope,
-    /// What the present step may use, besides what the policies say.
+    /// What the run may have used by the end of the present step, besides what the policies say.
     pub step_allowance: Allowance,
     /// Where final gates get their checkout.
     pub temporary_dir: PathBuf,
@@ -90,7 +90,7 @@ impl Judge {
 
     /// What an agent or a review may use now.
     pub fn allowance(&self, state: &RunState) -> Allowance {
-        self.policies.allowance(state).within(self.step_allowance)
+        self.policies.allowance(state).within(self.step_allowance.after(state.usage()))
     }
 
     /// Judges the work of the open attempt.

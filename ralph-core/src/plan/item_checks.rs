@@ -2,7 +2,6 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use ralph_support::text;
-use ralph_test_analysis::conventions;
 
 use super::{ItemStatus, Loaded, Plan};
 use crate::gate::{CommandGate, Gate, Role, Verdict};
@@ -24,6 +23,12 @@ impl ItemChecks {
     /// For the items of `plan`.
     pub fn new(plan: Plan) -> Self {
         Self { name: format!("{ITEM_CHECKS} of {}", plan.path().display()), plan }
+    }
+
+    /// As [`run`](Self::run), and once more if it fails, since a flaky failure would cost an iteration.
+    pub async fn run_with_retry(command: &str, inspection: &Inspection) -> Option<String> {
+        let first = Self::run(command, inspection).await?;
+        if inspection.is_cancelled() { Some(first) } else { Self::run(command, inspection).await }
     }
 
     /// Runs one item's check. Returns its output if it fails, or runs no test.
@@ -61,38 +66,32 @@ impl Gate for ItemChecks {
             remembered.unwrap_or_else(|| ralph_plan::ItemChecks::new(&list));
         let is_agents = inspection.phase() == Phase::Iteration;
         let ticked = checks.follow(&list, inspection.author() == crate::workspace::Author::User);
-        if inspection.diff().changes.iter().any(|change| inspection.is_work(&change.path)) {
-            let has_tests = conventions::adds_tests(
-                inspection.diff().patch.as_deref(),
-                inspection
-                    .work()
-                    .iter()
-                    .filter(|change| change.after.is_some())
-                    .map(|change| &*change.path),
-            );
-            checks.add_work(if has_tests { Evidence::Tests } else { Evidence::Change });
-        }
+        checks.add_work(super::evidence_in(inspection.diff(), |path| inspection.is_work(path)));
+        // In a batch, an item is credited only with the work of its own lane.
+        let batch = inspection.state().current().map_or(&[][..], |attempt| &attempt.batch);
+        let of_lane = |index: usize| {
+            batch
+                .iter()
+                .find(|merged| merged.item.as_ref() == Some(&list.items[index].title))
+                .map(|merged| merged.evidence)
+        };
 
-        let (mut finished, mut failures) = (Vec::<(usize, bool)>::new(), Vec::<String>::new());
+        let (mut finished, mut failures) =
+            (Vec::<(usize, Option<Evidence>)>::new(), Vec::<String>::new());
         for (index, check) in ticked {
             // The owner's own tick stands, and the verification runs its check.
             let Some(check) = check.filter(|_| is_agents) else {
-                finished.push((index, false));
+                finished.push((index, of_lane(index)));
                 continue;
             };
-            // A flaky failure would cost an iteration.
-            let failure = match Self::run(&check, &inspection).await {
-                Some(_) if !inspection.is_cancelled() => Self::run(&check, &inspection).await,
-                first => first,
-            };
-            match failure {
+            match Self::run_with_retry(&check, &inspection).await {
                 Some(output) => {
                     let (title, output) = (&list.items[index].title, text::shorten(&output, 8192));
                     failures.push(format!("The item {title:?} is open again, since its check `{check}` fails:\n{output}"));
                     text = plan.with_status(&text, index, ItemStatus::Open)?;
                     checks.reopen(index);
                 }
-                None => finished.push((index, true)),
+                None => finished.push((index, Some(Evidence::Check))),
             }
         }
         checks.finish(&finished);

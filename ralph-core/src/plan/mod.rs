@@ -11,14 +11,28 @@ pub use integrity::PlanIntegrity;
 pub use item_checks::ItemChecks;
 pub use ralph_plan::{Item, ItemStatus, Plan, PlanError, TaskList, folder};
 
+use ralph_test_analysis::conventions;
+
 use crate::gate::Verdict;
-use crate::run::ChangeKind;
+use crate::run::{ChangeKind, Evidence};
+use crate::workspace::Diff;
 use crate::{BoxError, Inspection, Phase};
 
 /// The plan in the tree under judgement. One that is gone counts if it lies finished
 /// [in an archive](Plan::places_in_archives).
 pub async fn read(plan: &Plan, inspection: &Inspection) -> Result<TaskList, PlanError> {
     Ok(load(plan, inspection).await?.list)
+}
+
+/// What the changes in `diff` show for an item that they were made for.
+pub fn evidence_in(diff: &Diff, is_work: impl Fn(&str) -> bool) -> Evidence {
+    let work = || diff.changes.iter().filter(|change| is_work(&change.path));
+    let written = work().filter(|change| change.after.is_some()).map(|change| &*change.path);
+    match work().next() {
+        None => Evidence::None,
+        Some(_) if conventions::adds_tests(diff.patch.as_deref(), written) => Evidence::Tests,
+        Some(_) => Evidence::Change,
+    }
 }
 
 struct Loaded {

@@ -21,12 +21,18 @@ pub struct Attempt {
     pub iteration: u32,
     /// Whether it had the initializer's prompt.
     pub initializer: bool,
-    /// Set if no agent was called, and the work of this lane was [merged](crate::scheduler::Scheduler::merge_lane) instead.
+    /// Set if no agent was called, and the work of this lane was [merged](crate::scheduler::Scheduler::merge_lanes) instead.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lane: Option<RunId>,
     /// The plan item of that lane.
     #[serde(default, skip_serializing_if = "is_default")]
     pub item: Option<String>,
+    /// If more lanes were merged after that one, all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batch: Vec<MergedLane>,
+    /// The files that conflict, if the rest was merged without them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: Vec<String>,
     /// Why git could not merge that lane, if it could not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merge_failure: Option<MergeFailure>,
@@ -57,6 +63,18 @@ pub struct Attempt {
     pub judgement: Judgement,
 }
 
+/// One of several lanes that were merged and judged together.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MergedLane {
+    /// Its name.
+    pub lane: RunId,
+    /// Its plan item.
+    pub item: Option<String>,
+    /// What its work amounts to.
+    pub evidence: super::Evidence,
+}
+
 /// Why git could not merge a lane.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
@@ -82,6 +100,11 @@ pub enum Escalation {
 }
 
 impl Attempt {
+    /// The lanes that it merged, or tried to.
+    pub fn lanes(&self) -> impl Iterator<Item = &RunId> {
+        self.lane.iter().chain(self.batch.iter().skip(1).map(|merged| &merged.lane))
+    }
+
     /// The kind of the agent's failure, if it failed.
     pub fn error_kind(&self) -> Option<ErrorKind> {
         self.error.as_ref().map(|error| error.kind)

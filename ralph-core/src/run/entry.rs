@@ -57,7 +57,13 @@ pub(crate) enum Entry {
         question: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         failure: Option<MergeFailure>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        batch: Vec<super::MergedLane>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        left_out: Vec<String>,
     },
+    /// A call of another run of the group was larger than any of this one's.
+    LargestCall(ralph_support::spending::LargestCall),
     /// What a lane has used so far. It replaces that lane's record before it.
     Lane(Box<LaneTotals>),
     Usage {

@@ -79,6 +79,11 @@ impl Message {
         Ok(Self(Kind::Drop(checked(title)?)))
     }
 
+    /// An instruction as a lane is told it. An answer that has become one can be longer than a message.
+    pub fn passed_on(instruction: &str) -> String {
+        ralph_support::text::shorten(instruction, Self::LONGEST - 256).trim().into()
+    }
+
     /// Whether it is an [answer](Self::answer) or a [grant](Self::grant).
     pub fn is_answer(&self) -> bool {
         matches!(self.0, Kind::Answer { .. } | Kind::Grant(_))

@@ -14,7 +14,9 @@ pub(crate) mod review;
 mod state;
 mod summary;
 
-pub use attempt::{Action, Attempt, Escalation, GateReport, Judgement, MergeFailure, Role};
+pub use attempt::{
+    Action, Attempt, Escalation, GateReport, Judgement, MergeFailure, MergedLane, Role,
+};
 pub(crate) use entry::{Data, Entry, Parent, Remembered, Rollback, Session};
 pub(crate) use lanes::LaneTotals;
 pub use message::{Message, MessageError};

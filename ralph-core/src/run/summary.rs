@@ -78,6 +78,12 @@ impl RunState {
         plans.into_iter().flat_map(ralph_plan::ItemChecks::finished).collect()
     }
 
+    /// Whether the owner has given this command as the check of a plan's item.
+    pub fn has_item_check(&self, command: &str) -> bool {
+        let plans = super::item_checks_in(self.gates(), &[&self.data]).unwrap_or_default();
+        plans.iter().flat_map(|plan| plan.all()).any(|(_, check)| check == command)
+    }
+
     /// Sums the run up. `live` says whether a process holds the run now, which no journal can tell.
     pub fn summary(&self, live: bool) -> Summary {
         self.summary_at(live, None)

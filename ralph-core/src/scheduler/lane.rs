@@ -60,6 +60,8 @@ impl Scheduler {
         let name = RunState::lane_key(&self.state().id().lane(lane.number));
         self.record(Entry::Data { name, value: lane.data.map_err(Error::refused)? }).await?;
         self.0.commit_accepted_work().await?;
+        let synced = self.0.sync_with_group().await;
+        self.0.or_fail(synced).await?;
 
         let (state, context) = (self.state(), &self.0.context);
         let workspace = state.accepted().and_then(|accepted| context.tree.fork(accepted));
@@ -82,17 +84,34 @@ impl Scheduler {
     /// Journals what `lane` has used so far, which counts against the run's limits. It must not be
     /// called while an attempt is open.
     pub async fn count_lane(&mut self, lane: &RunState) -> Result<(), Error> {
-        let totals = lane.totals();
+        let totals = lane.totals(self.state());
         if self.state().lane_totals(lane.id()) != Some(&totals) {
             self.record(Entry::Lane(Box::new(totals))).await?;
         }
-        let synced = self.0.sync_rate_limits().await;
+        let synced = self.0.sync_with_group().await;
         self.0.or_fail(synced).await
     }
 
-    /// Removes the working tree of a lane that is over. Work that was not merged stays under a ref.
-    pub async fn remove_lane(&self, lane: &RunId) -> Result<(), Error> {
-        self.0.context.tree.remove_fork(lane).await.map_err(Error::from_workspace)
+    /// Lets a later lane have the working tree of one that is over. Its work can still be merged.
+    pub async fn release_lane(&self, lane: &RunId) {
+        self.notice_untidy(self.0.context.tree.release_fork(lane).await);
+    }
+
+    /// Removes what is left of a lane that is settled. Work that was not merged stays under a ref.
+    pub async fn remove_lane(&self, lane: &RunId) {
+        self.notice_untidy(self.0.context.tree.remove_fork(lane).await);
+    }
+
+    fn notice_untidy(&self, tidied: Result<(), crate::BoxError>) {
+        tidied.unwrap_or_else(|error| {
+            self.0.context.run.observers.notice(format!("A lane's files are left: {error}"))
+        });
+    }
+
+    /// Journals `value`, for [`RunState::data`] to return.
+    pub async fn remember(&mut self, name: &str, value: impl Serialize) -> Result<(), Error> {
+        let value = serde_json::to_value(value).map_err(Error::refused)?;
+        self.record(Entry::Data { name: name.into(), value }).await
     }
 
     async fn record(&mut self, entry: Entry) -> Result<(), Error> {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use ralph_support::text;
 
 use super::Scheduler;
+use crate::Error;
 use crate::context::TreeContext;
 use crate::halt::Halt;
 use crate::policy::Decision;
-use crate::run::{Entry, MergeFailure, RunState};
+use crate::run::{Entry, Evidence, MergeFailure, MergedLane, RunState};
 use crate::workspace::Combine;
-use crate::{BoxError, Error};
 
 /// How much of a lane's work is merged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum MergeScope {
     GivenFiles,
 }
 
-/// The request of [`Scheduler::merge_lane`].
+/// One part of the request of [`Scheduler::merge_lanes`].
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct LaneMerge<'a> {
@@ -33,6 +33,7 @@ pub struct LaneMerge<'a> {
     subject: String,
     message: String,
     question: Option<String>,
+    evidence: Evidence,
     files: BTreeMap<String, Option<Vec<u8>>>,
 }
 
@@ -46,6 +47,7 @@ impl<'a> LaneMerge<'a> {
             message: subject.clone(),
             subject,
             question: None,
+            evidence: Evidence::None,
             files: BTreeMap::new(),
         }
     }
@@ -68,6 +70,11 @@ impl<'a> LaneMerge<'a> {
         Self { message: message.into(), ..self }
     }
 
+    /// Says what the lane's work [amounts to](crate::plan::evidence_in), which the diff of a batch does not show.
+    pub fn evidence(self, evidence: Evidence) -> Self {
+        Self { evidence, ..self }
+    }
+
     /// Asks the owner a question on behalf of the lane.
     pub fn ask(self, question: impl Into<String>) -> Self {
         Self { question: Some(question.into()), ..self }
@@ -75,61 +82,91 @@ impl<'a> LaneMerge<'a> {
 }
 
 impl Scheduler {
-    /// Merges the work of a lane, and judges the result. That is an [attempt](crate::run::Attempt::lane),
-    /// and no iteration, so no policy is asked.
+    /// Merges the work of some lanes, each in a commit of its own, and judges the result once. That is an
+    /// [attempt](crate::run::Attempt::lanes), and no iteration, so no policy is asked. If a lane other than the first
+    /// conflicts, the batch ends before it.
     ///
-    /// The merge is undone as a whole if it conflicts or is cut off. In a run that has the
+    /// The merge is undone as a whole if the first conflicts, or if it is cut off. In a run that has the
     /// [whole](super::Scope::Whole) task, it is also undone if a guard that had passed objects.
-    pub async fn merge_lane(&mut self, merge: LaneMerge<'_>) -> Result<Decision, Error> {
-        if self.state().current().is_some() || self.state().outcome().is_some() {
+    pub async fn merge_lanes(&mut self, merges: &[LaneMerge<'_>]) -> Result<Decision, Error> {
+        let is_free = self.state().current().is_none() && self.state().outcome().is_none();
+        let Some(first) = merges.first().filter(|_| is_free) else {
             return Err(Error::refused(
-                "a run that has stopped or has an open attempt cannot merge",
+                "a merge needs a lane, and a run that has not stopped and has no open attempt",
             ));
-        }
+        };
         self.0.begin_step()?;
-        let result = self.merge_and_judge(merge).await;
+        let result = self.merge_and_judge(merged_lane(first), merges).await;
         self.decision_after(result).await
     }
 
-    async fn merge_and_judge(&mut self, merge: LaneMerge<'_>) -> Result<(), Halt> {
+    async fn merge_and_judge(
+        &mut self,
+        first: MergedLane,
+        merges: &[LaneMerge<'_>],
+    ) -> Result<(), Halt> {
         let run = &mut self.0;
         run.halt_if_cancelled()?;
         run.commit_accepted_work().await?;
-        let item = merge.lane.session.parent.as_ref().and_then(|parent| parent.item.clone());
         run.start_attempt(Entry::AttemptStarted {
             initializer: false,
-            lane: Some(merge.lane.id().clone()),
-            item,
+            lane: Some(first.lane),
+            item: first.item,
         })
         .await?;
 
-        let context = &run.context;
+        let (context, mut count, mut left_out) = (&run.context, 1, Vec::<String>::new());
         let combining = async {
             tokio::select! {
                 biased;
                 () = context.run.handle.cancelled() => Some(MergeFailure::Interrupted),
-                combined = combine(context, &merge) => {
+                combined = combine(context, merges, &mut count, &mut left_out) => {
                     combined.err().map(|error| MergeFailure::Failed(text::shorten(&error.to_string(), 4096)))
                 }
             }
         };
         let failure = run.writer.drive(combining).await?;
-        run.writer
-            .record(Entry::Merged { message: merge.message, question: merge.question, failure })
-            .await?;
+        let merges = &merges[..count];
+        let message = merges.iter().map(|merge| &*merge.message).collect::<Vec<_>>().join("\n");
+        let question = merges.iter().find_map(|merge| merge.question.clone());
+        let batch = merges.iter().filter(|_| count > 1).map(merged_lane).collect();
+        run.writer.record(Entry::Merged { message, question, failure, batch, left_out }).await?;
         run.halt_if_cancelled()?;
         run.finish_attempt(tracing::Span::none()).await
     }
 }
 
-async fn combine(context: &TreeContext, merge: &LaneMerge<'_>) -> Result<(), BoxError> {
-    let work = merge.lane.start().zip(merge.lane.accepted());
-    let work = work.filter(|_| merge.scope != MergeScope::GivenFiles);
-    let despite_conflicts = merge.scope == MergeScope::WithoutConflicts;
-    let request = Combine::new(work, &merge.files, &merge.subject, despite_conflicts);
-    let conflicts = context.tree.combine(request).await?;
-    if conflicts.is_empty() || despite_conflicts {
-        return Ok(());
+fn merged_lane(merge: &LaneMerge<'_>) -> MergedLane {
+    let item = merge.lane.session.parent.as_ref().and_then(|parent| parent.item.clone());
+    MergedLane { lane: merge.lane.id().clone(), item, evidence: merge.evidence }
+}
+
+/// Sets `count` to how many of `merges` it has begun.
+async fn combine(
+    context: &TreeContext,
+    merges: &[LaneMerge<'_>],
+    count: &mut usize,
+    left_out: &mut Vec<String>,
+) -> Result<(), crate::BoxError> {
+    for (index, merge) in merges.iter().enumerate() {
+        *count = index + 1;
+        let work = merge.lane.start().zip(merge.lane.accepted());
+        let work = work.filter(|_| merge.scope != MergeScope::GivenFiles);
+        let despite_conflicts = merge.scope == MergeScope::WithoutConflicts;
+        let request = Combine::new(work, &merge.files, &merge.subject, despite_conflicts);
+        let conflicts = context.tree.combine(request).await?;
+        if conflicts.is_empty() || despite_conflicts {
+            left_out.extend(conflicts);
+        } else if index > 0 {
+            *count = index;
+            break;
+        } else {
+            return Err(format!(
+                "it conflicts with what was merged first, in {}",
+                text::list(conflicts)
+            )
+            .into());
+        }
     }
-    Err(format!("it conflicts with what was merged first, in {}", text::list(conflicts)).into())
+    Ok(())
 }

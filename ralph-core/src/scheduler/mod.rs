@@ -69,20 +69,22 @@ impl Scheduler {
         self.decision_after(result).await
     }
 
-    /// Does all that a step does before it calls the agent. That may stop the run.
-    pub async fn prepare(&mut self) -> Result<Step, Error> {
+    /// Does all that a step does before it calls the agent. That may stop the run, and may call a review within `allowance`.
+    pub async fn prepare(&mut self, allowance: Allowance) -> Result<Step, Error> {
         // A step judges an open attempt, and calls no agent for it.
         if self.state().outcome().is_some() || self.state().current().is_some() {
-            return self.0.advance().await;
+            return self.step_within(allowance).await;
         }
         self.0.begin_step()?;
+        self.0.judge.step_allowance = allowance.before(self.state().usage());
         let result = self.0.prepare().await;
+        self.0.judge.step_allowance = Allowance::default();
         self.0.end_step(result).await
     }
 
-    /// As [`Loop::step`], within `allowance` too.
+    /// As [`Loop::step`], within `allowance` too. The agent and the reviews share that.
     pub async fn step_within(&mut self, allowance: Allowance) -> Result<Step, Error> {
-        self.0.judge.step_allowance = allowance;
+        self.0.judge.step_allowance = allowance.before(self.state().usage());
         let step = self.0.advance().await;
         self.0.judge.step_allowance = Allowance::default();
         step

@@ -189,6 +189,7 @@ fn finished(attempt: &Attempt, total: Usage) -> Vec<String> {
     );
 
     let mut facts = vec![fate(attempt).to_owned()];
+    facts.extend(ralph_report::wording::batch(attempt));
     facts.extend(found.plan.as_ref().map(progress));
     if found.failures().next().is_none() && !found.waiting_for.is_empty() && attempt.lane.is_none()
     {

@@ -2,6 +2,7 @@
 
 mod conflict_markers;
 mod nothing_broken;
+mod own_check;
 
 use ralph_core::gate::{Gate, Role, Verdict};
 use ralph_core::plan::Plan;
@@ -10,6 +11,7 @@ use ralph_core::{BoxError, Inspection, Phase, async_trait, plan, text};
 
 pub(crate) use self::conflict_markers::NoConflictMarkers;
 pub(crate) use self::nothing_broken::NothingBroken;
+pub(crate) use self::own_check::OwnCheck;
 
 /// Refuses a run that cannot work in lanes, before it has spent anything.
 pub(crate) struct CanHaveLanes(pub Option<Plan>);

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ralph_core::plan::Item;
 use ralph_core::run::{Attempt, RunId, RunState};
 use ralph_core::store::StoreError;
 use ralph_core::text;
 
-use crate::lane::{Lane, settled_lane};
+use super::list::Ready;
+use crate::lane::{Lane, settled_lanes};
 
 /// How often an item may fail by its own fault before it is blocked.
 pub(super) const MOST_TRIES: usize = 3;
@@ -48,7 +48,7 @@ impl Board {
         })
     }
 
-    pub fn add_lane(&mut self, run: &RunState, slot: u32, item: &Item) -> Lane {
+    pub fn add_lane(&mut self, run: &RunState, slot: u32, item: &Ready) -> Lane {
         self.lanes += 1;
         Lane {
             id: run.id().lane(self.lanes),
@@ -74,12 +74,12 @@ impl Board {
 
     /// Items that have been in a conflict are done again one at a time. They have likely changed the
     /// same lines, and all but one of them would be paid for and lost once more.
-    pub fn may_start(&self, key: &str, active: &[Lane]) -> bool {
+    pub fn may_start<'l>(&self, key: &str, mut active: impl Iterator<Item = &'l Lane>) -> bool {
         let had_conflict =
             |key: &str| self.history(key).is_some_and(|history| history.had_conflict);
         let is_in_the_way =
             |lane: &Lane| lane.key == key || (had_conflict(key) && had_conflict(&lane.key));
-        !self.exhausted.contains(key) && !active.iter().any(is_in_the_way)
+        !self.exhausted.contains(key) && !active.any(is_in_the_way)
     }
 
     /// The last lane of an item that has used up its tries, and what was wrong with it.
@@ -94,11 +94,11 @@ impl Board {
         let mut settled: Vec<RunId> = Vec::new();
         for attempt in run.attempts().iter().skip(self.followed) {
             self.followed += 1;
-            if let Some(id) = settled_lane(attempt)
-                && let Some(lane) = Lane::named(run, id)?
-            {
-                settled.push(lane.id.clone());
-                self.settle(lane, attempt);
+            for id in settled_lanes(attempt) {
+                if let Some(lane) = Lane::named(run, id)? {
+                    settled.push(lane.id.clone());
+                    self.settle(lane, attempt);
+                }
             }
             if !attempt.judgement.rejected && !attempt.judgement.changes.is_empty() {
                 self.changed_at = self.followed;
@@ -128,7 +128,9 @@ impl Board {
             history.setbacks = failures
                 .map(|gate| (gate.name.clone(), text::shorten(&gate.evidence, 8 << 10)))
                 .collect();
-        } else if judgement.plan.as_ref().is_some_and(|plan| !plan.newly_blocked.is_empty()) {
+        } else if attempt.batch.is_empty()
+            && judgement.plan.as_ref().is_some_and(|plan| !plan.newly_blocked.is_empty())
+        {
             history.why_blocked = attempt.message.lines().next().map(str::to_owned);
         } else {
             return;

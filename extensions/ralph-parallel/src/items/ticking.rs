@@ -7,10 +7,10 @@ use ralph_core::plan::{Item, ItemStatus, Plan, PlanError, TaskList};
 use ralph_core::run::{RunState, Snapshot};
 use ralph_core::scheduler::Scheduler;
 
-use super::text_merge;
+use crate::text_merge;
 
 pub(super) struct PlanVersion {
-    pub snapshot: Snapshot,
+    pub snapshot: Option<Snapshot>,
     /// Knows which of the file's lists is meant.
     pub plan: Plan,
     pub text: String,
@@ -18,6 +18,43 @@ pub(super) struct PlanVersion {
 }
 
 impl PlanVersion {
+    pub fn empty(plan: &Plan) -> Self {
+        Self { snapshot: None, plan: plan.clone(), text: String::new(), list: TaskList::default() }
+    }
+
+    pub fn with_text(&self, text: String) -> Result<Self, PlanError> {
+        Ok(Self { snapshot: None, plan: self.plan.clone(), list: self.plan.parse(&text)?, text })
+    }
+
+    /// `text`, which differs from this version only in ticks, with one for an item that has a box and no steps.
+    pub fn with_plain_tick(&self, text: &str, key: &str) -> Option<String> {
+        let index = self.open_item(key).filter(|index| self.open_steps(*index).is_empty())?;
+        self.plan.with_tick(text, &self.list, index)
+    }
+
+    /// The lane's plan with a free id for each item that it has added under one which is taken by now. `None` if there
+    /// is no such item.
+    fn with_free_ids(&self, Edits { base, theirs }: &Edits) -> Result<Option<Self>, PlanError> {
+        let ids = |version: &Self| -> HashSet<String> {
+            version.list.items.iter().filter_map(|item| item.id.clone()).collect()
+        };
+        let (old, ours) = (ids(base), ids(self));
+        let (mut taken, mut text) = (&ours | &ids(theirs), theirs.text.clone());
+        for item in &theirs.list.items {
+            let is_same_item = |other: &Item| other.id == item.id && other.title == item.title;
+            let Some(id) = item.id.as_ref().filter(|id| ours.contains(*id) && !old.contains(*id))
+            else {
+                continue;
+            };
+            if !self.list.items.iter().any(is_same_item) {
+                let free = next_free(id, &taken);
+                text = self.plan.with_id(&text, id, &free)?;
+                taken.insert(free);
+            }
+        }
+        (text != theirs.text).then(|| theirs.with_text(text)).transpose()
+    }
+
     /// `None` if the snapshot has no plan that can be read.
     pub async fn read(
         run: &Scheduler,
@@ -30,7 +67,7 @@ impl PlanVersion {
             Some(file) => plan.with_state(run.read_plan(&snapshot, &file).await?.as_deref()),
             None => plan.clone(),
         };
-        Ok(plan.parse(&text).ok().map(|list| Self { snapshot, plan, text, list }))
+        Ok(plan.parse(&text).ok().map(|list| Self { snapshot: Some(snapshot), plan, text, list }))
     }
 
     /// The index of the item with this key, if it is open.
@@ -64,10 +101,13 @@ impl PlanVersion {
         statuses[item_index] = status;
         let steps =
             if status == ItemStatus::Done { self.open_steps(item_index) } else { Vec::new() };
-        let Some(Edits { base, theirs }) = edits else {
+        let Some(edits @ Edits { base, theirs }) = edits else {
             steps.iter().for_each(|step| statuses[*step] = ItemStatus::Done);
             return self.with_statuses(statuses.into_iter().enumerate());
         };
+
+        let renumbered = self.with_free_ids(edits)?;
+        let theirs = renumbered.as_ref().unwrap_or(theirs);
 
         // Each item of the base, with its index in that, in this plan and in the lane's.
         let (in_ours, in_theirs) = (base.list.find_in(&self.list), base.list.find_in(&theirs.list));
@@ -100,7 +140,7 @@ impl PlanVersion {
         if let (Ok(base), Ok(theirs)) =
             (base.with_statuses(marks(0)), theirs.with_statuses(marks(2)))
         {
-            let merged = text_merge::merge(&base, &ours, &theirs);
+            let merged = text_merge::plan(&base, &ours, &theirs);
             if merged == ours && added.is_empty() || self.only_adds(&ours, &merged, &added) {
                 return Ok(merged);
             }
@@ -153,6 +193,14 @@ impl PlanVersion {
         }
         Ok(text)
     }
+}
+
+/// `id` with its last number counted up, or with one added.
+fn next_free(id: &str, taken: &HashSet<String>) -> String {
+    let (name, digits) = id.split_at(id.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+    let numbers = digits.parse::<u32>().map_or(1, u64::from)..;
+    let mut ids = numbers.map(|number| format!("{name}{number:0width$}", width = digits.len()));
+    ids.find(|id| !taken.contains(id)).unwrap_or_default()
 }
 
 /// A lane's own copy of the plan, at its start and at its end.

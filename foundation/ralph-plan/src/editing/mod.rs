@@ -63,9 +63,16 @@ fn line_end(text: &str) -> &'static str {
 
 /// The lines of `text` after any byte-order mark, each with its offset and its line end.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    static LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+"));
-    let start = text.len() - text.trim_start_matches('\u{feff}').len();
-    LINE.find_iter(&text[start..]).map(move |line| (start + line.start(), line.as_str()))
+    let mut start = text.len() - text.trim_start_matches('\u{feff}').len();
+    std::iter::from_fn(move || {
+        let rest = Some(&text[start..]).filter(|rest| !rest.is_empty())?;
+        let length = match rest.bytes().position(|byte| byte == b'\r' || byte == b'\n') {
+            Some(end) => end + 1 + usize::from(rest[end..].starts_with("\r\n")),
+            None => rest.len(),
+        };
+        start += length;
+        Some((start - length, &rest[..length]))
+    })
 }
 
 impl Plan {
@@ -90,6 +97,49 @@ impl Plan {
             |edited: &String| self.parse(edited).is_ok_and(|list| outline(&list.items) == wanted);
         let edits = marking::edits(self, text, &items, index, status);
         edits.iter().map(|edit| applied(text, edit)).find(reads_right).ok_or_else(cannot)
+    }
+
+    /// As [`with_status`](Self::with_status) for a tick, without reading the plan again. `list` is that of `text`, or of a
+    /// version that differs only in other ticks. `None` unless the item has a plain box on a line of its own.
+    pub fn with_tick(&self, text: &str, list: &TaskList, index: usize) -> Option<String> {
+        let (item, is_tick) = (
+            list.items.get(index)?,
+            self.marked("x").is_none_or(|status| status == ItemStatus::Done),
+        );
+        let (line, mark) =
+            item.mark.clone().filter(|(_, mark)| is_tick && !item.has_word && mark.len() == 1)?;
+        let start = lines(text).nth(line)?.0;
+        let place = start + mark.start..start + mark.end;
+        (text.get(place.clone())? == " ").then(|| applied(text, &(place, "x".into())))
+    }
+
+    /// `text` with another id for the item that has `old`, also where items depend on it.
+    pub fn with_id(&self, text: &str, old: &str, new: &str) -> Result<String, PlanError> {
+        let ids = |list: &TaskList| -> Vec<String> {
+            list.items
+                .iter()
+                .flat_map(|item| item.id.iter().chain(&item.depends_on))
+                .cloned()
+                .collect()
+        };
+        let (mut text, mut list) = (text.to_owned(), self.parse(text)?);
+        let (lower, is_in_word) = (text.to_ascii_lowercase(), |c: char| c.is_alphanumeric());
+        let stands_alone = |at: &usize| {
+            !lower[..*at].ends_with(is_in_word) && !lower[at + old.len()..].starts_with(is_in_word)
+        };
+        let wanted = old.to_ascii_lowercase();
+        for at in lower
+            .rmatch_indices(&wanted)
+            .map(|(at, _)| at)
+            .filter(stands_alone)
+            .take(10 * MOST_TRIES)
+        {
+            let edited = applied(&text, &(at..at + old.len(), new.into()));
+            if let Some(now) = self.parse(&edited).ok().filter(|now| ids(now) != ids(&list)) {
+                (text, list) = (edited, now);
+            }
+        }
+        Ok(text)
     }
 
     /// `text` without the open or blocked items that have this title, and without what is nested under them. In a

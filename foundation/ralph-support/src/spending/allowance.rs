@@ -79,6 +79,18 @@ impl Allowance {
         }
     }
 
+    /// What was left before `usage`.
+    #[must_use]
+    pub fn before(self, usage: Usage) -> Self {
+        let (cost, tokens) = (usage.cost.amount(), usage.tokens.unwrap_or_default().total());
+        Self {
+            cost: self.cost.map(|left| left + cost.unwrap_or_default()),
+            tokens: self.tokens.map(|left| left.saturating_add(tokens)),
+            billed: self.billed.map(|left| left + usage.billed()),
+            ..self
+        }
+    }
+
     /// The bounds on money and tokens, and none on time.
     #[must_use]
     pub fn spending_alone(self) -> Self {

@@ -32,6 +32,21 @@ pub struct Ledger {
     pub tokens: Tally,
 }
 
+/// The most that one call has used, which is what a call that was cut off is charged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LargestCall {
+    cost: Money,
+    tokens: u64,
+}
+
+impl LargestCall {
+    /// The larger of each figure.
+    #[must_use]
+    pub fn max(self, other: Self) -> Self {
+        Self { cost: self.cost.max(other.cost), tokens: self.tokens.max(other.tokens) }
+    }
+}
+
 /// What counts against one cap.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Tally {
@@ -50,16 +65,20 @@ impl Tally {
     /// A call that was cut short may have used more than it reported, so it is charged as the
     /// largest call so far. If there is none yet, it is charged when the first figure arrives.
     fn add(&mut self, amount: Option<u64>, state: CallState) {
-        self.largest_call = self.largest_call.max(amount.unwrap_or(0));
-        if self.largest_call > 0 {
-            let earlier = u64::from(std::mem::take(&mut self.unestimated));
-            self.charge(earlier.saturating_mul(self.largest_call));
-        }
+        self.learn(amount.unwrap_or(0));
         match (state, amount) {
             (CallState::Cut, None) if self.largest_call == 0 => self.unestimated += 1,
             (CallState::Cut, _) => self.charge(self.largest_call),
             (_, Some(amount)) => self.charge(amount),
             (_, None) => self.unreported += 1,
+        }
+    }
+
+    fn learn(&mut self, amount: u64) {
+        self.largest_call = self.largest_call.max(amount);
+        if self.largest_call > 0 {
+            let earlier = u64::from(std::mem::take(&mut self.unestimated));
+            self.charge(earlier.saturating_mul(self.largest_call));
         }
     }
 
@@ -97,6 +116,20 @@ impl Ledger {
         self.cost.add(usage.cost.amount().map(Money::micros), state);
         self.tokens.add(usage.tokens.map(|tokens| tokens.total()), state);
         Some(usage)
+    }
+
+    /// Of these calls, and of those that it has [learned](Self::learn) of.
+    pub fn largest_call(&self) -> LargestCall {
+        LargestCall {
+            cost: Money::from_micros(self.cost.largest_call),
+            tokens: self.tokens.largest_call,
+        }
+    }
+
+    /// Takes in what a call has used that is in another ledger under the same caps.
+    pub fn learn(&mut self, call: LargestCall) {
+        self.cost.learn(call.cost.micros());
+        self.tokens.learn(call.tokens);
     }
 
     /// Ends the calls that will never report again, and returns their sum.

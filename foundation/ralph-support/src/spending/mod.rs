@@ -7,5 +7,5 @@ mod usage;
 
 pub use accounts::{Account, Accounts};
 pub use allowance::Allowance;
-pub use ledger::{CallState, Ledger, Tally};
+pub use ledger::{CallState, LargestCall, Ledger, Tally};
 pub use usage::Usage;

@@ -60,15 +60,22 @@ async fn remove_worktree(
         return Err(format!("{} is checked out in {dir}", worktree.branch).into());
     }
 
+    let mut unsettled: Vec<RunWorktree> = Vec::new();
+    for lane in lanes {
+        unsettled.extend(worktree.of_lane(lane).await?);
+    }
     if !force {
         ensure_nothing_is_lost(worktree, &published).await?;
-        for lane in lanes {
-            ensure_lane_is_published(&worktree.of_lane(lane)).await?;
+        for lane in &unsettled {
+            ensure_lane_is_published(lane).await?;
         }
         keep_side_work(worktree, &published).await?;
     }
-    for lane in lanes {
-        lanes::remove(worktree, lane).await?;
+    for lane in &unsettled {
+        lanes::remove(worktree, &lane.run).await?;
+    }
+    if let Some(complaint) = lanes::remove_unused(worktree).await?.pop() {
+        return Err(complaint.into());
     }
     worktree.remove().await?;
     Ok(found)

@@ -6,6 +6,7 @@ use ralph_process::Supervisor;
 use ralph_support::fs::break_hard_links;
 use ralph_support::{BoxError, Remedy, beneath, blocking, text};
 
+use super::carry_over::{self, Carried, Stamps};
 use super::repo::{Paths, Repo, path};
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
@@ -22,6 +23,10 @@ pub(super) async fn run_setup(
 ) -> Result<(), BoxError> {
     let RunRepo { setup, repo, opening, .. } = &tree.run;
     let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
+    let carried = match git.mode.fork() {
+        Some(_) => carry_over::from_last_lane(repo, &before.tree).await?,
+        None => Carried::default(),
+    };
     let copied = setup.copy_files(checkout, repo, false).await?;
     if copied.is_empty() && !setup.copy.is_empty() {
         opening.notice(format!("No untracked file matches {}.", text::list(&setup.copy)));
@@ -29,15 +34,24 @@ pub(super) async fn run_setup(
     if tree.run.private().is_some() {
         ignore(repo, &copied).await?;
     }
-    if let Some(command) = &setup.command {
+    let mut without_setup = Stamps::new();
+    if git.mode.fork().is_some() {
+        without_setup = carry_over::stamps(&repo.top).await?;
+        without_setup.retain(|path, _| !carried.of_setup.contains(path));
+    }
+    if let Some(command) = setup.command.as_ref().filter(|_| !carried.is_set_up) {
         opening.notice(format!("Running the setup: {command}"));
     }
     let failure = match &setup.command {
+        _ if carried.is_set_up => None,
         Some(_) if is_owners_code => run_on_owners_code(tree, checkout).await?,
         _ => run_command(&tree.run, &tree.equip_commands()).await?,
     };
     match (failure, git.mode.fork()) {
-        (None, _) => {}
+        (None, Some(_)) => {
+            carry_over::record_setup(&repo.top, &before.tree, &without_setup).await?
+        }
+        (None, None) => {}
         // The sandbox may lack the network or the registry's token, which is not the agent's fault.
         (Some(_), Some(fork)) if opening.supervisor().is_sandboxed() => {
             opening

@@ -30,6 +30,17 @@ pub(super) async fn add_generated(opening: &Opening, paths: &BTreeSet<String>) -
     list.add(&Vec::from_iter(paths.iter().cloned()), |_| false).await
 }
 
+/// Starts that list with the one of the run whose working files are in `scratch`. A lane may not run the checks before its
+/// agent does, and would take what they write for work.
+pub(super) async fn inherit_generated(
+    opening: &Opening,
+    scratch: &std::path::Path,
+) -> io::Result<()> {
+    let theirs = Generated::load(scratch.join(OF_THE_TREE).join(GENERATED)).await?;
+    ralph_support::fs::private_dir(&opening.scratch().join(OF_THE_TREE))?;
+    add_generated(opening, &theirs.paths().map(str::to_owned).collect()).await
+}
+
 /// How the files differ from an index.
 pub(super) struct Pending {
     /// Tracked files that may have changed, and the new ones that are staged.

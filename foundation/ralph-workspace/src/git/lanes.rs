@@ -11,7 +11,7 @@ use super::refs::PUBLISHED;
 use super::repo::{Paths, Repo, joined, path};
 use super::run_repo::RunRepo;
 use super::worktree::RunWorktree;
-use super::{Git, Mode, locks, repair};
+use super::{Git, Mode, locks, repair, slots};
 use crate::borrow::Lender;
 use crate::{Combine, RunId, Snapshot, commit_message, tool_output};
 
@@ -27,6 +27,8 @@ pub(super) struct Fork {
     pub content: String,
     /// The run's own tree.
     lender: PathBuf,
+    /// The run's working files.
+    pub scratch: PathBuf,
 }
 
 impl Fork {
@@ -54,6 +56,7 @@ pub(super) fn fork(run: &RunRepo, at: &Snapshot) -> Option<Git> {
             parent: worktree.run.clone(),
             content: at.tree.to_string(),
             lender: worktree.top.clone(),
+            scratch: run.opening.scratch().into(),
         }),
         under: Some(worktree.top.parent()?.parent()?.to_owned()),
         branch: None,
@@ -62,11 +65,22 @@ pub(super) fn fork(run: &RunRepo, at: &Snapshot) -> Option<Git> {
     })
 }
 
+/// Keeps the directory of `lane` for a later one.
+pub(super) async fn release(run: &RunWorktree, lane: &RunId) -> Result<(), BoxError> {
+    let Some(worktree) = run.of_lane(lane).await? else { return Ok(()) };
+    Ok(blocking(move || slots::release(&worktree.top)).await??)
+}
+
+/// Returns a sentence for each directory that could not be removed.
+pub(super) async fn remove_unused(run: &RunWorktree) -> Result<Vec<String>, BoxError> {
+    let (worktrees, run) = (run.top.with_file_name(""), run.run.clone());
+    Ok(blocking(move || slots::remove_unused(&worktrees, &run)).await?)
+}
+
+/// Releases its directory, and deletes its refs, but for that of work which was not merged.
 pub(super) async fn remove(run: &RunWorktree, lane: &RunId) -> Result<(), BoxError> {
-    let (worktree, checkout) = (run.of_lane(lane), &run.user_repo);
-    if !worktree.top.exists() && !worktree.private_dir().exists() {
-        return Ok(());
-    }
+    let (worktree, checkout) =
+        (run.lane_in(run.top.with_file_name(format!("{lane}.gone")), lane), &run.user_repo);
     locks::unlock_refs(checkout, &worktree.refs, Some(&worktree)).await?;
     let mut names: Vec<String> =
         [PUBLISHED, "start", "accepted"].map(|name| worktree.refs.get(name)).into();
@@ -82,7 +96,7 @@ pub(super) async fn remove(run: &RunWorktree, lane: &RunId) -> Result<(), BoxErr
     );
     let deletions: String = names.iter().map(|name| format!("delete {name}\n")).collect();
     checkout.run(checkout.git(["update-ref", "--no-deref", "--stdin"]).stdin(deletions)).await?;
-    worktree.remove_tree().await
+    release(run, lane).await
 }
 
 pub(super) struct Combined {

@@ -1,5 +1,6 @@
 //! Workspaces that are git repositories.
 
+mod carry_over;
 mod clean;
 mod commit_hooks;
 mod confine;
@@ -35,6 +36,7 @@ mod run_repo;
 mod screening;
 mod settings;
 mod setup;
+mod slots;
 mod start;
 mod stored;
 mod submodules;

@@ -12,7 +12,7 @@ use super::repo::Repo;
 use super::run_repo::RunRepo;
 use super::tree::GitTree;
 use super::worktree::{Kind, RunWorktree};
-use super::{Git, locks, reconnect, start};
+use super::{Git, locks, reconnect, slots, start};
 use crate::{Opening, Snapshot, refusal};
 
 pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<GitTree, BoxError> {
@@ -30,6 +30,10 @@ pub(super) async fn open(git: &Git, checkout: Repo, opening: Opening) -> Result<
     let worktree = worktree
         .ok_or_else(|| refusal("resume the run from the directory in which it was started"))?;
     ensure_protectable(&worktree).await?;
+    if git.mode.fork().is_some() {
+        worktree.top.parent().into_iter().try_for_each(ignored_dir)?;
+        slots::keep(&worktree.top, opening.run())?;
+    }
     reconnect::reconnect(&worktree, accepted).await?;
 
     // A half-made tree must not pass for one in which the agent deleted files.
@@ -98,7 +102,11 @@ pub(super) async fn choose_names(
         let under = under.map_or_else(|| paths::state_dir(&project), Ok)?.join("worktrees");
         ignored_dir(&under).and_then(|()| under.canonicalize())
     };
-    let top = blocking(make_dir).await??.join(run.as_str());
+    let worktrees = blocking(make_dir).await??;
+    let top = match git.mode.fork().map(|fork| (fork.parent.clone(), run.clone())) {
+        Some((parent, lane)) => blocking(move || slots::take(&worktrees, &parent, &lane)).await??,
+        None => worktrees.join(run.as_str()),
+    };
     let is_sandboxed = opening.supervisor().is_sandboxed();
     let (kind, refs) = (git.mode.kind(), git.mode.refs(&run));
     Ok(RunWorktree { user_repo: checkout, kind, run, top, branch, is_sandboxed, refs })
@@ -127,6 +135,7 @@ pub(super) async fn create(
     };
     if let Some(fork) = git.mode.fork() {
         start.content.clone_from(&fork.content);
+        super::index::inherit_generated(&opening, &fork.scratch).await?;
     }
     let make = async {
         let tree = check_out(git, worktree.clone(), &start.commit, &start.content, opening).await?;

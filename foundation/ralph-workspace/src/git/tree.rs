@@ -331,6 +331,11 @@ impl GitTree {
 
     async fn deliver(&self) -> Result<(), BoxError> {
         let Some(worktree) = &self.run.worktree else { return Ok(()) };
+        if !matches!(worktree.kind, Kind::Lane) {
+            lanes::remove_unused(worktree).await?.into_iter().for_each(|complaint| {
+                self.run.opening.notice(format!("A lane's files are left: {complaint}."))
+            });
+        }
         if worktree.is_private() {
             repair::prepare(&self.run).await?;
             // A hook may have committed.
@@ -508,6 +513,11 @@ impl Tree for GitTree {
             Ok(conflicts)
         };
         self.explain("merge", merge.await)
+    }
+
+    async fn release_fork(&self, lane: &RunId) -> Result<(), BoxError> {
+        let Some(worktree) = &self.run.worktree else { return Ok(()) };
+        self.explain("release a lane's directory", lanes::release(worktree, lane).await)
     }
 
     async fn remove_fork(&self, lane: &RunId) -> Result<(), BoxError> {

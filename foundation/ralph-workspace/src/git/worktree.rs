@@ -48,7 +48,19 @@ impl RunWorktree {
         wanted: Kind,
         is_sandboxed: bool,
     ) -> io::Result<Option<Self>> {
-        let top = location.dir.ancestors().find(|dir| dir.ends_with(format!("worktrees/{run}")));
+        // A lane may work in the directory of an earlier one.
+        let parent = run
+            .as_str()
+            .rsplit_once("--lane-")
+            .and_then(|(parent, _)| parent.parse::<RunId>().ok());
+        let is_top = |dir: &&std::path::Path| {
+            dir.parent().is_some_and(|above| above.ends_with("worktrees"))
+                && (dir.ends_with(run.as_str())
+                    || parent
+                        .as_ref()
+                        .is_some_and(|parent| super::slots::is_for_lanes_of(parent, dir)))
+        };
+        let top = location.dir.ancestors().find(is_top);
         let (Some(top), Some(branch)) = (top, location.branch.clone()) else { return Ok(None) };
         let (user_repo, run) = (checkout.clone(), run.clone());
         let (top, refs) = (top.to_owned(), refs.clone());
@@ -85,10 +97,15 @@ impl RunWorktree {
         if matches!(self.kind, Kind::Lane) { self.refs.get("work") } else { self.branch_ref() }
     }
 
-    /// What the lane with this name has, beside this run's own.
-    pub fn of_lane(&self, lane: &RunId) -> Self {
-        let (top, branch) = (self.top.with_file_name(lane.as_str()), format!("ralph/{lane}"));
-        let refs = RunRefs::new(lane, Some(&self.run));
+    /// What the lane with this name has, beside this run's own. `None` once it has given its directory up.
+    pub async fn of_lane(&self, lane: &RunId) -> io::Result<Option<Self>> {
+        let (worktrees, run, id) = (self.top.with_file_name(""), self.run.clone(), lane.clone());
+        let top = blocking(move || super::slots::dir_of(&worktrees, &run, &id)).await?;
+        Ok(top.map(|top| self.lane_in(top, lane)))
+    }
+
+    pub fn lane_in(&self, top: PathBuf, lane: &RunId) -> Self {
+        let (refs, branch) = (RunRefs::new(lane, Some(&self.run)), format!("ralph/{lane}"));
         Self { kind: Kind::Lane, run: lane.clone(), refs, top, branch, ..self.clone() }
     }
 
@@ -181,8 +198,12 @@ impl RunWorktree {
             }
             dirs.iter().rev().try_for_each(|dir| remove_dir(dir))
         };
-        blocking(remove)
-            .await?
+        let removed = blocking(remove).await?;
+        // The trash of a lane is in nobody's way, and is told of when its run stops.
+        if matches!(self.kind, Kind::Lane) && !self.top.exists() && !self.private_dir().exists() {
+            return Ok(());
+        }
+        removed
             .map_err(|error| format!("cannot remove {shown}: {error}; remove it yourself").into())
     }
 

@@ -83,7 +83,10 @@ impl RunState {
             Entry::AttemptStarted { initializer, lane, item } => {
                 self.start_attempt(initializer, lane, item)?
             }
-            Entry::Merged { message, question, failure } => {
+            Entry::LargestCall(call) => self.ledger.learn(call),
+            Entry::Merged { message, question, failure, batch, left_out } => {
+                let attempt = &mut self.open_attempt()?.attempt;
+                (attempt.batch, attempt.left_out) = (batch, left_out);
                 self.end_merge(message, question, failure, record.at)?;
             }
             // Format 2 wrote the end of a merge as that of an agent, with any question in its message.
@@ -270,6 +273,8 @@ impl RunState {
             agent: if lane.is_none() { self.session.agent.clone() } else { String::new() },
             lane,
             item,
+            batch: Vec::new(),
+            left_out: Vec::new(),
             merge_failure: None,
             model: None,
             escalation: None,

@@ -15,8 +15,8 @@ pub use self::steering::Question;
 use self::steering::Steering;
 use super::lanes::{LaneTotals, Lanes};
 use super::{
-    Attempt, Data, FormatError, GateReport, Judgement, Location, Money, OpenAttempt, Outcome,
-    PlanProgress, Reason, ReviewItem, RunId, Session, Snapshot, Status, Usage, Wait,
+    Attempt, Data, FormatError, GateReport, Judgement, Location, Message, Money, OpenAttempt,
+    Outcome, PlanProgress, Reason, ReviewItem, RunId, Session, Snapshot, Status, Usage, Wait,
 };
 
 /// Everything that is known about a run: the fold of its journal.
@@ -44,7 +44,7 @@ pub struct RunState {
     recent_from: usize,
     pub(crate) open: Option<OpenAttempt>,
     iterations: u32,
-    ledger: Ledger,
+    pub(crate) ledger: Ledger,
     lanes: Lanes,
     plan: Option<PlanProgress>,
     pub(crate) data: Data,
@@ -245,19 +245,24 @@ impl RunState {
     /// merges, so a reader of a live or a crashed run needs this for true totals.
     #[must_use]
     pub fn with_lane(mut self, lane: &Self) -> Self {
-        self.update_lane(lane.totals());
+        self.update_lane(lane.totals(&self));
         self
     }
 
-    /// What this lane's run has to count as its own.
-    pub(crate) fn totals(&self) -> LaneTotals {
+    /// What this lane's run has to count as its own. A call that is still open counts as one that a crash has cut off.
+    pub(crate) fn totals(&self, run: &Self) -> LaneTotals {
+        let mut ledger = self.ledger.clone();
+        ledger.cut_running();
+        // A lane also has instructions of its own, from answers.
+        let shown = self.instructions().get(..self.steering.instructions_shown).unwrap_or_default();
+        let has_had = |text: &&String| shown.contains(&Message::passed_on(text));
         LaneTotals {
             lane: self.id().clone(),
             iterations: self.iterations,
             usage: self.usage(),
-            cost: self.charged_cost(),
-            tokens: self.charged_tokens(),
-            instructions_shown: self.steering.instructions_shown,
+            cost: ledger.cost.charged().map(Money::from_micros),
+            tokens: ledger.tokens.charged(),
+            instructions_shown: run.instructions().iter().take_while(has_had).count(),
         }
     }
 
