@@ -239,3 +239,66 @@ fn what_cannot_work_in_lanes_is_refused_with_the_reason() {
     assert!(!project.home.join("called").exists());
     assert_eq!(project.git(&["for-each-ref"]).lines().count(), 1);
 }
+
+#[test]
+fn a_slot_keeps_its_dependencies_and_build_output_and_nothing_else_of_an_item() {
+    let project = Project::new();
+    project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n");
+    project.write(".gitignore", "node_modules\ntarget\n*.log\n.env\nmade\n");
+    project.write("package.json", "{}");
+    project.commit();
+    project.write(".env", "owner's\n");
+    let agent = r#"echo $RALPH_ITEM: $(ls -d node_modules/* target/* *.log made 2> /dev/null; cat .env made; git stash list) >> "$HOME/seen"
+        pwd >> "$HOME/dirs"; ls -l --full-time PROMPT.md >> "$HOME/times"
+        mkdir -p target; touch target/$RALPH_ITEM $RALPH_ITEM.log; echo mine > .env; echo 1 > x; git stash -uq
+        touch $RALPH_ITEM; sed -i "s/\[ ] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md
+        case $RALPH_ITEM in b) echo '{"a": 1}' > package.json;; c) echo changed > made; esac"#;
+    let setup = r#"--setup=mkdir -p node_modules/dep; echo new > made; echo "lane $RALPH_LANE $RALPH_ITEM" >> "$HOME/setups""#;
+    let summary = project
+        .run(agent, "true", &["--plan=PLAN.md", "--parallel=1", "--copy=.env", setup])
+        .ends(0, "completed", "done");
+
+    let seen = "a: made node_modules/dep owner's new\nb: made node_modules/dep target/a owner's new\n\
+                c: made node_modules/dep target/a target/b owner's new\nd: made node_modules/dep target/a target/b target/c owner's new\n";
+    assert_eq!(project.wait_for("seen"), seen);
+    let setups = project.wait_for("setups");
+    assert_eq!(
+        setups.lines().filter_map(|line| line.strip_prefix("lane 1 ")).collect::<String>(),
+        "acd"
+    );
+    for file in ["dirs", "times"] {
+        let lines = project.wait_for(file);
+        assert!(lines.lines().all(|line| lines.starts_with(line)), "{lines}");
+    }
+    let left = std::fs::read_dir(common::workspace(&summary).parent().unwrap()).unwrap();
+    assert_eq!(
+        left.flatten().filter(|entry| entry.file_name().to_string_lossy().contains("lane")).count(),
+        0
+    );
+}
+
+#[test]
+fn notes_that_a_lane_makes_a_link_stay_a_link_and_what_checks_write_is_no_work() {
+    let project = Project::new();
+    project.write("PLAN.md", "- [ ] a\n");
+    project.write("CLAUDE.md", "Rules\n");
+    project.commit();
+    let agent = r"echo 1 > results.xml; git mv CLAUDE.md rules; ln -s rules AGENTS.md; sed -i 's/\[ ]/[x]/' PLAN.md";
+    let mut run = project.command(&[
+        "run",
+        "--json",
+        "--agent-cmd",
+        agent,
+        "--gate=echo 1 > results.xml",
+        "--plan=PLAN.md",
+        "--parallel=2",
+    ]);
+    run.env("PATH", "/usr/bin:/bin");
+    let summary = common::Running::start(run).finish().ends(0, "completed", "done");
+    let files = project.git(&[
+        "ls-tree",
+        "--format=%(objectmode) %(path)",
+        summary["branch"].as_str().unwrap(),
+    ]);
+    assert!(files.contains("120000 AGENTS.md") && !files.contains("results.xml"), "{files}");
+}

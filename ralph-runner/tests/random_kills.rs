@@ -69,14 +69,20 @@ fn kill_at_random(default_kills: u64, project: fn() -> Project, check: fn(&Proje
             eventually("every process to end", || project.processes() == 0);
             window = window.mul_f64(if ran.code.is_some() { 0.8 } else { 1.08 });
             if ran.code.is_some() {
-                break ran.ends(0, "completed", "done");
+                let is_spent =
+                    ran.code == Some(3) && project.read("ralph.toml").contains("max-cost");
+                break if is_spent {
+                    ran.ends(3, "limit", "cost")
+                } else {
+                    ran.ends(0, "completed", "done")
+                };
             }
             kills_left -= 1;
             let listed = project.ralph(&["list", "--json"]).exits(0);
             assert_eq!(listed.err, "", "a journal is unreadable");
             match listed.summary()["outcome"].as_str() {
                 None => assert_eq!(command, "run", "the run is gone"),
-                Some("crashed" | "completed") => command = "resume",
+                Some("crashed" | "completed" | "limit") => command = "resume",
                 Some(other) => panic!("a killed run shows as {other}"),
             }
         };
@@ -164,4 +170,58 @@ fn assert_each_item_is_merged_once(project: &Project, summary: &Value) {
 #[test]
 fn a_kill_of_a_parallel_run_loses_no_item_or_spend_and_merges_nothing_twice() {
     kill_at_random(10, project_with_lanes, assert_each_item_is_merged_once);
+}
+
+/// Each call costs a dollar. The first try at `c` passes in its lane, and breaks the merged result.
+const AGENT_IN_BATCH: &str = r#"#!/bin/sh
+[ "$1" = --version ] && echo 'a script' && exit
+echo "$RALPH_ITEM" >> "$HOME/calls"
+setsid sleep 600 &
+echo "$RALPH_ITEM" > "$RALPH_ITEM.txt"
+if grep -q 'Its merge failed: nothing broken'; then rm -f bad; touch mended; elif [ "$RALPH_ITEM" = c -a ! -e mended ]; then touch bad; fi
+sed "s/\[ \] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md > .git-plan && mv .git-plan PLAN.md
+echo '{"type":"result","subtype":"success","is_error":false,"result":"Done.","total_cost_usd":1}'
+"#;
+
+/// The gate is slow enough in the queue for lanes to gather.
+fn project_with_batches() -> Project {
+    let project = project_with_lanes();
+    let settings = "agent = 'claude'\nplan = 'PLAN.md'\nparallel = 4\nmax-cost = 16\nmax-iterations = 'unlimited'\njson = true\n\
+                    gate = '[ -n \"$RALPH_LANE\" ] || { sleep 0.3; test ! -e bad; }'\n";
+    project.write("ralph.toml", settings);
+    project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n- [ ] e\n- [ ] f\n");
+    project.commit();
+    std::fs::write(project.outside("bin/claude"), AGENT_IN_BATCH).unwrap();
+    project
+}
+
+fn assert_ticks_have_their_work_and_the_cap_holds(project: &Project, summary: &Value) {
+    assert!(project.wait_for("calls").lines().count() <= 16, "{summary}");
+    let branch = summary["branch"].as_str().unwrap();
+    let (plan, files) = (
+        project.git(&["show", &format!("{branch}:PLAN.md")]),
+        project.git(&["ls-tree", "--name-only", branch]),
+    );
+    let merges = project.git(&["log", "--first-parent", "--format=%s", branch]);
+    for item in ["a", "b", "c", "d", "e", "f"] {
+        let is_ticked = plan.contains(&format!("[x] {item}"));
+        assert_eq!(files.contains(&format!("{item}.txt")), is_ticked, "{plan}{files}");
+        assert_eq!(
+            merges.lines().filter(|line| *line == format!("chore: {item}")).count(),
+            usize::from(is_ticked),
+            "{merges}"
+        );
+        assert!(is_ticked || summary["reason"] == "cost", "{summary}");
+    }
+    for commit in project.git(&["rev-list", "--first-parent", branch]).lines() {
+        assert!(
+            !project.git(&["ls-tree", "--name-only", commit]).contains("bad"),
+            "a broken merge is on the branch"
+        );
+    }
+}
+
+#[test]
+fn a_kill_during_batches_and_bisection_loses_no_work_and_passes_no_cap() {
+    kill_at_random(10, project_with_batches, assert_ticks_have_their_work_and_the_cap_holds);
 }

@@ -2,31 +2,54 @@
 
 use std::time::{Duration, Instant};
 
+use ralph_core::LoopBuilder;
 use ralph_core::agent::{self, AgentRequest, Reply};
 use ralph_core::prelude::*;
+use ralph_core::sandbox::BuiltIn;
 use ralph_core::testing::MemoryWorkspace;
 use ralph_parallel::Parallel;
 
 use crate::subject::{STATE, completed};
 
-const SLOW_AGENT: &str = r#"cat > /dev/null; sleep 4; echo done > "$RALPH_ITEM"
-    sed -i "s/\[ \] $RALPH_ITEM$/[x] $RALPH_ITEM/" PLAN.md"#;
+/// With `$breaks`, the first try at every eighth item leaves a file that passes in its lane, and fails the merged result.
+const SLOW_AGENT: &str = r#"cat > /dev/null; sleep 6
+    item=${RALPH_ITEM:-$(grep -m1 '\[ ]' PLAN.md | cut -c7-)}; echo done > "$item"
+    if [ -e "breaks-$item" ]; then rm "breaks-$item"; elif $breaks && [ $((${item#item-} % 8)) = 3 ]; then touch "breaks-$item"; fi
+    sed -i "s/\[ \] $item$/[x] $item/" PLAN.md"#;
+const SLOW_CHECK: &str =
+    r#"echo check >> "$counts"; sleep 2; [ -n "$RALPH_LANE" ] || ! ls breaks-* 2> /dev/null"#;
+
+/// Gets a line for each run of the check and of the setup.
+pub const COUNTS: &str = "../counts";
 
 pub fn plan(items: u32) -> String {
     (1..=items).map(|number| format!("- [ ] item-{number}\n")).collect()
 }
 
-pub async fn real(lanes: u32) -> Result<(), BoxError> {
-    let describe = || {
+/// One lane is a plain loop, which needs no merges.
+pub async fn real(lanes: u32, breaks: bool) -> Result<(), BoxError> {
+    std::fs::write(COUNTS, "")?;
+    let counts = std::fs::canonicalize(COUNTS)?;
+    let describe = || -> Result<LoopBuilder, BoxError> {
         let (agent, prompt) = (CommandAgent::shell(SLOW_AGENT), Prompt::file("PROMPT.md"));
-        let ralph = Loop::builder(agent, prompt, Git::private(".").under(STATE));
-        Ok(ralph.gate(CommandGate::shell("true")).store(FileStore::new(STATE)))
+        let workspace = Git::private(".").under(STATE).setup(r#"echo setup >> "$counts""#);
+        Ok(Loop::builder(agent, prompt, workspace)
+            .gate(CommandGate::shell(SLOW_CHECK))
+            .sandbox(BuiltIn::new().write(&counts))
+            .env("counts", counts.to_string_lossy())
+            .env("breaks", breaks.to_string())
+            .stop_when(MaxIterations::unlimited())
+            .store(FileStore::new(STATE)))
     };
-    completed(Parallel::items(Plan::file("PLAN.md"), lanes, describe).start().await?.run().await?)
+    let plan = Plan::file("PLAN.md");
+    completed(match lanes {
+        1 => describe()?.until(plan).start().await?.run().await?,
+        _ => Parallel::items(plan, lanes, describe).start().await?.run().await?,
+    })
 }
 
 async fn tick(request: AgentRequest) -> Result<Reply, agent::AgentError> {
-    let item = request.prompt().lines().find(|line| line.starts_with("item-")).unwrap_or_default();
+    let item = request.item().unwrap_or_default();
     let plan = request.read("PLAN.md").await?.unwrap_or_default();
     request
         .write("PLAN.md", plan.replacen(&format!("[ ] {item}\n"), &format!("[x] {item}\n"), 1))

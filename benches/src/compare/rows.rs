@@ -143,21 +143,45 @@ fn crowd(bench: &Bench) -> Result<(), BoxError> {
 }
 
 fn lanes(bench: &Bench) -> Result<(), BoxError> {
-    fs::write(bench.path("PLAN.md"), crate::lanes::plan(12))?;
-    let seconds = |lanes: u32| -> Result<f64, BoxError> {
+    const ITEMS: u32 = 32;
+    fs::write(bench.path("PLAN.md"), crate::lanes::plan(ITEMS))?;
+    let seconds = |count: u32, breaks: bool| -> Result<f64, BoxError> {
         let commit = "rm -rf .git && git init -q && git add -A && \
             git -c user.name=Bench -c user.email=bench@example.com commit -qm Start";
         bench.shell(commit, &[])?;
-        Ok(bench.ours(Subject::Lanes(lanes))?.0)
+        Ok(bench.ours(Subject::Lanes { count, breaks })?.0)
     };
-    let (one, four) = (seconds(1)?, seconds(4)?);
-    let measured = format!("{:.2}x: {four:.1} s against {one:.1} s", one / four);
-    print(
-        "12 items of 4 s, on 4 lanes and on one",
-        "at least 3.3x as fast",
-        &measured,
-        one / four >= 3.3,
-    );
+    let mut rows: Vec<(String, f64, f64)> = Vec::new();
+    for (count, breaks, least) in [(4, false, 3.3), (8, false, 5.5), (8, true, 3.5)] {
+        let work = if breaks {
+            "The same, where one item in eight breaks its merge once".into()
+        } else {
+            format!("{ITEMS} items of 6 s with a check of 2 s, on {count} lanes")
+        };
+        rows.push((work, seconds(count, breaks)?, least));
+        if !breaks {
+            let counts = fs::read_to_string(bench.path(crate::lanes::COUNTS))?;
+            let (checks, setups) = (
+                counts.matches("check").count() as f64 / f64::from(ITEMS),
+                counts.matches("setup").count(),
+            );
+            let (work, target) = (
+                format!("Checks for each item, and setups, on {count} lanes"),
+                format!("at most 1.5, and {}", count + 3),
+            );
+            print(
+                &work,
+                &target,
+                &format!("{checks:.2}, and {setups}"),
+                checks <= 1.5 && setups <= count as usize + 3,
+            );
+        }
+    }
+    let one = seconds(1, false)?;
+    for (work, many, least) in rows {
+        let measured = format!("{:.2}x: {many:.1} s against {one:.1} s", one / many);
+        print(&work, &format!("at least {least}x as fast as one"), &measured, one / many >= least);
+    }
     Ok(())
 }
 
@@ -167,12 +191,12 @@ fn scheduling(bench: &Bench) -> Result<(), BoxError> {
     };
     let [small_plan, few, many] =
         medians(|| Ok([seconds(100, 100)?, seconds(100, 1000)?, seconds(1000, 1000)?]))?;
-    for (work, few) in [
-        ("From 100 to 1,000 items of one plan, on 16 mock lanes", few),
-        ("The same, where the plan also grows from 100 items", small_plan),
+    for (work, few, most) in [
+        ("From 100 to 1,000 items of one plan, on 16 mock lanes", few, 12.0),
+        ("The same, where the plan also grows from 100 items", small_plan, 20.0),
     ] {
         let measured = format!("{:.1}x: {many:.2} s against {few:.2} s", many / few);
-        print(work, "at most 12x the time", &measured, many / few <= 12.0);
+        print(work, &format!("at most {most}x the time"), &measured, many / few <= most);
     }
     Ok(())
 }

@@ -35,7 +35,10 @@ pub enum Subject {
     Mock(u32),
     Resume(u32),
     Crowd(u32),
-    Lanes(u32),
+    Lanes {
+        count: u32,
+        breaks: bool,
+    },
     MockItems {
         open: u32,
         all: u32,
@@ -96,7 +99,7 @@ impl Subject {
             }
             Self::Resume(iterations) => return resume(iterations, store).await,
             Self::Crowd(loops) => crowd(loops, store).await?,
-            Self::Lanes(count) => lanes::real(count).await?,
+            Self::Lanes { count, breaks } => lanes::real(count, breaks).await?,
             Self::MockItems { open, all } => return lanes::mock(open, all).await,
             Self::AgentFlood => {
                 run_for(1, unwatched(CommandAgent::shell("cat flood")).store(store)).await?;

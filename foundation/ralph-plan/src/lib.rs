@@ -3,6 +3,7 @@
 //! One reader takes Markdown checklists, JSON such as `prd.json`, JSON Lines, JSON in Markdown fences,
 //! and with the feature `yaml` YAML. `docs/plans.md` lists the shapes.
 
+mod accepted;
 mod breaches;
 mod checks;
 mod editing;
@@ -18,6 +19,7 @@ mod tracking;
 
 use std::path::{Path, PathBuf};
 
+pub use accepted::{Accepted, without_reasons};
 pub use breaches::breaches;
 pub use checks::{Evidence, EvidenceCounts, FinishedItem, ItemChecks};
 pub use item::{Item, ItemStatus};

@@ -44,7 +44,10 @@ pub(super) async fn check_parts(
     let mut notes = preflight.admit(&run.agent).await.map_err(|error| error.message)?;
     for gate in &run.judge.roster.gates {
         let found = gate.part.preflight(&preflight).await;
-        notes.extend(found.map_err(|error| format!("cannot use `{}`: {error}", gate.name))?);
+        let mut found = found.map_err(|error| format!("cannot use `{}`: {error}", gate.name))?;
+        // A critic may be the run's own agent.
+        found.retain(|note| !notes.contains(note));
+        notes.extend(found);
     }
     let withheld = preflight.withheld_from_all();
     if !withheld.is_empty() {

@@ -43,10 +43,10 @@ mod mock_gate;
 mod recorded_cli;
 mod scripted;
 
-pub use fake_commands::{FakeCommands, FakeRun};
 pub use history::History;
 pub use mock_agent::{MockAgent, MockCall, MockCalls};
 pub use mock_gate::MockGate;
+pub use ralph_process::{FakeCommands, FakeRun};
 pub use ralph_workspace::testing::MemoryWorkspace;
 pub use recorded_cli::{Played, RecordedCli};
 pub use scripted::{ScriptedAgent, Turn};

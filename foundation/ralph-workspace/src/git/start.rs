@@ -69,10 +69,12 @@ pub(super) async fn from_checkout(
         parent => {
             let base = checkout.tree_of(&head);
             let taken = checkout.changed(&base, &committable).await?;
-            opening.notice(format!(
-                "The run starts with your uncommitted {}.",
-                text::list(taken.iter().map(|file| checkout.local(file)))
-            ));
+            if !taken.is_empty() {
+                opening.notice(format!(
+                    "The run starts with your uncommitted {}.",
+                    text::list(taken.iter().map(|file| checkout.local(file)))
+                ));
+            }
             let message = checkout
                 .describe(&base, &committable, &format!("These were the {UNCOMMITTED}."))
                 .await?;
