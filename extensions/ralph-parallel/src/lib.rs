@@ -225,7 +225,7 @@ impl ParallelLoop<'_> {
     ///
     /// # Errors
     ///
-    /// When the journal or the working tree of the run itself fails. Every other ending is an [`Outcome`].
+    /// When the journal or the working tree of the run itself fails, or a [`TaskSource`] cannot be told of the last merge. Every other ending is an [`Outcome`].
     pub async fn run(self) -> Result<Outcome, Error> {
         if let Some(outcome) = self.run.state().outcome() {
             if let Work::Tasks(source) = &self.parallel.work {

@@ -85,8 +85,9 @@ pub(crate) fn brief(
         let names = checks.iter().map(|(name, command)| {
             command.map_or(format!("{name} (no command)"), |line| format!("`{line}`"))
         });
+        let when = if state.plan().is_some() { " once every item is done" } else { "" };
         points.push(format!(
-            "After you stop, these checks are run, and all must pass in the end: {}.",
+            "After you stop, these checks are run, and all must pass{when}: {}.",
             text::list(names)
         ));
     }

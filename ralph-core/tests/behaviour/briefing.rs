@@ -22,7 +22,7 @@ async fn the_brief_names_the_checks_the_pins_the_first_failure_and_how_to_ask() 
         }
         assert!(prompts[0].starts_with(PROMPT));
         for part in [
-            "must pass in the end: `sh check.sh`",
+            "must pass: `sh check.sh`",
             "undone: PROMPT.md, check.sh",
             "Fails at the start",
             "<ask>",

@@ -43,7 +43,10 @@ async fn a_claude_critic_has_the_users_credentials_and_obeys_deny_rules() {
     let critic = Critic::new(rig.with_access(Access::Workspace));
     let builder = rig.builder(CommandAgent::shell("touch work")).gate(critic);
     let Played { attempt, notices, .. } = Played::once(builder).await;
-    assert!(attempt.judgement.gates[0].evidence.contains(MESSAGE), "{attempt:?}");
+    assert!(
+        attempt.judgement.failures().any(|gate| gate.evidence.contains(MESSAGE)),
+        "{attempt:?}"
+    );
     assert!(notices.contains("using apiKeyHelper"), "{notices}");
     let seen = rig.model.asked().pop().unwrap().text;
     assert!(seen.contains("A project."), "it can read other files");

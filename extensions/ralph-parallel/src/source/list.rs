@@ -159,8 +159,11 @@ impl List for SourceList {
             self.asked.is_none_or(|(then, before)| before != attempts || then.elapsed() >= POLL);
         if is_due && !self.has_failed {
             self.tasks = Tasks::of(crew.run.state()).map_err(crate::refusal)?;
-            if let Err(error) = self.exchange(&mut crew.run).await? {
-                self.fail(crew, &error);
+            match self.exchange(&mut crew.run).await? {
+                Ok(()) => {}
+                // A stop would make the run forget that it has completed, and a resume would call an agent for nothing.
+                Err(error) if self.tasks.is_done() => return Err(crate::refusal(error)),
+                Err(error) => self.fail(crew, &error),
             }
             self.asked = Some((Instant::now(), attempts));
         }

@@ -42,11 +42,7 @@ async fn lanes_that_end_together_are_checked_once_and_their_slots_do_not_wait() 
 
     assert_eq!(rig.calls(), "a@2 b@2 c@2 d@2 e@14 f@14 g@14 h@14");
     assert_eq!(merges(&rig.state().await), "4 4");
-    assert_eq!(
-        runs.load(SeqCst),
-        1 + 8 + 2 + 1,
-        "the start, each lane, each batch, and the clean checkout"
-    );
+    assert_eq!(runs.load(SeqCst), 1 + 8 + 2, "the start, each lane and each batch");
 }
 
 #[tokio::test(start_paused = true)]

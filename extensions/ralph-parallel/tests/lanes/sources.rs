@@ -135,16 +135,21 @@ async fn a_task_whose_check_fails_is_not_merged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_source_that_keeps_failing_stops_the_run_and_hears_the_rest_on_a_resume() {
-    let (rig, tracker) = (Rig::new(""), Tracker::with("a"));
-    *tracker.is_down.lock().unwrap() = true;
-    let outcome = finish(lanes(&rig, &tracker)).await;
-    assert_eq!(
-        (outcome.reason, &*outcome.detail),
-        (Reason::StoreFailed, "the task source has failed: it is down")
-    );
-    *tracker.is_down.lock().unwrap() = false;
-    assert!(rig.resume(lanes(&rig, &tracker)).await.verified);
-    assert_eq!((rig.calls(), tracker.heard_of("a").pop()), ("a@0".into(), Some(Progress::Merged)));
+    for tasks in ["a", "ac"] {
+        let (rig, tracker) = (Rig::new(""), Tracker::with(tasks));
+        *tracker.is_down.lock().unwrap() = true;
+        let ended = lanes(&rig, &tracker).start().await.unwrap().run().await;
+        assert_has(
+            &ended.map_or_else(|error| error.to_string(), |outcome| outcome.detail),
+            "the task source has failed: it is down",
+        );
+        *tracker.is_down.lock().unwrap() = false;
+        assert!(rig.resume(lanes(&rig, &tracker)).await.verified);
+        assert_eq!(
+            (rig.calls().matches('@').count(), tracker.heard_of("a").pop()),
+            (tasks.len(), Some(Progress::Merged))
+        );
+    }
 }
 
 #[tokio::test]

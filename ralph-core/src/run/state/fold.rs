@@ -61,7 +61,11 @@ impl RunState {
             }
             Entry::Baseline { snapshot, judgement, remembered, parts, ending } => {
                 self.steering.add_judgement(&judgement, &snapshot);
-                self.steering.awaits_owner = false;
+                // Other gates do not answer what the agent has asked, and an edit may.
+                let is_same_tree =
+                    self.accepted().is_some_and(|accepted| accepted.tree == snapshot.tree);
+                self.steering.awaits_owner &=
+                    is_same_tree && self.open_questions().any(|question| question.gate.is_none());
                 if self.steering.to_rejudge.take().is_some() {
                     self.steering.rejudged = Some(Judgement::clone(&judgement));
                 }
