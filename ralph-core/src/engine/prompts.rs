@@ -8,8 +8,9 @@ use ralph_support::fs::{if_found, private_dir};
 use tokio::io::AsyncWriteExt;
 
 use crate::BoxError;
+use crate::gate::CheckResult;
 use crate::prompt::{self, PromptSource, additions, feedback};
-use crate::run::{Action, Attempt, GateReport, Judgement, Role, RunState};
+use crate::run::{Action, Attempt, GateReport, Judgement, Role, RunState, item_checks_in};
 use crate::store::{Artifact, StateStore, StoreError};
 
 pub(crate) struct Prompts {
@@ -93,6 +94,7 @@ impl Prompts {
             {
                 true
             }
+            Role::Check if gate.action == Action::Keep && is_of_later_items(state, gate) => true,
             role => {
                 matches!(role, Role::Check | Role::Review) && !state.gates().contains(&gate.name)
             }
@@ -166,4 +168,19 @@ async fn copy_to_file(
     }
     file.flush().await.map_err(StoreError::backend)?;
     Ok(is_kept)
+}
+
+/// Where items have checks of their own, tests that fail as they did before are those of the open items, and only distract.
+fn is_of_later_items(state: &RunState, check: &GateReport) -> bool {
+    let kept = state.attempts().iter().rev().filter(|attempt| !attempt.judgement.rejected);
+    let before = kept
+        .filter_map(|attempt| attempt.judgement.gates.iter().find(|gate| gate.name == check.name))
+        .nth(1);
+    let is_as_before = |before: &GateReport| {
+        before.is_whole() && check.is_whole() && CheckResult::of(before).regression(check).is_none()
+    };
+    state.plan().is_some_and(|plan| plan.next.is_some())
+        && before.is_some_and(is_as_before)
+        && item_checks_in(state.gates(), &[&state.data])
+            .is_ok_and(|plans| plans.iter().any(|plan| plan.all().next().is_some()))
 }

@@ -111,3 +111,26 @@ async fn each_finished_item_has_the_evidence_that_it_came_with() {
     let claim = outcome.proof.iter().find(|claim| claim.claim == "item_checks").unwrap();
     assert_eq!((claim.state, &*claim.text), (ClaimState::Held, "Passed: `cat a.py`."));
 }
+
+#[tokio::test]
+async fn the_failing_tests_of_later_items_are_not_shown_and_a_broken_one_is() {
+    let project = Project::git(&format!(
+        "mkdir tests; for n in a b c d; do echo \"test -e $n\" > tests/$n; echo \"- [ ] $n\n  Check: \\`sh tests/$n\\`\"; done > PLAN.md\n{RUNNER}"
+    ));
+    let does = |work: &str, item: &str| {
+        format!(r"{work} {item}; sed -i 's/\[ ] {item}/[x] {item}/' PLAN.md")
+    };
+    let agent = shell(&[
+        &does("touch", "a"),
+        &does("touch", "b"),
+        &does("mv a", "c"),
+        &does("touch a", "d"),
+    ]);
+    assert!(
+        finish(looping(&project, &agent, "PLAN.md").gate(CommandGate::shell("sh run.sh")))
+            .await
+            .verified
+    );
+    assert!(!agent.prompts()[2].contains("FAILED"), "{}", agent.prompts()[2]);
+    assert_has(&agent.prompts()[3], "FAILED tests/a");
+}
