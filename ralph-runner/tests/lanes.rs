@@ -244,16 +244,18 @@ fn what_cannot_work_in_lanes_is_refused_with_the_reason() {
 fn a_slot_keeps_its_dependencies_and_build_output_and_nothing_else_of_an_item() {
     let project = Project::new();
     project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n");
-    project.write(".gitignore", "node_modules\ntarget\n*.log\n.env\nmade\n");
+    project.write(".gitignore", "node_modules\nvendor/gem\ntarget\n*.log\n.env\nmade\n");
     project.write("package.json", "{}");
+    std::fs::create_dir(project.dir.join("vendor")).unwrap();
+    project.write("vendor/.keep", "");
     project.commit();
     project.write(".env", "owner's\n");
-    let agent = r#"echo $RALPH_ITEM: $(ls -d node_modules/* target/* *.log made 2> /dev/null; cat .env made; git stash list) >> "$HOME/seen"
+    let agent = r#"echo $RALPH_ITEM: $(ls -d node_modules/* target/* *.log made 2> /dev/null; cat vendor/gem/a .env made 2>&1; git stash list) >> "$HOME/seen"
         pwd >> "$HOME/dirs"; ls -l --full-time PROMPT.md >> "$HOME/times"
         mkdir -p target; touch target/$RALPH_ITEM $RALPH_ITEM.log; echo mine > .env; echo 1 > x; git stash -uq
         touch $RALPH_ITEM; sed -i "s/\[ ] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md
         case $RALPH_ITEM in b) echo '{"a": 1}' > package.json;; c) echo changed > made; esac"#;
-    let setup = r#"--setup=mkdir -p node_modules/dep; echo new > made; echo "lane $RALPH_LANE $RALPH_ITEM" >> "$HOME/setups""#;
+    let setup = r#"--setup=mkdir -p node_modules/dep vendor/gem; touch vendor/gem/a; echo new > made; echo lane $RALPH_LANE $(grep -c x] PLAN.md) >> "$HOME/setups""#;
     let summary = project
         .run(agent, "true", &["--plan=PLAN.md", "--parallel=1", "--copy=.env", setup])
         .ends(0, "completed", "done");
@@ -264,7 +266,7 @@ fn a_slot_keeps_its_dependencies_and_build_output_and_nothing_else_of_an_item() 
     let setups = project.wait_for("setups");
     assert_eq!(
         setups.lines().filter_map(|line| line.strip_prefix("lane 1 ")).collect::<String>(),
-        "acd"
+        "023"
     );
     for file in ["dirs", "times"] {
         let lines = project.wait_for(file);

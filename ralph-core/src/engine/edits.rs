@@ -11,7 +11,7 @@ use crate::workspace::Author;
 
 /// What has to be done before a newly opened run makes an attempt.
 #[derive(Clone, Copy)]
-pub(super) struct CatchUp {
+pub(crate) struct CatchUp {
     /// A person has resumed the run, and may have edited the prompt or the plan for it.
     pub is_resumed_by_user: bool,
     /// Set if a new baseline is needed although the tree is the accepted one.

@@ -23,7 +23,7 @@ pub(crate) use parts::Inherited;
 use ralph_support::fs::LazyDir;
 use tracing::Instrument;
 
-use self::edits::CatchUp;
+pub(crate) use self::edits::CatchUp;
 use self::hook::Hooks;
 pub(crate) use self::prompts::Prompts;
 use self::unread::Unread;
@@ -49,7 +49,7 @@ pub struct Loop {
     pub(crate) writer: Writer,
     pub(crate) context: Arc<TreeContext>,
     /// Set until the loop has caught up with what the user did while no process held the run.
-    catch_up: Option<CatchUp>,
+    pub(crate) catch_up: Option<CatchUp>,
     /// The files of the user's checkout that were not read after the run was opened.
     unread: Unread,
     /// The wait that observers were last told of, so that each is announced once.

@@ -1,10 +1,8 @@
-use std::collections::HashMap;
-
 use async_trait::async_trait;
-use ralph_test_analysis::conventions::PLACEHOLDER;
+use ralph_workspace::added_placeholders;
 
 use super::{Gate, Role, Verdict};
-use crate::workspace::{Capability, LineKind, patch_lines};
+use crate::workspace::Capability;
 use crate::{BoxError, Inspection, Phase};
 
 /// A guard that rejects added lines with `todo!()`, `unimplemented!`, `raise NotImplementedError`,
@@ -48,23 +46,9 @@ impl Gate for NoPlaceholders {
             .map(|change| &*change.path)
             .filter(|path| !inspection.is_work(path))
             .collect();
-        let (mut added, mut removed) = (Vec::new(), HashMap::<&str, usize>::new());
-        for line in patch_lines(inspection.diff().patch.as_deref().unwrap_or_default()) {
-            let text = line.text.get(1..).unwrap_or_default();
-            match line.kind {
-                LineKind::Added if PLACEHOLDER.is_match(text) => {
-                    added.push((line.path, text.trim()))
-                }
-                LineKind::Removed if PLACEHOLDER.is_match(text) => {
-                    *removed.entry(text.trim()).or_default() += 1
-                }
-                _ => {}
-            }
-        }
-        added.retain(|(file, text)| {
-            let moved = removed.get_mut(text).filter(|count| **count > 0).map(|count| *count -= 1);
-            moved.is_none()
-                && !file.ends_with(".md")
+        let mut added = added_placeholders(inspection.diff().patch.as_deref().unwrap_or_default());
+        added.retain(|(file, _)| {
+            !file.ends_with(".md")
                 && !exempt.iter().any(|path| std::path::Path::new(file).ends_with(path))
         });
         if added.is_empty() || inspection.awaits_initializer() {

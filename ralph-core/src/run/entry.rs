@@ -62,6 +62,8 @@ pub(crate) enum Entry {
         #[serde(default, skip_serializing_if = "is_default")]
         left_out: Vec<String>,
     },
+    /// What is to be done has changed, outside the tree.
+    TaskChanged,
     /// A call of another run of the group was larger than any of this one's.
     LargestCall(ralph_support::spending::LargestCall),
     /// What a lane has used so far. It replaces that lane's record before it.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Scheduler, Scope};
-use crate::engine::Inherited;
+use crate::engine::{CatchUp, Inherited};
 use crate::prompt::additions;
 use crate::run::{Entry, Parent, RunId, RunState};
 use crate::workspace::Capability;
@@ -106,6 +106,13 @@ impl Scheduler {
         tidied.unwrap_or_else(|error| {
             self.0.context.run.observers.notice(format!("A lane's files are left: {error}"))
         });
+    }
+
+    /// Forgets whether the work is done, and has the last attempt judged again with no agent call. It is for a
+    /// detector that goes by [remembered](Self::remember) data, when that has changed.
+    pub async fn judge_again(&mut self) -> Result<(), Error> {
+        self.0.catch_up.get_or_insert(CatchUp { is_resumed_by_user: false, needs_baseline: false });
+        self.record(Entry::TaskChanged).await
     }
 
     /// Journals `value`, for [`RunState::data`] to return.

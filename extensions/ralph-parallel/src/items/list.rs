@@ -56,7 +56,7 @@ pub(crate) trait List: Send + Sync {
     /// The merges of the first of `lanes`, at least one, each of which also marks its item as done.
     async fn merges<'l>(
         &mut self,
-        run: &Scheduler,
+        run: &mut Scheduler,
         lanes: &'l [(Lane, RunState)],
     ) -> Marked<Vec<LaneMerge<'l>>>;
 

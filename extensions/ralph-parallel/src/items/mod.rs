@@ -200,7 +200,7 @@ impl Items<'_, '_> {
             self.block(&first, &why).await?;
             return Ok(true);
         }
-        match self.list.merges(&self.crew.run, batch).await? {
+        match self.list.merges(&mut self.crew.run, batch).await? {
             Ok(merges) => self.crew.merge(&merges).await?,
             Err(error) => self.cannot_mark(&error.to_string()),
         }

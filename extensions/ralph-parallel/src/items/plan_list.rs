@@ -126,7 +126,7 @@ impl List for PlanList {
 
     async fn merges<'l>(
         &mut self,
-        run: &Scheduler,
+        run: &mut Scheduler,
         lanes: &'l [(Lane, RunState)],
     ) -> Marked<Vec<LaneMerge<'l>>> {
         let path = run.locate(self.plan.path());

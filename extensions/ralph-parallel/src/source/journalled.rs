@@ -30,6 +30,16 @@ pub(super) fn name_of_block(lane: &RunId) -> String {
     format!("blocked:{lane}")
 }
 
+/// The task as `lane` was given it.
+pub(super) fn name_of_given(lane: &RunId) -> String {
+    format!("given:{lane}")
+}
+
+/// This is set if the task of `lane` has changed since, so that its work is not merged, and the task stays open.
+pub(super) fn name_of_outdated(lane: &RunId) -> String {
+    format!("outdated:{lane}")
+}
+
 pub(super) struct Entry {
     pub task: Task,
     pub status: ItemStatus,
@@ -51,7 +61,11 @@ pub(super) fn settled_by(
 ) -> Result<Vec<(String, Progress)>, BoxError> {
     let mut settled: Vec<(String, Progress)> = Vec::new();
     for id in settled_lanes(attempt).filter(|_| !attempt.judgement.rejected) {
-        let progress = run.data(&name_of_block(id))?.map_or(Progress::Merged, Progress::Blocked);
+        let progress = match run.data(&name_of_block(id))? {
+            Some(why) => Progress::Blocked(why),
+            None if run.data(&name_of_outdated(id))? == Some(true) => Progress::Started,
+            None => Progress::Merged,
+        };
         settled.extend(Lane::named(run, id)?.map(|lane| (lane.key, progress)));
     }
     Ok(settled)
@@ -71,31 +85,31 @@ impl Tasks {
             };
             while let Some(attempt) = attempts.next_if(is_earlier) {
                 for (id, progress) in settled_by(run, attempt)? {
-                    let status = if progress == Progress::Merged {
-                        ItemStatus::Done
-                    } else {
-                        ItemStatus::Blocked
+                    let status = match progress {
+                        Progress::Merged => ItemStatus::Done,
+                        Progress::Started => ItemStatus::Open,
+                        Progress::Blocked(_) => ItemStatus::Blocked,
                     };
                     tasks.get_mut(&id).into_iter().for_each(|entry| entry.status = status);
                 }
             }
             let Some(update) = update else { return Ok(tasks) };
-            tasks.apply(update);
+            tasks.apply(&update);
         }
     }
 
-    pub fn apply(&mut self, Update { open, gone, .. }: Update) {
+    pub fn apply(&mut self, Update { open, gone, .. }: &Update) {
         self.updates += 1;
         for task in open {
             let place = *self.places.entry(task.id.clone()).or_insert(self.entries.len());
-            let entry = Entry { task, status: ItemStatus::Open, is_listed: true };
+            let entry = Entry { task: task.clone(), status: ItemStatus::Open, is_listed: true };
             match self.entries.get_mut(place) {
                 Some(old) => *old = entry,
                 None => self.entries.push(entry),
             }
         }
         for id in gone {
-            if let Some(entry) = self.get_mut(&id) {
+            if let Some(entry) = self.get_mut(id) {
                 entry.is_listed = false;
                 if entry.status == ItemStatus::Open {
                     entry.status = ItemStatus::Skipped;

@@ -11,7 +11,9 @@ use ralph_core::scheduler::{LaneMerge, MergeScope, Scheduler};
 use ralph_core::{BoxError, Error, LoopBuilder, async_trait, text};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::journalled::{Tasks, Update, name_of_block, name_of_update, settled_by};
+use super::journalled::{
+    Tasks, Update, name_of_block, name_of_given, name_of_outdated, name_of_update, settled_by,
+};
 use super::task::{Progress, Task, TaskSource};
 use crate::crew::Crew;
 use crate::items::list::{Assignment, List, Marked, Ready};
@@ -129,8 +131,13 @@ impl SourceList {
             self.update_to(listed, attempts),
         );
         if !update.open.is_empty() || !update.gone.is_empty() {
-            run.remember(&name_of_update(self.tasks.updates), &update).await?;
-            self.tasks.apply(update);
+            let (name, was_done) = (name_of_update(self.tasks.updates), self.tasks.is_done());
+            self.tasks.apply(&update);
+            // This comes first, so that no crash leaves an open task beside an ending.
+            if was_done != self.tasks.is_done() {
+                run.judge_again().await?;
+            }
+            run.remember(&name, &update).await?;
         }
         let entries = order.iter().filter_map(|id| self.tasks.get(id));
         let ready =
@@ -164,6 +171,9 @@ impl List for SourceList {
                 // A stop would make the run forget that it has completed, and a resume would call an agent for nothing.
                 Err(error) if self.tasks.is_done() => return Err(crate::refusal(error)),
                 Err(error) => self.fail(crew, &error),
+            }
+            if self.tasks.is_done() && attempts == 0 && !self.tasks.entries.is_empty() {
+                crew.halt(Reason::NoProgress, "the source has withdrawn every task".into());
             }
             self.asked = Some((Instant::now(), attempts));
         }
@@ -200,6 +210,16 @@ impl List for SourceList {
         {
             self.fail(crew, &error);
         }
+        let name = name_of_given(&lane.id);
+        if let (None, Some(entry)) = (
+            crew.run
+                .state()
+                .data::<Task>(&name)
+                .map_err(|error| Error::Refused(error.to_string()))?,
+            self.tasks.get(&lane.key),
+        ) {
+            crew.run.remember(&name, &entry.task).await?;
+        }
         let Task { id, title, details, check, .. } =
             self.tasks.get(&lane.key).map(|entry| entry.task.clone()).unwrap_or_default();
         let about_check =
@@ -217,12 +237,32 @@ impl List for SourceList {
 
     async fn merges<'l>(
         &mut self,
-        run: &Scheduler,
+        run: &mut Scheduler,
         lanes: &'l [(Lane, RunState)],
     ) -> Marked<Vec<LaneMerge<'l>>> {
         let (mut merger, mut merges) = (Merger::default(), Vec::<LaneMerge<'l>>::new());
         for (lane, state) in lanes {
             let title = text::shorten(lane.item.as_deref().unwrap_or_default(), 200);
+            let given: Option<Task> = run.state().data(&name_of_given(&lane.id)).ok().flatten();
+            if given.as_ref()
+                != self.tasks.get(&lane.key).map(|entry| entry.task.clone().waiting(false)).as_ref()
+            {
+                if merges.is_empty() {
+                    run.remember(&name_of_outdated(&lane.id), true).await?;
+                    let merge = merger
+                        .next(
+                            run,
+                            state,
+                            MergeScope::GivenFiles,
+                            &format!("start again on: {title}"),
+                        )
+                        .await?;
+                    merges.push(merge.message(format!(
+                        "{title}: the task has changed, so a new lane goes on with it."
+                    )));
+                }
+                break;
+            }
             let merge = merger.next(run, state, MergeScope::All, &title).await?;
             merges.push(merge.message(format!("The work of lane {}.", lane.number())));
         }

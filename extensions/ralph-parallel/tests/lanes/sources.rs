@@ -152,6 +152,45 @@ async fn a_source_that_keeps_failing_stops_the_run_and_hears_the_rest_on_a_resum
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_task_that_changes_meanwhile_is_done_again_and_one_that_is_withdrawn_costs_no_call() {
+    let (rig, tracker) = (Rig::new(""), Tracker::with("abc"));
+    let edit = async {
+        minutes(5).await;
+        tracker.open.lock().unwrap()[1].details = "Make it red.".into();
+        minutes(10).await;
+        tracker.open.lock().unwrap().retain(|task| task.id != "c");
+    };
+    let (outcome, ()) = tokio::join!(finish(lanes(&rig, &tracker)), edit);
+    assert!(outcome.verified, "{outcome}");
+    assert_has(&rig.last_prompt("b"), "Make it red.");
+    assert_eq!(
+        (rig.calls().matches('@').count(), rig.file("b"), rig.file("c")),
+        (4, "done".into(), String::new())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_run_follows_what_the_source_lists_after_its_last_merge() {
+    for (tasks, is_verified) in [("a", false), ("ac", true)] {
+        let (rig, tracker) = (Rig::new(""), Tracker::with(tasks));
+        let edit = async {
+            tokio::time::sleep(Duration::from_secs(610)).await;
+            let mut open = tracker.open.lock().unwrap();
+            if is_verified { open.truncate(1) } else { open.push(Task::new("d", "d")) }
+        };
+        let describe = || {
+            Ok(rig
+                .builder(rig.agent(work))
+                .gate(MockGate::passing())
+                .stop_when(MaxIterations::new(1)))
+        };
+        let (outcome, ()) =
+            tokio::join!(finish(Parallel::tasks(Arc::clone(&tracker), 2, describe)), edit);
+        assert_eq!((outcome.verified, rig.calls()), (is_verified, "a@0".into()), "{outcome}");
+    }
+}
+
 #[tokio::test]
 async fn a_plan_file_keeps_the_contract_and_a_source_that_forgets_does_not() {
     let dir = tempfile::tempdir().unwrap();

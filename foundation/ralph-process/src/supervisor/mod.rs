@@ -121,6 +121,11 @@ impl Supervisor {
         self
     }
 
+    /// The value that [`with_env`](Self::with_env) has given a variable.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        self.vars.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_os_str())
+    }
+
     /// The directory in which commands run.
     pub fn dir(&self) -> &Path {
         &self.dir

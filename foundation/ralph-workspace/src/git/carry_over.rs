@@ -52,15 +52,18 @@ fn stamp(found: &Metadata) -> Option<(u64, SystemTime)> {
     Some((found.len(), found.modified().ok()?)).filter(|_| !found.is_dir())
 }
 
-pub(super) async fn stamps(top: &Path) -> io::Result<Stamps> {
-    let top = top.to_owned();
+/// All that is in `top`. The project may have files in a directory with a tool's name, as in `vendor/.keep`, so one of
+/// `project_dirs` is looked into.
+pub(super) async fn stamps(top: &Path, project_dirs: &BTreeSet<PathBuf>) -> io::Result<Stamps> {
+    let (top, project_dirs) = (top.to_owned(), project_dirs.clone());
     blocking(move || {
         let mut stamps = Stamps::new();
         walk(&top, |path, found| {
-            let is_whole = is_tools(&top.join(path));
+            let is_whole =
+                found.is_dir() && !project_dirs.contains(path) && is_tools(&top.join(path));
             // JSON has no place for a name that is not UTF-8.
             if (is_whole || !found.is_dir()) && path.to_str().is_some() {
-                stamps.insert(path.into(), stamp(found).filter(|_| !is_whole));
+                stamps.insert(path.into(), stamp(found));
             }
             !is_whole
         });
@@ -70,8 +73,13 @@ pub(super) async fn stamps(top: &Path) -> io::Result<Stamps> {
 }
 
 /// Notes what the setup has added to `before`, for the next lane.
-pub(super) async fn record_setup(top: &Path, content: &str, before: &Stamps) -> io::Result<()> {
-    let mut made = stamps(top).await?;
+pub(super) async fn record_setup(
+    top: &Path,
+    content: &str,
+    before: &Stamps,
+    carried: &Carried,
+) -> io::Result<()> {
+    let mut made = stamps(top, &carried.project_dirs).await?;
     made.retain(|path, _| !before.contains_key(path));
     let (file, json) = (
         top.with_extension(slots::RECORD),
@@ -87,10 +95,16 @@ pub(super) struct Carried {
     pub is_set_up: bool,
     /// What an earlier setup had made of it.
     pub of_setup: BTreeSet<PathBuf>,
+    /// The directories that the checkout had before.
+    pub project_dirs: BTreeSet<PathBuf>,
 }
 
-/// `repo` has just been checked out with the tree `content`.
-pub(super) async fn from_last_lane(repo: &Repo, content: &str) -> Result<Carried, BoxError> {
+/// `repo` has just been checked out with the tree `content`. With `is_setup_for_item`, no earlier setup will do.
+pub(super) async fn from_last_lane(
+    repo: &Repo,
+    content: &str,
+    is_setup_for_item: bool,
+) -> Result<Carried, BoxError> {
     let (top, old, file) = (
         repo.top.clone(),
         repo.top.with_extension(slots::OLD),
@@ -100,22 +114,33 @@ pub(super) async fn from_last_lane(repo: &Repo, content: &str) -> Result<Carried
         .and_then(|json| serde_json::from_slice::<Record>(&json).ok());
     // If a crash comes now, the next lane starts with nothing.
     if_found(tokio::fs::remove_file(file).await)?;
-    let mut carried = Carried::default();
-    if let Some(Record { content: earlier, made }) = record.filter(|_| old.is_dir()) {
+    let (mut carried, new) = (Carried::default(), top.clone());
+    carried.project_dirs = blocking(move || {
+        let mut dirs: BTreeSet<PathBuf> = BTreeSet::new();
+        walk(&new, |path, found| found.is_dir() && dirs.insert(path.into()));
+        dirs
+    })
+    .await?;
+    if let Some(Record { content: earlier, made }) =
+        record.filter(|_| old.symlink_metadata().is_ok_and(|found| found.is_dir()))
+    {
         let (from, to, wanted) = (old.clone(), top.clone(), made.len());
-        let (mut of_setup, others) = blocking(move || compare(&from, &to, &made)).await?;
-        let is_manifest = |file: &Vec<u8>| {
-            let file = String::from_utf8_lossy(file);
-            paths::is_manifest(&file) || paths::is_lock_file(&file)
-        };
+        let Compared { mut of_setup, others, has_other_manifests } =
+            blocking(move || compare(&from, &to, &made)).await?;
+        let is_manifest = |file: &Vec<u8>| is_manifest(super::repo::path(file));
         let has_same_manifests = earlier == content
             || repo
                 .changed(&earlier, content)
                 .await
                 .is_ok_and(|changed| !changed.iter().any(is_manifest));
-        carried.is_set_up = of_setup.len() == wanted && has_same_manifests;
+        carried.is_set_up = of_setup.len() == wanted
+            && has_same_manifests
+            && !has_other_manifests
+            && !is_setup_for_item;
         // A setup that runs again makes its own files anew, and brings the dependencies up to date.
-        of_setup.retain(|path| carried.is_set_up || is_tools(&old.join(path)));
+        of_setup.retain(|path| {
+            carried.is_set_up || (is_tools(&old.join(path)) && !old.join(path).is_symlink())
+        });
         let kept = [of_setup.clone(), without_work(repo, &old, others).await?].concat();
         let (from, to) = (old.clone(), top.clone());
         carried.is_set_up &= blocking(move || {
@@ -129,10 +154,23 @@ pub(super) async fn from_last_lane(repo: &Repo, content: &str) -> Result<Carried
     Ok(carried)
 }
 
+fn is_manifest(file: &Path) -> bool {
+    let file = file.to_string_lossy();
+    paths::is_manifest(&file) || paths::is_lock_file(&file)
+}
+
+#[derive(Default)]
+struct Compared {
+    of_setup: Vec<PathBuf>,
+    others: Vec<PathBuf>,
+    /// The last lane may have installed what its own manifests name.
+    has_other_manifests: bool,
+}
+
 /// Finds what only `old` has: what is as the setup `made` it, and what else looks like a tool's. A file that is the same
 /// in both gets its old time, so that a build need not start over.
-fn compare(old: &Path, new: &Path, made: &Stamps) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let (mut of_setup, mut others) = (Vec::<PathBuf>::new(), Vec::<PathBuf>::new());
+fn compare(old: &Path, new: &Path, made: &Stamps) -> Compared {
+    let mut compared = Compared::default();
     walk(old, |path, found| {
         let (from, to) = (old.join(path), new.join(path));
         if let Ok(now) = to.symlink_metadata() {
@@ -143,16 +181,17 @@ fn compare(old: &Path, new: &Path, made: &Stamps) -> (Vec<PathBuf>, Vec<PathBuf>
             if is_same && let (Ok(file), Ok(time)) = (File::open(&to), found.modified()) {
                 let _ = file.set_modified(time);
             }
+            compared.has_other_manifests |= now.is_file() && !is_same && is_manifest(path);
             return now.is_dir();
         }
         match made.get(path) {
-            Some(was) if was.is_none() || *was == stamp(found) => of_setup.push(path.into()),
-            None if is_tools(&from) => others.push(path.into()),
+            Some(was) if *was == stamp(found) => compared.of_setup.push(path.into()),
+            None if !found.is_symlink() && is_tools(&from) => compared.others.push(path.into()),
             _ => return true,
         }
         false
     });
-    (of_setup, others)
+    compared
 }
 
 /// A new `build/` or `vendor/` that git does not ignore may be the work of a lane that was not merged.
@@ -170,7 +209,8 @@ async fn without_work(
     let has_place = |path: &PathBuf| repo.top.join(path).parent().is_some_and(Path::is_dir);
     found.retain(|path| {
         has_place(path)
-            && (ignored.contains(&as_git_has(path)) || tool_output::is_tool_output(&old.join(path)))
+            && (ignored.contains(&as_git_has(path))
+                || (old.join(path).is_dir() && tool_output::is_tool_output(&old.join(path))))
     });
     Ok(found)
 }

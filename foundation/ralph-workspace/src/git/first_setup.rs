@@ -24,7 +24,14 @@ pub(super) async fn run_setup(
     let RunRepo { setup, repo, opening, .. } = &tree.run;
     let before = tree.snapshot(Capture { by: Author::User, previous: None }).await?;
     let carried = match git.mode.fork() {
-        Some(_) => carry_over::from_last_lane(repo, &before.tree).await?,
+        Some(_) => {
+            carry_over::from_last_lane(
+                repo,
+                &before.tree,
+                setup.command.as_ref().is_some_and(|command| command.contains("RALPH_ITEM")),
+            )
+            .await?
+        }
         None => Carried::default(),
     };
     let copied = setup.copy_files(checkout, repo, false).await?;
@@ -36,7 +43,7 @@ pub(super) async fn run_setup(
     }
     let mut without_setup = Stamps::new();
     if git.mode.fork().is_some() {
-        without_setup = carry_over::stamps(&repo.top).await?;
+        without_setup = carry_over::stamps(&repo.top, &carried.project_dirs).await?;
         without_setup.retain(|path, _| !carried.of_setup.contains(path));
     }
     if let Some(command) = setup.command.as_ref().filter(|_| !carried.is_set_up) {
@@ -49,7 +56,7 @@ pub(super) async fn run_setup(
     };
     match (failure, git.mode.fork()) {
         (None, Some(_)) => {
-            carry_over::record_setup(&repo.top, &before.tree, &without_setup).await?
+            carry_over::record_setup(&repo.top, &before.tree, &without_setup, &carried).await?
         }
         (None, None) => {}
         // The sandbox may lack the network or the registry's token, which is not the agent's fault.

@@ -103,8 +103,12 @@ pub(super) async fn choose_names(
         ignored_dir(&under).and_then(|()| under.canonicalize())
     };
     let worktrees = blocking(make_dir).await??;
+    let slot = opening.supervisor().var("RALPH_LANE").unwrap_or_default().to_owned();
     let top = match git.mode.fork().map(|fork| (fork.parent.clone(), run.clone())) {
-        Some((parent, lane)) => blocking(move || slots::take(&worktrees, &parent, &lane)).await??,
+        Some((parent, lane)) => {
+            blocking(move || slots::take(&worktrees, &parent, &lane, slot.as_encoded_bytes()))
+                .await??
+        }
         None => worktrees.join(run.as_str()),
     };
     let is_sandboxed = opening.supervisor().is_sandboxed();

@@ -18,6 +18,9 @@ pub(super) const OLD: &str = "old";
 /// What the setup command has made in the directory.
 pub(super) const RECORD: &str = "setup";
 
+/// The `RALPH_LANE` of the directory's lanes. The setup may have written it down, as in the number of a port.
+const SLOT: &str = "slot";
+
 /// Whether `dir` is named for a lane of `run`.
 pub(super) fn is_for_lanes_of(run: &RunId, dir: &Path) -> bool {
     let lane = dir.file_name().and_then(|name| name.to_str()?.parse::<RunId>().ok());
@@ -46,19 +49,28 @@ pub(super) fn dir_of(worktrees: &Path, run: &RunId, lane: &RunId) -> Option<Path
 }
 
 /// Where the new `lane` is to work. The files of an earlier lane are moved out of its way.
-pub(super) fn take(worktrees: &Path, run: &RunId, lane: &RunId) -> io::Result<PathBuf> {
+pub(super) fn take(
+    worktrees: &Path,
+    run: &RunId,
+    lane: &RunId,
+    slot: &[u8],
+) -> io::Result<PathBuf> {
     if let Some(dir) = dir_of(worktrees, run, lane) {
         return Ok(dir);
     }
     for dir in marked(worktrees, run, SPARE) {
-        if fs::rename(dir.with_extension(SPARE), dir.with_extension(TAKEN)).is_ok() {
+        if fs::read(dir.with_extension(SLOT)).is_ok_and(|found| found == slot)
+            && fs::rename(dir.with_extension(SPARE), dir.with_extension(TAKEN)).is_ok()
+        {
             keep(&dir, lane)?;
             discard(&dir, &dir.with_extension(OLD))?;
             if_found(fs::rename(&dir, dir.with_extension(OLD)))?;
             return Ok(dir);
         }
     }
-    Ok(worktrees.join(lane.as_str()))
+    let own = worktrees.join(lane.as_str());
+    fs::write(own.with_extension(SLOT), slot)?;
+    Ok(own)
 }
 
 /// Notes that `lane` works in `dir`.
@@ -97,7 +109,7 @@ pub(super) fn remove_unused(worktrees: &Path, run: &RunId) -> Vec<String> {
     unused.extend(marked(worktrees, run, SPARE));
     let remove = |dir: &Path| -> io::Result<()> {
         [dir.to_owned(), dir.with_extension(OLD)].iter().try_for_each(|old| discard(dir, old))?;
-        for ending in [RECORD, TAKEN, SPARE] {
+        for ending in [RECORD, SLOT, TAKEN, SPARE] {
             if_found(fs::remove_file(dir.with_extension(ending)))?;
         }
         remove_dir(&dir.with_extension("trash"))

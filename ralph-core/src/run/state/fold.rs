@@ -87,6 +87,10 @@ impl RunState {
             Entry::AttemptStarted { initializer, lane, item } => {
                 self.start_attempt(initializer, lane, item)?
             }
+            Entry::TaskChanged => {
+                (self.ending, self.unverified) = (None, None);
+                self.steering.to_rejudge = Some(self.attempt_number());
+            }
             Entry::LargestCall(call) => self.ledger.learn(call),
             Entry::Merged { message, question, failure, batch, left_out } => {
                 let attempt = &mut self.open_attempt()?.attempt;

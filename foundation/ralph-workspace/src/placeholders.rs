@@ -1,0 +1,26 @@
+//! Finding the stubs that a patch adds.
+
+use std::collections::HashMap;
+
+use ralph_test_analysis::conventions::PLACEHOLDER;
+
+use crate::{LineKind, patch_lines};
+
+/// The lines such as `todo!()` that `patch` adds, each after its file. Those that have only moved are left out.
+pub fn added_placeholders(patch: &str) -> Vec<(&str, &str)> {
+    let (mut added, mut removed) = (Vec::<(&str, &str)>::new(), HashMap::<&str, usize>::new());
+    for line in patch_lines(patch) {
+        let text = line.text.get(1..).unwrap_or_default();
+        match line.kind {
+            LineKind::Added if PLACEHOLDER.is_match(text) => added.push((line.path, text.trim())),
+            LineKind::Removed if PLACEHOLDER.is_match(text) => {
+                *removed.entry(text.trim()).or_default() += 1
+            }
+            _ => {}
+        }
+    }
+    added.retain(|(_, text)| {
+        removed.get_mut(text).filter(|count| **count > 0).map(|count| *count -= 1).is_none()
+    });
+    added
+}
