@@ -109,7 +109,11 @@ async fn in_a_batch_each_item_has_the_evidence_of_its_own_lane() {
         Ok(Reply::new("Done."))
     };
     let (rig, runs) = (Rig::with_items("abc"), Arc::default());
-    finish(rig.lanes(3, || rig.builder(rig.agent(work)).gate(slow_check(&runs, 0)))).await;
+    assert!(
+        finish(rig.lanes(3, || rig.builder(rig.agent(work)).gate(slow_check(&runs, 0))))
+            .await
+            .verified
+    );
     let state = rig.state().await;
     let evidence: Vec<Evidence> = state.finished_items().iter().map(|item| item.evidence).collect();
     assert_eq!(
@@ -136,7 +140,7 @@ async fn a_correction_of_the_notes_stays_whichever_lane_is_first() {
             }
             call.finish().await
         };
-        finish(rig.lanes(2, || rig.builder(rig.agent(work)))).await;
+        assert!(finish(rig.lanes(2, || rig.builder(rig.agent(work)))).await.is_completed());
         assert_eq!(
             [rig.file("AGENTS.md"), rig.file("progress.txt")],
             ["make new\nTabs.\nb is slow\n", "1 to 3\n4\n"]
@@ -168,8 +172,9 @@ async fn two_lanes_that_add_the_same_id_end_with_two_and_keep_their_links() {
             call.write(&call.item, "").await;
             Ok(Reply::new("Done."))
         };
-        finish(rig.lanes(2, || rig.builder(rig.agent(work)).stop_when(MaxIterations::new(2))))
-            .await;
+        let _ =
+            finish(rig.lanes(2, || rig.builder(rig.agent(work)).stop_when(MaxIterations::new(2))))
+                .await;
         let items = Plan::file(PLAN).parse(&rig.file(PLAN)).unwrap().items;
         let ids: Vec<&str> = items.iter().map(|item| item.key.trim_start_matches("US-")).collect();
         assert_eq!(ids, ["1", "2", "3", "4", "5", "6"], "{}", rig.file(PLAN));
