@@ -17,7 +17,7 @@ const SLOW_AGENT: &str = r#"cat > /dev/null; sleep 6
     if [ -e "breaks-$item" ]; then rm "breaks-$item"; elif $breaks && [ $((${item#item-} % 8)) = 3 ]; then touch "breaks-$item"; fi
     sed -i "s/\[ \] $item$/[x] $item/" PLAN.md"#;
 const SLOW_CHECK: &str =
-    r#"echo check >> "$counts"; sleep 2; [ -n "$RALPH_LANE" ] || ! ls breaks-* 2> /dev/null"#;
+    r#"echo check >> "$counts"; sleep 2; [ -n "$RALPH_LANE" ] || ! ls breaks-* > /dev/null 2>&1"#;
 
 /// Gets a line for each run of the check and of the setup.
 pub const COUNTS: &str = "../counts";

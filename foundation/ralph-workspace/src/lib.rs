@@ -24,6 +24,7 @@ mod snapshot;
 pub mod testing;
 mod tool_output;
 mod tree;
+pub mod undone_notes;
 mod untracked;
 
 use std::fs::File;

@@ -167,8 +167,13 @@ impl Loop {
         if !paths.is_empty() && context.tree.restore(request).await?.is_none() {
             return Ok(Err("the workspace cannot restore files".into()));
         }
+        let iteration = state
+            .attempts()
+            .iter()
+            .find(|rejected| rejected.number == attempt)
+            .map_or(0, |rejected| rejected.iteration);
         for note in rollback.paths.iter().filter(|path| self.judge.files.is_note(path)) {
-            crate::judge::unmark_note(&*context.tree, note, state.attempts(), attempt).await?;
+            ralph_workspace::undone_notes::unmark(&*context.tree, note, iteration).await?;
         }
         Ok(Ok(()))
     }

@@ -8,7 +8,7 @@ use ralph_support::text;
 use super::ending::{self, Conclusion};
 use super::examination::Examination;
 use super::rules::Source;
-use super::{Judge, Ruling, failing_checks, final_stage, notes, reviews, rollback};
+use super::{Judge, Ruling, failing_checks, final_stage, reviews, rollback};
 use crate::Error;
 use crate::context::TreeContext;
 use crate::gate::Phase;
@@ -270,7 +270,9 @@ async fn undo_iteration(
     let mut has_marked = false;
     for path in notes {
         let iteration = exam.writer.state.iterations();
-        has_marked |= notes::mark_as_undone(&*exam.context.tree, &path, iteration).await?;
+        has_marked |=
+            ralph_workspace::undone_notes::mark_as_undone(&*exam.context.tree, &path, iteration)
+                .await?;
     }
     if has_marked {
         exam.look_again().await?;

@@ -1,6 +1,7 @@
 //! Failing checks that need not cost work or keep it from completing: old red tests, and flaky ones.
 
-use super::examination::{Examination, is_new_failure, is_plain_failure, retry_new_failures};
+use super::checks::{is_new_failure, is_plain_failure, retry_new_failures};
+use super::examination::Examination;
 use super::{ending, proof};
 use crate::halt::Halt;
 use crate::verify::Start;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::BoxError;
-use crate::run::Attempt;
-use crate::workspace::{Tree, WriteError};
+use ralph_support::BoxError;
+
+use crate::{Tree, WriteError};
 
 fn mark(iteration: u32) -> String {
     format!(
@@ -13,11 +13,7 @@ fn mark(iteration: u32) -> String {
 }
 
 /// Returns whether it changed the file. One with a syntax of its own, such as JSON, is left alone.
-pub(super) async fn mark_as_undone(
-    tree: &dyn Tree,
-    path: &str,
-    iteration: u32,
-) -> Result<bool, BoxError> {
+pub async fn mark_as_undone(tree: &dyn Tree, path: &str, iteration: u32) -> Result<bool, BoxError> {
     let extension = Path::new(path).extension().unwrap_or_default().to_ascii_lowercase();
     let is_prose = ["", "md", "txt", "log", "rst"].iter().any(|known| extension == *known);
     let content = tree.read(path.as_ref()).await.ok().flatten();
@@ -31,19 +27,11 @@ pub(super) async fn mark_as_undone(
 }
 
 /// Takes the mark away again, since the owner has accepted the work.
-pub(crate) async fn unmark_note(
-    tree: &dyn Tree,
-    path: &str,
-    attempts: &[Attempt],
-    number: u32,
-) -> Result<(), BoxError> {
-    let Some(attempt) = attempts.iter().find(|attempt| attempt.number == number) else {
-        return Ok(());
-    };
+pub async fn unmark(tree: &dyn Tree, path: &str, iteration: u32) -> Result<(), BoxError> {
     let content = tree.read(path.as_ref()).await.ok().flatten();
     let text = content.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
-    if text.contains(&mark(attempt.iteration)) {
-        write_unless_link(tree, path, &text.replace(&mark(attempt.iteration), "")).await?;
+    if text.contains(&mark(iteration)) {
+        write_unless_link(tree, path, &text.replace(&mark(iteration), "")).await?;
     }
     Ok(())
 }
