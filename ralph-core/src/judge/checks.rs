@@ -53,13 +53,24 @@ impl Examination<'_> {
 
     async fn run_checks_and_audits(&mut self) -> Result<(), Halt> {
         let phase = self.assessment.subject.phase;
-        let may_reuse = phase == Phase::Baseline && self.writer.state.parent().is_some();
+        // The last step of a bisection often gives the very tree of a half that has failed, which was a second run.
+        let state = &self.writer.state;
+        let lane =
+            state.current().filter(|now| now.batch.is_empty()).and_then(|now| now.lane.as_ref());
+        let failed = state.attempts().iter().rev().take(8).filter(|merge| merge.judgement.rejected);
+        let has_failed_twice =
+            failed.filter(|merge| merge.lanes().any(|other| Some(other) == lane)).count() >= 2;
+        let may_reuse =
+            if state.parent().is_some() { phase == Phase::Baseline } else { has_failed_twice };
         for gate in self.judge.roster.gates_of(Role::Check) {
             let command = gate.part.command().unwrap_or_default();
             match may_reuse
                 .then(|| self.context.run.group.tested(self.snapshot(), &gate.name, command))
             {
-                Some(Some(report)) => self.assessment.add_report(report),
+                Some(Some(report)) if !self.assessment.is_rejected() => {
+                    self.context.run.observers.emit(Event::GateFinished(Box::new(report.clone())));
+                    self.assessment.add_report(report);
+                }
                 _ if self.assessment.is_rejected() => {}
                 _ => self.run_gate(gate).await?,
             }

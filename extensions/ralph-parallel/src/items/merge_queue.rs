@@ -72,7 +72,7 @@ impl MergeQueue {
 
     /// Lanes that have completed, or else one that has given up.
     pub fn next_batch(&self) -> &[(Lane, RunState)] {
-        let most = if self.suspects > 0 { self.suspects.div_ceil(2) } else { self.largest_batch };
+        let most = if self.suspects > 0 { (self.suspects / 2).max(1) } else { self.largest_batch };
         let completed = self
             .lanes
             .iter()

@@ -64,7 +64,11 @@ async fn a_batch_that_fails_is_bisected_and_only_the_culprit_is_done_again() {
 
     assert_eq!(rig.calls().matches('@').count(), 9, "{}", rig.calls());
     assert_eq!(merges(&rig.state().await), "8x 4 2x 1 1x 2 1");
-    assert_eq!(runs.load(SeqCst), 1 + 9 + 7 + 1, "only the first failure is run twice");
+    assert_eq!(
+        runs.load(SeqCst),
+        1 + 10 + 7,
+        "the start, the lanes and the merges, of which the first is run twice and the fifth not at all"
+    );
     assert_eq!(rig.file(PLAN).matches("[x]").count(), 8);
 }
 
