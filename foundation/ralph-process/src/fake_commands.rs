@@ -40,7 +40,7 @@ impl FakeCommands {
     }
 
     /// Gives commands that start with `start` what `answer` returns for their line. It may look at a
-    /// [`MemoryWorkspace`](super::MemoryWorkspace) to decide.
+    /// `MemoryWorkspace` to decide.
     pub fn on_fn(
         mut self,
         start: impl Into<String>,
