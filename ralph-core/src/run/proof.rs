@@ -1,9 +1,8 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use ralph_plan::ItemChecks;
 use serde::{Deserialize, Serialize};
-
-use super::Data;
 
 /// The name of the report that holds the claims of the [verification](crate::verify).
 pub(crate) const VERIFICATION: &str = "verification";
@@ -14,7 +13,7 @@ pub(crate) const ITEM_CHECKS: &str = "item checks";
 /// What those of the gates `names` remember, in the first of `sources` that has it.
 pub(crate) fn item_checks_in(
     names: &[String],
-    sources: &[&Data],
+    sources: &[&BTreeMap<String, serde_json::Value>],
 ) -> Result<Vec<ItemChecks>, serde_json::Error> {
     let keys = names
         .iter()

@@ -18,7 +18,7 @@ use super::child::Kind;
 use super::fake::{Fake, FakeChild};
 use super::owner::{self, Owner};
 use super::running::Process;
-use super::services::{Port, Service};
+use super::service::{Port, Service};
 use super::{Child, Command, Environment, Exit, Output};
 use crate::belongings::Notify;
 use crate::sandbox::{AnySandbox, Entrance, Homes, Mounts};
