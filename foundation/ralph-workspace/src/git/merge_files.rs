@@ -91,7 +91,7 @@ async fn put_back(repo: &Repo, refs: &RunRefs, scratch: &Path) -> Result<(), Box
     // If the branch has moved, it is the merge that moved it, or the user has gone on from the files as they were.
     if repo.head().await?.commit == repo.resolve(&format!("{staged}^")).await? {
         let touched = repo.changed(&record, &merged).await?;
-        let now = as_on_disk(repo, scratch, &record, &touched).await?;
+        let now = as_on_full_disk(repo, scratch, [&record, &merged], &touched).await?;
         let not_merged: BTreeSet<Vec<u8>> =
             repo.changed(&merged, &now).await?.into_iter().collect();
         let mut ours = Paths::new();
@@ -120,6 +120,39 @@ async fn put_back(repo: &Repo, refs: &RunRefs, scratch: &Path) -> Result<(), Box
         }
     }
     repo.set_ref(&record, None).await
+}
+
+/// As [`as_on_disk`], which writes objects. If there is no room for those, the files that the merge has written last go.
+async fn as_on_full_disk(
+    repo: &Repo,
+    scratch: &Path,
+    [record, merged]: [&str; 2],
+    touched: &[Vec<u8>],
+) -> Result<String, BoxError> {
+    let written = |file: &Vec<u8>| {
+        let found =
+            repo.top.join(path(file)).symlink_metadata().ok().filter(|found| found.is_file())?;
+        found.modified().ok().filter(|_| !beneath::is_behind_link(&repo.top, path(file)))
+    };
+    let mut oldest_first: Vec<&Vec<u8>> =
+        touched.iter().filter(|file| written(file).is_some()).collect();
+    oldest_first.sort_by_cached_key(|file| written(file));
+    loop {
+        let error = match as_on_disk(repo, scratch, record, touched).await {
+            Ok(tree) => return Ok(tree),
+            Err(error) => error,
+        };
+        match oldest_first.pop().filter(|_| {
+            ["No space left", "diskspace", "quota"]
+                .iter()
+                .any(|word| error.to_string().contains(word))
+        }) {
+            Some(file) if is_half_written(repo, file, [merged, record]).await => {
+                beneath::remove(&repo.top, path(file))?
+            }
+            _ => return Err(error),
+        }
+    }
 }
 
 /// Git removes a file, and then writes it from its start. Any other content is an edit that the user has made since.
