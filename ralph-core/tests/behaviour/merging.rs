@@ -143,6 +143,8 @@ async fn a_locked_branch_or_index_changes_nothing_and_the_next_merge_works() {
     for lock in [".git/refs/heads/main.lock", ".git/index.lock", ".git/HEAD.lock"] {
         let project = finished().await;
         let before = project.fingerprint();
+        // The index is then out of date, so that git writes it at the first chance.
+        project.sh("touch -t 202001010000 PROMPT.md");
         project.write(lock, "");
         assert_has(&describe(&project).merge(&run()).await.unwrap_err().to_string(), ".lock");
         project.sh(&format!("rm {lock}"));

@@ -56,7 +56,8 @@ pub(super) async fn update(
         change_refs(format!("verify {branch} {old}\n")).await?;
         let stage = repo.git(["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
         repo.run(stage.stdin(joined(edited))).await?;
-        repo.answer(repo.git(["update-index", "-q", "--refresh"])).await?;
+        // With `-q`, git would not say that the index is locked.
+        repo.answer(repo.git(["update-index", "--refresh"])).await?;
         repo.run(repo.git(["read-tree", "-m", "-u", on_disk, merged])).await?;
         change_refs(format!("update {branch} {merged} {old}\n{bookkeeping}")).await
     };

@@ -292,7 +292,7 @@ pub(super) async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError>
     {
         return Ok(());
     }
-    repo.answer(repo.git(["update-index", "-q", "--refresh"])).await?;
+    repo.answer(repo.git(["update-index", "--refresh"])).await?;
     if repo.run(repo.git(["read-tree", "-m", "-u", ours, theirs])).await.is_ok() {
         repo.set_ref(&worktree.branch_ref(), Some(theirs)).await?;
         run.opening.notice(format!("The run goes on from your commits on {}.", worktree.branch));

@@ -162,7 +162,7 @@ impl Originals {
         let mut lines: Paths = differing.iter().map(|file| line(&removal, file)).collect();
         lines.extend(differing.iter().filter_map(|file| Some(line(then.get(*file)?, file))));
         repo.run(repo.git(["update-index", "-z", "--index-info"]).stdin(joined(&lines))).await?;
-        repo.answer(repo.git(["update-index", "-q", "--refresh"])).await?;
+        repo.answer(repo.git(["update-index", "--refresh"])).await?;
         Ok(true)
     }
 }
