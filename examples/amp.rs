@@ -1,6 +1,4 @@
-//! Any CLI as an agent, here Amp through `CommandAgent`.
-//!
-//! **Untested against the real service.** The command comes from Amp's documentation.
+//! Amp as the agent, or in its place any command through `CommandAgent`.
 //!
 //! `cargo run --example amp [amp]`
 
@@ -9,21 +7,22 @@ use std::time::Duration;
 use ralph_core::policy::{IdleTimeout, IterationTimeout};
 use ralph_core::prelude::*;
 use ralph_examples::{Scratch, print};
+use ralph_harness_amp::Amp;
 
-/// Reads its prompt on stdin and prints only its last message, as `amp -x` is said to.
+/// Reads its prompt on stdin, and prints only its last message.
 const STAND_IN: &str = "cat > /dev/null; echo hello > hello.txt; echo 'I wrote hello.txt.'";
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let scratch = Scratch::with(&[])?;
-    let amp = match std::env::args().nth(1).as_deref() {
+    let amp: Box<dyn Agent> = match std::env::args().nth(1).as_deref() {
         // Amp runs its tools without asking, so only the loop's sandbox confines it.
-        Some("amp") => CommandAgent::shell("amp -x").credential("AMP_API_KEY"),
+        Some("amp") => Box::new(Amp::new()),
         Some(other) => Err(format!("`{other}` is not amp, the one agent that this example takes"))?,
-        None => CommandAgent::shell(STAND_IN),
+        None => Box::new(CommandAgent::shell(STAND_IN)),
     };
 
-    // It is silent until it ends, so silence is no sign of a hang. It reports no cost either, which
+    // A command may be silent until it ends, so its silence is no sign of a hang. It reports no usage either, which
     // leaves time and iterations as the bounds.
     let patience = Duration::from_mins(20);
     let ralph = Loop::builder(amp, Prompt::text("Write hello into hello.txt."), scratch.project())

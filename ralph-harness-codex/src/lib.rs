@@ -18,6 +18,7 @@
 
 mod errors;
 mod stream;
+mod usage;
 
 use std::fs;
 use std::path::PathBuf;
@@ -61,8 +62,8 @@ const MAC_CACHES: &[&str] = &[
 const CACHE_VARIABLES: &[&str] =
     &["GOCACHE", "GOMODCACHE", "PIP_CACHE_DIR", "UV_CACHE_DIR", "YARN_CACHE_FOLDER"];
 
-/// The `codex` CLI. It reports tokens at the end of a call that succeeds, and neither cost nor
-/// context size.
+/// The `codex` CLI. It reports tokens, its subagents' too, and its context size after each response. It reports
+/// no cost.
 ///
 /// A model named `ollama/NAME` or `lmstudio/NAME` is served by that local program.
 ///
@@ -120,11 +121,12 @@ impl Codex {
         readable.fold(command.login_file(dir.join("auth.json")), Command::reads)
     }
 
-    fn call(&self, command: Command, host: &Supervisor, access: Access) -> Command {
+    fn call(&self, command: Command, host: &Supervisor, access: Access, more: &[&str]) -> Command {
         let (local, model) = self.provider_and_model();
         let effort = self.options.effort.as_ref();
         let command = command
             .args(FIXED.split_whitespace())
+            .args(more)
             .option("-C", Some(host.dir()))
             .args(local.into_iter().flat_map(|local| ["--oss", "--local-provider", local]))
             .option("-m", model)
@@ -167,12 +169,18 @@ impl Harness for Codex {
             }
             _ => "its own login",
         };
-        let info = AgentInfo::new().without_cost().without_context().with_credentials([VARIABLES]);
+        let info = AgentInfo::new().without_cost().with_credentials([VARIABLES]);
         Ok(info.note(format!("codex: using {credential}.")))
     }
 
     fn command(&self, command: Command, request: &AgentRequest) -> Command {
-        self.call(command, request.supervisor(), self.options.access_for(request))
+        let host = request.supervisor();
+        // The agent's commands get the user's filter, and not ours.
+        let users = host.environment().passed("RUST_LOG", host.is_sandboxed()).unwrap_or_default();
+        let restore =
+            format!("shell_environment_policy.set.RUST_LOG={:?}", users.to_string_lossy());
+        let command = command.env("RUST_LOG", usage::LOG_FILTER);
+        self.call(command, host, self.options.access_for(request), &["-c", &restore])
     }
 
     fn trial(
@@ -181,7 +189,7 @@ impl Harness for Codex {
         host: &Supervisor,
         access: Access,
     ) -> Option<(Command, &'static str)> {
-        Some((self.call(command, host, access), "No prompt provided"))
+        Some((self.call(command, host, access, &[]), "No prompt provided"))
     }
 
     fn try_own_sandbox(

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use ralph_core::agent::harness::{Ending, Events, Json, Parser};
 use ralph_core::agent::{AgentError, AgentEvent, ErrorKind, Reply};
-use ralph_core::run::{Cost, Tokens, Usage};
+use ralph_core::run::Tokens;
 
 use crate::errors;
+use crate::usage::{self, Spending};
 
 /// How long the CLI may retry unheard. It obeys any `Retry-After`, and the loop waits better.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -19,9 +20,9 @@ pub(crate) struct Stream {
     answer: String,
     /// The failure that is being retried.
     retrying: Option<AgentError>,
-    used_subagent: bool,
-    /// How the turn ended.
-    turn: Option<Result<(), AgentError>>,
+    spending: Spending,
+    /// How the turn ended, and what it has used.
+    turn: Option<Result<Tokens, AgentError>>,
 }
 
 impl Parser for Stream {
@@ -34,13 +35,7 @@ impl Parser for Stream {
             "item.completed" => self.item(item, true, events),
             // Not the end: retries are told this way too.
             "error" => self.retry(&message.text(), events),
-            "turn.completed" => {
-                self.turn = Some(Ok(()));
-                let usage = Usage::new(tokens(usage), Cost::Unknown);
-                // What a subagent uses is in no event.
-                let usage = if self.used_subagent { usage.so_far() } else { usage };
-                events.emit(AgentEvent::Usage(usage));
-            }
+            "turn.completed" => self.turn = Some(Ok(usage::of_turn(usage))),
             "turn.failed" => {
                 let message = error.get("message").text();
                 self.turn = Some(Err(errors::classify(&message, self.zone.as_deref())));
@@ -49,9 +44,20 @@ impl Parser for Stream {
         }
     }
 
-    fn finish(self, ending: &Ending, _: &mut Events<'_>) -> Result<Reply, AgentError> {
+    fn stderr(&mut self, line: &str, events: &mut Events<'_>) {
+        if let Some(fields) = usage::log_fields(line) {
+            self.spending.read_log(fields, events);
+        }
+    }
+
+    fn is_routine(&self, line: &str) -> bool {
+        usage::log_fields(line).is_some()
+    }
+
+    fn finish(self, ending: &Ending, events: &mut Events<'_>) -> Result<Reply, AgentError> {
+        self.spending.finish(self.turn.clone().and_then(Result::ok), events);
         match self.turn {
-            Some(turn) => turn.map(|()| Reply::new(self.answer)),
+            Some(turn) => turn.map(|_| Reply::new(self.answer)),
             None => Err(self.retrying.unwrap_or_else(|| errors::without_turn(ending))),
         }
     }
@@ -70,7 +76,9 @@ impl Stream {
             return events.emit(AgentEvent::Notice(format!("{:.300}", message.text())));
         }
         self.retrying = None;
-        self.used_subagent |= kind == "collab_tool_call";
+        self.spending.has_spawned |= completed
+            && tool.text() == "spawn_agent"
+            && !item.get("receiver_thread_ids").items().is_empty();
         match (&*kind, completed) {
             ("agent_message", true) => {
                 let text = text.text().into_owned();
@@ -113,15 +121,6 @@ impl Stream {
         }
         self.retrying = Some(error);
     }
-}
-
-/// Codex counts cached tokens in its input. All zeros mean that the server gave no usage.
-fn tokens(usage: Json<'_>) -> Option<Tokens> {
-    let names =
-        ["input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"];
-    let [input, output, read, written] = usage.fields(names).map(Json::count);
-    let uncached = input.saturating_sub(read).saturating_sub(written);
-    Some(Tokens::new(uncached, output).with_cache(read, written)).filter(|all| all.total() > 0)
 }
 
 /// The script of `/bin/bash -lc 'script'`.

@@ -20,6 +20,24 @@ fn recorded(name: &str) -> RecordedCli {
     RecordedCli::load(RECORDINGS, name)
 }
 
+/// What the CLI logs after a response of `thread`, and before it if that calls a tool.
+fn log(thread: &str, input: u64, calls_tool: bool) -> String {
+    let line = |fields: &str| {
+        format!(
+            "2026-12-30T10:28:30.745023Z  INFO codex_otel.trace_safe: {fields} conversation.id={thread} model=m\n"
+        )
+    };
+    let call =
+        if calls_tool { line(r#"event.name="codex.tool_call_received""#) } else { String::new() };
+    call + &line(&format!(
+        r#"event.name="codex.sse_event" event.kind=response.completed input_token_count={input} output_token_count=10 cached_token_count=0"#
+    ))
+}
+
+fn success() -> RecordedCli {
+    recorded("success").stderr(log("own", 100, false))
+}
+
 fn with(cli: &RecordedCli, codex: Codex) -> LoopBuilder {
     cli.builder(codex.program(cli.program()))
 }
@@ -63,7 +81,7 @@ failures! {
 
 #[tokio::test]
 async fn a_success_gives_the_final_message_and_no_cost() {
-    let attempt = play(recorded("success")).await.attempt;
+    let attempt = play(success()).await.attempt;
     assert_eq!(attempt.message, "Nothing left to do.\n<promise>COMPLETE</promise>");
     assert_eq!(attempt.usage, Usage::new(Tokens::new(100, 10), Cost::Unknown));
 }
@@ -88,11 +106,36 @@ async fn a_remark_on_the_way_is_not_the_final_message() {
 }
 
 #[tokio::test]
-async fn a_subagent_makes_the_cost_a_lower_bound() {
-    let call = r#"{"type":"item.started","item":{"type":"collab_tool_call","tool":"spawn_agent"}}"#;
-    let cli = RecordedCli::new(format!("{call}\n{}", text("success")));
-    let played = Played::once(with(&cli, Codex::new().prices("900,1000".parse().unwrap()))).await;
-    assert_eq!(played.attempt.usage.cost, Cost::AtLeast(Money::usd(0.1)));
+async fn a_subagent_is_counted_and_one_that_is_still_at_work_makes_a_lower_bound() {
+    let dollars = Money::usd(0.2);
+    for (is_at_work, cost) in [(false, Cost::Exact(dollars)), (true, Cost::AtLeast(dollars))] {
+        let cli = recorded("success").stderr(log("own", 100, false) + &log("sub", 100, is_at_work));
+        let played =
+            Played::once(with(&cli, Codex::new().prices("900,1000".parse().unwrap()))).await;
+        assert_eq!(played.attempt.usage.cost, cost);
+    }
+}
+
+#[tokio::test]
+async fn a_total_is_never_exact_when_the_log_lacks_a_response() {
+    let spawn = r#"{"type":"item.completed","item":{"type":"collab_tool_call","tool":"spawn_agent","receiver_thread_ids":["sub"]}}"#;
+    let unseen_subagent =
+        RecordedCli::new(format!("{spawn}\n{}", text("success"))).stderr(log("own", 100, false));
+    for cli in
+        [recorded("success"), recorded("success").stderr(log("own", 60, false)), unseen_subagent]
+    {
+        let Played { attempt, events, .. } = play(cli).await;
+        assert_eq!(attempt.usage, Usage::new(Tokens::new(100, 10), Cost::Unknown).so_far());
+        assert!(format!("{events:?}").contains("did not log the usage"), "{events:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_turn_is_charged_what_was_logged_and_its_error_has_no_log() {
+    let cli = RecordedCli::new("").stderr(log("own", 100, true).repeat(40) + "It broke.").exit(1);
+    let attempt = play(cli).await.attempt;
+    assert_eq!(attempt.usage.tokens, Some(Tokens::new(4000, 400)));
+    assert!(attempt.error.unwrap().message.trim().ends_with("exit code 1\nIt broke."));
 }
 
 #[tokio::test]
@@ -155,7 +198,7 @@ async fn a_cost_cap_without_prices_is_refused() {
 
 #[tokio::test]
 async fn a_cost_cap_with_prices_binds() {
-    let cli = recorded("success");
+    let cli = success();
     let builder = with(&cli, Codex::new().prices("900,1000".parse().unwrap()));
     let builder = builder.stop_when(Stall::off()).stop_when(MaxCost::usd(0.8));
     let outcome = builder.start().await.unwrap().run().await.unwrap();
@@ -164,14 +207,12 @@ async fn a_cost_cap_with_prices_binds() {
 }
 
 #[tokio::test]
-async fn the_user_is_told_that_a_context_cap_has_no_effect() {
-    let cli = recorded("success");
-    let played = Played::once(with(&cli, Codex::new()).stop_when(MaxContext::new(1000))).await;
-    assert!(
-        played.notices.contains(&ralph_core::Remedy::DropContextLimit.to_string()),
-        "{}",
-        played.notices
-    );
+async fn only_the_agents_own_context_counts_against_the_cap() {
+    let capped = |cli: &RecordedCli| with(cli, Codex::new()).stop_when(MaxContext::new(1000));
+    let own = RecordedCli::new("").stderr(log("own", 1001, true)).hang();
+    assert_eq!(Played::once(capped(&own)).await.attempt.error_kind(), Some(ErrorKind::ContextFull));
+    let theirs = recorded("success").stderr(log("own", 100, true) + &log("sub", 5000, false));
+    assert_eq!(Played::once(capped(&theirs)).await.attempt.error, None);
 }
 
 #[tokio::test]

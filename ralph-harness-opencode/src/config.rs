@@ -1,8 +1,10 @@
 //! The settings that have no flag, which OpenCode merges over the user's and the project's.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use ralph_core::agent::{AgentError, ErrorKind};
+use ralph_core::process::Command;
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -10,6 +12,18 @@ pub(crate) const VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
 /// The name of the read-only agent.
 pub(crate) const REVIEWER: &str = "ralph-reviewer";
+
+/// The variables that tell the CLI where its own files are.
+pub(crate) const OWN_VARIABLES: [&str; 3] = ["OPENCODE_*", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+
+/// Has `command` keep its sessions in `dir`, or else where the user's are.
+pub(crate) fn with_database(command: Command, dir: Option<&Path>) -> Command {
+    let command = command.pass_env(OWN_VARIABLES).env("OPENCODE_DISABLE_AUTOUPDATE", "1");
+    match dir {
+        Some(dir) => command.writes(dir).env("OPENCODE_DB", dir.join("opencode.db")),
+        None => command,
+    }
+}
 
 pub(crate) fn is_local(provider: &str) -> bool {
     matches!(provider, "ollama" | "lmstudio")

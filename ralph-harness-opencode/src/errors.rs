@@ -31,6 +31,7 @@ pub(crate) fn from_event(error: Json<'_>) -> AgentError {
 /// model shows nowhere else.
 pub(crate) fn from_log(line: &str) -> Option<AgentError> {
     let (head, rest) = line.strip_prefix("timestamp=")?.split_once("error=\"")?;
+    head.contains(" level=ERROR ").then_some(())?;
     let said = rest.split_once("\" ").map_or(rest.trim_end_matches('"'), |(said, _)| said);
     let AgentError { kind, resets_at, .. } = provider_error(None, said);
     // A subagent's failure is only a failed tool call, and its recovery would not be seen.

@@ -19,20 +19,19 @@ mod config;
 mod errors;
 mod providers;
 mod stream;
+mod subagents;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ralph_core::agent::harness::{Harness, Options, Parser};
 use ralph_core::agent::{Access, AgentError, AgentInfo, AgentRequest, ErrorKind};
 use ralph_core::process::{Command, Supervisor};
 
-/// A title saves a request that no event shows. Only the log tells of retries.
-const FIXED: &str = "run --format json --thinking --title ralph --print-logs --log-level ERROR";
+/// A title saves a request that no event shows. Only the log tells of retries and of subagents.
+const FIXED: &str = "run --format json --thinking --title ralph --print-logs --log-level INFO";
 
-const VARIABLES: [&str; 3] = ["OPENCODE_*", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
-
-/// The `opencode` CLI. It reports tokens, cost and context size after each step, but not those of
-/// its subagents.
+/// The `opencode` CLI. It reports tokens, cost and context size after each step, and what its
+/// subagents spend a few seconds after each of theirs.
 ///
 /// `ollama/NAME` and `lmstudio/NAME` need no configuration. The effort is OpenCode's "variant".
 ///
@@ -99,8 +98,6 @@ impl OpenCode {
             .option("--variant", self.options.effort.as_ref())
             .args(permissions)
             .env(config::VARIABLE, self.config(host).unwrap_or_default())
-            .env("OPENCODE_DISABLE_AUTOUPDATE", "1")
-            .pass_env(VARIABLES)
             .pass_env(providers::variables(provider))
             // The CLI exits without flushing what does not fit in a pipe.
             .stdout_through_file();
@@ -132,13 +129,14 @@ impl Harness for OpenCode {
             Some(key) => format!("{key}, unless it has a login for {provider}"),
             None => format!("its own login or settings for {provider}"),
         };
-        let info = AgentInfo::new().with_credentials(VARIABLES);
+        let info = AgentInfo::new().with_credentials(config::OWN_VARIABLES);
         Ok(info
             .with_credentials(providers::variables(provider))
             .note(format!("opencode: using {credential}.")))
     }
 
     fn command(&self, command: Command, request: &AgentRequest) -> Command {
+        let command = config::with_database(command, database(request));
         self.call(command, request.supervisor(), self.options.access_for(request))
     }
 
@@ -148,10 +146,18 @@ impl Harness for OpenCode {
         host: &Supervisor,
         access: Access,
     ) -> Option<(Command, &'static str)> {
-        Some((self.call(command, host, access), "You must provide a message"))
+        Some((
+            self.call(config::with_database(command, None), host, access),
+            "You must provide a message",
+        ))
     }
 
-    fn parser(&self, _: &AgentRequest) -> impl Parser {
-        stream::Stream::default()
+    fn parser(&self, request: &AgentRequest) -> impl Parser {
+        stream::Stream::new(database(request).map(Path::to_owned))
     }
+}
+
+/// In the sandbox each command has a home of its own, so a query would not find the call's sessions there.
+fn database(request: &AgentRequest) -> Option<&Path> {
+    request.supervisor().has_built_in_sandbox().then(|| request.scratch_dir().ok())?
 }

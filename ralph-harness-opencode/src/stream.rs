@@ -1,12 +1,15 @@
 //! Reading `opencode run --format json`, which has no event for the start, the end or a retry.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ralph_core::agent::harness::{Ending, Events, Json, Parser};
 use ralph_core::agent::{AgentError, AgentEvent, ErrorKind, Reply};
+use ralph_core::process::Command;
 use ralph_core::run::{Cost, Money, Tokens, Usage};
 
 use crate::errors;
+use crate::subagents::{Spent, Subagents};
 
 /// How long the CLI may retry unheard. It obeys any `Retry-After`, and the loop waits better.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -36,13 +39,7 @@ pub(crate) struct Stream {
     spent: Option<Spent>,
     /// The context size of a `stop` step that has not been reported yet.
     held: Option<u64>,
-    used_subagent: bool,
-}
-
-#[derive(Default, Clone, Copy)]
-struct Spent {
-    tokens: Tokens,
-    dollars: f64,
+    subagents: Subagents,
 }
 
 impl Parser for Stream {
@@ -68,6 +65,14 @@ impl Parser for Stream {
     }
 
     fn stderr(&mut self, line: &str, events: &mut Events<'_>) {
+        if self.is_routine(line)
+            && line.contains(" message=stream ")
+            && line.ends_with(" mode=subagent")
+        {
+            let session = line.split(' ').find_map(|field| field.strip_prefix("session.id="));
+            self.subagents.saw(session.unwrap_or_default());
+            return events.emit(AgentEvent::Activity);
+        }
         let Some(error) = errors::from_log(line) else { return };
         events.emit(AgentEvent::Notice(format!("A request failed: {:.300}", error.message)));
         if error.kind.is_refusal() || error.kind == ErrorKind::Billing {
@@ -76,8 +81,28 @@ impl Parser for Stream {
         self.logged = Some(error);
     }
 
+    fn is_routine(&self, line: &str) -> bool {
+        line.starts_with("timestamp=") && line.split(' ').nth(1) != Some("level=ERROR")
+    }
+
+    fn query(&mut self, program: &Command) -> Option<Command> {
+        self.subagents.query(program)
+    }
+
+    fn answer(&mut self, stdout: &str, events: &mut Events<'_>) {
+        self.subagents.answer(stdout);
+        // After what looks like the last step, the total waits for the end.
+        if let Some(usage) = self.usage().filter(|_| self.held.is_none()) {
+            events.emit(AgentEvent::Usage(usage.so_far()));
+        }
+    }
+
     fn finish(self, ending: &Ending, events: &mut Events<'_>) -> Result<Reply, AgentError> {
         let stopped = self.reason.as_deref() == Some("stop") && self.error.is_none();
+        if !self.subagents.are_counted() {
+            let why = "OpenCode did not tell all that its subagents have spent, so its total is a lower bound.";
+            events.emit(AgentEvent::Notice(why.into()));
+        }
         if let Some(usage) = self.usage() {
             let cut = self.reason.is_none() || ending.exit.interrupted();
             events.emit(AgentEvent::Usage(if cut { usage.so_far() } else { usage }));
@@ -103,6 +128,10 @@ impl Parser for Stream {
 }
 
 impl Stream {
+    pub(crate) fn new(database: Option<PathBuf>) -> Self {
+        Self { subagents: Subagents::new(database), ..Self::default() }
+    }
+
     fn text(&mut self, part: Json<'_>, events: &mut Events<'_>) {
         let [text, synthetic, metadata] = part.fields(["text", "synthetic", "metadata"]);
         if metadata.get("compaction_continue").is_true() {
@@ -125,7 +154,13 @@ impl Stream {
         let main = input.fields(MAIN_ARGUMENTS).into_iter().find(|arg| arg.exists());
         let main = main.unwrap_or_default().text();
         events.tool(&tool, &main);
-        self.used_subagent |= tool == "task";
+        let session = state.get("metadata").get("sessionId");
+        // A task that was refused has no session, and has spent nothing.
+        if tool == "task" && (session.exists() || !error.exists()) {
+            self.subagents.saw(&session.text());
+        } else if tool == "task" {
+            self.subagents.refresh();
+        }
         if error.text().starts_with("The user rejected permission") {
             let call = self.rejected.insert(format!("{tool} {main:.200}"));
             events.emit(AgentEvent::Notice(format!("Denied: {call}")));
@@ -165,10 +200,11 @@ impl Stream {
 
     /// Zeros are no figures: they stand for a server without usage, or a model without prices.
     fn usage(&self) -> Option<Usage> {
-        let Spent { tokens, dollars } = self.spent?;
+        let theirs = self.subagents.spent;
+        let own = self.spent.or((theirs.tokens.total() > 0).then(Spent::default))?;
+        let (tokens, dollars) = (own.tokens + theirs.tokens, own.dollars + theirs.dollars);
         let cost = if dollars > 0.0 { Cost::Exact(Money::usd(dollars)) } else { Cost::Unknown };
         let usage = Usage::new((tokens.total() > 0).then_some(tokens), cost);
-        // What a subagent spends is in no event.
-        Some(if self.used_subagent { usage.so_far() } else { usage })
+        Some(if self.subagents.are_counted() { usage } else { usage.so_far() })
     }
 }

@@ -89,7 +89,7 @@ async fn steps_add_up_and_reasoning_counts_as_output() {
 }
 
 #[tokio::test]
-async fn a_subagent_makes_the_cost_a_lower_bound() {
+async fn a_subagent_that_the_database_does_not_tell_of_makes_the_cost_a_lower_bound() {
     let attempt = play(recorded("subagent")).await.attempt;
     assert_eq!(
         (&*attempt.message, attempt.usage.cost),

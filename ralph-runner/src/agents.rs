@@ -2,6 +2,7 @@
 
 use ralph_core::agent::{Agent, CommandAgent, Escalate, Fallback};
 use ralph_harness_acp::Acp;
+use ralph_harness_amp::Amp;
 use ralph_harness_claude::Claude;
 use ralph_harness_codex::Codex;
 use ralph_harness_opencode::OpenCode;
@@ -48,7 +49,7 @@ fn with_fallbacks(settings: &AgentSettings) -> Result<Box<dyn Agent>> {
         (.., Some(line)) => configured!(Acp::shell(line), settings),
         _ => {
             return Err(
-                "choose an agent: --agent claude, codex, opencode or gemini, --agent-acp CMD \
+                "choose an agent: --agent claude, codex, opencode, gemini or amp, --agent-acp CMD \
                         or --agent-cmd CMD. It can also go in ralph.toml, which `ralph init` writes"
                     .into(),
             );
@@ -84,6 +85,7 @@ fn harness(name: Harness, settings: &AgentSettings) -> Box<dyn Agent> {
         (Harness::Claude, None) => configured!(Claude::new(), settings),
         (Harness::Codex, _) => configured!(Codex::new(), settings),
         (Harness::Opencode, _) => configured!(OpenCode::new(), settings),
+        (Harness::Amp, _) => configured!(Amp::new(), settings),
         (Harness::Gemini, _) => configured!(Acp::gemini(), settings),
     }
 }

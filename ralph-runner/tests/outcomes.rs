@@ -72,7 +72,7 @@ fn what_cannot_work_is_refused_before_the_agent_is_called() {
         (&["--max-cost", "5"], "reports no cost"),
         (&["--max-cost", "NaN"], "dollars"),
         (&["--agent", "claude"], "cannot be used with"),
-        (&["--critic", "nobody"], "claude, codex, opencode or gemini"),
+        (&["--critic", "nobody"], "claude, codex, opencode, gemini or amp"),
         (&["--env", "KEY=value"], "name alone"),
         (&["--sandbox=false", "--sandbox-offline"], "needs the sandbox"),
         (&["--sandbox-offline"], "--sandbox=false"),

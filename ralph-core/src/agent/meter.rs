@@ -1,6 +1,7 @@
 //! Following the events of one call, and cutting it off when they pass its allowance.
 
-use std::sync::{Arc, Mutex};
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use ralph_support::spending::{Account, Accounts};
@@ -26,6 +27,7 @@ pub(super) struct Meter {
     pub cutoff: Cutoff,
     started: Stopwatch,
     pub readings: Mutex<Readings>,
+    pub scratch: OnceLock<io::Result<tempfile::TempDir>>,
 }
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ impl Meter {
             cutoff: Cutoff::default(),
             started: Stopwatch::start(),
             readings: Mutex::default(),
+            scratch: OnceLock::new(),
         }
     }
 

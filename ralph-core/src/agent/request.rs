@@ -91,6 +91,15 @@ impl AgentRequest {
         self.context().run.clock.now()
     }
 
+    /// An empty directory outside the workspace, which is removed after the call. A command in a sandbox
+    /// has to name it in [`writes`](crate::process::Command::writes).
+    pub fn scratch_dir(&self) -> Result<&Path, AgentError> {
+        let made = self.meter.scratch.get_or_init(tempfile::tempdir).as_ref();
+        let failed =
+            |error| AgentError::new(ErrorKind::Config, format!("no temporary directory: {error}"));
+        made.map(tempfile::TempDir::path).map_err(failed)
+    }
+
     /// Reports an event. Usage is journalled, and the call is cut off if it passes its allowance.
     pub fn emit(&self, event: AgentEvent) {
         let event = match event {

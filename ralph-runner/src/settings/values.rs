@@ -16,6 +16,7 @@ pub enum Harness {
     Codex,
     Opencode,
     Gemini,
+    Amp,
 }
 
 /// `AGENT[:MODEL]`. The model may have colons of its own.
@@ -31,7 +32,7 @@ impl FromStr for Named {
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         let (name, model) = text.split_once(':').unwrap_or((text, ""));
         let harness = Harness::from_str(name, false).map_err(
-            |_| "write claude, codex, opencode or gemini, with :MODEL after it if you like",
+            |_| "write claude, codex, opencode, gemini or amp, with :MODEL after it if you like",
         )?;
         Ok(Self { harness, model: (!model.is_empty()).then(|| model.to_owned()) })
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Ending, Events, Harness, Options, Parser};
 use crate::agent::{Access, AgentError, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
-use crate::process::{Command, Lines, Output};
+use crate::process::{Captured, Command, Lines, Output};
 use crate::sandbox::Mounts;
 
 fn program_name<H: Harness>(options: &Options) -> &Path {
@@ -127,23 +127,43 @@ pub async fn run<H: Harness>(
     let mut events = Events { request: &request, give_up: None };
     let (mut stdout, mut stderr) = (Lines::default(), Lines::default());
     let mut complaints = Excerpt::new(1024, 2048);
+    let program = with_env(program::<H>(options), options);
+    let start_query = |command: Command| Box::pin(request.supervisor().probe(command));
+    let mut query = None;
     let exit = loop {
         let give_up_at = events.give_up.as_ref().map(|(at, _)| *at);
-        match child.read(told_to_stop(&request, give_up_at)).await? {
+        query = query.or_else(|| parser.query(&program).map(start_query));
+        let output = tokio::select! {
+            output = child.read(told_to_stop(&request, give_up_at)) => output?,
+            Some(answer) = async { Some(query.as_mut()?.await) } => {
+                query = None;
+                take_answer(&mut parser, answer, &mut events);
+                continue;
+            }
+        };
+        match output {
             Output::Stdout(bytes) => {
                 request.log(bytes).await;
                 stdout.push(bytes, |line| parser.stdout(line, &mut events));
             }
             Output::Stderr(bytes) => {
                 request.log(bytes).await;
-                complaints.push(bytes);
-                stderr.push(bytes, |line| parser.stderr(line, &mut events));
+                stderr.push(bytes, |line| {
+                    take_stderr(&mut parser, line, &mut complaints, &mut events)
+                });
             }
             Output::Exited(exit) => break exit,
         }
     };
     stdout.finish(|line| parser.stdout(line, &mut events));
-    stderr.finish(|line| parser.stderr(line, &mut events));
+    stderr.finish(|line| take_stderr(&mut parser, line, &mut complaints, &mut events));
+    // A query that is still running may have been too early to see all.
+    if let Some(running) = query {
+        take_answer(&mut parser, running.await, &mut events);
+    }
+    if let Some(last) = parser.query(&program) {
+        take_answer(&mut parser, start_query(last).await, &mut events);
+    }
     let given_up = events.give_up.take().filter(|_| exit.interrupted());
     let ending =
         Ending { exit, stderr: text::without_colours(&complaints.into_string()).into_owned() };
@@ -152,6 +172,25 @@ pub async fn run<H: Harness>(
         Some((_, reason)) if reason.kind != error.kind => reason,
         _ => error,
     })
+}
+
+fn take_stderr(
+    parser: &mut impl Parser,
+    line: &str,
+    complaints: &mut Excerpt,
+    events: &mut Events<'_>,
+) {
+    if !parser.is_routine(line) {
+        complaints.push(line.as_bytes());
+        complaints.push(b"\n");
+    }
+    parser.stderr(line, events);
+}
+
+fn take_answer(parser: &mut impl Parser, answer: io::Result<Captured>, events: &mut Events<'_>) {
+    if let Some(answer) = answer.ok().filter(|answer| answer.exit.success()) {
+        parser.answer(&answer.stdout, events);
+    }
 }
 
 async fn told_to_stop(request: &AgentRequest, give_up_at: Option<Option<Instant>>) {

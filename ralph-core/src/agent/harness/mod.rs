@@ -69,6 +69,20 @@ pub trait Parser: Send {
     /// Takes a line of stderr.
     fn stderr(&mut self, _line: &str, _events: &mut Events<'_>) {}
 
+    /// Whether a line of stderr is routine logging, which [`Ending::stderr`] then leaves out.
+    fn is_routine(&self, _line: &str) -> bool {
+        false
+    }
+
+    /// For what the stream does not tell: adds to `program` the arguments of a call of the CLI that does. It is asked
+    /// for after all output, unless one is running. That runs beside the CLI, and the last one after it.
+    fn query(&mut self, _program: &Command) -> Option<Command> {
+        None
+    }
+
+    /// Takes the stdout of a [query](Self::query) that has succeeded.
+    fn answer(&mut self, _stdout: &str, _events: &mut Events<'_>) {}
+
     /// Reports the last of the usage, and says how the call ended.
     fn finish(self, ending: &Ending, events: &mut Events<'_>) -> Result<Reply, AgentError>;
 }
