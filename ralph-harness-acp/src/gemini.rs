@@ -1,9 +1,11 @@
 //! How Gemini CLI is started.
 
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use ralph_core::agent::harness::Options;
-use ralph_core::agent::{AgentError, ErrorKind};
+use ralph_core::agent::{AgentError, AgentRequest, ErrorKind};
 use ralph_core::process::{Command, Supervisor};
 
 pub(crate) const NAME: &str = "gemini";
@@ -37,7 +39,7 @@ pub(crate) fn command(options: &Options, host: &Supervisor) -> Command {
         .args(["--acp", "--skip-trust", "--approval-mode", "default"])
         .option("-m", options.model.as_ref());
     let path = |name: &str| options.var(host, name).map(PathBuf::from);
-    if let Some(home) = path("GEMINI_CLI_HOME").or_else(|| path("HOME")) {
+    if let Some(home) = home(options, host) {
         command = command.login_file(home.join(".gemini/oauth_creds.json"));
         for name in SETTINGS {
             command = command.reads(home.join(".gemini").join(name));
@@ -50,4 +52,38 @@ pub(crate) fn command(options: &Options, host: &Supervisor) -> Command {
         }
     }
     command
+}
+
+fn home(options: &Options, host: &Supervisor) -> Option<PathBuf> {
+    options.var(host, "GEMINI_CLI_HOME").or_else(|| options.var(host, "HOME")).map(PathBuf::from)
+}
+
+/// Gemini CLI invites the model to keep notes on the project, loads them in every later session, and has no switch for
+/// that. So the call gets a home of its own, with links to all of the user's but the directories of projects.
+pub(crate) fn without_memory(
+    command: Command,
+    options: &Options,
+    request: &AgentRequest,
+) -> Result<Command, AgentError> {
+    let host = request.supervisor();
+    // The built-in sandbox gives each command a new home. A CLI that is only in a container has that container's.
+    if host.has_built_in_sandbox() || host.find(program(options)).is_err() {
+        return Ok(command);
+    }
+    let own = request.scratch_dir()?.join("gemini");
+    if !own.exists() {
+        fs::create_dir_all(own.join(".gemini"))?;
+        if let Some(users) = home(options, host) {
+            symlink(users.join(".agents"), own.join(".agents"))?;
+            for entry in fs::read_dir(users.join(".gemini")).into_iter().flatten().flatten() {
+                if !["tmp", "history", "projects.json"]
+                    .iter()
+                    .any(|name| entry.file_name() == *name)
+                {
+                    symlink(entry.path(), own.join(".gemini").join(entry.file_name()))?;
+                }
+            }
+        }
+    }
+    Ok(command.writes(&own).env("GEMINI_CLI_HOME", own))
 }

@@ -17,6 +17,7 @@
 
 mod connection;
 mod gemini;
+mod options;
 mod permissions;
 mod session;
 mod turn;
@@ -34,6 +35,7 @@ use ralph_core::process::{Command, Supervisor, shell};
 use ralph_core::run::Prices;
 
 use self::connection::Connection;
+use self::session::Wishes;
 
 /// An agent that speaks version 1 of the protocol on its stdin and stdout.
 ///
@@ -41,8 +43,8 @@ use self::connection::Connection;
 ///
 /// | [`Access`] | Which requests for permission are granted |
 /// |---|---|
-/// | `ReadOnly` | To read, search and think. An agent need not ask, so only the sandbox enforces this |
-/// | `Workspace` | All, except to change a file outside the workspace or to switch its mode |
+/// | `ReadOnly` | To read, search and think. It is put in its read-only or plan mode, if it has one. An agent need not ask, so only the sandbox enforces this |
+/// | `Workspace` | All, except to change a file outside the workspace |
 /// | `Full` | All |
 ///
 /// The protocol does not settle what reported usage covers, and it mostly comes at the end. So tokens
@@ -145,12 +147,25 @@ impl Acp {
         command.args(&self.options.args).pass_env(&self.credentials).keep_stdin_open()
     }
 
-    /// The category and the value of each option that is to be set in the session.
-    fn choices(&self) -> Vec<(&'static str, &str)> {
-        // Gemini CLI takes its model as a flag.
-        let model = self.options.model.as_deref().filter(|_| self.line.is_some());
-        let choices = [("model", model), ("thought_level", self.options.effort.as_deref())];
-        choices.into_iter().filter_map(|(category, value)| Some((category, value?))).collect()
+    fn wishes(&self, host: &Supervisor, access: Access) -> Wishes<'_> {
+        let environment = host.environment();
+        let is_let_through = |name: &str| {
+            let is_named = |pattern: &String| {
+                pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+            };
+            environment.passed(name, host.is_sandboxed()).is_some()
+                || self.credentials.iter().any(is_named)
+        };
+        let own = self.options.env.iter().filter_map(|(name, _)| name.to_str());
+        let mut variables = environment.names().filter(|name| is_let_through(name)).chain(own);
+        Wishes {
+            // Gemini CLI takes its model as a flag.
+            model: self.options.model.as_deref().filter(|_| self.line.is_some()),
+            effort: self.options.effort.as_deref(),
+            is_read_only: access == Access::ReadOnly,
+            // Gemini CLI needs no telling, and would delete the user's login if it were told.
+            has_key: self.line.is_some() && variables.any(|name| name.ends_with("_KEY")),
+        }
     }
 
     /// Opens a session and sends no prompt. In the project, the agent would write its own files.
@@ -158,7 +173,12 @@ impl Acp {
         let (command, dir) = (self.command(supervisor), tempfile::tempdir()?);
         let command = command.writes(dir.path());
         let mut connection = Connection::start(supervisor, command, None).await?;
-        let session = session::open(&mut connection, dir.path(), &self.choices()).await;
+        let session = session::open(
+            &mut connection,
+            dir.path(),
+            &self.wishes(supervisor, self.options.access),
+        )
+        .await;
         connection.close().await;
         Ok(session?.agent)
     }
@@ -218,18 +238,19 @@ impl Agent for Acp {
             return Err(AgentError::new(ErrorKind::Budget, "the run's cap was reached"));
         }
         let host = request.supervisor();
-        let mut command = self.command(host);
-        if self.options.access_for(&request) == Access::ReadOnly {
+        let (mut command, access) = (self.command(host), self.options.access_for(&request));
+        if access == Access::ReadOnly {
             command = command.read_only();
         }
+        if self.line.is_none() {
+            command = gemini::without_memory(command, &self.options, &request)?;
+        }
         let mut connection = Connection::start(host, command, Some(&request)).await?;
-        let result = match session::open(&mut connection, host.dir(), &self.choices()).await {
-            Ok(session) => {
-                let access = self.options.access_for(&request);
-                turn::run(&mut connection, &session, &request, access).await
-            }
-            Err(error) => Err(error),
-        };
+        let result =
+            match session::open(&mut connection, host.dir(), &self.wishes(host, access)).await {
+                Ok(session) => turn::run(&mut connection, &session, &request, access).await,
+                Err(error) => Err(error),
+            };
         connection.close().await;
         result
     }

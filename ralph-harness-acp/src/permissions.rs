@@ -43,7 +43,8 @@ impl ToolCall {
         match (access, self.kind.as_str()) {
             (Access::Full, _) | (_, "read" | "search" | "think") => true,
             (Access::Workspace, "edit" | "delete" | "move") => self.paths.iter().all(is_inside),
-            (Access::Workspace, kind) => kind != "switch_mode",
+            // An agent that has put itself in plan mode has to ask for the way out.
+            (Access::Workspace, _) => true,
             _ => false,
         }
     }
@@ -51,10 +52,13 @@ impl ToolCall {
 
 /// The id of the option that grants or refuses this one request. Agents differ in ids and in order, so
 /// only an option's kind tells. A lasting grant could be saved in the user's settings, so it
-/// is taken only if there is no other.
-pub(crate) fn choose(options: Json<'_>, is_allowed: bool) -> Option<String> {
-    let kinds: &[&str] =
-        if is_allowed { &["allow_once", "allow_always"] } else { &["reject_once"] };
+/// is taken only if there is no other. For a change of mode it is never taken, since the agent would then stop asking.
+pub(crate) fn choose(options: Json<'_>, call: &ToolCall, is_allowed: bool) -> Option<String> {
+    let kinds: &[&str] = match is_allowed {
+        true if call.kind == "switch_mode" => &["allow_once"],
+        true => &["allow_once", "allow_always"],
+        false => &["reject_once"],
+    };
     let options = options.items();
     let of_kind = |kind: &&str| options.iter().find(|option| option.get("kind").text() == *kind);
     let option = kinds.iter().find_map(of_kind)?;

@@ -13,12 +13,14 @@ use tokio::time::Instant;
 use crate::connection::{Connection, Incoming};
 use crate::permissions::{self, ToolCall};
 use crate::session::Session;
-use crate::usage;
+use crate::{options, usage};
 
 /// How long the agent has to answer `session/cancel`, before its process is ended.
 const TIME_TO_CANCEL: Duration = Duration::from_secs(2);
 /// How long the agent may retry a failed request. The loop waits better.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// A longer message is not taken for an error.
+const LONGEST_ERROR: usize = 1000;
 /// How many tool calls can be open at once.
 const MOST_TOOL_CALLS: usize = 64;
 
@@ -36,7 +38,8 @@ pub(crate) async fn run(
     turn.show_text();
     let response = response?;
     let [reason, usage] = Json::new(&response).fields(["stopReason", "usage"]);
-    if let Some(tokens) = usage::tokens(usage) {
+    let counted = turn.usage.tokens.unwrap_or_default().total();
+    if let Some(tokens) = usage::tokens(usage).filter(|tokens| tokens.total() >= counted) {
         turn.usage.tokens = Some(tokens);
         request.emit(AgentEvent::Usage(turn.usage.so_far()));
     }
@@ -48,6 +51,9 @@ pub(crate) async fn run(
         "max_turn_requests" => {
             Err(AgentError::new(ErrorKind::TurnCap, "it made too many requests"))
         }
+        "refusal" => {
+            Err(AgentError::new(ErrorKind::Unknown, "the model refused to go on with this prompt"))
+        }
         other => Err(AgentError::new(ErrorKind::Unknown, format!("it stopped with `{other:.80}`"))),
     }
 }
@@ -58,12 +64,16 @@ struct Turn<'a> {
     /// The protocol has no final message. This is the text since the last tool call.
     message: Excerpt,
     message_id: String,
+    /// Whether usage has come since the last text.
+    has_response_ended: bool,
     /// Text that waits for the end of its line before it is shown.
     unshown: String,
     tool_calls: VecDeque<ToolCall>,
     /// The last tool call that was refused, unless the agent has said or done something since.
     refused: Option<String>,
     usage: Usage,
+    /// Whether the agent has thought or called a tool, which shows that a model has answered.
+    has_worked: bool,
     /// Since when the agent has only been retrying, and why.
     retrying: Option<(Instant, AgentError)>,
     cancelled_at: Option<Instant>,
@@ -80,10 +90,12 @@ impl<'a> Turn<'a> {
             access,
             message: empty_message(),
             message_id: String::new(),
+            has_response_ended: false,
             unshown: String::new(),
             tool_calls: VecDeque::new(),
             refused: None,
             usage: Usage::default(),
+            has_worked: false,
             retrying: None,
             cancelled_at: None,
         }
@@ -134,11 +146,13 @@ impl<'a> Turn<'a> {
 
     fn update(&mut self, update: Json<'_>) {
         let [kind, content, id] = update.fields(["sessionUpdate", "content", "messageId"]);
+        self.add_response(update.get("_meta").get("usage"));
         match &*kind.text() {
             "agent_message_chunk" => self.add_text(&content.get("text").text(), &id.text()),
             "agent_thought_chunk" => return self.add_thought(&content.get("text").text()),
             "tool_call" => {
                 self.start_message();
+                self.has_worked = true;
                 let call = self.tool_call(update);
                 let shown = format!("{} {}", call.kind, call.title).trim().to_owned();
                 self.request.emit(AgentEvent::Tool(shown));
@@ -148,14 +162,32 @@ impl<'a> Turn<'a> {
                 self.request.emit(AgentEvent::Activity);
             }
             "usage_update" => return self.add_usage(update),
-            "plan" => self.request.emit(AgentEvent::Activity),
+            "notice" => {
+                let [title, more] = update.fields(["title", "description"]).map(Json::text);
+                return self
+                    .request
+                    .emit(AgentEvent::Notice(format!("{title:.200} {more:.300}").trim().into()));
+            }
+            "compaction_update" if update.get("status").text() == "completed" => {
+                self.request.emit(AgentEvent::Compacted);
+            }
+            "config_option_update" => {
+                let model = options::current(update, options::MODEL);
+                return model
+                    .into_iter()
+                    .for_each(|model| self.request.emit(AgentEvent::Model(model)));
+            }
+            "plan" | "compaction_update" => self.request.emit(AgentEvent::Activity),
             _ => return,
         }
         self.retrying = None;
     }
 
     fn add_text(&mut self, text: &str, id: &str) {
-        if !id.is_empty() && id != self.message_id {
+        // Gemini CLI has no ids, and does not tell of a call to a tool that its mode lacks.
+        let is_new = if id.is_empty() { self.has_response_ended } else { id != self.message_id };
+        if is_new && !text.is_empty() {
+            self.has_response_ended = false;
             self.start_message();
             self.message_id = id.into();
         }
@@ -170,7 +202,7 @@ impl<'a> Turn<'a> {
     /// Gemini CLI tells of each failed request as if it were a thought.
     fn add_thought(&mut self, text: &str) {
         if !text.starts_with("[Retry ") {
-            self.retrying = None;
+            (self.retrying, self.has_worked) = (None, true);
             return self.request.emit(AgentEvent::Reasoning(text.into()));
         }
         if self.retrying.is_none() {
@@ -185,8 +217,16 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Qwen Code tells what each response has used.
+    fn add_response(&mut self, usage: Json<'_>) {
+        let Some(tokens) = usage::tokens(usage) else { return };
+        self.usage.tokens = Some(self.usage.tokens.unwrap_or_default() + tokens);
+        self.request.emit(AgentEvent::Usage(self.usage.so_far()));
+    }
+
     fn add_usage(&mut self, update: Json<'_>) {
         let [used, cost] = update.fields(["used", "cost"]);
+        self.has_response_ended = true;
         if let Some(cost) = usage::cost(cost) {
             self.usage.cost = cost;
             self.request.emit(AgentEvent::Usage(self.usage.so_far()));
@@ -225,8 +265,8 @@ impl<'a> Turn<'a> {
         let call = self.tool_call(call);
         let (title, is_allowed) =
             (call.title.clone(), call.is_allowed(access, request.supervisor().dir()));
-        let choice =
-            permissions::choose(options, is_allowed).filter(|_| self.cancelled_at.is_none());
+        let choice = permissions::choose(options, call, is_allowed);
+        let choice = choice.filter(|_| self.cancelled_at.is_none());
         if self.cancelled_at.is_none() && !(is_allowed && choice.is_some()) {
             request.emit(AgentEvent::Notice(format!("Denied: {title}")));
             self.refused = Some(title);
@@ -247,6 +287,10 @@ impl<'a> Turn<'a> {
     /// Some agents end the turn at a refusal, without a word.
     fn into_reply(self) -> Result<Reply, AgentError> {
         let message = self.message.into_string();
+        let has_answered = self.has_worked || self.usage != Usage::default();
+        if let Some(error) = error_as_text(&message).filter(|_| !has_answered) {
+            return Err(error);
+        }
         match self.refused {
             Some(call) if message.trim().is_empty() => {
                 let why = format!("it stopped when it was refused `{call}`; give it more access");
@@ -255,4 +299,20 @@ impl<'a> Turn<'a> {
             _ => Ok(Reply::new(message)),
         }
     }
+}
+
+/// Some agents give a failed request as their message, and end the turn as if all were well.
+fn error_as_text(message: &str) -> Option<AgentError> {
+    // A tag, such as a verdict, is a model's.
+    if message.len() > LONGEST_ERROR || message.contains("</") {
+        return None;
+    }
+    let lower = message.to_lowercase();
+    let words: Vec<&str> =
+        lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let status = words.windows(2).find_map(|pair| match pair {
+        ["status" | "http" | "code" | "error", number] => number.parse::<u16>().ok(),
+        _ => None,
+    });
+    Some(provider_error(status, message.trim())).filter(|error| error.kind != ErrorKind::Unknown)
 }

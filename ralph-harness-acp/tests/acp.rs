@@ -32,6 +32,11 @@ impl Script {
 
     /// Plays the agent's side of a recording, with the ids that our requests have.
     fn recorded(name: &str) -> Self {
+        Self::recorded_in(name, Access::Workspace)
+    }
+
+    /// No recording has the change of mode that read-only access brings.
+    fn recorded_in(name: &str, access: Access) -> Self {
         let file = format!("{}/tests/recordings/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
         let (mut script, mut requests) = (Self::new(), 0);
         for line in fs::read_to_string(file).unwrap().lines() {
@@ -39,6 +44,10 @@ impl Script {
             let mut message = line["message"].clone();
             let has = |key| message.get(key).is_some();
             if line["from"] == "client" {
+                if access == Access::ReadOnly && message["method"] == "session/prompt" {
+                    requests += 1;
+                    script = script.reads().says(json!({"id": requests, "result": {}}));
+                }
                 requests += u32::from(has("method") && has("id"));
                 let is_cancel = message["method"] == "session/cancel";
                 script = script.then(if is_cancel { "touch ../working" } else { ":" }).reads();
@@ -113,7 +122,10 @@ async fn a_call_offers_nothing_and_grants_each_permission_once() {
         let attempt = script.play().await.attempt;
         assert_eq!((attempt.error, &*attempt.message), (None, ANSWER));
         let read = script.read();
-        assert_eq!(read[0]["params"]["clientCapabilities"], json!({}));
+        assert_eq!(
+            read[0]["params"]["clientCapabilities"],
+            json!({"session": {"compaction": {}, "notices": {}}})
+        );
         assert_eq!(read[2]["params"]["prompt"][0]["text"], "Do it.");
         assert_eq!(read[3]["result"]["outcome"]["optionId"], option);
     }
@@ -155,15 +167,17 @@ async fn errors_are_told_apart_by_code_or_by_wording() {
 }
 
 #[tokio::test]
-async fn read_only_access_refuses_a_command() {
+async fn read_only_access_sets_the_mode_and_refuses_a_command() {
     let read_only: fn(Acp) -> Acp = |agent| agent.access(Access::ReadOnly);
-    let gemini = Script::recorded("gemini-reject");
+    let gemini = Script::recorded_in("gemini-reject", Access::ReadOnly);
     assert_eq!(Played::once(gemini.builder(read_only)).await.attempt.error, None, "it goes on");
-    assert_eq!(gemini.read()[3]["result"]["outcome"]["optionId"], "cancel");
+    assert_eq!(gemini.read()[2]["params"]["modeId"], "plan");
+    assert_eq!(gemini.read()[4]["result"]["outcome"]["optionId"], "cancel");
 
-    let opencode = Script::recorded("opencode-reject");
+    let opencode = Script::recorded_in("opencode-reject", Access::ReadOnly);
     let attempt = Played::once(opencode.builder(read_only)).await.attempt;
     assert_eq!(attempt.error_kind(), Some(ErrorKind::Denied), "it ends its turn");
+    assert_eq!(opencode.read()[2]["params"]["value"], "plan");
 }
 
 #[tokio::test]
@@ -284,4 +298,89 @@ async fn a_model_is_chosen_in_the_session_or_refused() {
 
     let attempt = Played::once(script.builder(|agent| agent.effort("high"))).await.attempt;
     assert_eq!(attempt.error_kind(), Some(ErrorKind::Config));
+}
+
+#[tokio::test]
+async fn a_choice_may_appear_after_another_and_need_have_no_category() {
+    let (model, effort) = (json!({"id": "model"}), json!({"id": "reasoning_effort"}));
+    let script =
+        Script::new().reads().says(json!({"id": 1, "result": {"protocolVersion": 1}})).reads();
+    let script = script
+        .says(json!({"id": 2, "result": {"sessionId": "s", "configOptions": [model]}}))
+        .reads();
+    let script =
+        script.says(json!({"id": 3, "result": {"configOptions": [model, effort]}})).reads();
+    let script = script.says(json!({"id": 4, "result": {}})).reads();
+    let script = script.says(json!({"id": 5, "result": {"stopReason": "end_turn"}}));
+    assert_eq!(
+        Played::once(script.builder(|agent| agent.model("m").effort("high"))).await.attempt.error,
+        None
+    );
+    assert_eq!(script.read()[3]["params"]["configId"], "reasoning_effort");
+}
+
+#[tokio::test]
+async fn an_agent_is_told_to_log_in_only_with_a_key_that_it_was_given() {
+    let methods = json!([{"id": "browser"}, {"id": "api-key-prompt", "type": "terminal"}, {"id": "openai-api-key"}]);
+    let script = Script::new()
+        .reads()
+        .says(json!({"id": 1, "result": {"protocolVersion": 1, "authMethods": methods}}));
+    let script =
+        script.reads().says(json!({"id": 2, "error": {"code": -32000, "message": "Log in"}}));
+    let script = script.reads().says(json!({"id": 3, "result": {}}));
+    let script = script.reads().says(json!({"id": 4, "result": {"sessionId": "s"}}));
+    let script = script.reads().says(json!({"id": 5, "result": {"stopReason": "end_turn"}}));
+    assert_eq!(
+        Played::once(script.builder(|agent| agent.env("ITS_API_KEY", "dummy"))).await.attempt.error,
+        None
+    );
+    assert_eq!(script.read()[2]["params"], json!({"methodId": "openai-api-key"}));
+    assert_eq!(script.play().await.attempt.error_kind(), Some(ErrorKind::Auth));
+}
+
+#[tokio::test]
+async fn a_message_is_an_error_only_if_no_model_has_answered() {
+    let limit = "exceeded retry limit, last status: 429 Too Many Requests\n\n";
+    let tool = json!({"sessionUpdate": "tool_call", "title": "curl"});
+    for (script, kind) in [
+        (Script::prompted().writes(limit), Some(ErrorKind::RateLimit)),
+        (
+            Script::prompted().writes("Error: Authentication failed (HTTP 401)."),
+            Some(ErrorKind::Auth),
+        ),
+        (Script::prompted().updates(tool).writes(limit), None),
+        (Script::prompted().writes("It lacks a rate limit. <verdict>FAIL</verdict>"), None),
+        (Script::prompted().writes("I fixed 500 warnings."), None),
+    ] {
+        assert_eq!(script.ends("end_turn").play().await.attempt.error_kind(), kind);
+    }
+}
+
+#[tokio::test]
+async fn an_agent_may_leave_plan_mode_but_not_stop_asking() {
+    let options = json!([{"optionId": "bypass", "kind": "allow_always"}, {"optionId": "default", "kind": "allow_once"}]);
+    let ask = |options: &Value| json!({"id": "p", "method": "session/request_permission", "params": {"toolCall": {"kind": "switch_mode"}, "options": options}});
+    let script =
+        Script::prompted().says(ask(&options)).reads().says(ask(&json!([options[0]]))).reads();
+    let script = script.writes("Done.").ends("end_turn");
+    script.play().await;
+    assert_eq!(script.read()[3]["result"]["outcome"]["optionId"], "default");
+    assert_eq!(script.read()[4]["result"]["outcome"]["outcome"], "cancelled");
+}
+
+#[tokio::test]
+async fn usage_notices_and_compaction_are_read_where_an_agent_gives_them() {
+    let usage = json!({"inputTokens": 1000, "outputTokens": 50, "cachedReadTokens": 600, "totalTokens": 1050});
+    let response = json!({"sessionUpdate": "agent_message_chunk", "content": {"text": ""}, "_meta": {"usage": usage}});
+    let script = Script::prompted().updates(response.clone()).updates(response);
+    let script =
+        script.updates(json!({"sessionUpdate": "notice", "severity": "warning", "title": "Slow"}));
+    let script =
+        script.updates(json!({"sessionUpdate": "compaction_update", "status": "completed"}));
+    let Played { attempt, events, .. } = script.ends("end_turn").play().await;
+    assert_eq!(attempt.usage.tokens, Some(Tokens::new(800, 100).with_cache(1200, 0)));
+    assert!(
+        events.contains(&AgentEvent::Notice("Slow".into()))
+            && events.contains(&AgentEvent::Compacted)
+    );
 }
