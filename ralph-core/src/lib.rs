@@ -8,7 +8,7 @@
 //! # async fn main() -> Result<(), BoxError> {
 //! # let project = tempfile::tempdir()?;
 //! # let project = project.path();
-//! // Any program can be the agent. The harness crates add Claude Code, Codex, OpenCode and ACP.
+//! // Any program can be the agent. The harness crates add Claude Code, Codex, OpenCode, Amp and ACP.
 //! let agent = CommandAgent::shell("echo line >> poem.txt");
 //! let outcome = Loop::builder(agent, Prompt::text("Add one line to poem.txt."), project)
 //!     .gate(CommandGate::shell("test $(wc -l < poem.txt) -ge 3"))

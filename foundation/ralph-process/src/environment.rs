@@ -22,6 +22,11 @@ pub(crate) const CERTIFICATE_VARIABLES: &[&str] = &[
 const NEVER: &[&str] =
     &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
+/// What Jest, Vitest, Bun and Laravel's PAO look for.
+pub(crate) const SIGNS_OF_AN_AGENT: &str = "AGENT AI_AGENT AMP_CURRENT_THREAD_ID ANTIGRAVITY_AGENT AUGMENT_AGENT \
+    CLAUDECODE CLAUDE_CODE CODEX_CI CODEX_SANDBOX CODEX_THREAD_ID COPILOT_AGENT COPILOT_CLI CURSOR_AGENT GEMINI_CLI \
+    GOOSE_PROVIDER JUNIE_DATA JUNIE_SHIM_PATH OPENCODE OPENCODE_CLIENT REPL_ID";
+
 /// What a sandbox gets whatever its value: without a proxy's password, nothing can be fetched.
 const IN_A_SANDBOX: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LANGUAGE LC_* TZ TMPDIR CI \
     HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy \

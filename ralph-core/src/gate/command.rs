@@ -156,7 +156,7 @@ impl Gate for CommandGate {
         if let Some(answer) = inspection.answer() {
             command = command.env(ANSWER, answer.replace('\0', ""));
         }
-        let mut child = inspection.supervisor().clone().with_ci_variable().spawn(command).await?;
+        let mut child = inspection.supervisor().clone().for_checks().spawn(command).await?;
         let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
         let (mut reader, mut counted) = (ResultsReader::new(), None::<u64>);
         let mut read_line = |line: &str| {

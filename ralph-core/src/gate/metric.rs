@@ -122,7 +122,7 @@ impl Metric {
         if self.pattern.is_some() {
             command = command.merge_stderr();
         }
-        let mut child = inspection.supervisor().clone().with_ci_variable().spawn(command).await?;
+        let mut child = inspection.supervisor().clone().for_checks().spawn(command).await?;
         let (mut excerpt, mut lines) = (Excerpt::new(4 << 10, 11 << 10), Lines::default());
         let mut last: Option<f64> = None;
         let mut read_line = |line: &str| {

@@ -260,6 +260,19 @@ async fn each_tree_has_its_own_build_directory_and_each_check_has_ci() {
 }
 
 #[tokio::test]
+async fn a_check_cannot_tell_that_an_agent_has_started_the_loop() {
+    let project = Project::git("");
+    let vars = project
+        .vars()
+        .into_iter()
+        .chain(["CLAUDECODE", "AI_AGENT"].map(|name| (name.into(), "1".into())));
+    let builder =
+        project.in_clone(shell(&["touch done$AI_AGENT"])).environment(Environment::from_vars(vars));
+    let check = CommandGate::shell(r#"test -z "$CLAUDECODE$AI_AGENT" -a -e done1"#);
+    assert!(finish(builder.without_sandbox().gate(check)).await.verified);
+}
+
+#[tokio::test]
 async fn a_tool_that_crashes_behind_a_count_gives_no_number() {
     let lint =
         r"printf '%s\n' 'test ! -e broken || exit 2' '! grep BAD code' > lint.sh; echo BAD > code";

@@ -278,6 +278,18 @@ impl Supervisor {
         if self.environment.get("CI").is_some() { self } else { self.with_env("CI", "true") }
     }
 
+    /// The same, for a check: [with `CI`](Self::with_ci_variable), and without the variables by which a test runner
+    /// detects that an agent has started it. It would then print less, or JSON, and its tests might not be counted.
+    #[must_use]
+    pub fn for_checks(mut self) -> Self {
+        for name in crate::environment::SIGNS_OF_AN_AGENT.split_whitespace() {
+            if self.environment.get(name).is_some() {
+                Arc::make_mut(&mut self.environment).set(name, None);
+            }
+        }
+        self.with_ci_variable()
+    }
+
     /// The same, with the variables of `environment` in place of the host's.
     #[must_use]
     pub fn with_environment(self, environment: Environment) -> Self {
