@@ -1,6 +1,9 @@
 //! The real agent CLIs against scripted models on loopback. Run with `scripts/system-tests`.
 #![allow(missing_docs, clippy::expect_used, clippy::unwrap_used)]
 
+mod acp;
+mod amp;
+mod caps;
 #[allow(dead_code)]
 #[path = "../../../examples/gemini.rs"]
 mod gemini;
@@ -9,6 +12,7 @@ mod model;
 mod rig;
 mod runner;
 mod scenarios;
+mod schema;
 mod settings;
 mod srt;
 
@@ -41,29 +45,4 @@ for_each_cli! {
 #[tokio::test]
 async fn the_gemini_example_conforms() {
     scenarios::conforms(rig::Cli::Gemini).await;
-}
-
-mod acp {
-    use crate::rig::Cli::{GeminiAcp, OpenCodeAcp};
-    use crate::scenarios;
-
-    #[tokio::test]
-    async fn gemini_conforms() {
-        scenarios::conforms(GeminiAcp).await;
-    }
-
-    #[tokio::test]
-    async fn opencode_conforms() {
-        scenarios::conforms(OpenCodeAcp).await;
-    }
-
-    #[tokio::test]
-    async fn gemini_cannot_write_when_read_only() {
-        scenarios::cannot_write_when_read_only(GeminiAcp).await;
-    }
-
-    #[tokio::test]
-    async fn gemini_opens_a_session_in_a_dry_run() {
-        scenarios::accepts_the_flags_in_a_dry_run(GeminiAcp).await;
-    }
 }

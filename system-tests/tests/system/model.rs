@@ -19,7 +19,11 @@ pub enum Script {
     RetryAfter(u32),
     /// Each of these commands in turn, and then the final message.
     Commands(Vec<String>),
+    /// A call of a subagent, which runs these commands, and then the final message.
+    Delegate(Vec<String>),
 }
+
+const SUBTASK: &str = "The subtask-77e1.";
 
 /// A remark and a shell command; then, after its result, the final message.
 #[derive(Clone)]
@@ -75,6 +79,9 @@ impl Model {
                     let work = Work::running(command.map_or("", String::as_str));
                     work.respond(path, usize::from(command.is_none()), log.len())
                 }
+                Script::Delegate(commands) => {
+                    delegate(commands, request.url.path(), &asked, log.len())
+                }
                 Script::Refuse(kind) => refusal(request.url.path(), *kind),
                 Script::RefuseBriefly(kind) => {
                     refusal(request.url.path(), *kind).insert_header("retry-after-ms", "10")
@@ -128,6 +135,52 @@ impl Asked {
     }
 }
 
+fn delegate(commands: &[String], path: &str, asked: &Asked, number: usize) -> ResponseTemplate {
+    let is_codex = path == "/v1/responses";
+    let calls = match is_codex {
+        true => vec![
+            ("spawn_agent", json!({"message": SUBTASK, "task_name": "part", "fork_turns": "none"})),
+            ("wait_agent", json!({"timeout_ms": 120_000})),
+        ],
+        false => vec![(
+            "task",
+            json!({"description": "Part", "prompt": SUBTASK, "subagent_type": "general"}),
+        )],
+    };
+    if !asked.text.contains("Take the next step.") {
+        let command = commands.get(asked.results);
+        return Work::running(command.map_or("", String::as_str)).respond(
+            path,
+            usize::from(command.is_none()),
+            number,
+        );
+    }
+    let work = Work::running("");
+    let Some((name, arguments)) = calls.get(asked.results) else {
+        return work.respond(path, 1, number);
+    };
+    let id = format!("id_{number}");
+    let mut events =
+        if is_codex { responses } else { chat_completions }(&id, REMARK, Some(""), work.tokens);
+    let function = match is_codex {
+        true => &mut events[1]["item"],
+        false => &mut events[1]["choices"][0]["delta"]["tool_calls"][0]["function"],
+    };
+    (function["name"], function["arguments"]) = ((*name).into(), arguments.to_string().into());
+    if is_codex {
+        function["namespace"] = "collaboration".into();
+    }
+    stream(events)
+}
+
+fn stream(events: Vec<Value>) -> ResponseTemplate {
+    let events = events.into_iter().map(|event| match event["type"].as_str() {
+        Some(name) => format!("event: {name}\ndata: {event}\n\n"),
+        None => format!("data: {event}\n\n"),
+    });
+    ResponseTemplate::new(200).set_body_raw(events.collect::<String>(), "text/event-stream")
+}
+
 impl Work {
     fn running(command: &str) -> Self {
         let tokens = Tokens::new(400, 50).with_cache(600, 0);
@@ -145,12 +198,7 @@ impl Work {
             _ if path.ends_with(":streamGenerateContent") => generate_content,
             _ => return ResponseTemplate::new(404),
         };
-        let events = protocol(&format!("id_{number}"), text, command, self.tokens);
-        let events = events.into_iter().map(|event| match event["type"].as_str() {
-            Some(name) => format!("event: {name}\ndata: {event}\n\n"),
-            None => format!("data: {event}\n\n"),
-        });
-        ResponseTemplate::new(200).set_body_raw(events.collect::<String>(), "text/event-stream")
+        stream(protocol(&format!("id_{number}"), text, command, self.tokens))
     }
 }
 

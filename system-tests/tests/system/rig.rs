@@ -9,6 +9,7 @@ use ralph_core::prelude::*;
 use ralph_core::process::Environment;
 use ralph_core::testing::conformance::{Scenario, Stage};
 use ralph_harness_acp::Acp;
+use ralph_harness_amp::Amp;
 use ralph_harness_claude::Claude;
 use ralph_harness_codex::Codex;
 use ralph_harness_opencode::OpenCode;
@@ -20,6 +21,7 @@ use crate::model::{Model, Script, Work};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cli {
+    Amp,
     Claude,
     Codex,
     OpenCode,
@@ -104,6 +106,7 @@ impl Rig {
                 ("ANTHROPIC_BASE_URL", &url),
                 ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
             ],
+            Cli::Amp => &[("AMP_API_KEY", "dummy"), ("AMP_URL", &url)],
             Cli::Codex => &[("CODEX_API_KEY", "dummy")],
             Cli::OpenCode | Cli::OpenCodeAcp => &[
                 ("MOCK_API_KEY", "dummy"),
@@ -131,6 +134,7 @@ impl Rig {
             };
         }
         match self.cli {
+            Cli::Amp => pinned!(Amp::new(), "amp", "high"),
             Cli::Claude => pinned!(Claude::new(), "claude", "claude-sonnet-5-6"),
             Cli::Codex => {
                 pinned!(Codex::new().prices("3,15,0.3".parse().unwrap()), "codex", "gpt-5.5")
