@@ -70,6 +70,12 @@ pub trait Tree: Send + Sync {
         Ok(())
     }
 
+    /// The run has completed, and the tree is [closed](Self::close). Removes snapshots and undone work from
+    /// places that others share. The snapshots in `keep` must stay usable, the last accepted one last.
+    async fn clean_up(&self, _keep: &[&Snapshot]) -> Result<(), BoxError> {
+        Ok(())
+    }
+
     /// The commit that the run's branch is at now, if it has one. This changes nothing, and may be
     /// called after [`close`](Self::close).
     async fn branch_tip(&self) -> Result<Option<String>, BoxError> {

@@ -14,6 +14,8 @@ use crate::{BoxError, Error};
 const MOST_DEFERRALS: u32 = 6;
 const LONGEST_DEFERRAL: Duration = Duration::from_hours(6);
 
+const NOT_CLEANED_UP: &str = "The run's snapshots could not be removed";
+
 impl Loop {
     /// Halts if the last judgement has ended the run.
     pub(super) fn halt_if_ended(&self) -> Result<(), Halt> {
@@ -112,6 +114,8 @@ impl Loop {
         (outcome.proof, outcome.flaky) = (proof, flaky);
         self.add_review(&mut outcome).await?;
         self.unverify_if_branch_moved(&mut outcome).await;
+        // This comes before the record, so that a crash or an outage in between has it done again.
+        self.clean_up_if_completed(&outcome).await?;
         self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
 
         self.run_stop_hooks().await;
@@ -128,10 +132,27 @@ impl Loop {
             if self.unverify_if_branch_moved(&mut outcome).await {
                 self.writer.record(Entry::Stopped(Box::new(outcome.clone()))).await?;
             }
+            if let Err(error) = self.clean_up_if_completed(&outcome).await {
+                self.context.run.observers.notice(format!("{NOT_CLEANED_UP}: {error}"));
+            }
         }
         self.announce_stop();
         // The journal's is masked.
         Ok(self.state().outcome().cloned().unwrap_or(outcome))
+    }
+
+    /// The work has been delivered, so this fails only if a later process can try again.
+    async fn clean_up_if_completed(&self, outcome: &Outcome) -> Result<(), Error> {
+        if !outcome.is_completed() {
+            return Ok(());
+        }
+        let cleaned = self.context.tree.clean_up(&self.state().snapshots_in_use()).await;
+        match cleaned.map_err(Error::from_workspace) {
+            Err(error) if self.outlives_process && error.is_transient() => return Err(error),
+            Err(error) => self.context.run.observers.notice(format!("{NOT_CLEANED_UP}: {error}")),
+            Ok(()) => {}
+        }
+        Ok(())
     }
 
     async fn leave_to_next_process(&mut self) -> Error {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ralph_core::prelude::*;
 use ralph_core::process::Environment;
+use ralph_core::run::Status;
 use ralph_core::store::MemoryStore;
 use ralph_core::testing::{ScriptedAgent, Turn, conformance};
 use ralph_core::workspace::Remote;
-use ralph_core::{Error, Handle, LoopBuilder, Step};
+use ralph_core::{Error, Handle, Hook, LoopBuilder, Step};
 
 use crate::support::*;
 
@@ -56,6 +57,10 @@ impl Origin {
         self.sh("git ls-tree -r --name-only ralph/night").replace('\n', " ")
     }
 
+    fn refs(&self) -> String {
+        self.sh("git for-each-ref --format='%(refname)'").replace('\n', " ")
+    }
+
     async fn state(&self) -> RunState {
         self.store.state(&run()).await.unwrap()
     }
@@ -89,6 +94,7 @@ async fn each_step_can_be_made_on_an_empty_disk() {
         go_on(origin.on(machine, &agent)).await;
         std::fs::remove_dir_all(origin.project.path(machine)).unwrap();
     }
+    assert_eq!(origin.sh("git show refs/ralph/night/rejected-2:specs/a"), "lax");
     let outcome = to_the_end(origin.on("d", &agent)).await;
 
     assert!(outcome.verified, "{outcome}");
@@ -96,11 +102,7 @@ async fn each_step_can_be_made_on_an_empty_disk() {
     // The gate's `output` is not taken for work on any machine.
     assert_eq!(origin.delivered(), "PROMPT.md done one specs/a two");
     assert_eq!(origin.sh("git show ralph/night:specs/a"), "strict");
-    assert_eq!(origin.sh("git show refs/ralph/night/rejected-2:specs/a"), "lax");
-    assert_eq!(
-        origin.sh("git for-each-ref --format='%(refname)' | grep -v ^refs/ralph/night/"),
-        "refs/heads/main\nrefs/heads/ralph/night"
-    );
+    assert_eq!(origin.refs(), "refs/heads/main refs/heads/ralph/night");
     assert_eq!(origin.sh("git fsck --no-dangling >&2; git rev-parse main"), main);
 }
 
@@ -167,10 +169,10 @@ async fn work_that_could_not_be_pushed_is_saved_when_the_run_comes_back() {
     for machine in ["b", "b", "a"] {
         go_on(origin.on(machine, &agent)).await;
     }
-    assert!(to_the_end(origin.on("b", &agent)).await.verified);
 
     let saved = origin.sh("git for-each-ref --format='%(refname)' 'refs/ralph/night/unpushed-*'");
     assert_eq!(origin.sh(&format!("git diff --name-only main {saved}")), "paid-for");
+    assert!(to_the_end(origin.on("b", &agent)).await.verified);
     assert_eq!(origin.delivered(), "PROMPT.md done one two");
 }
 
@@ -206,9 +208,10 @@ async fn a_rollback_is_finished_by_another_machine() {
     assert!(error.is_transient(), "{error}");
 
     origin.sh("rm hooks/pre-receive");
+    go_on(origin.on("b", &agent)).await;
+    assert_eq!(origin.sh("git show refs/ralph/night/rejected-1:specs/a"), "lax");
     assert!(to_the_end(origin.on("b", &agent)).await.verified);
     assert_eq!(origin.sh("git show ralph/night:specs/a"), "strict");
-    assert_eq!(origin.sh("git show refs/ralph/night/rejected-1:specs/a"), "lax");
 }
 
 #[tokio::test]
@@ -292,4 +295,72 @@ async fn work_with_a_secret_is_never_pushed() {
     assert!(finish(origin.on("first", &agent)).await.verified);
     assert!(origin.state().await.attempts()[0].judgement.rejected);
     assert!(!origin.sh("git cat-file --batch-all-objects --batch").contains(&token()));
+}
+
+#[tokio::test]
+async fn a_rejection_in_any_words_fails_the_run_at_once() {
+    // No hook is involved in either, so git does not say "declined".
+    for (setting, words) in [
+        ("receive.hideRefs refs/ralph/night/rejected-1", "hidden ref"),
+        ("receive.maxInputSize 1", "exceeds"),
+    ] {
+        let origin = Origin::new("mkdir specs; echo strict > specs/a");
+        let agent = shell(&["echo lax > specs/a"]);
+        let mut run = origin.on("a", &agent).outlives_process().start().await.unwrap();
+        origin.sh(&format!("git config {setting}"));
+        assert_has(&run.step().await.unwrap_err().to_string(), "rejected the push");
+        let summary = origin.state().await.summary(false);
+        assert_eq!(summary.outcome, Status::Failed);
+        assert_has(&summary.detail, words);
+    }
+}
+
+#[tokio::test]
+async fn a_ref_that_is_locked_on_the_remote_is_no_rejection() {
+    let origin = Origin::new("");
+    let agent = shell(&["touch done"]);
+    let mut first = origin.on("a", &agent).outlives_process().start().await.unwrap();
+    origin.sh("touch refs/ralph/night/state.lock");
+    let error = first.step().await.unwrap_err();
+    assert!(error.is_transient(), "{error}");
+    assert_has(&error.to_string(), "state.lock");
+    drop(first);
+    origin.sh("rm refs/ralph/night/state.lock");
+    assert!(to_the_end(origin.on("a", &agent)).await.verified);
+}
+
+#[tokio::test]
+async fn a_host_without_atomic_pushes_is_refused_at_the_start() {
+    let origin = Origin::new("");
+    origin.sh("git config receive.advertiseAtomic false");
+    let agent = shell(&["touch done"]);
+    assert_has(&refusal(origin.on("a", &agent)).await, "does not support atomic pushes");
+    assert_eq!((agent.calls(), origin.refs()), (0, "refs/heads/main".into()));
+}
+
+#[tokio::test]
+async fn a_completed_run_leaves_no_undone_work_and_can_go_on_elsewhere() {
+    // No commit holds notes that git ignores, so one snapshot has to stay for them.
+    for (ignored, left) in [("nothing", ""), ("NOTES.md", " refs/ralph/night/state")] {
+        let origin = Origin::new(&format!(
+            "mkdir specs; echo strict > specs/a; echo {ignored} > .gitignore"
+        ));
+        let agent = shell(&[
+            "touch undone; echo lax > specs/a",
+            "touch done; echo learned > NOTES.md",
+            "grep learned NOTES.md > more",
+        ]);
+        let on = |machine: &str| origin.on(machine, &agent).notes("NOTES.md");
+        let hook = Hook::shell("touch hooked; git add hooked; git commit -qm Hooked");
+        assert!(finish(on("a").on_stop(hook)).await.is_completed());
+        let expected = format!("refs/heads/main refs/heads/ralph/night{left}");
+        assert_eq!(origin.refs(), expected);
+        assert!(!origin.sh("git log --all -m --name-only").contains("undone"));
+
+        origin.store.post(&run(), &Message::tell("Add more.").unwrap()).await.unwrap();
+        let outcome = on("b").resume(&run()).await.unwrap().run().await.unwrap();
+        assert!(outcome.verified, "{outcome}");
+        assert_eq!(origin.sh("git show ralph/night:hooked ralph/night:more"), "learned");
+        assert_eq!(origin.refs(), expected);
+    }
 }

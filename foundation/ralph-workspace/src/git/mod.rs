@@ -26,6 +26,7 @@ mod originals;
 mod private;
 mod publish;
 mod push;
+mod push_failure;
 mod reconnect;
 mod refs;
 mod remote;
@@ -133,6 +134,7 @@ impl Git {
     /// Each snapshot is pushed before the journal names it, so the run can go on from any directory of
     /// any machine that reaches the remote and the store. A machine that
     /// has been replaced can push nothing more. Only the run's branch and `refs/ralph/RUN/` are pushed.
+    /// When the run completes, its snapshots and undone work are deleted from the remote.
     /// So work that commits to a submodule is rejected, and the run cannot have lanes.
     pub fn remote(remote: Remote, dir: impl Into<PathBuf>) -> Self {
         let dir: PathBuf = dir.into();

@@ -96,7 +96,7 @@ async fn save_unpushed(
     Ok(())
 }
 
-/// Someone has deleted the snapshots from the remote. The accepted commit may still be on a branch.
+/// The run has completed before, or someone has deleted its snapshots. The accepted commit may still be on a branch.
 async fn state_of_branch(
     worktree: &RunWorktree,
     accepted: &Snapshot,

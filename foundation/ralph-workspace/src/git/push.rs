@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::failure::what_git_said;
 use super::objects;
-use super::refs::RunRefs;
+use super::push_failure::PushFailure;
+use super::refs::{LATEST, PUBLISHED, RunRefs};
 use super::remote::Remote;
 use super::repo::Repo;
-use crate::{Opening, WorkspaceError};
+use crate::{Opening, Snapshot, WorkspaceError};
 
 const STATE: &str = "state";
 
@@ -174,6 +174,51 @@ impl Pusher {
         Ok(())
     }
 
+    /// Removes the run's refs from the remote, and leaves its branch. What a resume would need and the
+    /// branch lacks, such as notes that git ignores, stays as a new, short chain.
+    pub async fn clean_up(&self, repo: &Repo, keep: &[&Snapshot]) -> Result<(), BoxError> {
+        let known = &mut *self.known.lock().await;
+        let Some(last) = known.state.clone() else { return Ok(()) };
+        let [state, latest, published] = [STATE, LATEST, PUBLISHED].map(|name| self.refs.get(name));
+        let all = self.run_refs().await?;
+        // Someone else has moved the branch, so this ref has the only copy of the work.
+        let has_latest = all.contains_key(&latest);
+        let mut refs = all.clone();
+        refs.retain(|name, _| {
+            *name == self.branch || has_latest && [&latest, &published].contains(&name)
+        });
+
+        let mut chain: Option<String> = None;
+        for snapshot in keep.iter().filter(|snapshot| !snapshot.is_committed()) {
+            let commit = snapshot.commit().unwrap_or(&last.commit).to_owned();
+            let needed = PushedState { commit, content: snapshot.tree.to_string(), ..last.clone() };
+            chain = Some(commit_state(repo, &needed, chain.as_deref()).await?);
+        }
+        if chain.is_some() || has_latest {
+            let id = commit_state(repo, &last, chain.as_deref()).await?;
+            objects::transfer(
+                repo,
+                &self.clone,
+                &id,
+                known.refs.get(&self.branch).map(String::as_str).as_slice(),
+            )
+            .await?;
+            self.clone.set_ref(&state, Some(&id)).await?;
+            refs.insert(state.clone(), id);
+        }
+        self.send(&known.refs, &refs).await?;
+
+        // The last hooks may commit, and the marker tells that from a move of the branch by someone else.
+        for name in all.keys().filter(|name| !refs.contains_key(*name) && **name != published) {
+            self.clone.set_ref(name, None).await?;
+        }
+        if let Some(id) = refs.get(&state) {
+            tokio::fs::write(self.last_push_file(), id).await?;
+        }
+        *known = LastSeen { state: refs.contains_key(&state).then_some(last), refs };
+        Ok(())
+    }
+
     async fn push(
         &self,
         repo: &Repo,
@@ -183,11 +228,7 @@ impl Pusher {
     ) -> Result<(), BoxError> {
         let name = self.refs.get(STATE);
         let previous = known.refs.get(&name).map(String::as_str);
-        let parents: Vec<&str> = [&*state.commit].into_iter().chain(previous).collect();
-        // The random number keeps two machines from making the same commit, and both holding the lease.
-        let lists = serde_json::to_string(&state.lists)?;
-        let message = format!("Snapshot {:016x}\n\n{lists}", unguessable());
-        let id = repo.commit(&state.content, &parents, &message).await?;
+        let id = commit_state(repo, &state, previous).await?;
         let have = previous.or(refs.get(&self.branch).map(String::as_str));
         objects::transfer(repo, &self.clone, &id, have.as_slice()).await?;
         self.clone.set_ref(&name, Some(&id)).await?;
@@ -259,32 +300,45 @@ impl Pusher {
         if ran.exit.success() {
             return Ok(None);
         }
-        if reasons_say(&ran.stdout, &["(stale info)"]) {
-            let why = format!("someone else has changed the run's branch or refs in {url}");
-            return Err(WorkspaceError::Unavailable(why).into());
-        }
-        if reasons_say(&ran.stdout, &["declined", "deny", "protected"]) {
-            let (said, dir) = (what_git_said(&ran.exit, &ran.stderr), self.dir.display());
-            return Err(format!(
-                "{url} rejected the push: {said}. The work since the last push is only in {dir}."
+        match PushFailure::of(&ran) {
+            PushFailure::Stale => {
+                let why = format!("someone else has changed the run's branch or refs in {url}");
+                Err(WorkspaceError::Unavailable(why).into())
+            }
+            PushFailure::NotAtomic => Err(WorkspaceError::Refused(format!(
+                "{url} does not support atomic pushes, which keep two machines from working on one \
+                 run. Use a mirror on a host that does."
+            ))
+            .into()),
+            PushFailure::Rejected(said) => Err(format!(
+                "{url} rejected the push: {said}. The work since the last push is only in {}.",
+                self.dir.display()
             )
-            .into());
+            .into()),
+            PushFailure::Busy(said) => {
+                Ok(Some(WorkspaceError::Unavailable(format!("cannot push to {url}: {said}"))))
+            }
+            PushFailure::Other => Ok(Some(self.remote.failure("push to", &ran))),
         }
-        Ok(Some(self.remote.failure("push to", &ran)))
     }
-}
-
-/// Whether the reason for a refused ref has one of `words`. The ref's own name may have them too.
-fn reasons_say(porcelain: &str, words: &[&str]) -> bool {
-    let refusals = porcelain.lines().filter(|line| line.starts_with('!'));
-    let mut reasons = refusals.filter_map(|line| line.rsplit('\t').next());
-    reasons.any(|reason| words.iter().any(|word| reason.contains(word)))
 }
 
 const PUSH: &str =
     "push --porcelain --atomic --no-verify --no-follow-tags --no-signed --recurse-submodules=no";
 
 const ORIGINS_BRANCHES: &str = "remote.ralph.fetch=+refs/heads/*:refs/remotes/origin/*";
+
+async fn commit_state(
+    repo: &Repo,
+    state: &PushedState,
+    previous: Option<&str>,
+) -> Result<String, BoxError> {
+    let parents: Vec<&str> = [&*state.commit].into_iter().chain(previous).collect();
+    // The random number keeps two machines from making the same commit, and both holding the lease.
+    let lists = serde_json::to_string(&state.lists)?;
+    let message = format!("Snapshot {:016x}\n\n{lists}", unguessable());
+    repo.commit(&state.content, &parents, &message).await
+}
 
 async fn read_state(checkout: &Repo, id: &str) -> Result<PushedState, BoxError> {
     let text = checkout.text(checkout.git(["log", "-1", "--format=%T%n%P%n%b", id])).await?;

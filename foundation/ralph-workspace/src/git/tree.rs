@@ -445,6 +445,11 @@ impl Tree for GitTree {
         self.explain("deliver the work", self.deliver().await)
     }
 
+    async fn clean_up(&self, keep: &[&Snapshot]) -> Result<(), BoxError> {
+        let Some((pusher, _)) = self.run.pusher() else { return Ok(()) };
+        pusher.clean_up(&self.run.repo, keep).await
+    }
+
     async fn branch_tip(&self) -> Result<Option<String>, BoxError> {
         let Some(worktree) = &self.run.worktree else { return Ok(None) };
         worktree.user_repo.resolve(&worktree.published_ref()).await
