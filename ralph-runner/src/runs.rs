@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::Args;
 use ralph_core::process::{Command, Environment, Output, Supervisor};
@@ -75,22 +76,21 @@ impl Place {
     /// The runs among which `run` is. Without a name, the current directory's if it has any, and
     /// otherwise those with the repository's latest run.
     pub async fn holding(&self, run: Option<&RunId>) -> Result<Runs> {
-        // A lane is in no list of runs, and can be looked at by its name.
-        let latest_in = async |runs: &Runs| -> Result<Option<RunId>> {
+        let rank_of = async |runs: &Runs| -> Result<Option<SystemTime>> {
             match run {
-                Some(run) => Ok(runs.store.dir().join(run.as_str()).is_dir().then(|| run.clone())),
-                None => Ok(runs.store.latest().await?),
+                // A lane is in no list of runs, and can be looked at by its name.
+                Some(run) => Ok(runs.store.dir().join(run.as_str()).is_dir().then_some(UNIX_EPOCH)),
+                None => Ok(runs.store.latest_start().await?),
             }
         };
         let mut best = (None, self.here()?);
-        if latest_in(&best.1).await?.is_some() {
+        if rank_of(&best.1).await?.is_some() {
             return Ok(best.1);
         }
         for runs in self.all().await? {
-            // A run's name starts with the time at which it was started.
-            let latest = latest_in(&runs).await?.map(|name| name.to_string());
-            if latest > best.0 {
-                best = (latest, runs);
+            let rank = rank_of(&runs).await?;
+            if rank > best.0 {
+                best = (rank, runs);
             }
         }
         Ok(best.1)

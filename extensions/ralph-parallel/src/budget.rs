@@ -219,6 +219,11 @@ impl Budget {
         });
     }
 
+    /// Forgets a pause that is over. It would otherwise hold again if the clock were set back.
+    pub fn end_pause(&self, wait: &Wait) {
+        self.balances.send_modify(|balances| drop(balances.pause.take_if(|pause| pause == wait)));
+    }
+
     pub fn latest_pause(&self) -> Option<Wait> {
         self.balances.borrow().pause.clone()
     }

@@ -79,7 +79,7 @@ impl Worker {
         while let Some(pause) =
             self.budget.latest_pause().filter(|pause| Some(pause) != slept.as_ref())
         {
-            lane.sleep_through(slept.insert(pause)).await?;
+            self.sleep_through(lane, slept.insert(pause)).await?;
         }
         self.pass_on_instructions(lane).await?;
         let before = charged(lane.state());
@@ -138,7 +138,15 @@ impl Worker {
 
     async fn sit_out(&self, lane: &mut Scheduler, wait: Wait) -> Result<(), Error> {
         self.share(lane, wait.clone());
-        lane.sleep_through(&wait).await
+        self.sleep_through(lane, &wait).await
+    }
+
+    async fn sleep_through(&self, lane: &mut Scheduler, wait: &Wait) -> Result<(), Error> {
+        lane.sleep_through(wait).await?;
+        if lane.handle().stop_reason().is_none() {
+            self.budget.end_pause(wait);
+        }
+        Ok(())
     }
 
     /// Every lane has the same agent, so its rate limit holds for them all. A gate's wait does not.

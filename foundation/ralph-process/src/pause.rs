@@ -1,12 +1,13 @@
 //! Pausing every command together with the program that runs them.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use ralph_support::lock;
 use rustix::process::Signal;
 
 use super::owner::Owner;
+use super::platform;
 
 static PAUSED_TIME: Mutex<Duration> = Mutex::new(Duration::ZERO);
 
@@ -48,17 +49,37 @@ pub fn paused_time() -> Duration {
     *lock(&PAUSED_TIME)
 }
 
+/// For how long the machine has slept since this was first called.
+fn time_asleep() -> Duration {
+    static FIRST: LazyLock<(Instant, Duration)> =
+        LazyLock::new(|| (Instant::now(), platform::uptime()));
+    static ASLEEP: Mutex<Duration> = Mutex::new(Duration::ZERO);
+    let (first, first_uptime) = *FIRST;
+    let measured = platform::uptime().saturating_sub(first_uptime).saturating_sub(first.elapsed());
+    let mut asleep = lock(&ASLEEP);
+    // The two clocks are not read at the same moment, and that difference must not show in virtual time.
+    if measured > *asleep + Duration::from_secs(1) {
+        *asleep = measured;
+    }
+    *asleep
+}
+
 /// Measures the time that counts against a limit, which leaves out any [pause](pause_all).
 #[derive(Debug, Clone, Copy)]
 pub struct Stopwatch {
     started: tokio::time::Instant,
     paused_before: Duration,
+    asleep_before: Duration,
 }
 
 impl Stopwatch {
     /// One that starts now.
     pub fn start() -> Self {
-        Self { started: tokio::time::Instant::now(), paused_before: paused_time() }
+        Self {
+            started: tokio::time::Instant::now(),
+            paused_before: paused_time(),
+            asleep_before: time_asleep(),
+        }
     }
 
     /// The time since its start.
@@ -66,9 +87,9 @@ impl Stopwatch {
         self.started.elapsed().saturating_sub(paused_time().saturating_sub(self.paused_before))
     }
 
-    /// The same, with the pauses.
+    /// The same, with the pauses, and with the time for which the machine has slept.
     pub fn elapsed_with_pauses(&self) -> Duration {
-        self.started.elapsed()
+        self.started.elapsed() + time_asleep().saturating_sub(self.asleep_before)
     }
 
     /// Resolves when `time` has elapsed.

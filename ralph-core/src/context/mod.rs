@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ralph_plan::folder;
 use ralph_support::text;
 
-pub(crate) use self::clock::Clock;
+pub(crate) use self::clock::{Clock, ClockStart};
 pub(crate) use self::cutoff::Cutoff;
 pub(crate) use self::group::{FALLBACK, OVERAGE, RunGroup};
 pub(crate) use self::observers::{ObserverList, Observers};

@@ -1,6 +1,6 @@
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
@@ -68,7 +68,7 @@ impl LoopBuilder {
             ok_if_done: false,
             require_verified: None,
             outlives_process: false,
-            start_time: None,
+            clock_start: Default::default(),
             group: Arc::default(),
             inherited: None,
             startup,
@@ -311,6 +311,14 @@ impl LoopBuilder {
         self
     }
 
+    /// Says how long ago the journal's last record was written, for a scheduler that has measured that.
+    /// Otherwise it is this machine's clock that tells how much of a wait is left, and it may differ from
+    /// the clock that wrote the record.
+    pub fn since_last_record(mut self, time: Duration) -> Self {
+        self.parts.clock_start.since_last_record = Some(time);
+        self
+    }
+
     #[cfg(feature = "testing")]
     pub(crate) fn fake(mut self, fake: Arc<dyn crate::process::fake::Fake>) -> Self {
         self.parts.startup.fake = Some(fake);
@@ -321,7 +329,7 @@ impl LoopBuilder {
     /// alone. It never goes back past the journal's last record. Needs the feature `testing`.
     #[cfg(feature = "testing")]
     pub fn clock_at(mut self, time: SystemTime) -> Self {
-        self.parts.start_time = Some(time);
+        self.parts.clock_start.set_by_test = Some(time);
         self
     }
 
@@ -337,7 +345,7 @@ impl LoopBuilder {
     ///
     /// [`Error::Refused`] if the loop cannot work as described, in which case it leaves nothing behind.
     pub async fn start(self) -> Result<Loop, Error> {
-        let now = self.parts.start_time.unwrap_or_else(SystemTime::now);
+        let now = self.parts.clock_start.set_by_test.unwrap_or_else(SystemTime::now);
         let id = self.id.clone().unwrap_or_else(|| RunId::starting_at(now));
         self.launch(id, Mode::Start).await
     }

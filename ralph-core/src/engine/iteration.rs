@@ -91,6 +91,7 @@ impl Loop {
         self.halt_if_cancelled()?;
         let allowance = self.judge.allowance(self.state());
 
+        let following = run.clock.follow_system();
         // This record is on disk before any money is spent.
         self.start_attempt(Entry::agent_started(self.state().awaits_initializer())).await?;
         self.writer.write_artifact(Artifact::PROMPT, &prompt).await?;
@@ -110,6 +111,7 @@ impl Loop {
         let ended = self.writer.drive(calling).await?;
 
         self.writer.record(ended.into_entry()).await?;
+        drop(following);
         self.writer
             .stop_services(services)
             .await?

@@ -106,7 +106,7 @@ async fn lock_journal(parts: &Parts, run: &RunId) -> Result<Writer, MergeError> 
     if let Some(parent) = state.parent() {
         return Err(MergeError::IsLane(parent.clone()));
     }
-    let clock = Clock::continuing(&state, parts.start_time);
+    let clock = Clock::continuing(&state, parts.clock_start);
     let mut writer = Writer::new(journal, state, clock);
     writer.ticks = false;
     Ok(writer)

@@ -184,19 +184,11 @@ impl Loop {
     pub async fn sleep_through(&mut self, wait: &Wait) -> Result<(), Error> {
         let run = Arc::clone(&self.context.run);
         let sleep = async {
-            // Tokio's clock stands still while a laptop sleeps, so the run's clock is read often.
-            while let Ok(left) = wait.until.duration_since(run.clock.now())
-                && !left.is_zero()
-            {
-                tokio::time::sleep(left.min(std::time::Duration::from_mins(1))).await;
-            }
-        };
-        let sleep = async {
             tokio::select! {
                 biased;
                 () = run.handle.stop_requested() => {}
                 _ = run.outbox.journal_failed() => {}
-                () = sleep => {}
+                () = run.clock.sleep_until(wait.until) => {}
             }
         };
         self.wait_for(sleep).await

@@ -89,7 +89,7 @@ async fn open_journal(parts: &Parts, id: RunId, mode: Mode) -> Result<Writer, Er
     }
     let clock = match &parts.inherited {
         Some(inherited) => inherited.clock.for_child(&state),
-        None => Clock::continuing(&state, parts.start_time),
+        None => Clock::continuing(&state, parts.clock_start),
     };
     Ok(Writer::new(journal, state, clock))
 }
@@ -104,12 +104,12 @@ pub(super) fn loop_without_tree(
     parts.startup.environment.get_or_insert_default().teach(&screen);
     parts.roster.mask_names(&screen);
     let run = RunContext {
-        clock: writer.clock,
+        clock: writer.clock.clone(),
         observers: Observers {
             list: parts.observers,
             run: writer.state.id().clone(),
             parent: parts.inherited.as_ref().map(|inherited| inherited.parent.run.clone()),
-            clock: writer.clock,
+            clock: writer.clock.clone(),
             screen,
         },
         outbox: writer.outbox.clone(),

@@ -1,13 +1,12 @@
 //! Everything that a [`LoopBuilder`](super::LoopBuilder) collects.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::hook::Hooks;
 use super::prompts::Prompts;
 use crate::Handle;
 use crate::agent::Agent;
-use crate::context::{Clock, ObserverList, RunGroup};
+use crate::context::{Clock, ClockStart, ObserverList, RunGroup};
 use crate::gate::{Gate, PinnedFiles, Role, TestCount};
 use crate::judge::{Roster, Scope};
 use crate::policy::Policies;
@@ -32,8 +31,7 @@ pub(super) struct Parts {
     pub ok_if_done: bool,
     pub require_verified: Option<bool>,
     pub outlives_process: bool,
-    /// The time at which a test wants the run's clock to start.
-    pub start_time: Option<SystemTime>,
+    pub clock_start: ClockStart,
     pub group: Arc<RunGroup>,
     pub inherited: Option<Inherited>,
     pub startup: StartupParts,

@@ -70,7 +70,7 @@ impl Scheduler {
         let inherited = Inherited {
             parent: Parent { run: state.id().clone(), item: lane.item },
             scope: lane.scope,
-            clock: context.run.clock,
+            clock: context.run.clock.clone(),
             supervisor: context.supervisor.clone(),
             policies: state.session.policies.clone(),
         };

@@ -1,27 +1,25 @@
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use ralph_support::fs::{if_found, ignored_dir, lock_file, private_dir};
 use ralph_support::line_file::{self, LockedFile, open_to_append, scan};
 use ralph_support::{blocking, lock};
 
+use super::start_order::{self, JOURNAL, PLACE};
 use super::{Artifact, CHUNK, Journal, StateStore, StoreError};
 use crate::Handle;
 use crate::run::{FormatError, Message, Record, RunId};
 
-const JOURNAL: &str = "journal.jsonl";
 const STOP: &str = "stop";
 const INBOX: &str = "inbox.jsonl";
 const ATTEMPTS: &str = "attempts";
-/// Beside the runs: the name of the one that was started last.
-const LATEST: &str = ".latest";
 const SCRATCH: &str = "scratch";
 /// All that the store puts into a run's directory.
-const OWN_ENTRIES: [&str; 6] = [ATTEMPTS, SCRATCH, STOP, INBOX, JOURNAL, ".gitignore"];
+const OWN_ENTRIES: [&str; 7] = [ATTEMPTS, SCRATCH, STOP, INBOX, JOURNAL, PLACE, ".gitignore"];
 /// [`Git`](crate::workspace::Git) keeps its worktrees under this name, beside the runs.
 const WORKTREES: &str = "worktrees";
 
@@ -36,18 +34,22 @@ const WORKTREES: &str = "worktrees";
 #[derive(Debug, Clone)]
 pub struct FileStore {
     dir: PathBuf,
+    /// Whether the directories beside it are the stores of other projects.
+    has_siblings: bool,
 }
 
 impl FileStore {
     /// A store in `dir`, which is made when first written. Choose one outside the workspace.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         let dir = dir.into();
-        Self { dir: ralph_support::paths::normalize(&std::path::absolute(&dir).unwrap_or(dir)) }
+        let dir = ralph_support::paths::normalize(&std::path::absolute(&dir).unwrap_or(dir));
+        Self { dir, has_siblings: false }
     }
 
     /// The store of the project at `dir`, under `$XDG_STATE_HOME/ralph` or `~/.local/state/ralph`.
     pub fn for_project(dir: impl AsRef<Path>) -> Result<Self, StoreError> {
-        ralph_support::paths::state_dir(dir.as_ref()).map(Self::new).map_err(StoreError::backend)
+        let dir = ralph_support::paths::state_dir(dir.as_ref()).map_err(StoreError::backend)?;
+        Ok(Self { has_siblings: true, ..Self::new(dir) })
     }
 
     /// The directory that holds the runs.
@@ -61,23 +63,15 @@ impl FileStore {
         self.dir.join(attempt).join(artifact.name())
     }
 
-    /// The run that was started last. This takes no longer with many runs.
+    /// The run that was started last, whatever the clock said then. This takes no longer with many runs.
     pub async fn latest(&self) -> Result<Option<RunId>, StoreError> {
-        let named = tokio::fs::read_to_string(self.dir.join(LATEST)).await.ok();
-        let named = named.and_then(|name| name.parse::<RunId>().ok());
-        if let Some(run) = named.filter(|run| self.file(run, JOURNAL).exists()) {
-            return Ok(Some(run));
-        }
-        let latest = self.runs().await?.pop();
-        if let Some(run) = &latest {
-            self.name_as_latest(run).await;
-        }
-        Ok(latest)
+        Ok(on_disk(self.dir.clone(), start_order::latest).await?.map(|(_, run)| run))
     }
 
-    /// The name only spares a search, so a failure to write it does no harm.
-    async fn name_as_latest(&self, run: &RunId) {
-        let _ = tokio::fs::write(self.dir.join(LATEST), run.as_str()).await;
+    /// When the [latest](Self::latest) run was started, for comparing stores. Among those from
+    /// [`for_project`](Self::for_project), a later start has a later time even if the clock was set back.
+    pub async fn latest_start(&self) -> Result<Option<SystemTime>, StoreError> {
+        Ok(on_disk(self.dir.clone(), start_order::latest).await?.map(|(place, _)| place))
     }
 
     /// Removes the temporary checkout that a crash may have left. The run must not be live.
@@ -229,30 +223,8 @@ impl StateStore for FileStore {
     }
 
     async fn runs(&self) -> Result<Vec<RunId>, StoreError> {
-        on_disk(self.dir.clone(), |dir| {
-            let mut runs = Vec::new();
-            for entry in if_found(fs::read_dir(dir))?.into_iter().flatten() {
-                let entry = entry?;
-                let id = entry.file_name().to_string_lossy().parse::<RunId>();
-                let (Ok(id), Ok(file)) = (id, File::open(entry.path().join(JOURNAL))) else {
-                    continue;
-                };
-
-                let mut first = Vec::new();
-                BufReader::new(&file).read_until(b'\n', &mut first)?;
-                if first.ends_with(b"\n") {
-                    let first = Record::from_json(&first);
-                    if first.as_ref().is_ok_and(Record::opens_lane) {
-                        continue;
-                    }
-                    let started = first.map(|record| record.at());
-                    runs.push((started.or_else(|_| file.metadata()?.modified())?, id));
-                }
-            }
-            runs.sort();
-            Ok(runs.into_iter().map(|(_, id)| id).collect())
-        })
-        .await
+        let runs = on_disk(self.dir.clone(), start_order::all).await?;
+        Ok(runs.into_iter().map(|(_, run)| run).collect())
     }
 
     async fn read(&self, artifact: &Artifact, offset: u64) -> Result<Vec<u8>, StoreError> {
@@ -279,11 +251,19 @@ impl Journal for FileJournal {
     async fn append(&mut self, record: &Record) -> Result<(), StoreError> {
         let line = record.to_json().map_err(StoreError::backend)? + "\n";
         let (tail, seq, sync) = (Arc::clone(&self.tail), record.seq(), record.needs_sync());
-        let append = move |_: &Path| lock(&tail).append(seq, line.as_bytes(), sync);
+        let started = (seq == 0 && !record.opens_lane()).then(|| record.at());
+        let (FileStore { dir, has_siblings }, run) = (self.store.clone(), self.run.clone());
+        let append = move |_: &Path| {
+            if let Some(started) = started {
+                start_order::put_last(&dir, has_siblings, &run, started)?;
+            }
+            let appended = lock(&tail).append(seq, line.as_bytes(), sync)?;
+            if appended && started.is_some() {
+                start_order::name_as_latest(&dir, &run);
+            }
+            Ok(appended)
+        };
         let appended = on_disk(self.store.file(&self.run, JOURNAL), append).await?;
-        if appended && seq == 0 && !record.opens_lane() {
-            self.store.name_as_latest(&self.run).await;
-        }
         if appended { Ok(()) } else { Err(StoreError::Stale(self.run.clone())) }
     }
 

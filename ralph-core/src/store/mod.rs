@@ -3,6 +3,7 @@
 mod artifact;
 mod file;
 mod memory;
+mod start_order;
 
 use std::path::PathBuf;
 

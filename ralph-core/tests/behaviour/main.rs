@@ -8,6 +8,8 @@ mod agents;
 mod briefing;
 mod budgets;
 mod capabilities;
+#[cfg(target_os = "linux")]
+mod clocks;
 mod commit_hooks;
 mod completion;
 mod counting;

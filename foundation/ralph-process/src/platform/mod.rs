@@ -1,4 +1,4 @@
-//! All that differs between systems: how to find processes, and Landlock.
+//! All that differs between systems: how to find processes, clocks, and Landlock.
 
 #[cfg(not(unix))]
 compile_error!(
@@ -17,8 +17,10 @@ mod ps;
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::time::{ClockId, clock_gettime};
 
 #[cfg(target_os = "linux")]
 pub use self::linux::commands_running_in;
@@ -39,6 +41,15 @@ pub(crate) use self::no_landlock::{AWAIT_SPAWNER, Restriction};
 pub(crate) struct Grants {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+}
+
+/// A clock that cannot be set. Unlike `Instant`, it goes on while the machine sleeps.
+pub(crate) fn uptime() -> Duration {
+    #[cfg(target_os = "linux")]
+    let clock = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    let clock = ClockId::Monotonic;
+    clock_gettime(clock).try_into().unwrap_or_default()
 }
 
 static MARKS_LIMITS: AtomicBool = AtomicBool::new(false);

@@ -1,6 +1,6 @@
 //! Applying journal records to a [`RunState`], one after another.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use ralph_support::{tags, text};
 
@@ -48,6 +48,7 @@ impl RunState {
 
     pub(crate) fn apply(&mut self, record: Record) -> Result<(), FormatError> {
         self.records += 1;
+        self.keep_length_of_call(&record);
         self.set_time(record.at, record.elapsed);
         self.paused = matches!(record.entry, Entry::Paused);
         let parent = record.parent();
@@ -202,6 +203,20 @@ impl RunState {
             }
         }
         Ok(())
+    }
+
+    /// The clock may be corrected while an agent is at work. The attempt's start then moves with it.
+    fn keep_length_of_call(&mut self, record: &Record) {
+        let Some(OpenAttempt { attempt, stage: Stage::Running, .. }) = &mut self.open else {
+            return;
+        };
+        let so_far = self.now.duration_since(attempt.started).unwrap_or_default();
+        let length = so_far.saturating_add(record.elapsed.saturating_sub(self.elapsed));
+        let Some(started) = record.at.checked_sub(length) else { return };
+        let moved = started.duration_since(attempt.started).unwrap_or_else(|back| back.duration());
+        if moved > Duration::from_secs(1) && !matches!(record.entry, Entry::Opened(_)) {
+            (attempt.started, attempt.ended) = (started, started);
+        }
     }
 
     pub(super) fn update_lane(&mut self, totals: LaneTotals) {
