@@ -47,6 +47,11 @@ impl Postgres {
         format!("postgres://ralph:{}@127.0.0.1:{}/postgres", self.password, self.server.port)
     }
 
+    /// The directory of its Unix socket.
+    pub fn socket_dir(&self) -> PathBuf {
+        self.server.dir.path().join("data")
+    }
+
     /// Stops it, and keeps its data.
     pub async fn stop(&mut self) -> Result<(), BoxError> {
         self.server.stop().await
@@ -56,16 +61,16 @@ impl Postgres {
     pub async fn start_again(&mut self) -> Result<(), BoxError> {
         let port = self.server.port;
         let mut options =
-            format!("-D data -p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=");
+            format!("-D data -p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=.");
         if self.has_tls {
-            options += " -c ssl=on -c ssl_cert_file=../certificate -c ssl_key_file=../key";
+            options += " -c ssl=on -c ssl_cert_file=../certificate -c ssl_key_file=../key -c ssl_ca_file=../certificate";
         }
         let probe = Command::new(self.programs.join("pg_isready"))
             .args(format!("-h 127.0.0.1 -U ralph -d postgres -p {port}").split(' '));
         self.server.start(self.command("postgres", &options), probe).await
     }
 
-    /// Restarts it with a certificate and its key, both as PEM.
+    /// Restarts it with a certificate and its key, both as PEM. A client may show the same certificate.
     pub async fn use_tls(&mut self, certificate: &str, key: &str) -> Result<(), BoxError> {
         self.stop().await?;
         self.write_secret("certificate", certificate)?;

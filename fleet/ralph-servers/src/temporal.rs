@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ralph_core::BoxError;
 use ralph_core::process::Command;
@@ -25,6 +25,11 @@ impl Temporal {
         format!("127.0.0.1:{}", self.server.port)
     }
 
+    /// The `temporal` command.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     /// Stops it, and keeps its data.
     pub async fn stop(&mut self) -> Result<(), BoxError> {
         self.server.stop().await
@@ -36,6 +41,7 @@ impl Temporal {
         let mut words = vec![self.program.to_string_lossy().into_owned()];
         words.extend(options.split(' ').map(str::to_owned));
         words.push(self.server.port.to_string());
+        words.push("--dynamic-config-value=frontend.WorkflowPauseEnabled=true".into());
         let probe = ["workflow", "count", "--address", &self.address()];
         self.server.start(words, Command::new(&self.program).args(probe)).await
     }

@@ -20,6 +20,7 @@ mod labels;
 mod schema;
 mod session;
 mod tls;
+mod url;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -35,12 +36,16 @@ use tokio_postgres::types::ToSql;
 
 use self::address::Address;
 use self::journal::PostgresJournal;
+pub use self::labels::Label;
 
 /// The most bytes of an artifact in one row, and about the most in one read.
 const CHUNK: usize = 1 << 20;
 
 /// How long one statement, or one attempt to connect, may take.
 const TIMEOUT: Duration = Duration::from_mins(1);
+
+/// An idle connection that does not answer within this time is replaced.
+const RECYCLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The connections that readers share.
 const POOL_SIZE: usize = 4;
@@ -60,8 +65,8 @@ pub struct PostgresStore {
 impl PostgresStore {
     /// Connects to a `postgres://` URL, and creates or upgrades the tables.
     ///
-    /// `sslmode` and `sslrootcert` mean what they do for `psql`, except that `verify-ca` checks the
-    /// host's name too. Without `sslrootcert`, the system's certificates are trusted.
+    /// The URL means what it does for `psql`, but no `PG*` variable or file in the home is read. Without
+    /// `sslrootcert`, `verify-ca` and `verify-full` trust the system's certificates and check the name.
     ///
     /// # Errors
     ///
@@ -71,7 +76,8 @@ impl PostgresStore {
         schema::prepare(&address).await?;
         let recycling = ManagerConfig { recycling_method: RecyclingMethod::Verified };
         let manager = Manager::from_config(address.config.clone(), address.tls.clone(), recycling);
-        let pool = Pool::builder(manager).max_size(POOL_SIZE).runtime(Runtime::Tokio1).build();
+        let pool = Pool::builder(manager).max_size(POOL_SIZE).runtime(Runtime::Tokio1);
+        let pool = pool.recycle_timeout(Some(RECYCLE_TIMEOUT)).build();
         Ok(Self {
             address: Arc::new(address),
             pool: pool.map_err(StoreError::backend)?,

@@ -107,7 +107,9 @@ impl Session {
         let (address, run) = (&self.store.address, self.run.as_str());
         let mut all: Vec<&(dyn ToSql + Sync)> = vec![&run, &self.writer];
         all.extend(values);
-        let rows = address.within(TIMEOUT, client.query(sql, &all)).await?;
+        // If the connection has been dropped on the way, the server gives the run up after the lease.
+        let time = self.store.lease.clamp(Duration::from_secs(5), TIMEOUT);
+        let rows = address.within(time, client.query(sql, &all)).await?;
         rows.map_err(|error| address.explain(&error))
     }
 

@@ -8,6 +8,7 @@ use ralph_core::store::{Artifact, StateStore, StoreError};
 use ralph_core::testing::{History, Turn, conformance};
 use ralph_servers::Postgres;
 use ralph_store_postgres::PostgresStore;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_postgres::NoTls;
 
 async fn start() -> (Postgres, PostgresStore) {
@@ -202,7 +203,98 @@ async fn tls_is_required_and_verified_as_the_address_says() {
         assert!(store.load(&run).await.unwrap().is_empty());
         stores.push(store);
     }
+    let by_name = |url: String| url.replace("127.0.0.1", "localhost") + "&hostaddr=127.0.0.1";
+    let misnamed = by_name(trusting("ours", ours.cert.pem()));
+    assert_has(&refusal(&misnamed).await, "not valid for name");
+    let foreign = by_name(trusting("other", certify().cert.pem()));
+    assert_has(&refusal(&foreign.replace("verify-full", "verify-ca")).await, "certificate");
+    std::fs::write(dir.path().join("key"), ours.signing_key.serialize_pem()).unwrap();
+    let files = format!("&sslcert={0}/ours&sslkey={0}/key", dir.path().display());
+    let known = misnamed.replace("verify-full", "verify-ca") + &files;
+    let known = PostgresStore::connect(&known).await.unwrap();
+    assert!(known.load(&run).await.unwrap().is_empty());
+    assert!(execute(&server, "SELECT FROM pg_stat_ssl WHERE client_dn IS NOT NULL").await >= 1);
+
     let ours = "SELECT FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'ralph'";
     assert!(execute(&server, &format!("{ours} AND ssl")).await >= 3);
     assert_eq!(execute(&server, &format!("{ours} AND NOT ssl")).await, 0);
+}
+
+/// The parts of the server's URL: the password, and the port.
+fn password_and_port(server: &Postgres) -> (String, String) {
+    let url = server.url();
+    let parts: Vec<&str> = url.split([':', '@', '/']).collect();
+    (parts[4].into(), parts[6].into())
+}
+
+#[tokio::test]
+async fn the_urls_that_psql_takes_work() {
+    let server = Postgres::start().await.unwrap();
+    let ((password, port), socket) = (password_and_port(&server), server.socket_dir());
+    let (login, socket) = (format!("ralph:{password}"), socket.to_str().unwrap());
+    for url in [
+        format!(
+            "postgresql://{login}@127.0.0.1:1,127.0.0.1:{port}/postgres?target_session_attrs=primary"
+        ),
+        format!("postgres://{login}@/postgres?host={socket}&port={port}&sslmode=require"),
+        format!("postgres://{login}@{}:{port}/postgres", socket.replace('/', "%2F")),
+        format!("postgres://{login}@[::1]:1/other?host=127.0.0.1&port={port}&dbname=postgres"),
+        format!(
+            "postgres:///postgres?hostaddr=127.0.0.1&port={port}&user=ralph&password={password}"
+        ),
+        format!(
+            "{}?application_name=it's%20me@home%5C&keepalives_count=2&gssencmode=disable",
+            server.url()
+        ),
+    ] {
+        let store = PostgresStore::connect(&url).await.unwrap_or_else(|why| panic!("{url}: {why}"));
+        assert_eq!(store.runs().await.unwrap(), []);
+    }
+    assert_has(&refusal(&format!("{}?sslcrl=revoked", server.url())).await, "sslcrl");
+}
+
+#[tokio::test]
+async fn connections_that_are_dropped_silently_are_replaced() {
+    let (server, (run, records)) = (Postgres::start().await.unwrap(), history());
+    let (port, router) =
+        (password_and_port(&server).1, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = server
+        .url()
+        .replace(&format!("127.0.0.1:{port}"), &router.local_addr().unwrap().to_string());
+    let forget = tokio::sync::watch::Sender::new(());
+    let forgetting = forget.clone();
+    tokio::spawn(async move {
+        loop {
+            let (mut client, _) = router.accept().await.unwrap();
+            let mut server = TcpStream::connect(format!("127.0.0.1:{port}")).await.unwrap();
+            let mut forgotten = forgetting.subscribe();
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = forgotten.changed() => std::future::pending().await,
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+                }
+            });
+        }
+    });
+    let store = PostgresStore::connect(&url).await.unwrap().lease(Duration::from_secs(3));
+    let mut journal = store.open(&run).await.unwrap();
+    journal.append(&records[0]).await.unwrap();
+    assert_eq!(store.load(&run).await.unwrap().len(), 1);
+
+    forget.send_replace(());
+    soon(journal.append(&records[1])).await.unwrap();
+    assert_eq!(store.load(&run).await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn of_two_changes_to_a_label_only_the_first_is_stored() {
+    let ((_server, store), (run, _)) = (start().await, history());
+    for value in [1, 2] {
+        let first = store.label_to_change::<u32>(&run, "cap").await.unwrap();
+        let second = store.label_to_change::<u32>(&run, "cap").await.unwrap();
+        assert!(first.compare_and_swap(&value).await.unwrap());
+        assert!(!second.compare_and_swap(&9).await.unwrap());
+        assert_eq!(store.label(&run, "cap").await.unwrap(), Some(value));
+    }
 }
