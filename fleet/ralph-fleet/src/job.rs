@@ -116,7 +116,9 @@ pub fn hide_if_impossible(arg: Arg) -> Arg {
 
 pub fn refuse_what_a_fleet_cannot_do(settings: &Settings) -> Result<()> {
     if settings.output.config.as_deref().is_some_and(|file| !is_in_repository(file)) {
-        return Err("a fleet cannot honour that --config, since workers get only the repository".into());
+        return Err(
+            "a fleet cannot honour that --config, since workers get only the repository".into()
+        );
     }
     if let Some((flag, _, why)) = IMPOSSIBLE.iter().find(|(_, is_given, _)| is_given(settings)) {
         return Err(format!("a fleet cannot honour --{flag}, since {why}").into());

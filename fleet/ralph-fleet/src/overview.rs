@@ -18,6 +18,8 @@ pub struct Overview {
     pub request: Request,
     pub stage: Stage,
     pub is_active: bool,
+    /// Whether its workflow is paused in Temporal.
+    pub is_paused: bool,
     /// These two are there once a worker has started the run.
     pub state: Option<RunState>,
     pub summary: Option<Summary>,
@@ -30,6 +32,8 @@ pub enum Stage {
     Queued,
     /// A worker would not start it, or would not resume it.
     Refused,
+    /// Too many of its turns have failed.
+    Failed,
     /// Its journal says where it stands.
     Journalled,
 }
@@ -43,15 +47,22 @@ impl Overview {
         let request: Request = progress.input().map_err(|_| {
             format!("run {} was submitted by another program than ralph-fleet", progress.run)
         })?;
-        let Progress { run, state, is_active, is_unopened, problem, .. } = progress;
+        let Progress { run, state, is_active, is_paused, has_failed, is_unopened, problem, .. } =
+            progress;
         let mut summary = state.as_ref().map(|state| state.summary(is_active));
         if let Some(summary) = &mut summary {
+            if has_failed {
+                (summary.outcome, summary.verified) = (Status::Failed, false);
+                summary.detail = problem.clone().unwrap_or_default();
+            }
             summary.detail = advice::with_flags(&summary.detail);
         }
-        let is_paused = summary.as_ref().is_some_and(|summary| summary.outcome == Status::Paused);
+        let is_between_turns =
+            summary.as_ref().is_some_and(|summary| summary.outcome == Status::Paused);
         let stage = match (is_active, is_unopened) {
+            _ if has_failed => Stage::Failed,
             (true, true) => Stage::Queued,
-            (true, false) if is_paused => Stage::Queued,
+            (true, false) if is_between_turns => Stage::Queued,
             (false, true) => Stage::Refused,
             (_, false) => Stage::Journalled,
         };
@@ -59,7 +70,7 @@ impl Overview {
         if stage == Stage::Refused {
             problem.get_or_insert_with(|| "Temporal has no workflow for it".into());
         }
-        Ok(Self { run, request, stage, is_active, state, summary, problem })
+        Ok(Self { run, request, stage, is_active, is_paused, state, summary, problem })
     }
 
     pub fn started(&self) -> Result<&RunState> {
@@ -78,6 +89,7 @@ impl Overview {
         match (self.current(), self.stage) {
             (Some(summary), _) => ending::in_brief(summary),
             (None, Stage::Refused) => "refused".into(),
+            (None, Stage::Failed) => "failed".into(),
             (None, _) => "queued".into(),
         }
     }
@@ -87,7 +99,9 @@ impl Overview {
     }
 
     pub fn exit_code(&self) -> ExitCode {
-        self.current().map_or(REFUSED, |summary| summary.outcome.exit_code()).into()
+        let otherwise =
+            if self.stage == Stage::Failed { Status::Failed.exit_code() } else { REFUSED };
+        self.current().map_or(otherwise, |summary| summary.outcome.exit_code()).into()
     }
 
     /// The summary object of `ralph`, with the repository and the last problem.
@@ -107,6 +121,7 @@ impl Overview {
             object["verified"] = json!(false);
         }
         object["repo"] = json!(self.request.repo);
+        object["paused"] = json!(self.is_paused);
         object["problem"] = json!(self.problem);
         object
     }
@@ -115,11 +130,19 @@ impl Overview {
         let mut lines = match (self.current(), self.stage) {
             (Some(summary), _) => ending::verdict(summary),
             (None, Stage::Refused) => vec!["Refused".into()],
+            (None, Stage::Failed) => vec!["Failed".into()],
             (None, _) => vec!["Queued: waiting for a worker".into()],
         };
+        if self.is_paused {
+            lines.push(field("paused", "in Temporal, so no new turn starts"));
+        }
         let label = if self.is_active { "retrying" } else { "problem" };
         lines.extend(self.problem.iter().map(|problem| field(label, problem)));
         lines
+    }
+
+    pub fn unpause(&self) -> String {
+        format!("temporal workflow unpause --workflow-id ralph/{}", self.run)
     }
 
     /// Where the work is, and commands to paste, each under a label.
@@ -139,6 +162,9 @@ impl Overview {
         }
         if self.current().is_some_and(|now| !now.questions.is_empty() || !now.blocked.is_empty()) {
             steps.push(("answer", format!("ralph-fleet answer --run {run} 'TEXT'")));
+        }
+        if self.is_paused {
+            steps.push(("unpause", self.unpause()));
         }
         if self.is_active {
             steps.push(("watch", format!("ralph-fleet logs {run} --follow")));

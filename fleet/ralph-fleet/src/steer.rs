@@ -10,7 +10,7 @@ use ralph_runner::{REFUSED, Result};
 use ralph_temporal::Stop;
 
 use crate::connect::connect;
-use crate::job;
+use crate::job::{self, Request};
 use crate::overview::{Overview, Stage, with_advice};
 
 pub async fn stop(runs: &[RunId], now: bool) -> Result {
@@ -43,6 +43,9 @@ pub async fn resume(run: &RunId, flags: Layer) -> Result {
     // An answer has resumed the run by itself, and `ralph` has taught its users to resume after one.
     let has_stopped = overview.state.as_ref().and_then(RunState::outcome).is_some();
     let is_going_on = overview.stage == Stage::Queued || overview.is_active && !has_stopped;
+    if overview.is_paused {
+        return Err(format!("run {run} is paused in Temporal; use `{}`", overview.unpause()).into());
+    }
     if is_going_on && flags.is_empty() {
         say(format!("Run {run} is already going on."));
         return Ok(ExitCode::SUCCESS);
@@ -53,10 +56,12 @@ pub async fn resume(run: &RunId, flags: Layer) -> Result {
         say(format!("Run {run} has completed. To go on, use `add` or `tell`, and then resume."));
         return Ok(ExitCode::SUCCESS);
     }
-    let mut request = overview.request;
-    request.flags = request.flags.under(flags);
-    request.flags.parse()?;
-    fleet.resume(run, &request).await?;
+    let change = |mut request: Request| {
+        request.flags = request.flags.under(flags.clone());
+        request.flags.parse()?;
+        Ok(request)
+    };
+    fleet.resume_changing(run, change).await?;
     say(format!("Run {run} is queued again."));
     Ok(ExitCode::SUCCESS)
 }

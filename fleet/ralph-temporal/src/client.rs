@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ralph_core::BoxError;
 use ralph_core::run::{Message, RunId, RunState};
 use ralph_core::store::{StateStore, StoreError};
 use ralph_store_postgres::PostgresStore;
@@ -14,7 +15,8 @@ use temporalio_client::{
     WorkflowExecutionStatus, WorkflowHandle, WorkflowSignalOptions, WorkflowStartOptions,
 };
 
-use crate::job::{self, PROBLEM, SUBMISSION, Submission};
+use crate::failures::{self, FAILED_TURNS};
+use crate::job::{self, LAST_STOP, PROBLEM, SUBMISSION, Submission};
 use crate::order::{Order, Stop};
 use crate::workflow::RalphRun;
 
@@ -58,10 +60,15 @@ pub struct Progress {
     pub state: Option<RunState>,
     /// Whether its workflow is running, so that it is in a worker's hands, in the queue or waiting.
     pub is_active: bool,
+    /// Whether its workflow has been paused in Temporal. It is still active, and a turn in progress goes on.
+    pub is_paused: bool,
+    /// Whether the fleet has given it up, since turn after turn failed or took its worker down. Its journal
+    /// then has no outcome of that, and `problem` has the cause.
+    pub has_failed: bool,
     /// Whether no worker has opened it since it was submitted or resumed. An outcome in its state is
     /// then an earlier one.
     pub is_unopened: bool,
-    /// Why its last turn failed. An active run is being tried again, and any other was refused.
+    /// Why its last turn failed. An active run is being tried again, and any other has failed or was refused.
     pub problem: Option<String>,
     input: serde_json::Value,
 }
@@ -137,53 +144,72 @@ impl Fleet {
     /// If the name is taken, or a server fails. If the run is then [listed](Self::runs), [`resume`](Self::resume)
     /// queues it.
     pub async fn submit(&self, run: &RunId, input: &impl Serialize) -> Result<(), FleetError> {
-        if self.store.label::<Submission>(run, SUBMISSION).await?.is_some() {
-            return Err(FleetError::Exists(run.clone()));
-        }
         let lease_ms = u64::try_from(self.lease.as_millis()).unwrap_or(u64::MAX);
         let (input, task_queue) = (to_json(input)?, self.task_queue.clone());
-        self.queue(run, &Submission { input, task_queue, lease_ms, resumes: 0, messages_seen: 0 })
-            .await
+        let submission = Submission { input, task_queue, lease_ms, resumes: 0, messages_seen: 0 };
+        let label = self.store.label_to_change(run, SUBMISSION).await?;
+        if label.value.is_some() || !label.compare_and_swap(&submission).await? {
+            return Err(FleetError::Exists(run.clone()));
+        }
+        self.queue(run, &submission).await
     }
 
-    /// Queues a run again that has stopped or was refused, as [`LoopBuilder::resume`](ralph_core::LoopBuilder::resume)
+    /// Queues a run again that has stopped, failed or was refused, as [`LoopBuilder::resume`](ralph_core::LoopBuilder::resume)
     /// takes it up. `input` replaces what it was submitted with.
     ///
     /// # Errors
     ///
     /// If the run is at work, or a server fails.
     pub async fn resume(&self, run: &RunId, input: &impl Serialize) -> Result<(), FleetError> {
-        let mut submission = self.submission(run).await?;
-        let state = job::state_if_started(&self.store, run).await?;
-        let is_under_way = state.as_ref().is_some_and(|state| state.outcome().is_none());
-        // A run that a worker is opening still has its last outcome.
-        let is_in_hand = is_under_way || self.store.is_live(run).await?;
-        if is_in_hand && self.is_active(run).await? {
-            return Err(FleetError::Refused(format!("run {run} is at work; stop it first")));
+        let input = to_json(input)?;
+        self.resume_changing(run, |_: serde_json::Value| Ok(input.clone())).await
+    }
+
+    /// As [`resume`](Self::resume), with the input that `change` makes of the present one. If someone else
+    /// changes the job meanwhile, it is called again with theirs.
+    pub async fn resume_changing<T: Serialize + DeserializeOwned>(
+        &self,
+        run: &RunId,
+        change: impl Fn(T) -> Result<T, BoxError>,
+    ) -> Result<(), FleetError> {
+        loop {
+            let (label, mut submission) = job::submission_to_change(&self.store, run).await?;
+            let state = job::state_if_started(&self.store, run).await?;
+            let is_under_way = state.as_ref().is_some_and(|state| state.outcome().is_none());
+            // A run that a worker is opening still has its last outcome.
+            let is_in_hand = is_under_way || self.store.is_live(run).await?;
+            if is_in_hand && self.is_active(run).await? {
+                return Err(FleetError::Refused(format!("run {run} is at work; stop it first")));
+            }
+            if let Some(state) = &state {
+                submission.resume_after(state)?;
+            }
+            submission.input = T::deserialize(&submission.input)
+                .map_err(BoxError::from)
+                .and_then(&change)
+                .map_err(|error| FleetError::Refused(error.to_string()))
+                .and_then(|input| to_json(&input))?;
+            if label.compare_and_swap(&submission).await? {
+                self.store.remove_label(run, PROBLEM).await?;
+                return self.queue(run, &submission).await;
+            }
         }
-        if let Some(state) = &state {
-            submission.resume_after(state)?;
-        }
-        submission.input = to_json(input)?;
-        self.store.remove_label(run, PROBLEM).await?;
-        self.queue(run, &submission).await
     }
 
     /// Posts a message to a run that has started. If the run has stopped to wait for its owner, this
     /// also resumes it. A run that has asked a question waits for the answer.
     pub async fn send(&self, run: &RunId, message: &Message) -> Result<(), FleetError> {
-        let mut submission = self.submission(run).await?;
+        self.submission(run).await?;
         self.store.post(run, message).await?;
-        // If the run stops after this reading, it is its worker that finds the message.
-        let state = self.store.state(run).await?;
-        if submission.resume_for_message(&self.store, &state).await? {
-            self.queue(run, &submission).await?;
+        // If the run stops after this has looked, it is its worker that finds the message.
+        match job::resume_for_message(&self.store, run).await? {
+            Some(submission) => self.queue(run, &submission).await,
+            None => Ok(()),
         }
-        Ok(())
     }
 
     async fn queue(&self, run: &RunId, submission: &Submission) -> Result<(), FleetError> {
-        self.store.set_label(run, SUBMISSION, submission).await?;
+        self.store.remove_label(run, FAILED_TURNS).await?;
         let order = Order { run: run.clone(), lease_ms: submission.lease_ms, stop: None };
         let options = WorkflowStartOptions::new(&submission.task_queue, workflow_id(run)).build();
         // The last workflow may be just about to end. The signal makes it take another turn instead.
@@ -202,7 +228,11 @@ impl Fleet {
         self.submission(run).await?;
         let options = WorkflowSignalOptions::default();
         match self.workflow(run).signal(RalphRun::stop, when, options).await {
-            Ok(()) => Ok(true),
+            Ok(()) => {
+                // Without this, the stop still arrives with the answer to the next heartbeat.
+                let _ = self.store.set_label(run, LAST_STOP, &ralph_support::unguessable()).await;
+                Ok(true)
+            }
             Err(WorkflowInteractionError::NotFound(_)) => Ok(false),
             Err(error) => Err(FleetError::temporal(error)),
         }
@@ -217,7 +247,9 @@ impl Fleet {
     pub async fn progress(&self, run: &RunId) -> Result<Progress, FleetError> {
         let submission = self.submission(run).await?;
         // Asked first, so that a run which ends meanwhile is not taken for one that has crashed.
-        let is_active = self.is_active(run).await?;
+        let status = self.status_if_active(run).await?;
+        let (is_active, is_paused) =
+            (status.is_some(), status == Some(WorkflowExecutionStatus::Paused));
         let state = job::state_if_started(&self.store, run).await?;
         // A resume of a completed run that has no message changes nothing, and is not journalled.
         let is_over = !is_active
@@ -225,18 +257,32 @@ impl Fleet {
         let problem: Option<String> = self.store.label(run, PROBLEM).await?;
         let is_unopened = (state.is_none() || submission.asks_for_resume(state.as_ref())?)
             && !(is_over && problem.is_none());
-        let input = submission.input;
-        Ok(Progress { run: run.clone(), state, is_active, is_unopened, problem, input })
+        let has_stopped = !is_unopened && state.as_ref().and_then(RunState::outcome).is_some();
+        let mut failure: Option<String> = None;
+        if !is_active && !has_stopped {
+            failure = failures::reason_to_give_up(&self.store, run).await?;
+        }
+        let (has_failed, problem) = (failure.is_some(), failure.or(problem));
+        let (run, input) = (run.clone(), submission.input);
+        Ok(Progress { run, state, is_active, is_paused, has_failed, is_unopened, problem, input })
     }
 
-    /// Whether the workflow of `run` is running.
+    /// Whether the workflow of `run` is running or paused.
     pub async fn is_active(&self, run: &RunId) -> Result<bool, FleetError> {
+        Ok(self.status_if_active(run).await?.is_some())
+    }
+
+    async fn status_if_active(
+        &self,
+        run: &RunId,
+    ) -> Result<Option<WorkflowExecutionStatus>, FleetError> {
+        use WorkflowExecutionStatus::{Canceled, Completed, Failed, Terminated, TimedOut};
         match self.workflow(run).describe(WorkflowDescribeOptions::default()).await {
-            Ok(description) => Ok(matches!(
-                description.status(),
-                WorkflowExecutionStatus::Running | WorkflowExecutionStatus::ContinuedAsNew
-            )),
-            Err(WorkflowInteractionError::NotFound(_)) => Ok(false),
+            // A status that a later server adds must not make a run look as if it had crashed.
+            Ok(description) => Ok(Some(description.status()).filter(|status| {
+                !matches!(status, Canceled | Completed | Failed | Terminated | TimedOut)
+            })),
+            Err(WorkflowInteractionError::NotFound(_)) => Ok(None),
             Err(error) => Err(FleetError::temporal(error)),
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ralph_core::run::{Message, RunId, RunState, Status};
 use ralph_core::store::{StateStore, StoreError};
-use ralph_store_postgres::PostgresStore;
+use ralph_store_postgres::{Label, PostgresStore};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) const SUBMISSION: &str = "job";
 /// The label that says why the run's last turn failed, until one succeeds in opening it.
 pub(crate) const PROBLEM: &str = "problem";
+/// The label that gets a new value with each stop, so that a turn learns of it before its next heartbeat.
+pub(crate) const LAST_STOP: &str = "last stop";
 /// The journal's name for the number of resumes that have been carried out.
 pub(crate) const RESUMES: &str = "fleet resumes";
 
@@ -42,7 +44,7 @@ impl Submission {
     ///
     /// A run may stop again without having taken the message, as while it holds work that could not be
     /// undone. It would then be resumed for ever, so each message counts only once.
-    pub async fn resume_for_message(
+    async fn resume_for_message(
         &mut self,
         store: &PostgresStore,
         state: &RunState,
@@ -61,6 +63,32 @@ impl Submission {
         self.resume_after(state)?;
         Ok(true)
     }
+}
+
+/// Does [`Submission::resume_for_message`] to the stored job, and returns that if it has asked for a resume.
+pub(crate) async fn resume_for_message(
+    store: &PostgresStore,
+    run: &RunId,
+) -> Result<Option<Submission>, StoreError> {
+    loop {
+        let (label, mut submission) = submission_to_change(store, run).await?;
+        if !submission.resume_for_message(store, &store.state(run).await?).await? {
+            return Ok(None);
+        }
+        if label.compare_and_swap(&submission).await? {
+            return Ok(Some(submission));
+        }
+    }
+}
+
+/// Owners and workers change a job at the same time, and none may bring back what another has replaced.
+pub(crate) async fn submission_to_change(
+    store: &PostgresStore,
+    run: &RunId,
+) -> Result<(Label<Submission>, Submission), StoreError> {
+    let mut label = store.label_to_change(run, SUBMISSION).await?;
+    let submission = label.value.take().ok_or_else(|| StoreError::NotFound(run.clone()))?;
+    Ok((label, submission))
 }
 
 fn resumes_done(state: &RunState) -> Result<u64, StoreError> {

@@ -28,13 +28,16 @@
 //!
 //! Each run is one workflow. It gives the run to a worker for a turn, which lasts until the run has to
 //! wait or stops, or for [an hour](Worker::turn). A wait is a durable timer. A run that has stopped, as for
-//! a question, has no workflow until it is [answered](Fleet::send) or [resumed](Fleet::resume). Jobs and errors are kept in PostgreSQL,
+//! a question, has no workflow until it is [answered](Fleet::send) or [resumed](Fleet::resume). After five turns in a row that
+//! fail with no progress, it [has failed](Progress::has_failed) and has none either. Jobs and errors are kept in PostgreSQL,
 //! so a workflow's history holds nothing but the run's name and times.
 
 mod client;
 mod directories;
+mod failures;
 mod job;
 mod order;
+mod time;
 mod turn;
 mod worker;
 mod workflow;

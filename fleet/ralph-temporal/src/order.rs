@@ -29,6 +29,7 @@ pub(crate) struct Order {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Next {
     Turn,
+    /// By Temporal's clock.
     WaitUntil(SystemTime),
     Nothing,
 }

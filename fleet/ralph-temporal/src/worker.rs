@@ -20,8 +20,8 @@ use crate::turn::{Describe, Turns};
 use crate::workflow::{RalphRun, query_stop};
 use crate::{Fleet, FleetError, Job};
 
-/// A stop reaches a run with the answer to a heartbeat, so within about this time.
-const HEARTBEAT: Duration = Duration::from_secs(2);
+/// Each turn spaces its own heartbeats. The SDK would otherwise hold one back for most of the lease.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(1);
 
 /// How long a turn that is cut off at shutdown gets to end its agent and push its work.
 const TIME_TO_SAVE: Duration = Duration::from_mins(1);
@@ -37,6 +37,7 @@ pub struct Worker {
     max_steps: usize,
     turn: Duration,
     grace: Duration,
+    patience: Duration,
 }
 
 impl Worker {
@@ -61,6 +62,7 @@ impl Worker {
             max_steps: 4,
             turn: Duration::from_hours(1),
             grace: Duration::from_secs(15),
+            patience: Duration::from_hours(1),
         }
     }
 
@@ -81,6 +83,12 @@ impl Worker {
         Self { grace, ..self }
     }
 
+    /// For how long a run's remote may be [unavailable](ralph_core::Error::Unavailable) before the run
+    /// [has failed](crate::Progress::has_failed). The default is an hour.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
     /// Works until `shutdown` resolves, and then hands its runs to the other workers.
     ///
     /// # Errors
@@ -98,6 +106,7 @@ impl Worker {
             describe: self.describe,
             directories: Arc::clone(&directories),
             turn: self.turn,
+            patience: self.patience,
             shutdown: stops,
         };
         let runtime = Runtime::from_current_tokio(RuntimeOptions::default());
@@ -143,7 +152,7 @@ fn temporal_worker(
         .build();
     let options = WorkerOptions::new(fleet.task_queue.clone())
         .tuner(tuner)
-        .max_heartbeat_throttle_interval(HEARTBEAT)
+        .max_heartbeat_throttle_interval(LONGEST_THROTTLE)
         // A workflow whose worker has died moves to another after this time.
         .sticky_queue_schedule_to_start_timeout(Duration::from_secs(2))
         .register_activities(turns)

@@ -103,13 +103,13 @@ async fn take_turn(ctx: &WorkflowContext<RalphRun>) -> Next {
             () = stop_is_requested(ctx).fuse() => cancellation.cancel(),
         }
     }
-    // Temporal tries a turn again for ever, so it fails only if it was cancelled.
+    // Temporal tries a turn again until one gives the run up, so it fails only if it was cancelled.
     turn.await.unwrap_or(Next::Turn)
 }
 
 async fn wait_until(ctx: &WorkflowContext<RalphRun>, time: SystemTime) {
     let left = ctx.workflow_time().and_then(|now| time.duration_since(now).ok());
-    // A worker whose clock is behind Temporal's would otherwise be asked again at once, many times.
+    // A worker that finds a moment of the wait left would otherwise be asked again at once, many times.
     let left = left.unwrap_or_default().max(Duration::from_secs(1));
     select! {
         _ = ctx.timer(TimerOptions::from(left)) => {}

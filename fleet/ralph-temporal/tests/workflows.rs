@@ -1,15 +1,16 @@
 //! Workflows on a real Temporal and a real PostgreSQL, which `scripts/install-servers` installs.
 #![allow(clippy::unwrap_used)]
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use ralph_core::LoopBuilder;
 use ralph_core::agent::ErrorKind;
 use ralph_core::gate::PinnedFiles;
 use ralph_core::prelude::*;
 use ralph_core::run::{Reason, RunId, Status};
+use ralph_core::store::StoreError;
 use ralph_core::testing::{MemoryWorkspace, MockGate, ScriptedAgent, Turn};
+use ralph_core::{Error, LoopBuilder};
 use ralph_servers::{Postgres, Temporal};
 use ralph_store_postgres::PostgresStore;
 use ralph_temporal::{Fleet, FleetError, Job, Progress, Stop, Worker};
@@ -150,7 +151,7 @@ async fn cancelling_the_workflow_ends_a_silent_agent_and_keeps_its_spend() {
     let cluster = Cluster::start().await;
     let agent = ScriptedAgent::new([Turn::new().spend(2).hang(), done().spend(1)]);
     beside(cluster.worker_with(&agent), async {
-        cluster.submit().await;
+        cluster.fleet.clone().lease(Duration::from_secs(6)).submit(&night(), &()).await.unwrap();
         cluster.until(|_| agent.calls() == 1).await;
         let refused = cluster.fleet.resume(&night(), &()).await;
         assert!(matches!(refused, Err(FleetError::Refused(_))), "{refused:?}");
@@ -290,6 +291,78 @@ async fn a_job_that_is_refused_says_why_and_can_be_resumed_with_another_input() 
         fleet.resume(&night(), &true).await.unwrap();
         assert!(cluster.outcome().await.verified);
         assert_eq!(fleet.progress(&night()).await.unwrap().problem, None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_run_whose_turns_keep_failing_is_given_up_unless_a_server_is_down() {
+    let cluster = Cluster::start().await;
+    let (workspace, outages) = (MemoryWorkspace::new(), AtomicU32::new(0));
+    let agent = ScriptedAgent::new([Turn::new().edit("work", ""), done()]);
+    let worker = cluster.worker(move |job| match job.input::<String>()?.as_str() {
+        "broken" if job.state().is_some() => Err("no such tool".into()),
+        "broken" | "mended" => Ok(until_done(agent.clone(), workspace.clone())),
+        "mistyped" => Err(Error::Unavailable("no such host".into()).into()),
+        _ if outages.fetch_add(1, Ordering::Relaxed) < 5 => {
+            Err(Error::Store(StoreError::backend("the database is down")).into())
+        }
+        _ => Ok(until_done(ScriptedAgent::new([done()]), MemoryWorkspace::new())),
+    });
+    beside(worker.turn(Duration::ZERO).patience(Duration::from_secs(4)), async {
+        let fleet = &cluster.fleet;
+        let names = ["broken", "mistyped", "unlucky"];
+        let [broken, mistyped, unlucky] = names.map(|name| name.parse::<RunId>().unwrap());
+        for run in [&broken, &mistyped, &unlucky] {
+            fleet.submit(run, run).await.unwrap();
+        }
+        for (run, cause) in [(&broken, "no such tool"), (&mistyped, "no such host")] {
+            let failed = fleet.wait(run).await.unwrap();
+            let expected = format!("gave up after 5 turns with no progress: {cause}");
+            assert_eq!((failed.has_failed, failed.problem), (true, Some(expected)));
+        }
+        fleet.resume(&broken, &"mended").await.unwrap();
+        for run in [&broken, &unlucky] {
+            let ended = fleet.wait(run).await.unwrap();
+            assert!(!ended.has_failed && ended.state.unwrap().summary(false).verified);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn no_change_to_a_job_undoes_another() {
+    let cluster = Cluster::start().await;
+    let (fleet, run) = (&cluster.fleet, night());
+    let jobs = [[0], [1], [2], [3]];
+    let submits = futures::future::join_all(jobs.iter().map(|job| fleet.submit(&run, job)));
+    assert_eq!(submits.await.iter().filter(|submit| submit.is_ok()).count(), 1);
+    let agent = ScriptedAgent::new([Turn::new().say("<ask>Which colour?</ask>")]);
+    let worker = cluster.worker_with(&agent);
+    worker.run(async { drop(cluster.outcome().await) }).await.unwrap();
+
+    let state = fleet.store().state(&run).await.unwrap();
+    let answer = Message::answer(&state, "Ochre.").unwrap();
+    let resume = |number: u32| {
+        fleet.resume_changing(&run, move |job: Vec<u32>| Ok([job, vec![number]].concat()))
+    };
+    tokio::try_join!(fleet.send(&run, &answer), resume(7), resume(8), fleet.send(&run, &answer))
+        .unwrap();
+    let job: Vec<u32> = fleet.progress(&run).await.unwrap().input().unwrap();
+    assert!(job.contains(&7) && job.contains(&8), "{job:?}");
+}
+
+#[tokio::test]
+async fn a_long_lease_needs_few_heartbeats_and_does_not_delay_a_stop() {
+    let cluster = Cluster::start().await;
+    let agent = ScriptedAgent::new([Turn::new().hang()]);
+    beside(cluster.worker_with(&agent), async {
+        cluster.fleet.clone().lease(Duration::from_hours(1)).submit(&night(), &()).await.unwrap();
+        cluster.until(|_| agent.calls() == 1).await;
+        let workflow = cluster.workflow().describe(Default::default()).await.unwrap();
+        assert_eq!(workflow.raw().pending_activities[0].last_heartbeat_time, None);
+        cluster.fleet.stop(&night(), Stop::Now).await.unwrap();
+        assert_eq!(cluster.outcome().await.reason, Reason::Requested);
     })
     .await;
 }

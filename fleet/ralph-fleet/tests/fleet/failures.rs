@@ -8,7 +8,7 @@ use ralph_store_postgres::PostgresStore;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::cluster::{Cluster, Worker, eventually, is_running};
+use crate::cluster::{Cluster, Ran, Worker, eventually, is_running};
 
 const SHORT_LEASE: [&str; 2] = ["--lease", "5s"];
 
@@ -212,4 +212,79 @@ async fn work_that_outlasts_the_grace_is_pushed_for_the_next_worker() {
     let _second = cluster.worker("second", &[]);
     assert_eq!(cluster.wait(&run, 0)["verified"], true);
     assert_eq!(cluster.calls(&run).len(), 1);
+}
+
+#[tokio::test]
+async fn a_job_that_kills_each_worker_fails_and_can_be_resumed() {
+    let cluster = Cluster::start().await;
+    let agent = r#"--agent-cmd=if [ -e "$SIGNS/mended" ]; then touch done; else echo >> "$SIGNS/calls-$RALPH_RUN"; sleep 600; fi"#;
+    let flags = [agent, "--gate=test -e done", "--lease=3s"];
+    let run = cluster.submit(&cluster.repo("app", ""), &flags);
+    for call in 1..=5 {
+        let _killed = cluster.worker("first", &[]);
+        cluster.until_call(&run, call);
+    }
+    let _worker = cluster.worker("first", &[]);
+    assert_eq!(cluster.wait(&run, 1)["outcome"], "failed");
+    cluster.fleet(&["status", &run]).says("5 turns with no progress: its worker died");
+    cluster.fleet(&["list"]).says("1 failed");
+
+    cluster.sh("signs", "touch mended");
+    cluster.fleet(&["resume", &run]).exits(0);
+    assert_eq!(cluster.wait(&run, 0)["verified"], true);
+}
+
+#[tokio::test]
+async fn a_wait_keeps_its_length_on_a_worker_whose_clock_differs() {
+    let cluster = Cluster::start().await;
+    let source =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../ralph-core/tests/support/wrong_clock.c");
+    cluster.sh("", &format!("cc -shared -fPIC -o clock.so '{source}'; echo -86400 > offset"));
+    let mut command = cluster.command(&[]);
+    command.env("LD_PRELOAD", cluster.path("clock.so")).env("CLOCK_OFFSET", cluster.path("offset"));
+    // Each step is a turn, so the clock is another one each time that the run is opened.
+    let _worker = cluster.start_worker("first", command, &["--turn=0s"]);
+    let limited = r#"rm claude; cat > claude <<'END'; chmod +x claude
+#!/bin/sh
+[ "$1" != --version ] || { echo '2.1.0 (Claude Code)'; exit; }
+cut -d. -f1 /proc/uptime >> "$SIGNS/calls-$RALPH_RUN"
+reset=$(($(LD_PRELOAD= date +%s) - 86400 + 7))
+end="\"is_error\":true,\"result\":\"Claude AI usage limit reached|$reset\""
+[ "$(wc -l < "$SIGNS/calls-$RALPH_RUN")" = 1 ] || { touch done; end='"is_error":false,"result":"Done."'; }
+echo "{\"type\":\"result\",\"subtype\":\"success\",$end,\"total_cost_usd\":0}"
+END"#;
+    cluster.sh("bin", limited);
+    let run = cluster.submit(&cluster.repo("app", ""), &["--gate=test -e done"]);
+    eventually("it has waited", || {
+        cluster.status(&run)["outcome"] == "waiting" || cluster.calls(&run).len() > 1
+    });
+    cluster.sh("", "echo 86400 > offset");
+
+    assert_eq!(cluster.wait(&run, 0)["verified"], true);
+    let calls: Vec<u64> = cluster.calls(&run).iter().map(|at| at.parse().unwrap()).collect();
+    assert!(calls[1] - calls[0] >= 5, "{calls:?}");
+    let store = PostgresStore::connect(&cluster.postgres.url()).await.unwrap();
+    let used = store.state(&run.parse().unwrap()).await.unwrap().elapsed().as_secs();
+    assert!((5..3600).contains(&used), "{used}");
+}
+
+#[tokio::test]
+async fn a_workflow_that_is_paused_has_not_crashed() {
+    let cluster = Cluster::start().await;
+    let _worker = cluster.worker("first", &[]);
+    cluster.hold(1);
+    let run = cluster.submit(&cluster.repo("app", ""), &[]);
+    cluster.until_call(&run, 1);
+    let temporal = |verb: &str| {
+        let mut temporal = cluster.program(cluster.temporal.program().to_str().unwrap());
+        Ran::of(temporal.args(["workflow", verb, "--workflow-id", &format!("ralph/{run}")]))
+            .exits(0)
+    };
+    temporal("pause");
+    let status = cluster.status(&run);
+    assert_eq!((&status["outcome"], &status["paused"]), (&json!("running"), &json!(true)));
+    cluster.fleet(&["resume", &run]).refuses("temporal workflow unpause");
+    temporal("unpause");
+    cluster.release(1);
+    assert_eq!(cluster.wait(&run, 0)["verified"], true);
 }
