@@ -9,7 +9,7 @@ use ralph_core::run::{Message, RunId};
 use crate::Result;
 use crate::commands::steer::{self, Addressee};
 use crate::commands::{
-    clean, demo, doctor, init, logs, merge, plan, replay, report, run, status, stop,
+    clean, demo, doctor, init, logs, merge, plan, pr, replay, report, run, status, stop, watch,
 };
 use crate::runs::{Place, Which};
 use crate::settings::{Layer, Limits, PlanFormat};
@@ -125,6 +125,24 @@ pub enum Command {
         #[arg(long)]
         unverified: bool,
     },
+    /// Push a verified run, and open or update its pull request
+    Pr {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        options: pr::Options,
+    },
+    /// Work on each issue that has a label, and on what comes back from our pull requests
+    Watch {
+        /// The label that a maintainer gives an issue
+        #[arg(long, value_name = "LABEL", display_order = 0)]
+        label: String,
+        /// Do what is due, and exit
+        #[arg(long, display_order = 0)]
+        once: bool,
+        #[command(flatten)]
+        flags: Layer,
+    },
     /// Remove the worktrees and branches of finished runs whose work is merged
     Clean {
         /// The run [default: all that have finished]
@@ -196,6 +214,8 @@ impl Command {
                 )
                 .await
             }
+            Self::Pr { which, options } => pr::send(&which, options).await,
+            Self::Watch { label, once, flags } => watch::watch(label, once, flags).await,
             Self::Report { which, files } => report::write(&which, files).await,
             Self::Replay { which, limits, json } => replay::replay(&which, &limits, json).await,
         }

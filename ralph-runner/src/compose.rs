@@ -22,6 +22,7 @@ use ralph_core::store::FileStore;
 use ralph_core::verify::{HiddenTests, Verification};
 use ralph_core::workspace::{Git, IntoWorkspace};
 use ralph_core::{Hook, Loop, LoopBuilder};
+use ralph_forge::{TOKEN_VARIABLES, Task, WithTask};
 use ralph_goal::{Goal, WithGoal};
 use ralph_parallel::{Parallel, choose};
 
@@ -72,7 +73,7 @@ pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result
     let agent = agents::builder(&settings.agent)?;
     let mut run = Loop::builder(agent, prompt(settings), workspace);
     run = run.serial_checks(settings.lanes.serial_gates);
-    run = with_task(run, settings);
+    run = settings.issue_task.iter().fold(with_task(run, settings), WithTask::task);
     run = with_guards(run, settings);
     run = with_checks(run, settings);
     run = with_metric(run, settings)?;
@@ -84,9 +85,10 @@ pub fn describe_in(settings: &Settings, workspace: impl IntoWorkspace) -> Result
 }
 
 fn prompt(settings: &Settings) -> Prompt {
-    match &settings.task.goal {
-        Some(goal) => goal.strip_prefix('@').map_or_else(|| Prompt::text(goal), Prompt::file),
-        None => Prompt::file(&settings.task.prompt),
+    match (&settings.issue_task, &settings.task.goal) {
+        (Some(task), _) => task.prompt(),
+        (_, Some(goal)) => goal.strip_prefix('@').map_or_else(|| Prompt::text(goal), Prompt::file),
+        _ => Prompt::file(&settings.task.prompt),
     }
 }
 
@@ -152,7 +154,8 @@ pub fn with_branch_and_setup(mut git: Git, settings: &Settings) -> Git {
     if let Some(name) = &settings.workspace.branch {
         git = git.branch(name);
     }
-    if let Some(commit) = &settings.workspace.start_at {
+    let of_issue = settings.issue_task.as_ref().map(Task::start);
+    if let Some(commit) = of_issue.or(settings.workspace.start_at.as_deref()) {
         git = git.start_at(commit);
     }
     for glob in &settings.workspace.copy {
@@ -171,6 +174,10 @@ pub fn with_branch_and_setup(mut git: Git, settings: &Settings) -> Git {
 pub fn environment(settings: &Settings, mut environment: Environment) -> Environment {
     for name in &settings.workspace.env {
         environment = environment.pass(name);
+    }
+    // An agent's harness may let one through as its own credential.
+    for name in TOKEN_VARIABLES.iter().filter(|_| settings.issue_task.is_some()) {
+        environment.set(name, None);
     }
     environment
 }

@@ -13,6 +13,7 @@ mod cli;
 pub mod commands;
 pub mod compose;
 pub mod display;
+mod forge;
 mod runs;
 pub mod settings;
 mod signals;

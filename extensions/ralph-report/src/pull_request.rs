@@ -7,12 +7,8 @@ use crate::wording;
 use crate::wording::clean;
 
 pub fn description(summary: &Summary, delivery: &Delivery) -> String {
-    let mut lines = vec![format!("**{}**", wording::headline(summary)), String::new()];
-    lines.extend(clean(&summary.detail).lines().map(|line| format!("- {}", escape(line))));
-    lines.extend(wording::caveat(summary).map(|caveat| format!("- {caveat}")));
-    lines.extend(summary.commit.iter().map(|commit| format!("- Commit {commit}")));
-    lines.push(format!("- Run {}: {}", summary.run, escape(&wording::used(summary))));
-
+    let mut lines = vec![format!("**{}**", wording::headline(summary))];
+    lines.extend(wording::caveat(summary).map(|caveat| format!("\n{caveat}")));
     if !summary.questions.is_empty() || !summary.blocked.is_empty() {
         lines.push("\n## Questions and blocked items\n".into());
         lines.extend(
@@ -55,21 +51,22 @@ pub fn description(summary: &Summary, delivery: &Delivery) -> String {
             lines.push(format!("| and {} more | |", delivery.more_files));
         }
     }
+    lines.push("\n## Run\n".into());
+    lines.extend(clean(&summary.detail).lines().map(|line| format!("- {}", escape(line))));
+    lines.extend(summary.commit.iter().map(|commit| format!("- Commit {commit}")));
+    lines.push(format!("- Run {}: {}", summary.run, escape(&wording::used(summary))));
     lines.join("\n") + "\n"
 }
 
-/// `text` on one line, with nothing in it that a forge would take for markup, a mention or a link to
-/// an issue. A mention notifies someone, and `Fixes #1` closes an issue.
+/// `text` on one line, with nothing in it that a forge would take for markup, a mention or a link to an issue.
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
-    for letter in clean(text).chars() {
+    for letter in wording::defuse(&clean(text)).chars() {
         match letter {
             '\n' => escaped.push(' '),
             '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '!' | '$' => {
                 escaped.extend(['\\', letter]);
             }
-            // A backslash does not stop those two, and a joiner of no width does.
-            '@' | '#' => escaped.extend([letter, '\u{2060}']),
             _ => escaped.push(letter),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path};
 
+use ralph_store_postgres::PostgresStore;
+use ralph_forge::{Address, Client, Forge, Project};
 use clap::Arg;
 use ralph_core::LoopBuilder;
 use ralph_core::workspace::{Git, Remote, Workspace};
@@ -21,6 +23,9 @@ pub struct Request {
     pub flags: Layer,
     /// Whether the repository's `ralph.toml` is left unread.
     pub no_config: bool,
+    /// Whether the run ends with a pull request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pr: bool,
 }
 
 /// What a worker adds to every job.
@@ -28,6 +33,7 @@ pub struct Request {
 pub struct Host {
     pub variables: Variables,
     pub forces_sandbox: bool,
+    pub store: PostgresStore,
 }
 
 impl Host {
@@ -43,6 +49,11 @@ impl Host {
         }
 
         if job.state().is_none() {
+            if request.pr {
+                let (forge, branch) = (self.forge(&request, &settings).await?, format!("ralph/{}", job.run()));
+                forge.repository().await?;
+                forge.check_push(settings.workspace.branch.as_ref().unwrap_or(&branch)).await?;
+            }
             for warning in settings.warnings() {
                 tracing::warn!("run {}: {warning}", job.run());
             }
@@ -60,6 +71,33 @@ impl Host {
         }
         let environment = compose::environment(&settings, self.variables.for_runs());
         Ok(run.environment(environment).remember(SETTINGS, &layer))
+    }
+
+    /// Opens the pull request of a run that has completed, or updates it.
+    pub async fn deliver(&self, job: &Job) -> Result<()> {
+        let (request, state) = (job.input::<Request>()?, job.state().ok_or("the run has not started")?);
+        if !request.pr {
+            return Ok(());
+        }
+        let settings = state.data::<Layer>(SETTINGS)?.unwrap_or_default().parse()?;
+        let clone = self.repository(job, &request).project().await?;
+        let project = Project::new(self.forge(&request, &settings).await?, clone, self.store.clone());
+        let base = settings.forge.base.as_ref().or(settings.workspace.start_at.as_ref());
+        let project = base.into_iter().fold(project.environment(self.variables.for_remotes()), Project::base);
+        project.send_with_plan(job.run(), compose::plan(&settings).as_ref()).await?;
+        Ok(())
+    }
+
+    /// The worker's token is for the one forge that its owner has named, whatever repository is submitted.
+    async fn forge(&self, request: &Request, settings: &Settings) -> Result<Client> {
+        let environment = self.variables.for_remotes();
+        let site = environment.get("RALPH_FORGE_URL").map_or("https://github.com".into(), |site| site.to_string_lossy());
+        let address = Address::parse(&request.repo, settings.forge.forge)?;
+        let is_ssh = !request.repo.starts_with("http") && environment.get("RALPH_FORGE_URL").is_some();
+        if !is_ssh && address.clone().at(&site) != address {
+            return Err(format!("--pr works for repositories on {site}; for another forge, start the workers with its address in RALPH_FORGE_URL").into());
+        }
+        Ok(Client::of_url(&request.repo, settings.forge.forge, &environment).await?)
     }
 
     /// A run keeps the settings that it started with, whatever is pushed to the repository later.
@@ -92,7 +130,8 @@ const NO_LANES: &str = "a run of a fleet has no lanes";
 type IsGiven = fn(&Settings) -> bool;
 
 /// The flags of `ralph run` that a fleet cannot honour, each with the reason.
-const IMPOSSIBLE: [(&str, IsGiven, &str); 9] = [
+const IMPOSSIBLE: [(&str, IsGiven, &str); 10] = [
+    ("issue", |all| all.forge.issue.is_some(), "a job takes its task from the repository"),
     ("in-place", |all| all.workspace.in_place, NO_CHECKOUT),
     ("linked-worktree", |all| all.workspace.linked_worktree, NO_CHECKOUT),
     ("copy", |all| !all.workspace.copy.is_empty(), "a new clone has no ignored files to copy"),
@@ -111,6 +150,7 @@ const IMPOSSIBLE: [(&str, IsGiven, &str); 9] = [
 /// Such a flag is still parsed, so that its refusal can say why.
 pub fn hide_if_impossible(arg: Arg) -> Arg {
     let is_impossible = IMPOSSIBLE.iter().any(|(flag, ..)| arg.get_long() == Some(flag));
+    let is_impossible = is_impossible || matches!(arg.get_long(), Some("allow-bot" | "jobs" | "budget"));
     arg.hide(is_impossible)
 }
 

@@ -111,7 +111,7 @@ impl Overview {
             None => json!({
                 "type": "summary", "run": self.run, "review": [], "questions": [], "blocked": [],
                 "iterations": 0, "cost_usd": 0.0, "cost_exact": true, "tokens": 0,
-                "workspace": null, "branch": null, "commit": null,
+                "workspace": null, "branch": null, "commit": null, "pull_request": null,
             }),
         };
         if self.current().is_none() {

@@ -22,6 +22,9 @@ pub struct Options {
     /// Do not read the repositories' ralph.toml
     #[arg(long, help_heading = "Fleet")]
     no_config: bool,
+    /// End each run with a pull request, once it is verified
+    #[arg(long, help_heading = "Fleet")]
+    pr: bool,
     /// The workers to give the runs to
     #[arg(long, value_name = "NAME", default_value = "ralph", help_heading = "Fleet")]
     task_queue: String,
@@ -50,7 +53,7 @@ pub async fn submit(options: Options) -> Result {
     let flags = options.flags.split().0;
     for (done, repo) in repos.iter().enumerate() {
         let request =
-            Request { repo: repo.clone(), flags: flags.clone(), no_config: options.no_config };
+            Request { repo: repo.clone(), flags: flags.clone(), no_config: options.no_config, pr: options.pr };
         let run = submit_one(&fleet, &request).await.map_err(|error| {
             format!("{error}\nThe first {done} repositories are queued, and those from {repo} on are not.")
         })?;

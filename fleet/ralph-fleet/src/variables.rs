@@ -9,9 +9,9 @@ pub const DATABASE: &str = "RALPH_DATABASE_URL";
 /// The starts of the names by which the worker reaches its servers.
 const OF_THE_SERVERS: [&str; 2] = [DATABASE, "TEMPORAL_"];
 
-/// The starts of the names by which git finds credentials.
-const OF_THE_REMOTES: [&str; 5] =
-    ["GIT_CONFIG", "GIT_ASKPASS", "GIT_SSH", "SSH_ASKPASS", "SSH_AUTH_SOCK"];
+/// The starts of the names by which git finds credentials, and by which a forge is reached.
+const OF_THE_REMOTES: [&str; 6] =
+    ["GIT_CONFIG", "GIT_ASKPASS", "GIT_SSH", "SSH_ASKPASS", "SSH_AUTH_SOCK", "RALPH_FORGE_"];
 
 /// An empty helper makes git forget those of the worker's own configuration.
 const NO_CREDENTIAL_HELPER: [(&str, &str); 3] = [

@@ -47,12 +47,18 @@ pub async fn work(options: Options) -> Result {
     let signalled = shutdown_signal()?;
     let fleet = connect().await?.task_queue(&options.task_queue);
     let variables = Variables(std::env::vars_os().collect());
-    let host = Host { variables, forces_sandbox: options.sandbox };
+    let host = Host { variables, forces_sandbox: options.sandbox, store: fleet.store().clone() };
+    let for_delivery = host.clone();
+    let deliver = move |job: Job| {
+        let host = for_delivery.clone();
+        async move { host.deliver(&job).await }
+    };
     let describe = move |job: Job| {
         let host = host.clone();
         async move { Ok(host.describe(&job).await?.observe(log(job.run().clone()))) }
     };
     let worker = Worker::new(fleet, options.state_dir, describe)
+        .on_completed(deliver)
         .max_steps(options.max_steps.into())
         .turn(options.turn)
         .grace(options.grace);

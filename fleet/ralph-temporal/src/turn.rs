@@ -18,7 +18,7 @@ use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::directories::Directories;
+use crate::directories::{Claim, Directories};
 use crate::failures::{self, TurnEntry};
 use crate::job::{self, Job, LAST_STOP, PROBLEM, RESUMES, SUBMISSION, Submission};
 use crate::order::{Next, Order, Stop};
@@ -27,12 +27,15 @@ use crate::time::TemporalClock;
 pub(crate) type Describe =
     Box<dyn Fn(Job) -> BoxFuture<'static, Result<LoopBuilder, BoxError>> + Send + Sync>;
 
+pub(crate) type Deliver = Box<dyn Fn(Job) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+
 /// Asks the workflow of a turn whether the run is to stop.
 type QueryStop = fn(&ActivityContext) -> BoxFuture<'_, Option<Stop>>;
 
 pub(crate) struct Turns {
     pub store: PostgresStore,
     pub describe: Describe,
+    pub deliver: Option<Deliver>,
     pub directories: Arc<Directories>,
     pub turn: Duration,
     pub patience: Duration,
@@ -114,6 +117,7 @@ impl Turns {
         let is_resume = submission.asks_for_resume(state.as_ref())?;
         let is_under_way = state.is_some() && !is_resume;
         if is_under_way && state.as_ref().and_then(RunState::outcome).is_some() {
+            self.deliver(run, &submission, &claim).await?;
             return self.after_stop(order).await;
         }
         if !is_under_way && order.stop.is_some() {
@@ -140,12 +144,30 @@ impl Turns {
             }
             Ok((Step::Finished(outcome), _)) => {
                 if outcome.is_completed() {
+                    self.deliver(run, &submission, &claim).await?;
                     claim.remove().await;
                 }
                 self.after_stop(order).await
             }
             Ok(_) | Err(Error::Cancelled) => Ok(Next::Turn),
             Err(error) => self.after_error(order, &submission, error).await,
+        }
+    }
+
+    async fn deliver(&self, run: &RunId, submission: &Submission, claim: &Claim<'_>) -> Result<(), Error> {
+        let Some(deliver) = &self.deliver else { return Ok(()) };
+        let state = job::state_if_started(&self.store, run).await?;
+        if !state.as_ref().and_then(RunState::outcome).is_some_and(|outcome| outcome.is_completed()) {
+            return Ok(());
+        }
+        let dir = claim.dir().await.map_err(|error| Error::Unavailable(error.to_string()))?;
+        let job = Job { run: run.clone(), input: submission.input.clone(), dir, state };
+        match deliver(job).await {
+            Ok(()) => Ok(self.store.remove_label(run, PROBLEM).await?),
+            Err(error) => {
+                self.store.set_label(run, PROBLEM, &error.to_string()).await?;
+                Err(Error::Refused(error.to_string()))
+            }
         }
     }
 

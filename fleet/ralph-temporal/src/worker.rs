@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::directories::Directories;
 use crate::order::Stop;
-use crate::turn::{Describe, Turns};
+use crate::turn::{Deliver, Describe, Turns};
 use crate::workflow::{RalphRun, query_stop};
 use crate::{Fleet, FleetError, Job};
 
@@ -34,6 +34,7 @@ pub struct Worker {
     fleet: Fleet,
     dir: PathBuf,
     describe: Describe,
+    deliver: Option<Deliver>,
     max_steps: usize,
     turn: Duration,
     grace: Duration,
@@ -59,11 +60,22 @@ impl Worker {
             fleet,
             dir: dir.into(),
             describe: Box::new(move |job| describe(job).boxed()),
+            deliver: None,
             max_steps: 4,
             turn: Duration::from_hours(1),
             grace: Duration::from_secs(15),
             patience: Duration::from_hours(1),
         }
+    }
+
+    /// Has `deliver` called when a run has completed, as to open a pull request. It is called again after a crash or an
+    /// error, so it must be safe to repeat. After five errors the run [has failed](crate::Progress::has_failed), and a
+    /// resume tries again.
+    pub fn on_completed<F>(self, deliver: impl Fn(Job) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        Self { deliver: Some(Box::new(move |job| deliver(job).boxed())), ..self }
     }
 
     /// How many runs it works on at once. The default is four, and the least is one.
@@ -104,6 +116,7 @@ impl Worker {
             query_stop,
             store: self.fleet.store().clone(),
             describe: self.describe,
+            deliver: self.deliver,
             directories: Arc::clone(&directories),
             turn: self.turn,
             patience: self.patience,

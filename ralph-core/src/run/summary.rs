@@ -58,6 +58,14 @@ pub struct Summary {
     /// Those items, counted by their evidence.
     #[serde(default)]
     pub evidence: EvidenceCounts,
+    /// The URL of the run's pull request.
+    #[serde(default)]
+    pub pull_request: Option<String>,
+}
+
+impl Summary {
+    /// The name under which the URL of a pull request is [journalled](crate::store::remember).
+    pub const PULL_REQUEST: &str = "pull request";
 }
 
 /// Serde would try to borrow a field from its input if it were declared as `&'static str`.
@@ -102,6 +110,7 @@ impl RunState {
         Summary {
             evidence: EvidenceCounts::of(&finished),
             finished,
+            pull_request: self.data(Summary::PULL_REQUEST).ok().flatten(),
             run: self.id().clone(),
             outcome: self.status(live),
             reason: outcome.map(|outcome| outcome.reason.as_str()),

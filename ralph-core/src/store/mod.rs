@@ -13,7 +13,7 @@ pub use file::FileStore;
 pub(crate) use file::checkout_dir;
 pub use memory::MemoryStore;
 
-use crate::run::{FormatError, Message, Record, RunId, RunState};
+use crate::run::{Entry, FormatError, Message, Record, RunId, RunState};
 
 /// What `read` returns at most, in the built-in stores.
 const CHUNK: u64 = 1 << 20;
@@ -87,6 +87,22 @@ ralph_support::forward! { StateStore {
     async fn is_live(&self, run: &RunId) -> Result<bool, StoreError>;
     async fn state(&self, run: &RunId) -> Result<RunState, StoreError>;
 }}
+
+/// Journals `value` under `name` for a run that no process holds, for [`RunState::data`] to return.
+pub async fn remember(
+    store: &dyn StateStore,
+    run: &RunId,
+    name: &str,
+    value: impl serde::Serialize,
+) -> Result<(), StoreError> {
+    let value = serde_json::to_value(value).map_err(StoreError::backend)?;
+    // Opening a journal would make it.
+    store.state(run).await?;
+    let mut journal = store.open(run).await?;
+    let state = store.state(run).await?;
+    let entry = Entry::Data { name: name.into(), value };
+    journal.append(&Record::new(state.records, state.now(), state.elapsed(), entry)).await
+}
 
 /// The right to write one run.
 #[async_trait]

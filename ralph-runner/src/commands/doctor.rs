@@ -18,11 +18,17 @@ use crate::runs::Runs;
 use crate::settings::{Layer, Settings};
 use crate::signals::Signals;
 use crate::term::{self, say};
-use crate::{REFUSED, Result, advice, agents, compose};
+use crate::{REFUSED, Result, advice, agents, compose, forge};
 
 pub async fn doctor(flags: Layer) -> Result {
     let with_flags = if flags.is_empty() { "" } else { " and the same flags" };
-    let settings = Layer::of_job(Path::new("."), &flags)?.under(flags).parse()?;
+    let file = Layer::of_job(Path::new("."), &flags)?;
+    let mut settings = file.clone().under(flags.clone()).parse()?;
+    if let Some(issue) = settings.forge.issue {
+        settings = forge::for_issues(Path::new("."), file, flags)?.parse()?;
+        let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
+        settings.issue_task = Some(forge::project(&settings, &runs).await?.task(issue).await?);
+    }
     let supervisor = Supervisor::new(
         std::env::current_dir()?,
         compose::environment(&settings, Environment::inherit()),

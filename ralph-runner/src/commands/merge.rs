@@ -12,7 +12,7 @@ use crate::display::{ending, lines};
 use crate::runs::{self, Which};
 use crate::signals::Signals;
 use crate::term::{self, say};
-use crate::{Result, compose};
+use crate::{Result, compose, forge};
 
 pub async fn merge(which: &Which, options: MergeOptions) -> Result {
     let (runs, state, live) = which.load_current().await?;
@@ -21,7 +21,7 @@ pub async fn merge(which: &Which, options: MergeOptions) -> Result {
         say(ending::verdict(&runs::summary(&state, live, &runs.merge_status(&state).await))
             .join("\n"));
     }
-    let settings = journalled_settings(&state, &runs)?.parse()?;
+    let settings = forge::settings_of(&journalled_settings(&state, &runs)?, &state)?;
     let (handle, signals) = (Handle::new(), Signals::install()?);
     let described = compose::describe(&settings, &runs.project, &runs.store)?;
     let merging = described.handle(handle.clone()).observe(show).merge_with(state.id(), options);

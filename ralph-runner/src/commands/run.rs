@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use ralph_core::process::{Command, Environment, Supervisor};
-use ralph_core::run::{RunId, RunState, Status};
+use ralph_core::run::{Outcome, RunId, RunState, Status};
 use ralph_core::store::StateStore;
 use ralph_core::{Error, Handle, LoopBuilder};
 use ralph_parallel::Lane;
@@ -15,7 +15,7 @@ use crate::display::{Display, ending};
 use crate::runs::{self, Place, Runs};
 use crate::settings::{FILE, Layer, Settings};
 use crate::signals::Signals;
-use crate::{Result, awake, compose, term};
+use crate::{Result, awake, compose, forge, term};
 
 /// The journal's names for the run's settings, and for what the file held when it started.
 pub const SETTINGS: &str = "runner";
@@ -23,12 +23,22 @@ const SETTINGS_FILE: &str = "runner file";
 
 pub(crate) async fn start(flags: Layer) -> Result {
     let file = Layer::of_job(Path::new("."), &flags)?;
-    let layer = file.clone().under(flags);
-    let settings = layer.parse()?;
+    let mut layer = file.clone().under(flags.clone());
+    if layer.has("issue") {
+        layer = forge::for_issues(Path::new("."), file.clone(), flags.clone())?;
+    }
+    let mut settings = layer.parse()?;
     if settings.task.goal.is_some() && !settings.workspace.in_place {
         make_repository_if_empty().await?;
     }
     let runs = Runs::open(Path::new("."), settings.output.state_dir.as_deref())?;
+    if let Some(issue) = settings.forge.issue {
+        let task = forge::project(&settings, &runs).await?.task(issue).await?;
+        if !runs.store.load(&task.run).await?.is_empty() {
+            return resume(Some(task.run), flags).await;
+        }
+        settings.issue_task = Some(task);
+    }
     let (layer, file) = (layer.split().0, file.split().0);
     let describe = || {
         let builder = compose::describe(&settings, Path::new("."), &runs.store)?;
@@ -92,7 +102,14 @@ pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
         );
     }
     let layer = journalled.under(this_call).under(flags);
-    let settings = layer.parse()?;
+    let settings = forge::settings_of(&layer, &state)?;
+    if settings
+        .forge
+        .issue
+        .is_some_and(|issue| settings.issue_task.as_ref().is_none_or(|task| task.issue != issue))
+    {
+        return Err("a run cannot change its issue; start another with `ralph run --issue`".into());
+    }
     let had_lanes = Lane::all(&state)?.first().map(|lane| lane.item.is_some());
     if had_lanes.is_some_and(|had_items| had_items != settings.lanes.parallel.is_some()) {
         return Err(
@@ -136,24 +153,16 @@ pub(crate) async fn drive(
 ) -> Result<Ended> {
     let has_default_cap = earlier.is_none_or(RunState::has_safe_defaults);
     let earlier = earlier.map(RunState::id);
-    let run = earlier.cloned().unwrap_or_else(|| RunId::starting_at(SystemTime::now()));
+    let of_issue = settings.issue_task.as_ref().map(|task| &task.run);
+    let run =
+        earlier.or(of_issue).cloned().unwrap_or_else(|| RunId::starting_at(SystemTime::now()));
     let (handle, signals, display) =
-        (Handle::new(), Signals::install()?, Display::open(settings, has_default_cap)?);
+        (Handle::new(), Signals::install()?, Display::open(settings, has_default_cap, false)?);
     settings.warnings().into_iter().for_each(|warning| term::complain("warning", warning));
     let describe = || {
         Ok(describe()?.id(run.clone()).handle(handle.clone()).observe_stamped(display.observer()))
     };
-    let builder = describe()?;
-    let lanes = compose::lanes(settings, describe)?
-        .map(|lanes| lanes.observe_lanes(display.lane_observer()));
-    let work = async {
-        match (lanes, earlier) {
-            (Some(lanes), Some(run)) => lanes.resume(run).await?.run().await,
-            (Some(lanes), None) => lanes.start().await?.run().await,
-            (None, Some(run)) => builder.resume(run).await?.run().await,
-            (None, None) => builder.start().await?.run().await,
-        }
-    };
+    let work = work(describe, earlier, settings, &display)?;
     let is_on_terminal = console::user_attended() && !settings.output.json;
     let result = tokio::select! {
         result = awake::during(work) => result,
@@ -169,6 +178,26 @@ pub(crate) async fn drive(
         (None, Err(error)) => return Err(error.into()),
     };
     Ok(Ended { run, status })
+}
+
+/// The run with its lanes, if it has any, until it stops. What is wrong with the settings is an error at once.
+pub(crate) fn work<'a>(
+    describe: impl Fn() -> Result<LoopBuilder> + Send + Sync + 'a,
+    earlier: Option<&'a RunId>,
+    settings: &'a Settings,
+    display: &'a Display,
+) -> Result<impl Future<Output = std::result::Result<Outcome, Error>> + 'a> {
+    let builder = describe()?;
+    let lanes = compose::lanes(settings, describe)?
+        .map(|lanes| lanes.observe_lanes(display.lane_observer()));
+    Ok(async move {
+        match (lanes, earlier) {
+            (Some(lanes), Some(run)) => lanes.resume(run).await?.run().await,
+            (Some(lanes), None) => lanes.start().await?.run().await,
+            (None, Some(run)) => builder.resume(run).await?.run().await,
+            (None, None) => builder.start().await?.run().await,
+        }
+    })
 }
 
 /// Keeps the panel's list of messages and stops up to date.

@@ -66,6 +66,11 @@ pub(crate) async fn next_steps(
                 steps.extend(is_completed.then(|| {
                     ("merge", command(if is_verified { "merge" } else { "merge --unverified" }))
                 }));
+                let url = state.summary(live).pull_request;
+                let is_for_forge =
+                    url.is_some() || ralph_forge::Task::of(state).is_ok_and(|task| task.is_some());
+                steps.extend(url.map(|url| ("sent", url)));
+                steps.extend((is_verified && is_for_forge).then(|| ("send", command("pr"))));
             }
             (None, Some(start)) => steps.push(("review", format!("git diff {start:.12}"))),
             (_, None) => {}

@@ -47,7 +47,12 @@ pub(crate) struct Display {
 }
 
 impl Display {
-    pub(crate) fn open(settings: &Settings, has_default_cap: bool) -> std::io::Result<Self> {
+    /// If other runs share the terminal, there is no panel, and each line starts with the run's name.
+    pub(crate) fn open(
+        settings: &Settings,
+        has_default_cap: bool,
+        is_shared: bool,
+    ) -> std::io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let human = (!settings.output.json).then(|| {
@@ -57,7 +62,8 @@ impl Display {
             )
         });
         let unwritten = Arc::clone(&backlog);
-        let thread = thread::Builder::new().spawn(move || show(&receiver, &unwritten, human))?;
+        let thread =
+            thread::Builder::new().spawn(move || show(&receiver, &unwritten, human, is_shared))?;
         Ok(Self { sender, backlog, thread })
     }
 
@@ -102,6 +108,7 @@ fn show(
     messages: &Receiver<Update>,
     backlog: &AtomicUsize,
     mut human: Option<(Lines, Panel)>,
+    is_shared: bool,
 ) -> Option<Summary> {
     let (mut summary, mut lanes) = (None, HashMap::<RunId, Lane>::new());
     loop {
@@ -111,6 +118,16 @@ fn show(
                 advice::add_flags(&mut stamped.event, advice::with_flags);
                 backlog.fetch_sub(1, Relaxed);
                 match (lanes.get(&stamped.run), &mut human) {
+                    (_, Some((lines, _))) if is_shared => {
+                        for line in lines
+                            .of(&stamped.event)
+                            .join("\n")
+                            .lines()
+                            .filter(|line| !line.is_empty())
+                        {
+                            term::say(format!("{} │ {line}", stamped.run));
+                        }
+                    }
                     (Some(lane), Some((_, panel))) => panel.observe_lane(lane, &stamped.event),
                     (Some(lane), None) => term::say_json(&json!({
                         "type": "lane", "lane": lane.id, "slot": lane.slot, "item": lane.item, "event": stamped,
@@ -137,7 +154,7 @@ fn show(
             Err(RecvTimeoutError::Timeout) => {}
             Ok(Update::Close) | Err(RecvTimeoutError::Disconnected) => return summary,
         }
-        if let Some((_, panel)) = &human {
+        if let (Some((_, panel)), false) = (&human, is_shared) {
             panel.draw();
         }
     }

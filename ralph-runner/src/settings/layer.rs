@@ -60,6 +60,16 @@ impl Layer {
         self.0.is_empty()
     }
 
+    /// These settings without the named ones.
+    pub fn without(mut self, names: &[&str]) -> Self {
+        self.0.retain(|name, _| !names.contains(&name.as_str()));
+        self
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub fn with(self, name: &str, value: &str) -> Self {
         self.under(Self(BTreeMap::from([(name.into(), vec![value.into()])])))
     }

@@ -42,14 +42,20 @@ pub struct Settings {
     #[command(flatten)]
     pub hooks: Hooks,
     #[command(flatten)]
+    pub forge: ForgeSettings,
+    #[command(flatten)]
     pub output: Output,
+    /// The text of `--issue`, once it has been read from the forge or the journal.
+    #[arg(skip)]
+    pub issue_task: Option<ralph_forge::Task>,
 }
 
 /// The flags that most people need, in the order in which `--help` leads with them.
-const COMMON: [&str; 11] = [
+const COMMON: [&str; 12] = [
     "agent",
     "model",
     "goal",
+    "issue",
     "prompt",
     "plan",
     "gate",
@@ -365,6 +371,29 @@ pub struct Hooks {
     /// A secret-looking variable for those two hooks alone, which then both run in your checkout; may repeat
     #[arg(long, value_name = "NAME", value_parser = values::variable)]
     pub hook_env: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Forge")]
+pub struct ForgeSettings {
+    /// Take the task from this issue of the origin's forge, with no prompt file
+    #[arg(long, value_name = "N", value_parser = values::issue)]
+    pub issue: Option<u64>,
+    /// The kind of forge that origin is on. Only github.com needs none
+    #[arg(long, value_name = "github|gitea")]
+    pub forge: Option<ralph_forge::Kind>,
+    /// The branch that a pull request is for [default: your current one, and for an issue the default one]
+    #[arg(long, value_name = "BRANCH")]
+    pub base: Option<String>,
+    /// A bot that may start and steer runs, as a maintainer can; may repeat
+    #[arg(long, value_name = "NAME")]
+    pub allow_bot: Vec<String>,
+    /// The most runs that `ralph watch` works on at once [default: 1]
+    #[arg(long, value_name = "N", value_parser = lane_count())]
+    pub jobs: Option<u32>,
+    /// The most dollars that all runs of `ralph watch` spend together, or `unlimited` [default: 100]
+    #[arg(long, value_name = "USD", value_parser = values::dollars)]
+    pub budget: Option<Limit<Money>>,
 }
 
 #[derive(Args)]

@@ -143,3 +143,7 @@ pub fn variable(text: &str) -> Result<String> {
     }
     Ok(text.to_owned())
 }
+
+pub fn issue(text: &str) -> std::result::Result<u64, &'static str> {
+    text.trim().trim_start_matches('#').parse().map_err(|_| "write the issue's number, such as 42")
+}

@@ -4,6 +4,7 @@
 mod acp;
 mod amp;
 mod caps;
+mod forges;
 #[allow(dead_code)]
 #[path = "../../../examples/gemini.rs"]
 mod gemini;

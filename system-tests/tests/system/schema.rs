@@ -10,7 +10,14 @@ const VALIDATE: &str = r"
     const Ajv = require('ajv/dist/2020'), fs = require('fs');
     const { file, checks } = JSON.parse(fs.readFileSync(0));
     const ajv = new Ajv({ strict: false, validateFormats: false, validateSchema: false });
-    ajv.addSchema(JSON.parse(fs.readFileSync(file)), 'all');
+    // OpenAPI has `nullable` where JSON Schema has a type, and examples whose `id` is no keyword.
+    const standard = (key, value) => {
+        if (['examples', 'example', 'discriminator', 'x-webhooks'].includes(key) && !value?.type) return undefined;
+        if (value?.nullable === undefined || typeof value.nullable == 'object') return value;
+        const { nullable, ...rest } = value;
+        return nullable ? { anyOf: [rest, { type: 'null' }] } : rest;
+    };
+    ajv.addSchema(JSON.parse(fs.readFileSync(file), standard), 'all');
     for (const [pointer, value] of checks) {
         const validate = ajv.getSchema('all#' + pointer);
         if (!validate(value)) console.log(pointer, ajv.errorsText(validate.errors));

@@ -5,6 +5,9 @@
 mod cluster;
 mod commands;
 mod failures;
+#[path = "../../../../system-tests/tests/system/forges/gitea_server.rs"]
+mod gitea_server;
+mod pull_requests;
 mod refusals;
 mod released;
 mod secrets;
