@@ -267,6 +267,9 @@ impl Checkout {
         commit: &str,
         ours: &[String],
     ) -> Result<Vec<String>, ForgeError> {
+        if ours.is_empty() {
+            return Ok(Vec::new());
+        }
         let marks = format!("^<{{7,}} ({})", ours.join("|"));
         let ran = self
             .git(&["grep", "-l", "-z", "-I", "-E", "--full-name", "-e", &marks, commit, "--", ":/"])

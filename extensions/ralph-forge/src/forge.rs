@@ -37,7 +37,7 @@ pub trait Forge: Send + Sync {
     /// An issue. It is an error if there is none.
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError>;
 
-    /// The last time that the issue was given this label.
+    /// The last time that the issue was given this label, unless it has been closed since. A stranger may reopen their own.
     async fn labelling(&self, issue: u64, label: &str) -> Result<Option<Labelling>, ForgeError>;
 
     /// The comments on an issue or a pull request.
@@ -243,6 +243,6 @@ pub enum CheckState {
     Pending,
     Passed,
     Failed,
-    /// It was cancelled or skipped, or waits for a person.
+    /// It was cancelled or skipped, waits for a person, or cannot be read.
     Undecided,
 }

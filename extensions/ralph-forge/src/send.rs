@@ -173,14 +173,12 @@ impl Project {
                 "somebody else has pushed {there:.12} to {branch}. To build on that, run `git fetch origin {branch}:{branch}` and resume the run"
             ));
         }
-        if !sent.pushed.is_empty() {
-            let unresolved = checkout.unresolved(commit, &sent.pushed).await?;
-            if !unresolved.is_empty() {
-                return refuse(format!(
-                    "conflicts with the base are still marked in {}; tell the run to resolve them",
-                    list(unresolved)
-                ));
-            }
+        let unresolved = checkout.unresolved(commit, &sent.pushed).await?;
+        if !unresolved.is_empty() {
+            return refuse(format!(
+                "conflicts with the base are still marked in {}; tell the run to resolve them",
+                list(unresolved)
+            ));
         }
         if !sent.pushed.iter().any(|pushed| pushed == commit) {
             sent.pushed.push(commit.into());

@@ -71,7 +71,7 @@ pub(crate) fn prompt(issue: &Issue, comments: &[Comment], screen: &Screen) -> St
          {quoted}"
     );
     let said: Vec<String> =
-        comments.iter().map(|comment| text::visible(&comment.body, LONGEST_COMMENTS)).collect();
+        comments.iter().map(|comment| text::own_words(&comment.body, LONGEST_COMMENTS)).collect();
     if !said.is_empty() {
         prompt += &format!(
             "\nThe maintainers have added:\n\n{}",

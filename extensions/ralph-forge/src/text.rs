@@ -11,17 +11,17 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a valid pattern")
 }
 
+const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_TASKLISTS);
+
 /// Formatting characters, such as those of no width and those that turn the writing round, and what else shows nothing.
 static INVISIBLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"[\p{Cf}\p{Co}\p{Default_Ignorable_Code_Point}[\p{Cc}--[\n\t]]]"));
 /// Comments, scripts and tags with all their attributes. One that is not closed hides the rest.
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"(?is)<!--.*?(-->|\z)|<(script|style)\b.*?(</(script|style)>|\z)|<[a-z/!?]("[^"]*"|'[^']*'|[^>])*(>|\z)"#,
+        r#"(?is)<!--.*?(-->|\z)|<(script|style)\b.*?(</(script|style)>|\z)|<[a-z/!?]("[^"]*("|\z)|'[^']*('|\z)|[^>"'])*(>|\z)"#,
     )
 });
-/// In `Vec<String>`, a forge hides the type. It is too short to hide an instruction.
-static TYPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\A<[A-Za-z0-9]{1,20}>\z"));
 static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|reopen(?:s|ed)?)\b:?\s*((?:[\w.-]+/[\w.-]+)?[#!]\d+|gh-\d+|https?://\S+/(?:issues|pulls?)/\d+)",
@@ -30,12 +30,31 @@ static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
 
 /// What a person sees of this Markdown on the forge, in at most `limit` bytes. A model would also read the rest.
 pub(crate) fn visible(markdown: &str, limit: usize) -> String {
+    rendered(Parser::new_ext(markdown, OPTIONS), limit)
+}
+
+/// The same without quotations, which may be of a stranger or of the agent.
+pub(crate) fn own_words(markdown: &str, limit: usize) -> String {
+    let mut depth: usize = 0;
+    let events = Parser::new_ext(markdown, OPTIONS).filter(|event| {
+        match event {
+            Event::Start(Tag::BlockQuote(_)) => depth += 1,
+            Event::End(TagEnd::BlockQuote(_)) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth == 0
+    });
+    rendered(events, limit)
+}
+
+fn rendered<'a>(events: impl Iterator<Item = Event<'a>>, limit: usize) -> String {
     let mut text = String::new();
     // The text of the code block or the HTML block that is being read.
     let mut block: Option<String> = None;
     let mut images: usize = 0;
-    let mut links: Vec<String> = Vec::new();
-    for event in Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_TASKLISTS) {
+    // Each open link, with where its text starts.
+    let mut links: Vec<(usize, String)> = Vec::new();
+    for event in events {
         match event {
             Event::Start(Tag::Image { .. }) => images += 1,
             Event::End(TagEnd::Image) => {
@@ -50,24 +69,30 @@ pub(crate) fn visible(markdown: &str, limit: usize) -> String {
                 text += &format!("\n{}\n", fenced(&block.take().unwrap_or_default()))
             }
             Event::End(TagEnd::HtmlBlock) => {
-                let html = block.take().unwrap_or_default();
-                text += &format!("{}\n", MARKUP.replace_all(&html, ""));
-                // The forge goes on hiding text until the comment ends, past the end of the block.
-                if html.rsplit_once("<!--").is_some_and(|(_, rest)| !rest.contains("-->")) {
+                let html = block.take().unwrap_or_default() + "\n";
+                text += &MARKUP.replace_all(&html, "");
+                // The forge goes on hiding text until the comment or the tag ends, past the end of the block.
+                if MARKUP.find_iter(&html).any(|markup| markup.end() == html.len()) {
                     break;
                 }
             }
             Event::Text(part) | Event::Html(part) => {
                 block.as_mut().unwrap_or(&mut text).push_str(&part)
             }
-            Event::InlineHtml(tag) if TYPE.is_match(&tag) => text += &tag,
             Event::Code(code) => text += &format!("`{code}`"),
-            Event::Start(Tag::Link { dest_url, .. }) => links.push(format!("{dest_url:.200}")),
+            Event::Start(Tag::Link { dest_url, .. }) => {
+                links.push((text.len(), format!("{dest_url:.200}")))
+            }
             Event::End(TagEnd::Link) => {
-                let url = links
-                    .pop()
-                    .filter(|url| !text.ends_with(url) && !url.contains(char::is_whitespace));
-                text.extend(url.map(|url| format!(" ({url})")));
+                let (start, url) = links.pop().unwrap_or_default();
+                let shown = plain(text.get(start..).unwrap_or_default(), 400);
+                if url.starts_with("http")
+                    && !url.contains(char::is_whitespace)
+                    && !shown.is_empty()
+                    && shown != url
+                {
+                    text += &format!(" ({url})");
+                }
             }
             Event::Start(Tag::Item) => text += "\n- ",
             Event::Start(Tag::Heading { .. }) => text += "### ",

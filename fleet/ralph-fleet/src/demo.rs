@@ -82,7 +82,7 @@ async fn submit_all(stage: &Stage, fleet: &Fleet) -> Result<Vec<RunId>> {
             return Err(format!("cannot make {name}: {}", cloned.stderr).into());
         }
         let request = Request {
-pr: false,
+            pr: false,
             repo: stage.scratch.path().join(name).to_string_lossy().into_owned(),
             flags: Layer::default().with("agent-cmd", &format!("{} 0", stage.agent)),
             no_config: false,
@@ -95,7 +95,11 @@ pr: false,
 }
 
 fn worker(number: u8, stage: &Stage, fleet: Fleet) -> Worker {
-    let host = Host { variables: Variables(stage.variables.clone()), forces_sandbox: false, store: fleet.store().clone() };
+    let host = Host {
+        variables: Variables(stage.variables.clone()),
+        forces_sandbox: false,
+        store: fleet.store().clone(),
+    };
     let describe = move |job: Job| {
         let host = host.clone();
         async move { Ok(host.describe(&job).await?.observe(log(number, job.run().clone()))) }

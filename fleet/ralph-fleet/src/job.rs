@@ -2,15 +2,15 @@
 
 use std::path::{Component, Path};
 
-use ralph_store_postgres::PostgresStore;
-use ralph_forge::{Address, Client, Forge, Project};
 use clap::Arg;
 use ralph_core::LoopBuilder;
 use ralph_core::workspace::{Git, Remote, Workspace};
+use ralph_forge::{Address, Client, Forge, Project};
 use ralph_runner::commands::run::SETTINGS;
 use ralph_runner::commands::run::following_settings;
 use ralph_runner::settings::{Layer, Settings};
 use ralph_runner::{Result, compose};
+use ralph_store_postgres::PostgresStore;
 use ralph_temporal::Job;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,8 @@ impl Host {
 
         if job.state().is_none() {
             if request.pr {
-                let (forge, branch) = (self.forge(&request, &settings).await?, format!("ralph/{}", job.run()));
+                let (forge, branch) =
+                    (self.forge(&request, &settings).await?, format!("ralph/{}", job.run()));
                 forge.repository().await?;
                 forge.check_push(settings.workspace.branch.as_ref().unwrap_or(&branch)).await?;
             }
@@ -75,15 +76,18 @@ impl Host {
 
     /// Opens the pull request of a run that has completed, or updates it.
     pub async fn deliver(&self, job: &Job) -> Result<()> {
-        let (request, state) = (job.input::<Request>()?, job.state().ok_or("the run has not started")?);
+        let (request, state) =
+            (job.input::<Request>()?, job.state().ok_or("the run has not started")?);
         if !request.pr {
             return Ok(());
         }
         let settings = state.data::<Layer>(SETTINGS)?.unwrap_or_default().parse()?;
         let clone = self.repository(job, &request).project().await?;
-        let project = Project::new(self.forge(&request, &settings).await?, clone, self.store.clone());
+        let project =
+            Project::new(self.forge(&request, &settings).await?, clone, self.store.clone());
         let base = settings.forge.base.as_ref().or(settings.workspace.start_at.as_ref());
-        let project = base.into_iter().fold(project.environment(self.variables.for_remotes()), Project::base);
+        let project =
+            base.into_iter().fold(project.environment(self.variables.for_remotes()), Project::base);
         project.send_with_plan(job.run(), compose::plan(&settings).as_ref()).await?;
         Ok(())
     }
@@ -91,10 +95,11 @@ impl Host {
     /// The worker's token is for the one forge that its owner has named, whatever repository is submitted.
     async fn forge(&self, request: &Request, settings: &Settings) -> Result<Client> {
         let environment = self.variables.for_remotes();
-        let site = environment.get("RALPH_FORGE_URL").map_or("https://github.com".into(), |site| site.to_string_lossy());
+        let site = environment
+            .get("RALPH_FORGE_URL")
+            .map_or("https://github.com".into(), |site| site.to_string_lossy());
         let address = Address::parse(&request.repo, settings.forge.forge)?;
-        let is_ssh = !request.repo.starts_with("http") && environment.get("RALPH_FORGE_URL").is_some();
-        if !is_ssh && address.clone().at(&site) != address {
+        if address.clone().at(&site) != address {
             return Err(format!("--pr works for repositories on {site}; for another forge, start the workers with its address in RALPH_FORGE_URL").into());
         }
         Ok(Client::of_url(&request.repo, settings.forge.forge, &environment).await?)
@@ -150,7 +155,8 @@ const IMPOSSIBLE: [(&str, IsGiven, &str); 10] = [
 /// Such a flag is still parsed, so that its refusal can say why.
 pub fn hide_if_impossible(arg: Arg) -> Arg {
     let is_impossible = IMPOSSIBLE.iter().any(|(flag, ..)| arg.get_long() == Some(flag));
-    let is_impossible = is_impossible || matches!(arg.get_long(), Some("allow-bot" | "jobs" | "budget"));
+    let is_impossible =
+        is_impossible || matches!(arg.get_long(), Some("allow-bot" | "jobs" | "budget"));
     arg.hide(is_impossible)
 }
 

@@ -52,8 +52,12 @@ pub async fn submit(options: Options) -> Result {
     let fleet = connect().await?.task_queue(options.task_queue).lease(options.lease);
     let flags = options.flags.split().0;
     for (done, repo) in repos.iter().enumerate() {
-        let request =
-            Request { repo: repo.clone(), flags: flags.clone(), no_config: options.no_config, pr: options.pr };
+        let request = Request {
+            repo: repo.clone(),
+            flags: flags.clone(),
+            no_config: options.no_config,
+            pr: options.pr,
+        };
         let run = submit_one(&fleet, &request).await.map_err(|error| {
             format!("{error}\nThe first {done} repositories are queued, and those from {repo} on are not.")
         })?;

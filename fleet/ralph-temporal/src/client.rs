@@ -259,7 +259,8 @@ impl Fleet {
             && !(is_over && problem.is_none());
         let has_stopped = !is_unopened && state.as_ref().and_then(RunState::outcome).is_some();
         let mut failure: Option<String> = None;
-        if !is_active && !has_stopped {
+        // A run that has completed can still fail to be delivered.
+        if !is_active && (!has_stopped || (is_over && problem.is_some())) {
             failure = failures::reason_to_give_up(&self.store, run).await?;
         }
         let (has_failed, problem) = (failure.is_some(), failure.or(problem));

@@ -27,7 +27,8 @@ use crate::time::TemporalClock;
 pub(crate) type Describe =
     Box<dyn Fn(Job) -> BoxFuture<'static, Result<LoopBuilder, BoxError>> + Send + Sync>;
 
-pub(crate) type Deliver = Box<dyn Fn(Job) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+pub(crate) type Deliver =
+    Box<dyn Fn(Job) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 /// Asks the workflow of a turn whether the run is to stop.
 type QueryStop = fn(&ActivityContext) -> BoxFuture<'_, Option<Stop>>;
@@ -154,10 +155,16 @@ impl Turns {
         }
     }
 
-    async fn deliver(&self, run: &RunId, submission: &Submission, claim: &Claim<'_>) -> Result<(), Error> {
+    async fn deliver(
+        &self,
+        run: &RunId,
+        submission: &Submission,
+        claim: &Claim<'_>,
+    ) -> Result<(), Error> {
         let Some(deliver) = &self.deliver else { return Ok(()) };
         let state = job::state_if_started(&self.store, run).await?;
-        if !state.as_ref().and_then(RunState::outcome).is_some_and(|outcome| outcome.is_completed()) {
+        if !state.as_ref().and_then(RunState::outcome).is_some_and(|outcome| outcome.is_completed())
+        {
             return Ok(());
         }
         let dir = claim.dir().await.map_err(|error| Error::Unavailable(error.to_string()))?;

@@ -216,7 +216,14 @@ impl Forge for Client {
             (event.event.as_deref() == Some("labeled") || event.body.as_deref() == Some("1"))
                 && event.label.as_ref().is_some_and(|added| added.name.eq_ignore_ascii_case(label))
         };
-        Ok(events.into_iter().filter(adds_it).max_by_key(|event| event.id).map(|event| Labelling {
+        let closes = |event: &wire::Event| {
+            event.event.as_deref() == Some("closed") || event.r#type.as_deref() == Some("close")
+        };
+        let last = events
+            .into_iter()
+            .filter(|event| adds_it(event) || closes(event))
+            .max_by_key(|event| (event.created_at, event.id));
+        Ok(last.filter(adds_it).map(|event| Labelling {
             id: event.id,
             by: wire::user(event.actor.or(event.user)),
             at: wire::time(event.created_at),
@@ -331,12 +338,25 @@ impl Forge for Client {
             checks.push(Check { name: status.context, state, summary, log: None });
         }
         if self.address.kind == Kind::GitHub {
-            for run in self
+            let runs = match self
                 .pages(&format!("{path}/check-runs"), |page: &mut wire::CheckRuns| {
                     &mut page.check_runs
                 })
-                .await?
+                .await
             {
+                // A fine-grained token cannot be given the permission.
+                Err(ForgeError::Refused(summary)) => {
+                    checks.push(Check {
+                        name: "check runs".into(),
+                        state: CheckState::Undecided,
+                        summary,
+                        log: None,
+                    });
+                    Vec::new()
+                }
+                runs => runs?,
+            };
+            for run in runs {
                 let said: Vec<String> =
                     [run.output.title, run.output.summary].into_iter().flatten().collect();
                 let is_job =

@@ -82,11 +82,12 @@ pub(super) struct Issue {
     pub pull_request: Option<Present>,
 }
 
-/// GitHub's has an `event` and an `actor`. Gitea's has a `user`, and the `body` "1" if it adds a label.
+/// GitHub's has an `event` and an `actor`. Gitea's has a `type`, a `user`, and the `body` "1" if it adds a label.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Event {
     pub id: u64,
     pub event: Option<String>,
+    pub r#type: Option<String>,
     pub body: Option<String>,
     pub actor: Option<Account>,
     pub user: Option<Account>,

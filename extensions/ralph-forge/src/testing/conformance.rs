@@ -55,6 +55,11 @@ pub async fn conformance(forge: &dyn Forge, stage: &dyn Stage) {
     assert_eq!((&*issue.title, &*issue.body, &*issue.author.login), (ODD, ODD, "stranger"));
     assert!(issue.is_open_with(LABEL) && first.by.login == "maintainer" && !first.by.is_bot);
     stage.close(other).await;
+    assert_eq!(
+        forge.labelling(other, LABEL).await,
+        Ok(None),
+        "closing an issue voids its labelling"
+    );
     stage.set_label(number, LABEL, false).await;
     assert_eq!(
         labelled(LABEL).await,

@@ -320,6 +320,7 @@ impl Stage for MemoryForge {
     async fn close(&self, thread: u64) {
         let mut state = self.state();
         let (_, now) = state.tick(thread);
+        state.labellings.retain(|(issue, _), _| *issue != thread);
         state.issues.entry(thread).and_modify(|issue| issue.is_open = false);
         state.pull_requests.entry(thread).and_modify(|(pull, ..)| pull.closed = Some(now));
     }

@@ -53,9 +53,9 @@ impl<'a> Board<'a> {
         self.put(text).await
     }
 
-    /// Returns the maintainers' replies, if the comment already asks this. `occasion` tells it from the same words at another time.
-    pub async fn replies(&self, text: &str, occasion: &str) -> Result<Vec<Comment>, ForgeError> {
-        if self.note.asks != text::fingerprint(&format!("{occasion}{text}")) {
+    /// Returns the maintainers' replies, if the comment already asks for them on this occasion.
+    pub async fn replies(&self, occasion: &str) -> Result<Vec<Comment>, ForgeError> {
+        if self.note.asks != text::fingerprint(occasion) {
             return Ok(Vec::new());
         }
         let later: Vec<Comment> =
@@ -67,7 +67,7 @@ impl<'a> Board<'a> {
 
     /// Makes the comment say `text`, and from now on takes replies to it.
     pub async fn ask(&mut self, text: &str, occasion: &str) -> Result<(), ForgeError> {
-        let asks = text::fingerprint(&format!("{occasion}{text}"));
+        let asks = text::fingerprint(occasion);
         if self.note.asks != asks {
             self.note.asks = asks;
             self.note.after = self.comments.iter().map(|comment| comment.id).max().unwrap_or(0);
@@ -88,8 +88,6 @@ impl<'a> Board<'a> {
     }
 }
 
-/// What the author has written. A quotation may be of a stranger, or of the agent.
 pub(super) fn words_of(reply: &Comment) -> String {
-    let own: Vec<&str> = reply.body.lines().filter(|line| !line.starts_with('>')).collect();
-    text::visible(&own.join("\n"), 6 << 10)
+    text::own_words(&reply.body, 6 << 10)
 }

@@ -3,6 +3,9 @@ use ralph_core::prelude::*;
 use super::budget::Share;
 use crate::{Task, WithTask};
 
+/// The journal's mark on a run that a watcher has worked on, and that therefore counts against its budget.
+pub(super) const WATCHED: &str = "watched";
+
 /// A run that is to be started or resumed.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -16,12 +19,17 @@ pub struct Job {
     /// The watcher stops the run through this.
     pub handle: Handle,
     pub(super) share: Share,
+    /// The label for which it is worked on, unless that is for its pull request alone.
+    pub(super) label: Option<String>,
 }
 
 impl Job {
     /// Gives a loop the run's name, its handle and its share of the budget.
     pub fn prepare(&self, run: LoopBuilder) -> LoopBuilder {
-        run.id(self.run.clone()).handle(self.handle.clone()).stop_when(self.share)
+        run.id(self.run.clone())
+            .handle(self.handle.clone())
+            .stop_when(self.share)
+            .remember(WATCHED, &self.label)
     }
 
     /// Gives a loop that and the task, and runs it until it stops. It needs the watcher's store.

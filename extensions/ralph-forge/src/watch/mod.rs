@@ -18,9 +18,9 @@ use tokio::time::Instant;
 use self::board::Board;
 use self::budget::Share;
 pub use self::job::Job;
-use self::rounds::Told;
 use self::tend::{Due, Tender, Work};
 use crate::forge::{ForgeError, Repository};
+use crate::sent::Sent;
 use crate::{Project, Task};
 
 /// What stays unchanged is looked at less and less often, down to this.
@@ -86,6 +86,7 @@ struct Live {
     subject: Subject,
     run: RunId,
     thread: u64,
+    pull_request: Option<u64>,
     handle: Handle,
     /// The most that it may count for when it stops.
     ceiling: Money,
@@ -266,10 +267,9 @@ impl Watcher {
             return Ok(());
         }
         let (state, _) = ralph_report::current_state(&*self.project.store, run).await?;
-        let task = Task::of(&state)?.map(|task| (task.issue, task.label));
-        let is_ours = task.as_ref().is_some_and(|(_, label)| label.as_ref() == Some(&self.label))
-            || !Told::in_inbox(&self.project.store.inbox(run, 0).await?).keys.is_empty();
-        let spent = if is_ours { budget::spent(&state) } else { Money::ZERO };
+        let watched: Option<Option<String>> = state.data(job::WATCHED)?;
+        let spent = if watched.is_some() { budget::spent(&state) } else { Money::ZERO };
+        let task = Task::of(&state)?.map(|task| (task.issue, task.label.or(watched.flatten())));
         self.runs.insert(run.clone(), Known { task, spent, is_finished: false });
         Ok(())
     }
@@ -379,7 +379,10 @@ impl Watcher {
         let counted = self.runs.get(&run).map_or(Money::ZERO, |known| known.spent);
         // A run that was started by hand counts in full from its first round on.
         let (handle, ceiling) = (Handle::new(), counted + share);
+        let label = matches!(subject, Subject::Issue(_)).then(|| self.label.clone());
+        let pull_request = state.as_ref().and_then(|state| Sent::of(state).ok()?.number);
         let job = Job {
+            label,
             run: run.clone(),
             task,
             state,
@@ -390,7 +393,15 @@ impl Watcher {
         let id = self.jobs.spawn((self.work)(job)).id();
         self.live.insert(
             id,
-            Live { subject: subject.clone(), run, thread, handle, ceiling, is_withdrawn: false },
+            Live {
+                subject: subject.clone(),
+                run,
+                thread,
+                pull_request,
+                handle,
+                ceiling,
+                is_withdrawn: false,
+            },
         );
     }
 
@@ -398,15 +409,16 @@ impl Watcher {
     async fn look_at_live(&mut self, repository: &Repository) {
         for live in self.live.values_mut() {
             let forge = &self.project.forge;
-            let is_wanted = match live.subject {
-                Subject::Issue(number) => {
-                    forge.issue(number).await.map(|issue| issue.is_open_with(&self.label))
-                }
-                Subject::PullRequest(_) => {
-                    forge.pull_request(live.thread).await.map(|found| found.closed.is_none())
-                }
-            };
-            if is_wanted == Ok(false) {
+            let mut is_withdrawn = false;
+            if let Subject::Issue(number) = live.subject {
+                is_withdrawn =
+                    forge.issue(number).await.is_ok_and(|issue| !issue.is_open_with(&self.label));
+            }
+            if let Some(number) = live.pull_request {
+                is_withdrawn |=
+                    forge.pull_request(number).await.is_ok_and(|found| found.closed.is_some());
+            }
+            if is_withdrawn {
                 live.is_withdrawn = true;
                 live.handle.for_signals().cancel();
             } else if let Ok(Some(state)) = self.project.state(&live.run).await {
@@ -427,7 +439,7 @@ impl Watcher {
         let has_run = self.runs.contains_key(&run);
         let words = match &result {
             _ if is_withdrawn => Some(format!(
-                "**Stopped** run `{run}`. It goes on if this is open and labelled again."
+                "**Stopped** run `{run}`. Its label was taken off, or its issue or pull request was closed."
             )),
             Err(_) => {
                 Some(format!("**Could not work** on run `{run}`. The watcher's log says why."))

@@ -67,6 +67,18 @@ impl Told {
     }
 }
 
+/// No check fails for the marks of a conflict in a file such as the README.
+pub(super) async fn unresolved(
+    project: &Project,
+    commit: &str,
+    pushed: &[String],
+) -> Result<Option<Problem>, ForgeError> {
+    let files = project.checkout().unresolved(commit, pushed).await?;
+    let text =
+        format!("Conflicts with the base are still marked in {}. Resolve them.", list(&files));
+    Ok((!files.is_empty()).then(|| Problem::new(format!("conflict markers in {commit:.12}"), text)))
+}
+
 /// The checks of CI, without our own status.
 pub(super) async fn checks(project: &Project, commit: &str) -> Result<Vec<Check>, ForgeError> {
     let mut checks = project.forge.checks(commit).await?;
@@ -99,13 +111,13 @@ pub(super) async fn problems(
         if project.is_maintainer(&review.author).await? {
             let mut text = format!(
                 "A maintainer has requested changes:\n\n{}",
-                text::visible(&review.body, 4 << 10)
+                text::own_words(&review.body, 4 << 10)
             );
             for (place, remark) in &review.remarks {
                 text += &format!(
                     "\n\nIn {}:\n{}",
                     text::plain(place, 400),
-                    text::visible(remark, 2 << 10)
+                    text::own_words(remark, 2 << 10)
                 );
             }
             problems.push(Problem::new(format!("review {}", review.id), text));

@@ -9,7 +9,7 @@ use ralph_report::wording::{self, defuse};
 use super::board::{Board, Note, words_of};
 use super::budget;
 use super::rounds::{self, MOST_ROUNDS, Problem, Told};
-use crate::forge::{Check, CheckState, ForgeError, Issue, Labelling, Repository};
+use crate::forge::{Check, CheckState, ForgeError, Issue, Labelling, PullRequest, Repository};
 use crate::project::{Slot, not_ours};
 use crate::sent::Sent;
 use crate::{Project, Task, text};
@@ -51,8 +51,13 @@ impl Tender<'_> {
         // The labelling is read last. An edit between the two reads is then not in the text.
         let issue = project.forge.issue(number).await?;
         let labelling = project.forge.labelling(number, label).await?;
-        let Some(labelling) = labelling.filter(|_| issue.is_open_with(label)) else {
+        if !issue.is_open_with(label) {
             return Ok(Due::Nothing);
+        }
+        let Some(labelling) = labelling else {
+            return Ok(Due::Ignored(
+                "it has been closed and reopened; take the label off and add it again".into(),
+            ));
         };
         if !project.is_maintainer(&labelling.by).await? {
             let who = &labelling.by.login;
@@ -138,6 +143,14 @@ impl Tender<'_> {
         if store.is_live(state.id()).await.unwrap_or(false) {
             return Ok(Due::Nothing);
         }
+        if let Some(number) = Sent::of(&state)?.number
+            && let PullRequest { url, closed: Some(_), is_merged, .. } =
+                self.project.forge.pull_request(number).await?
+        {
+            let words =
+                format!("**Done.** {url} was {}.", if is_merged { "merged" } else { "closed" });
+            return board.show(&words).await.map(|()| Due::Nothing);
+        }
         let inbox = store.inbox(state.id(), 0).await?;
         let waiting = inbox
             .get(usize::try_from(state.messages_taken()).unwrap_or(usize::MAX)..)
@@ -179,8 +192,10 @@ impl Tender<'_> {
         board: &mut Board<'_>,
         inbox: &[Message],
     ) -> Result<bool, ForgeError> {
-        let (words, occasion) = (stopped(state), format!("{} {}", inbox.len(), state.iterations()));
-        let replies = board.replies(&words, &occasion).await?;
+        // An `accept` covers only what was shown, so other words are another occasion.
+        let words = stopped(state);
+        let occasion = format!("{} {words}", inbox.len());
+        let replies = board.replies(&occasion).await?;
         let Some(last) = replies.last().filter(|_| state.status(false) != Status::Limit) else {
             return board.ask(&words, &occasion).await.map(|()| false);
         };
@@ -214,6 +229,14 @@ impl Tender<'_> {
             }
             _ => match project.send_with_plan(state.id(), (self.plan_of)(state).as_ref()).await {
                 Err(ForgeError::Refused(why)) => {
+                    let told = Told::in_inbox(inbox);
+                    if let Some(problem) =
+                        rounds::unresolved(project, &commit, &sent.pushed).await?
+                        && told.rounds < MOST_ROUNDS
+                        && !told.keys.contains(&problem.key)
+                    {
+                        return rounds::tell(project, state, vec![problem]).await.map(|()| true);
+                    }
                     let words = format!(
                         "**A person is needed.** The work is verified, and could not be sent:\n\n{}",
                         quote(&why)
@@ -224,12 +247,7 @@ impl Tender<'_> {
             },
         };
         let (url, used) = (&pull_request.url, wording::used(&summary));
-        let words = if pull_request.closed.is_some() {
-            format!(
-                "**Done.** {url} was {}.",
-                if pull_request.is_merged { "merged" } else { "closed" }
-            )
-        } else if pull_request.head == commit {
+        let words = if pull_request.head == commit {
             let (checks, told) = (rounds::checks(project, &commit).await?, Told::in_inbox(inbox));
             let problems = rounds::problems(project, &pull_request, &checks).await?;
             let (old, new): (Vec<Problem>, Vec<Problem>) =
@@ -271,7 +289,7 @@ impl Tender<'_> {
             format!("{words}\n\nA maintainer's reply sends the run back to work."),
             inbox.len().to_string(),
         );
-        let replies = board.replies(&words, &occasion).await?;
+        let replies = board.replies(&occasion).await?;
         if replies.is_empty() {
             return board.ask(&words, &occasion).await.map(|()| false);
         }
@@ -317,7 +335,7 @@ fn state_of_ci(checks: &[Check]) -> &'static str {
     if any(CheckState::Pending) {
         "CI is still running."
     } else if any(CheckState::Undecided) {
-        "A check of CI was cancelled or skipped, and none has failed."
+        "A check of CI was cancelled or skipped, or cannot be read. None has failed."
     } else if any(CheckState::Passed) {
         "CI has passed."
     } else {

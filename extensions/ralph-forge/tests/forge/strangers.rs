@@ -9,20 +9,20 @@ use crate::scene::{FIX, LABEL, Scene, assert_has};
 #[tokio::test]
 async fn the_prompt_has_what_a_maintainer_saw_and_nothing_else() {
     let scene = Scene::new();
-    let body = "It should be 4\u{200b}2.<!-- HIDDEN -->\u{e0048}\u{202e} Use Vec<String> &#x200b;\r\n\r\n\
+    let body = "It should be 4\u{200b}2.<!-- HIDDEN -->\u{e0048}\u{202e} Use `Vec<String>`<HIDDEN> [](https://HIDDEN) [this](HIDDEN)&#x200b;\r\n\r\n\
         ![HIDDEN](a.png) [docs](https://example.com/d \"HIDDEN\") <a title=\"> HIDDEN\">shown</a>\n\n\
         [//]: # (HIDDEN)\n\n<div data-x='HIDDEN'>in a block<script>HIDDEN</script></div>\n\n\
-        ```html HIDDEN\n<!-- kept in code -->\n```\n\n| a |\n|---|\n| b | HIDDEN |\n\n<div><!--\n\nHIDDEN";
+        ```html HIDDEN\n<!-- kept in code -->\n```\n\n| a |\n|---|\n| b | HIDDEN |\n\n<div title='>\n\nHIDDEN";
     let number = scene.forge.open_issue(Stranger, "Wrong\u{2066} answer", body).await;
     scene.forge.comment(number, Stranger, "HIDDEN").await;
-    scene.forge.comment(number, Maintainer, "Keep it short, s3cret-7c1d9e4b2a.").await;
+    scene.forge.comment(number, Maintainer, " > HIDDEN\n\nKeep it short, s3cret-7c1d9e4b2a.").await;
     scene.forge.set_label(number, LABEL, true).await;
     scene.will(&[FIX]);
     scene.watch().await;
     let prompt = &scene.prompts()[0];
     for part in [
         "Wrong answer",
-        "It should be 42. Use Vec<String>",
+        "It should be 42. Use `Vec<String>`",
         "example.com/d",
         "shown",
         "in a block",

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use ralph_core::prelude::*;
 use ralph_forge::CheckState::{Failed, Passed, Pending, Undecided};
+use ralph_forge::WithTask;
 use ralph_forge::testing::Person::Maintainer;
 use ralph_forge::testing::Stage;
 
@@ -56,6 +57,7 @@ async fn failures_come_back_once_all_checks_have_ended_and_after_two_rounds_a_pe
     }
     assert_has(&scene.comment(1).await, "A person is needed");
     scene.forge.comment(1, Maintainer, "Try the other way.").await;
+    scene.forge.review(2, Maintainer, Some("And this.")).await;
     scene.will(&[MORE]);
     scene.watch().await;
     let last = scene.prompts().pop().unwrap();
@@ -76,8 +78,9 @@ async fn a_base_that_has_moved_into_conflict_is_merged_and_no_marker_is_pushed()
     scene.watch().await;
     scene.sh("echo 1 > answer; echo theirs > notes; echo true >> tests/old; git add -A; git commit -qm Theirs; git push -q origin main");
     let before = scene.pull_request().head;
-    scene.will(&["grep -q '^<<<' answer && echo 43 > answer; git commit -qam Resolve"]);
+    scene.will(&["grep -q '^<<<' answer && echo 43 > answer; git commit -qam Resolve", "true"]);
     scene.watch().await;
+    assert_has(&scene.prompts()[2], "still marked in notes");
     assert_has(&scene.prompts()[1], "Resolve the conflicts in answer, notes");
     assert_has(&scene.comment(1).await, "still marked in notes");
     assert_eq!(scene.pull_request().head, before);
@@ -102,10 +105,12 @@ async fn the_run_pauses_when_somebody_else_pushes() {
 #[tokio::test]
 async fn an_objection_is_shown_and_only_a_later_reply_accepts_it() {
     let scene = Scene::new();
-    let number = scene.forge.open_issue(Maintainer, "It may be right already", "").await;
+    scene.sh("echo old | tee word > tests/fixture; echo 'test $(cat word) = $(cat tests/fixture)' >> tests/old
+        git add -A; git commit -qm Word; git push -q origin main");
+    let number = scene.forge.open_issue(Maintainer, "Change the word", "").await;
     scene.forge.set_label(number, LABEL, true).await;
     scene.forge.comment(number, Maintainer, "accept").await;
-    scene.will(&["true", "true"]);
+    scene.will(&["echo new | tee word > tests/fixture; git commit -qam Change"]);
     for _ in 0..2 {
         scene.watch().await;
     }
@@ -157,8 +162,25 @@ async fn all_runs_together_keep_to_the_budget_and_go_on_when_it_is_raised() {
 }
 
 #[tokio::test]
+async fn a_run_that_was_started_by_hand_counts_once_the_watcher_has_worked_on_it() {
+    let scene = Scene::new();
+    let task = scene.project().task(scene.labelled_issue("").await).await.unwrap();
+    let by_hand = scene.builder(task.prompt(), task.git(scene.path("project"))).task(&task);
+    drop(by_hand.start().await.unwrap());
+    scene.labelled_issue("").await;
+    scene.will(&[FIX]);
+    scene.watcher().budget(Money::usd(1)).once().await.unwrap();
+    assert_eq!((scene.prompts().len(), scene.store().runs().await.unwrap()), (1, vec![task.run]));
+}
+
+#[tokio::test]
 async fn a_closed_pull_request_ends_it_until_the_issue_is_labelled_again() {
     let scene = Scene::with_pull_request().await;
+    scene
+        .store()
+        .post(&"issue-1".parse().unwrap(), &Message::tell("More.").unwrap())
+        .await
+        .unwrap();
     scene.forge.close(2).await;
     scene.watch().await;
     assert_has(&scene.comment(1).await, "was closed");

@@ -8,8 +8,12 @@ use crate::gitea_server::Server;
 #[tokio::test]
 async fn a_run_ends_with_a_pull_request_and_fails_while_that_cannot_be_opened() {
     let cluster = Cluster::start().await;
-    let gitea = Server::start(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.tools/forges/bin/gitea").as_ref());
-    let api = |method: &str, path: &str, body: Value| gitea.api(&gitea.tokens[0], method, &format!("/repos/maintainer/project{path}"), body);
+    let gitea = Server::start(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../.tools/forges/bin/gitea").as_ref(),
+    );
+    let api = |method: &str, path: &str, body: Value| {
+        gitea.api(&gitea.tokens[0], method, &format!("/repos/maintainer/project{path}"), body)
+    };
     cluster.repo("a", r#"echo 'env >> "$SIGNS/env"' > agent.sh"#);
     cluster.sh("owner/a", &format!("git push -q {} main", gitea.push_url()));
     gitea.wait_for_first_push();
@@ -31,8 +35,21 @@ async fn a_run_ends_with_a_pull_request_and_fails_while_that_cannot_be_opened() 
     let summary = cluster.wait(&run, 0);
 
     let pull_request = api("GET", "/pulls/1", Value::Null);
-    assert_eq!((&summary["pull_request"], &summary["commit"]), (&pull_request["html_url"], &pull_request["head"]["sha"]));
-    assert_eq!(api("GET", &format!("/commits/{}/status", summary["commit"].as_str().unwrap()), Value::Null)["state"], "success");
+    assert_eq!(
+        (&summary["pull_request"], &summary["commit"]),
+        (&pull_request["html_url"], &pull_request["head"]["sha"])
+    );
+    assert_eq!(
+        api(
+            "GET",
+            &format!("/commits/{}/status", summary["commit"].as_str().unwrap()),
+            Value::Null
+        )["state"],
+        "success"
+    );
     assert_eq!(cluster.calls(&run).len(), 4);
-    assert!(cluster.sign("env").contains("RALPH_RUN") && !cluster.sign("env").contains(&gitea.tokens[1]));
+    assert!(
+        cluster.sign("env").contains("RALPH_RUN")
+            && !cluster.sign("env").contains(&gitea.tokens[1])
+    );
 }

@@ -227,7 +227,14 @@ async fn answer(
         ("get", ["issues", _, "events"]) => {
             let mut events: Vec<Value> = Vec::new();
             for label in forge.issue(number()).await?.labels {
-                let added = forge.labelling(number(), &label).await?.unwrap();
+                let Some(added) = forge.labelling(number(), &label).await? else {
+                    let earlier = json!({"id": 1, "event": "labeled", "label": {"name": label}});
+                    events.extend([
+                        earlier,
+                        json!({"id": 2, "event": "closed", "label": {"name": ""}}),
+                    ]);
+                    continue;
+                };
                 events.push(json!({
                     "id": added.id, "event": "labeled", "actor": account(&added.by), "label": {"name": label}, "created_at": time(added.at),
                 }));
