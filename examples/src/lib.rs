@@ -74,3 +74,7 @@ struct Extending;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guides/embedding.md")]
+struct Embedding;

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use ralph_core::MergeOptions;
 use ralph_core::run::{Message, RunId};
 
 use crate::Result;
 use crate::commands::steer::{self, Addressee};
 use crate::commands::{
-    clean, demo, doctor, init, logs, merge, plan, pr, replay, report, run, status, stop, watch,
+    clean, demo, doctor, help, init, logs, merge, plan, pr, replay, report, run, status, stop,
+    watch,
 };
 use crate::runs::{Place, Which};
 use crate::settings::{Layer, Limits, PlanFormat};
@@ -180,6 +181,14 @@ pub enum Command {
         #[command(flatten)]
         limits: Limits,
     },
+    /// List every flag of a run. Each is also a key of ralph.toml
+    Flags {
+        /// Print the page of the docs
+        #[arg(long, hide = true)]
+        markdown: bool,
+    },
+    /// Print the completions for a shell, as in `source <(ralph completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -216,6 +225,8 @@ impl Command {
             }
             Self::Pr { which, options } => pr::send(&which, options).await,
             Self::Watch { label, once, flags } => watch::watch(label, once, flags).await,
+            Self::Flags { markdown } => help::flags(markdown),
+            Self::Completions { shell } => help::completions(shell, Self::command()),
             Self::Report { which, files } => report::write(&which, files).await,
             Self::Replay { which, limits, json } => replay::replay(&which, &limits, json).await,
         }

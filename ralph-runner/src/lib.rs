@@ -21,7 +21,7 @@ pub mod term;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
 /// The exit code of a command that was refused before it did anything.
 pub const REFUSED: u8 = 2;
@@ -31,7 +31,8 @@ pub type Result<T = ExitCode> = std::result::Result<T, ralph_core::BoxError>;
 
 /// Carries out the command that this process was given.
 pub fn main() -> ExitCode {
-    let command = cli::Command::parse();
+    let matches = commands::help::shorten(cli::Command::command()).get_matches();
+    let command = cli::Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // This program starts processes from one thread only, so no other can be taken for a helper.
     ralph_core::process::track_detached_helpers();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

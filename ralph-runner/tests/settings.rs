@@ -100,13 +100,20 @@ fn every_command_finds_the_state_directory_that_the_file_names() {
 }
 
 #[test]
-fn the_reference_names_every_flag() {
-    let reference = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/runner.md");
-    let reference = std::fs::read_to_string(reference).unwrap();
-    let help = Project::without_git().ralph(&["run", "--help"]).exits(0).says("--gate").out;
-    let words = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
-    for flag in words.filter(|word| word.starts_with("--")) {
-        assert!(reference.contains(flag), "docs/runner.md does not have {flag}");
+fn the_reference_is_made_from_the_commands_own_definitions() {
+    let project = Project::without_git();
+    let page = project.ralph(&["flags", "--markdown"]).exits(0).says("| `--hook-env NAME` |").out;
+    assert!(
+        page == include_str!("../../docs/flags.md"),
+        "run `ralph flags --markdown > docs/flags.md`"
+    );
+    project.ralph(&["flags"]).exits(0).says("--hook-env <NAME>");
+}
+
+#[test]
+fn each_shell_completes_the_rare_flags_too() {
+    for shell in ["bash", "zsh", "fish"] {
+        Project::without_git().ralph(&["completions", shell]).exits(0).says("hook-env");
     }
 }
 
@@ -121,14 +128,15 @@ fn a_huge_file_is_refused_by_its_size() {
 }
 
 #[test]
-fn the_help_leads_with_the_common_flags() {
+fn the_help_has_the_common_flags_on_one_screen() {
     let help = Project::new().ralph(&["run", "--help"]).exits(0).out;
     let flags =
         help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next());
     assert_eq!(
-        flags.take(11).collect::<Vec<_>>().join(" "),
-        "agent model goal prompt plan gate setup max-cost max-time max-iterations sandbox"
+        flags.collect::<Vec<_>>().join(" "),
+        "agent model goal issue prompt plan gate setup max-cost max-time max-iterations sandbox"
     );
+    assert!(help.lines().count() <= 24 && help.contains("ralph flags"), "{help}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 pub(crate) mod clean;
 pub mod demo;
 pub(crate) mod doctor;
+pub(crate) mod help;
 pub(crate) mod init;
 pub mod logs;
 pub(crate) mod merge;

@@ -91,9 +91,7 @@ fn values(key: &str, value: Value) -> Result<Vec<String>> {
         Value::String(text) => Ok(text.trim().to_owned()),
         Value::Integer(number) => Ok(number.to_string()),
         Value::Float(number) => Ok(number.to_string()),
-        other => {
-            Err(format!("`{key}` cannot be this {}; see `ralph run --help`", other.type_str()))
-        }
+        other => Err(format!("`{key}` cannot be this {}; see `ralph flags`", other.type_str())),
     };
     Ok(match (value, arg.get_action()) {
         (Value::Array(all), ArgAction::Append) => {
@@ -108,6 +106,6 @@ fn unknown(key: &str) -> String {
     let similar = error.and_then(|error| Some(error.get(ContextKind::SuggestedArg)?.to_string()));
     match similar {
         Some(flag) => format!("unknown key `{key}`; is it `{}`?", flag.trim_start_matches('-')),
-        None => format!("unknown key `{key}`; the keys are the flags of `ralph run --help`"),
+        None => format!("unknown key `{key}`; `ralph flags` lists the keys"),
     }
 }

@@ -50,7 +50,7 @@ pub struct Settings {
     pub issue_task: Option<ralph_forge::Task>,
 }
 
-/// The flags that most people need, in the order in which `--help` leads with them.
+/// The flags that most people need, which are those that `--help` shows.
 const COMMON: [&str; 12] = [
     "agent",
     "model",
@@ -90,7 +90,7 @@ pub struct AgentSettings {
     /// The agent's CLI. It is never guessed
     #[arg(long, conflicts_with_all = ["agent_cmd", "agent_acp"])]
     pub agent: Option<Harness>,
-    /// Any command as the agent: the prompt on stdin, the final message on stdout
+    /// Any command as the agent: the prompt on stdin, the final message on stdout. It reports no usage, and gets its key only through --env
     #[arg(long, value_name = "CMD", conflicts_with = "agent_acp")]
     pub agent_cmd: Option<String>,
     /// Any agent that speaks the Agent Client Protocol, such as 'opencode acp'
@@ -99,19 +99,19 @@ pub struct AgentSettings {
     /// Wait when a command as agent or critic fails with this on stderr [default: the usual words]
     #[arg(long, value_name = "REGEX")]
     pub rate_limit_pattern: Option<String>,
-    /// The model, in the CLI's own spelling
+    /// The model, in the CLI's own spelling. OpenCode needs one
     #[arg(long)]
     pub model: Option<String>,
     /// The reasoning effort, in the CLI's own spelling
     #[arg(long)]
     pub effort: Option<String>,
-    /// What the CLI may do: read-only, workspace or full [default: workspace]
+    /// What the CLI may do: read-only, workspace or full. It is the sandbox that enforces this [default: workspace]
     #[arg(long, value_parser = values::access)]
     pub access: Option<Access>,
     /// The most turns in one iteration (Claude Code only)
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_turns: Option<u32>,
-    /// One more argument for the agent's CLI; may repeat
+    /// One more argument for the agent's CLI. It is journalled, so keep secrets out of it; may repeat
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub agent_arg: Vec<String>,
     /// The agent to use during a rate limit or an outage; may repeat
@@ -123,7 +123,7 @@ pub struct AgentSettings {
     /// Any command as that stronger agent
     #[arg(long, value_name = "CMD")]
     pub escalate_cmd: Option<String>,
-    /// Dollars per million tokens, for an agent that reports no cost
+    /// Dollars per million tokens, for each agent, fallback and critic that reports no cost
     #[arg(long, value_name = "IN,OUT[,CACHED]")]
     pub price: Option<Prices>,
 }
@@ -131,7 +131,7 @@ pub struct AgentSettings {
 #[derive(Args)]
 #[command(next_help_heading = "The task, and when it is done")]
 pub struct Task {
-    /// The prompt of every iteration
+    /// The prompt of every iteration. A resume reads it again
     #[arg(long, value_name = "FILE", default_value = "PROMPT.md")]
     pub prompt: PathBuf,
     /// Plan and build this, with no prompt file. @FILE reads it from a file
@@ -140,19 +140,19 @@ pub struct Task {
     /// Approve the plan for the goal in advance
     #[arg(long)]
     pub yes: bool,
-    /// Another prompt for the first iteration, which sets the project up
+    /// Another prompt for the first iteration, which may create the plan and the gates' scripts
     #[arg(long, value_name = "FILE")]
     pub init_prompt: Option<PathBuf>,
-    /// Append neither the loop's rules nor the last failures to the prompt
+    /// Append neither the loop's rules nor the last failures to the prompt, so that each is the same but for your messages
     #[arg(long)]
     pub no_feedback: bool,
     /// A command that must pass; may repeat
     #[arg(long, value_name = "CMD")]
     pub gate: Vec<String>,
-    /// Done only when the agent's final message makes this promise
+    /// Done only when the agent's final message says `<promise>TEXT</promise>`
     #[arg(long, value_name = "TEXT")]
     pub promise: Option<String>,
-    /// Done only when every item of this task list is
+    /// Done only when every item of this Markdown, JSON or YAML list is
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
     #[command(flatten)]
@@ -169,13 +169,13 @@ pub struct Task {
     /// Take the number from what this regular expression captures
     #[arg(long, value_name = "REGEX")]
     pub metric_pattern: Option<String>,
-    /// Complete at once if the gates already pass
+    /// Complete at once if the gates already pass. Otherwise a run that has nothing else to wait for is refused
     #[arg(long)]
     pub ok_if_done: bool,
-    /// An agent that must approve the finished work: `self` for the run's own, or `none`; may repeat
+    /// An agent that must approve the finished work: `self` for the run's own, or `none`; may repeat [default: self for a goal]
     #[arg(long, value_name = "AGENT[:MODEL]")]
     pub critic: Vec<Reviewer>,
-    /// Any command as a critic; may repeat
+    /// Any command as a critic. It ends with a line `<verdict>APPROVE</verdict>` or `<verdict>REJECT</verdict>`; may repeat
     #[arg(long, value_name = "CMD")]
     pub critic_cmd: Vec<String>,
     /// The standard that critics judge by
@@ -185,7 +185,7 @@ pub struct Task {
 
 #[derive(Args)]
 pub struct PlanFormat {
-    /// Names a key of a JSON plan; may repeat
+    /// Names a key of a plan, or chooses among its lists; may repeat
     #[arg(long, value_name = "list|title|done=KEY")]
     pub plan_key: Vec<PlanKey>,
     /// Says that a checkbox's mark or a JSON status means open, done, blocked or skipped; may repeat
@@ -199,7 +199,7 @@ pub struct Guards {
     /// Work that the agent did not commit is no progress
     #[arg(long)]
     pub require_commit: bool,
-    /// Reject an iteration that breaks a gate which passed
+    /// Reject an iteration that breaks a gate which passed, after one rerun
     #[arg(long)]
     pub revert_regressions: bool,
     /// More files that the agent may not change; may repeat
@@ -214,7 +214,7 @@ pub struct Guards {
     /// Let the agent remove and skip tests
     #[arg(long)]
     pub allow_fewer_tests: bool,
-    /// Count tests by this regular expression in the gates' output
+    /// Count tests by this regular expression in the gates' output. A matching line adds the numbers that it captures, or 1
     #[arg(long, value_name = "REGEX")]
     pub test_pattern: Option<String>,
     /// Read results from these JUnit XML files, which a gate writes
@@ -234,7 +234,7 @@ pub struct Verification {
     /// Do not complete unless the work is verified [default: true, if there is a gate]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     pub require_verified: Option<bool>,
-    /// Let the tests that fail at the start go on failing
+    /// Let the tests that fail at the start go on failing, in `ralph merge` too
     #[arg(long)]
     pub known_failures: bool,
     /// Do not run the gates again in a fresh checkout of the commit
@@ -275,7 +275,7 @@ pub struct Limits {
     /// The most iterations, or `unlimited` [default for a run: 20]
     #[arg(long, value_name = "N", value_parser = values::iterations)]
     pub max_iterations: Option<Limit<u32>>,
-    /// The most time, such as 90s, 10m or 2h
+    /// The most time, such as 90s, 10m or 2h, with waits and over all resumes
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub max_time: Option<Duration>,
     /// The most dollars, or `unlimited` [default for a run: 25, or 50 million tokens if no cost is reported]
@@ -304,7 +304,7 @@ pub struct Bounds {
     /// Each gate's time [default: 30m]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub gate_timeout: Option<Duration>,
-    /// Wait for a subscription's allowance to return, instead of paying for overage [default: true]
+    /// Wait for a subscription's allowance to return, instead of paying for overage. A fallback works meanwhile [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     pub no_overage: Option<bool>,
 }
@@ -312,22 +312,22 @@ pub struct Bounds {
 #[derive(Args)]
 #[command(next_help_heading = "Workspace")]
 pub struct WorkspaceSettings {
-    /// Work in this directory, and not in a private clone of its repository
+    /// Work in this directory, in or outside git, and not in a private clone. The loop then makes no commit
     #[arg(long)]
     pub in_place: bool,
     /// Work in a git worktree, which shares your stashes, branches and configuration
     #[arg(long)]
     pub linked_worktree: bool,
-    /// The run's branch, which must not exist yet [default: ralph/RUN]
+    /// The run's branch, which must not exist yet [default: ralph/RUN, or ralph-RUN if you have a branch ralph]
     #[arg(long, value_name = "NAME")]
     pub branch: Option<String>,
     /// Start from this commit, branch or tag, and not from your checkout's files
     #[arg(long, value_name = "COMMIT")]
     pub start_at: Option<String>,
-    /// Ignored files to copy into the run's directory; may repeat
+    /// Untracked files to copy into the run's directory, beside those in .worktreeinclude. They are never committed; may repeat
     #[arg(long, value_name = "GLOB")]
     pub copy: Vec<String>,
-    /// A command that prepares the run's directory, such as 'npm ci'
+    /// A command that prepares the run's directory and the clean checkout, such as 'npm ci'
     #[arg(long, value_name = "CMD")]
     pub setup: Option<String>,
     /// A server or database to run beside the agent and the gates, on $RALPH_PORT; may repeat
@@ -351,7 +351,7 @@ pub struct WorkspaceSettings {
     /// Switch the network off in the sandbox, for the agent too
     #[arg(long)]
     pub sandbox_offline: bool,
-    /// A variable to pass into the sandbox, or to pass on although it looks secret; may repeat
+    /// A variable to pass into the sandbox, or to pass on although it looks secret. A final * stands for any ending; may repeat
     #[arg(long, value_name = "NAME", value_parser = values::variable)]
     pub env: Vec<String>,
 }
@@ -399,16 +399,16 @@ pub struct ForgeSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct Output {
-    /// The file of settings, in place of ralph.toml
+    /// The file of settings, in place of ralph.toml. It is pinned too
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Where runs are kept [default: the project's place in ~/.local/state/ralph]
+    /// Where runs are kept [default: the project's place in $XDG_STATE_HOME/ralph or ~/.local/state/ralph]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// Print JSON Lines, with the summary last
     #[arg(long)]
     pub json: bool,
-    /// Stream the agent's text
+    /// Stream the agent's text and tool calls. Also -v
     #[arg(short, long)]
     pub verbose: bool,
 }

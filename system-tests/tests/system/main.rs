@@ -8,6 +8,7 @@ mod forges;
 #[allow(dead_code)]
 #[path = "../../../examples/gemini.rs"]
 mod gemini;
+mod guides;
 mod logins;
 mod model;
 mod rig;

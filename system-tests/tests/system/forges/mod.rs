@@ -1,7 +1,7 @@
 //! Forges: a real Gitea, and a mock of GitHub that is checked against GitHub's OpenAPI description.
 
 mod gitea;
-mod gitea_server;
+pub mod gitea_server;
 mod github;
 mod github_mock;
 mod openapi;
