@@ -286,7 +286,7 @@ async fn every_event_is_a_json_object_and_the_last_is_the_summary() {
         "type": "summary", "run": "night", "outcome": "completed", "reason": "done", "detail": "passed `mock gate`",
         "verified": true, "iterations": 1, "cost_usd": 0.42, "cost_exact": true, "tokens": 51_200,
         "workspace": "/in memory", "branch": null, "commit": null, "review": [],
-        "questions": [], "blocked": [], "sandbox": null, "proof": [], "flaky": [],
+        "questions": [], "blocked": [], "sandbox": null, "proof": [], "flaky": [], "pull_request": null,
         "finished": [], "evidence": {"check": 0, "tests": 0, "change": 0, "none": 0},
     });
     assert_eq!(lines.last(), Some(&expected));

@@ -7,6 +7,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::json;
@@ -119,10 +120,11 @@ impl Reader {
 
 /// Names of runs, commits, addresses of servers, and which back end a machine has.
 fn without_what_varies(line: &str) -> String {
-    let varying =
+    static VARYING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\d{8}-\d{6}-\w{4}|\b[0-9a-f]{7,40}\b|https?://[^/]+|bubblewrap|landlock")
-            .unwrap();
-    varying.replace_all(line.trim_end(), "_").into()
+            .unwrap()
+    });
+    VARYING.replace_all(line.trim_end(), "_").into()
 }
 
 #[test]
