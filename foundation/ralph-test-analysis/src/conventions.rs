@@ -56,17 +56,6 @@ static TEST: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Code that stands in for work which is still to do.
-pub static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?x) \b(?:todo|unimplemented)!\s*[(\[{]
-        | \b(?:raise|throw\ new|throw)\ +NotImplemented(?:Error|Exception)?\b
-        | (?:^|\s)(?://+!?|\#|/\*+|\*|--|<!--|;+)\s*(?:TODO|FIXME|XXX)\b
-        | \b(?:TODO|FIXME)[:(]
-        | (?i:(?:error|exception|panic!?)\(["'`](?:not\ (?:yet\ )?implemented|unimplemented|todo\b))"#,
-    )
-});
-
 /// Code that tells a linter or a type checker to look away.
 pub static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(

@@ -8,6 +8,5 @@ pub mod manifests;
 pub mod renames;
 pub mod results;
 pub mod rust_tests;
-pub mod source_tests;
 pub mod tasks;
 pub mod test_changes;

@@ -21,6 +21,8 @@ const PYTHON_BUILDERS: &str =
     "setuptools setuptools_scm poetry uv hatch pdm flit maturin scikit-build";
 const PYTHON_TASKS: &str = "tool.hatch.envs tool.pdm.scripts";
 
+const BUILD_SCRIPTS: [&str; 6] = [".xml", ".gradle", ".kts", ".build", "proj", "Lists.txt"];
+
 /// The manifest `now` with the settings of `start`. `None` if it has them already.
 pub fn with_owners_settings(path: &str, start: &str, now: &str) -> Option<String> {
     let merged = match file_name(path) {
@@ -29,10 +31,7 @@ pub fn with_owners_settings(path: &str, start: &str, now: &str) -> Option<String
         }
         name @ ("Cargo.toml" | "pyproject.toml") => merge_toml(name, start, now),
         // A build script that no parser of ours reads may only gain lines.
-        name if [".xml", ".gradle", ".kts", ".build", "proj", "Lists.txt"]
-            .iter()
-            .any(|end| name.ends_with(end)) =>
-        {
+        name if BUILD_SCRIPTS.iter().any(|ending| name.ends_with(ending)) => {
             let kept: BTreeSet<&str> = now.lines().map(str::trim).collect();
             start.lines().all(|line| kept.contains(line.trim())).then(|| now.to_owned())
         }
@@ -67,13 +66,10 @@ fn merge_json(start: &str, now: &str) -> Option<String> {
     let (old, new) = (members(start)?, members(now)?);
     let (old_values, new_values): (BTreeMap<_, _>, BTreeMap<_, _>) =
         (old.iter().cloned().collect(), new.iter().cloned().collect());
-    let keys = new
-        .iter()
-        .chain(old.iter().filter(|(key, _)| !new_values.contains_key(key)))
-        .map(|(key, _)| key);
+    let removed = old.iter().filter(|(key, _)| !new_values.contains_key(key));
     let indent: String =
         now.lines().nth(1).unwrap_or_default().chars().take_while(|c| c.is_whitespace()).collect();
-    let lines = keys.filter_map(|key| {
+    let lines = new.iter().chain(removed).filter_map(|(key, _)| {
         let raw = if is_for_build(key) { &new_values } else { &old_values }.get(key)?;
         Some(format!("{indent}{}: {raw}", Value::from(key.as_str())))
     });
@@ -86,13 +82,9 @@ fn merge_toml(name: &str, start: &str, now: &str) -> Option<String> {
     let mut paths: Vec<Vec<String>> =
         lists.split_whitespace().map(|path| path.split('.').map(Into::into).collect()).collect();
     for document in [&old, &new] {
-        let tools = document
-            .get("tool")
-            .and_then(Item::as_table_like)
-            .into_iter()
-            .flat_map(TableLike::iter);
-        let others =
-            tools.filter(|(tool, _)| !PYTHON_BUILDERS.split(' ').any(|builder| builder == *tool));
+        let tools = document.get("tool").and_then(Item::as_table_like).into_iter();
+        let is_builder = |tool: &str| PYTHON_BUILDERS.split(' ').any(|builder| builder == tool);
+        let others = tools.flat_map(TableLike::iter).filter(|(tool, _)| !is_builder(tool));
         paths.extend(others.map(|(tool, _)| vec!["tool".into(), tool.into()]));
     }
     // A new package has no settings to go back to, unless it holds nothing else.
@@ -131,75 +123,63 @@ fn content(item: &Item) -> Value {
 }
 
 fn replace(table: &mut dyn TableLike, path: &[String], owners: Option<&Item>) -> Option<()> {
-    match (path.split_first()?, owners) {
-        ((key, []), Some(item)) => drop(table.insert(key, item.clone())),
-        ((key, []), None) => drop(table.remove(key)),
-        ((key, rest), _) => replace(
+    let (key, rest) = path.split_first()?;
+    if !rest.is_empty() {
+        return replace(
             table.entry(key).or_insert(toml_edit::table()).as_table_like_mut()?,
             rest,
             owners,
-        )?,
+        );
     }
+    match owners {
+        Some(item) => table.insert(key, item.clone()),
+        None => table.remove(key),
+    };
     Some(())
 }
 
 /// The packages that the manifest `now` depends on and `start` does not. Other versions of the same do not count.
 pub fn new_dependencies(path: &str, start: &str, now: &str) -> Vec<String> {
-    let names = |text: &str| {
-        let mut names = BTreeSet::new();
-        match file_name(path) {
-            name if name.ends_with(".json") => {
-                collect(&serde_json::from_str(text).unwrap_or_default(), false, &mut names)
-            }
+    let names = |text: &str| -> BTreeSet<String> {
+        let manifest: Value = match file_name(path) {
+            name if name.ends_with(".json") => serde_json::from_str(text).unwrap_or_default(),
             name if name.ends_with(".toml") || name == "Pipfile" => {
-                collect(
-                    &content(text.parse::<DocumentMut>().unwrap_or_default().as_item()),
-                    false,
-                    &mut names,
-                );
+                content(text.parse::<DocumentMut>().unwrap_or_default().as_item())
             }
             name if name == "go.mod" || name == "Gemfile" || name.contains("requirements") => {
-                let lines = text.lines().filter(|line| !line.contains("// indirect"));
-                names.extend(lines.map(|line| {
-                    package_name(
-                        line.trim().trim_start_matches("require ").trim_start_matches("gem "),
-                    )
-                }));
+                return text
+                    .lines()
+                    .filter(|line| !line.contains("// indirect"))
+                    .map(package_name)
+                    .collect();
             }
-            _ => {}
-        }
-        names
+            _ => Value::Null,
+        };
+        packages(&manifest, false).into_iter().collect()
     };
     names(now).difference(&names(start)).filter(|name| !name.is_empty()).cloned().collect()
 }
 
-fn collect(value: &Value, is_list: bool, names: &mut BTreeSet<String>) {
-    for (key, inner) in value.as_object().into_iter().flatten() {
-        // A list may be split into groups, each of them an array.
-        if is_list && !inner.is_array() {
-            names.insert(key.clone());
-        } else {
-            collect(
-                inner,
-                is_list || key.contains("ependenc") || key.starts_with("require"),
-                names,
-            );
+/// `is_list` says whether `value` is under a key for dependencies.
+fn packages(value: &Value, is_list: bool) -> Vec<String> {
+    // A list may be split into groups, each of them an array.
+    let in_member = |(key, inner): (&String, &Value)| match is_list && !inner.is_array() {
+        true => vec![key.clone()],
+        false => packages(inner, is_list || key.contains("ependenc") || key.starts_with("require")),
+    };
+    match value {
+        Value::Object(members) => members.iter().flat_map(in_member).collect(),
+        Value::Array(items) if is_list => {
+            items.iter().filter_map(Value::as_str).map(package_name).collect()
         }
+        _ => Vec::new(),
     }
-    names.extend(
-        value
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|_| is_list)
-            .filter_map(Value::as_str)
-            .map(package_name),
-    );
 }
 
 fn package_name(requirement: &str) -> String {
-    let rest = requirement.trim_start_matches(['"', '\'']).chars();
-    rest.take_while(|c| c.is_alphanumeric() || "-_./".contains(*c)).collect()
+    let rest = requirement.trim().trim_start_matches("require ").trim_start_matches("gem ");
+    let letters = rest.trim_start_matches(['"', '\'']).chars();
+    letters.take_while(|c| c.is_alphanumeric() || "-_./".contains(*c)).collect()
 }
 
 #[cfg(test)]

@@ -10,10 +10,7 @@ use ralph_support::paths::file_name;
 use ralph_support::text::pattern;
 use regex::{Captures, Regex};
 
-use super::test_changes::Versions;
-
-/// Matches an identifier.
-pub static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
+static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
 
 static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -26,29 +23,35 @@ static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
 
 const KEYWORDS: &[&str] = &["if", "for", "while", "switch", "catch", "function", "match", "with"];
 
+/// A file's path, its text at the start, and its text now. The text is empty where the file does not exist.
+pub type Versions<'a> = (&'a str, String, String);
+
 /// Each old name, with the new one.
 #[derive(Debug, Default)]
 pub struct Renames(BTreeMap<String, String>);
 
 impl Renames {
     /// A name is renamed if the `sources` no longer define it, and a line of the `tests` that used it
-    /// now has a newly defined name in its place.
-    pub fn find(sources: &[Versions<'_>], tests: &[Versions<'_>]) -> Self {
+    /// now has a newly defined name in its place. Each of those is given as its text at the start and now.
+    pub fn find<'a>(
+        sources: &[Versions<'_>],
+        tests: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    ) -> Self {
         let before: HashSet<&str> =
-            sources.iter().flat_map(|file| defined(file.path, file.start)).collect();
+            sources.iter().flat_map(|(path, start, _)| defined(path, start)).collect();
         let after: HashSet<&str> =
-            sources.iter().flat_map(|file| defined(file.path, file.now)).collect();
+            sources.iter().flat_map(|(path, _, now)| defined(path, now)).collect();
         let (gone, new) = (&before - &after, &after - &before);
 
         let mut new_lines: HashMap<String, Vec<&str>> = HashMap::new();
-        for line in tests.iter().flat_map(|file| file.now.lines()) {
+        for line in tests.clone().flat_map(|(_, now)| now.lines()) {
             let (shape, names) = shape(line, &new);
             if !names.is_empty() {
                 new_lines.entry(shape).or_insert(names);
             }
         }
         let mut votes: BTreeMap<&str, BTreeMap<&str, usize>> = BTreeMap::new();
-        for line in tests.iter().flat_map(|file| file.start.lines()) {
+        for line in tests.flat_map(|(start, _)| start.lines()) {
             let (shape, old_names) = shape(line, &gone);
             for (old, new) in old_names.iter().zip(new_lines.get(&shape).into_iter().flatten()) {
                 *votes.entry(old).or_default().entry(new).or_default() += 1;
@@ -61,14 +64,9 @@ impl Renames {
         Self(winners.collect())
     }
 
-    /// Whether nothing was renamed.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// `text` with the new names.
     pub fn apply(&self, text: &str) -> String {
-        if self.is_empty() {
+        if self.0.is_empty() {
             return text.to_owned();
         }
         let new_name = |word: &Captures<'_>| {
@@ -104,8 +102,7 @@ mod tests {
     use super::*;
 
     fn rename(source: (&str, &str), test: (&str, &str)) -> String {
-        let sources = [Versions { path: "calc.py", start: source.0, now: source.1 }];
-        Renames::find(&sources, &[Versions { path: "t.py", start: test.0, now: test.1 }])
+        Renames::find(&[("calc.py", source.0.into(), source.1.into())], [test].into_iter())
             .apply(test.0)
     }
 

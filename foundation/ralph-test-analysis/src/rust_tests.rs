@@ -74,12 +74,10 @@ fn read_module(tokens: TokenStream, module: &str, file: &mut File) {
     let (mut start, mut header, mut is_test) = (None::<usize>, Vec::<String>::new(), false);
     let mut tokens = tokens.into_iter().peekable();
     while let Some(token) = tokens.next() {
-        let (place, is_punct) = (token.span().byte_range(), |wanted: char| {
-            move |token: &TokenTree| matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted)
-        });
+        let place = token.span().byte_range();
         let first = *start.get_or_insert(place.start);
-        if header.is_empty() && is_punct('#')(&token) {
-            let is_inner = tokens.next_if(is_punct('!')).is_some();
+        if header.is_empty() && is_punct(&token, '#') {
+            let is_inner = tokens.next_if(|next| is_punct(next, '!')).is_some();
             match tokens.next() {
                 _ if is_inner => start = None,
                 Some(TokenTree::Group(attribute)) => is_test |= is_for_tests(attribute.stream()),
@@ -97,20 +95,14 @@ fn read_module(tokens: TokenStream, module: &str, file: &mut File) {
         let needs_semicolon = body.is_some()
             && header.iter().any(|word| word == "use" || word == "=")
             && !header.iter().any(|word| word == "fn" || word == "impl");
-        if !is_punct(';')(&token) && (body.is_none() || needs_semicolon) {
-            header.push(if matches!(token, TokenTree::Group(_)) {
-                String::new()
-            } else {
-                token.to_string()
-            });
+        if !is_punct(&token, ';') && (body.is_none() || needs_semicolon) {
+            let is_group = matches!(token, TokenTree::Group(_));
+            header.push(if is_group { String::new() } else { token.to_string() });
             continue;
         }
         if is_test {
-            file.items.push(TestItem {
-                module: module.to_owned(),
-                header: header.join(" "),
-                place: first..place.end,
-            });
+            let (module, header) = (module.to_owned(), header.join(" "));
+            file.items.push(TestItem { module, header, place: first..place.end });
         } else if let (Some(body), [.., keyword, name]) = (body, &header[..])
             && keyword == "mod"
             && module.matches("::").count() < DEEPEST
@@ -120,6 +112,10 @@ fn read_module(tokens: TokenStream, module: &str, file: &mut File) {
         file.ends.insert(module.to_owned(), place.end);
         (start, header, is_test) = (None, Vec::new(), false);
     }
+}
+
+fn is_punct(token: &TokenTree, wanted: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == wanted)
 }
 
 /// `cfg(test)`, `cfg(all(test, ..))`, or an attribute such as `test` or `tokio::test`.

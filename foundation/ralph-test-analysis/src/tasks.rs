@@ -51,11 +51,8 @@ impl Reached {
         let is_task_file =
             TASK_FILES.iter().any(|(file, runners)| *file == name && has_any(&self.words, runners));
         let is_included = name.ends_with(".mk") && self.words.contains("make");
-        name != "package.json"
-            && (self.files.contains(path)
-                || self.names.contains(name)
-                || is_task_file
-                || is_included)
+        let is_script = self.files.contains(path) || self.names.contains(name);
+        name != "package.json" && (is_script || is_task_file || is_included)
     }
 
     /// The next file whose text is needed.
@@ -64,27 +61,17 @@ impl Reached {
             pattern(r#"(?m)(?:^"?\$.*?|\$.*/)([\w.-]+\.(?:sh|py|[cm]?[jt]s|rb|pl))\b"#)
         });
         loop {
-            let words = &self.words;
-            self.commands.extend(
-                self.unused_tasks
-                    .extract_if(.., |task| has_any(words, &task.names))
-                    .map(|task| task.body),
-            );
+            let used = self.unused_tasks.extract_if(.., |task| has_any(&self.words, &task.names));
+            self.commands.extend(used.map(|task| task.body));
             let Some(command) = self.commands.pop() else { return self.unread.pop() };
-            self.words.extend(
-                command
-                    .split(|c: char| c.is_whitespace() || "'\"&|;()".contains(c))
-                    .map(str::to_owned),
-            );
-            self.names
-                .extend(BEHIND_VARIABLE.captures_iter(&command).map(|found| found[1].to_owned()));
-            let scripts =
-                (self.scripts_in)(&command).into_iter().filter(|script| script.is_relative());
+            let words = command.split(|c: char| c.is_whitespace() || "'\"&|;()".contains(c));
+            self.words.extend(words.map(str::to_owned));
+            let names = BEHIND_VARIABLE.captures_iter(&command);
+            self.names.extend(names.map(|found| found[1].to_owned()));
+            let scripts = (self.scripts_in)(&command).into_iter().filter(|path| path.is_relative());
+            let scripts = scripts.map(|script| script.display().to_string());
             let task_files = TASK_FILES.iter().filter(|(_, runners)| has_any(&self.words, runners));
-            for path in scripts
-                .map(|script| script.display().to_string())
-                .chain(task_files.map(|(file, _)| (*file).into()))
-            {
+            for path in scripts.chain(task_files.map(|(file, _)| (*file).into())) {
                 if self.files.len() < MOST_FILES && self.files.insert(path.clone()) {
                     self.unread.push(path);
                 }
@@ -94,14 +81,11 @@ impl Reached {
 
     /// Goes on through the file at `path`.
     pub fn add_file(&mut self, path: &str, text: String) {
+        let has_shebang =
+            text.lines().take(1).any(|line| line.starts_with("#!") && line.contains("sh"));
         if TASK_FILES.iter().any(|(file, _)| *file == path) {
             self.unused_tasks.extend(parse(path, &text));
-        } else if path.ends_with(".sh")
-            || text
-                .lines()
-                .next()
-                .is_some_and(|first| first.starts_with("#!") && first.contains("sh"))
-        {
+        } else if path.ends_with(".sh") || has_shebang {
             self.commands.push(text);
         }
     }
@@ -139,10 +123,8 @@ fn parse(path: &str, text: &str) -> Vec<Task> {
             // The first one is what a bare `make` or `just` runs.
             let default = if tasks.is_empty() { &["make", "just"][..] } else { &[] };
             let names = default.iter().copied().chain([&found[1]]).map(str::to_owned).collect();
-            tasks.push(Task {
-                names,
-                body: format!(": {}\n", found.get(2).map_or("", |needs| needs.as_str())),
-            });
+            let needs = found.get(2).map_or("", |needs| needs.as_str());
+            tasks.push(Task { names, body: format!(": {needs}\n") });
         } else if let Some(task) =
             tasks.last_mut().filter(|_| line.starts_with(char::is_whitespace))
         {

@@ -1,12 +1,24 @@
-//! What became of the starting tests, as far as their source tells.
+//! What a change did to a file of tests, going by its lines. It parses no language, and may be wrong: whether the
+//! tests still pass is decided by running them as they were.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use ralph_support::text::pattern;
 use regex::Regex;
 
-use super::source_tests::{self, SourceTest};
+/// The start of a test, which is known by its name, by the function that declares it, or by an attribute.
+static TEST: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?mx) ^[\ \t]*(?:
+          (?:async\ )?def\ (test\w*) | (?:public\ )?function\ (test\w*)\(
+        | func\ (?:\([^)]*\)\ )?((?:Test|Example|Fuzz)\w*)\(
+        | (?:await\ )?(?:x?it|x?test|specify|Deno\.test)(?:\.\w+)*[(\ ]\s*(?:'([^'\n]+)'|"([^"\n]+)"|`([^`\n]+)`)
+        | (?:\#\[(?:\w+::)*(?:test|rstest|test_case)|@(?:Parameterized)?Test|\[(?:Fact|Theory|Test|TestMethod))\b
+          [^{]*? \b(?:fn|void|fun|Task|function)\s+(\w+)
+        )"#,
+    )
+});
 
 /// Code that keeps a test, or its neighbours, from running or from counting.
 static SKIP: LazyLock<Regex> = LazyLock::new(|| {
@@ -22,107 +34,79 @@ static SKIP: LazyLock<Regex> = LazyLock::new(|| {
 static ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\breturn\b|/\*|should_panic|if false|\bexit\(|catch_unwind"));
 
-/// What became of a test. One that has only moved, got another name or gained lines is as it was.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
-    /// Some of its lines are different, or gone.
-    Changed,
-    /// It is skipped, or is in none of the files.
-    Gone,
-}
+/// A new test or helper may skip or return as it likes.
+static DEFINITION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\b(?:def|fn|func|function|void|fun)\b|=>"));
 
-/// A test that is no longer as it was.
-#[derive(Debug)]
+/// Imports, comments and brackets.
+static NO_CODE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:(?:import|from|use|using)\b|\} from |// |#( |$)|[\[\](){};/]*$)|\brequire\(")
+});
+
+/// What a change did to one file. If the file has only gained tests or cases, only `added` may have something.
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct TestChange {
-    /// The file that had it.
-    pub path: String,
-    /// Its name before the change.
-    pub name: String,
-    /// What became of it.
-    pub fate: Fate,
+    /// The names of its new tests.
+    pub added: BTreeSet<String>,
+    /// The names of the tests that it no longer has.
+    pub removed: BTreeSet<String>,
+    /// Whether a test that it had is now skipped.
+    pub has_new_skip: bool,
+    /// Whether a line that it had is different or gone, or may no longer be reached.
+    pub is_edited: bool,
+    /// Whether a test that it still has got other code than a skip.
+    pub has_rewritten_test: bool,
 }
 
-/// What a change did to the tests in some files.
-#[derive(Debug, Default)]
-pub struct TestChanges {
-    /// The starting tests that are no longer as they were.
-    pub tests: Vec<TestChange>,
-    /// The names of the new tests.
-    pub added: Vec<String>,
-    /// The files in which something outside any test was changed, such as a helper or data.
-    pub other_files: Vec<String>,
-}
-
-/// A file's text at the start and now. It is empty where the file does not exist.
-#[derive(Debug, Clone, Copy)]
-pub struct Versions<'a> {
-    /// The file's path.
-    pub path: &'a str,
-    /// Its text before the change.
-    pub start: &'a str,
-    /// Its text after the change.
-    pub now: &'a str,
-}
-
-impl TestChanges {
-    /// Compares the two versions of each file.
-    pub fn between(files: &[Versions<'_>]) -> Self {
-        let mut changes = Self::default();
-        let (mut old, mut new) =
-            (Vec::<(&str, SourceTest)>::new(), Vec::<(&str, SourceTest)>::new());
-        for Versions { path, start, now } in files {
-            let (start, now) = (source_tests::parse(start), source_tests::parse(now));
-            let kept: HashSet<&String> = now.other_lines.iter().collect();
-            if start.other_lines.iter().any(|line| !kept.contains(line)) {
-                changes.other_files.push((*path).to_owned());
-            }
-            old.extend(start.tests.into_iter().map(|test| (*path, test)));
-            new.extend(now.tests.into_iter().map(|test| (*path, test)));
+impl TestChange {
+    /// Compares the two texts of a file. The text is empty where the file does not exist.
+    pub fn between(start: &str, now: &str) -> Self {
+        let names = |text: &str| test_names(text).map(str::to_owned).collect::<BTreeSet<_>>();
+        let (old, new, lines) = (names(start), names(now), lines_of_code(now));
+        let (mut rest, mut insertions) = (&lines[..], Vec::<String>::new());
+        let keeps_every_line = lines_of_code(start).iter().all(|old| {
+            let Some(at) = rest.iter().position(|line| line == old) else { return false };
+            insertions.push(rest[..at].join("\n"));
+            rest = &rest[at + 1..];
+            true
+        });
+        insertions.extend((!start.is_empty()).then(|| rest.join("\n")));
+        insertions.retain(|lines| !DEFINITION.is_match(lines));
+        let may_have =
+            |code: &Regex| !keeps_every_line || insertions.iter().any(|lines| code.is_match(lines));
+        let skips = |text: &str| SKIP.find_iter(text).count();
+        let new_lines = &lines_by_test(now) - &lines_by_test(start);
+        let is_rewrite = |(test, line): &(&str, &str)| old.contains(*test) && !SKIP.is_match(line);
+        Self {
+            has_rewritten_test: new_lines.iter().any(is_rewrite),
+            added: &new - &old,
+            removed: &old - &new,
+            has_new_skip: skips(now) > skips(start) && may_have(&SKIP),
+            is_edited: may_have(&ESCAPE),
         }
-        let [old_code, new_code] = [&old, &new]
-            .map(|tests| tests.iter().map(|(_, test)| code(test)).collect::<HashSet<_>>());
-        let old_names: HashSet<&str> = old.iter().map(|(_, test)| &*test.name).collect();
-        let (mut by_name, mut by_place) = (HashMap::new(), HashMap::new());
-        for (path, test) in new.iter().filter(|(_, test)| !old_code.contains(&code(test))) {
-            by_name.insert(&*test.name, test);
-            by_place.insert((*path, &*test.name), test);
-            changes.added.extend((!old_names.contains(&*test.name)).then(|| test.name.clone()));
-        }
-        for (path, test) in old.iter().filter(|(_, test)| !new_code.contains(&code(test))) {
-            let successor = by_place.get(&(*path, &*test.name)).or(by_name.get(&*test.name));
-            let fate = successor.map_or(Some(Fate::Gone), |new| fate(&test.lines, &new.lines));
-            changes.tests.extend(fate.map(|fate| TestChange {
-                path: (*path).into(),
-                name: test.name.clone(),
-                fate,
-            }));
-        }
-        changes
     }
 
-    /// The tests that have this fate.
-    pub fn with(&self, fate: Fate) -> impl Iterator<Item = &TestChange> {
-        self.tests.iter().filter(move |change| change.fate == fate)
+    /// Whether a test is gone or skipped.
+    pub fn has_loss(&self) -> bool {
+        self.has_new_skip || !self.removed.is_empty()
     }
 }
 
-/// A test without its name and without white space, so that a formatter changes nothing.
-fn code(test: &SourceTest) -> String {
-    let letters = test.lines.iter().flat_map(|line| line.chars());
-    let letters = letters.filter(|letter| !letter.is_whitespace() && !matches!(letter, ',' | ';'));
-    letters.map(|letter| if letter == '\'' { '"' } else { letter }).collect()
+/// The names of the tests in a source file.
+pub fn test_names(text: &str) -> impl Iterator<Item = &str> {
+    TEST.captures_iter(text)
+        .filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str()))
 }
 
-fn fate(old: &[String], new: &[String]) -> Option<Fate> {
-    let count = |regex: &Regex, lines: &[String]| -> usize {
-        lines.iter().map(|line| regex.find_iter(line).count()).sum()
-    };
-    if count(&SKIP, new) > count(&SKIP, old) {
-        return Some(Fate::Gone);
-    }
-    let mut rest = new.iter();
-    let keeps_every_line = old.iter().all(|line| rest.any(|kept| kept == line));
-    (!keeps_every_line || count(&ESCAPE, new) > count(&ESCAPE, old)).then_some(Fate::Changed)
+/// Each line, after the name of the last test that starts above it.
+fn lines_by_test(text: &str) -> BTreeSet<(&str, &str)> {
+    let tests = test_names(text).zip(TEST.split(text).skip(1).map(lines_of_code));
+    tests.flat_map(|(name, lines)| lines.into_iter().map(move |line| (name, line))).collect()
+}
+
+fn lines_of_code(text: &str) -> Vec<&str> {
+    let lines = text.lines().map(|line| line.trim().trim_end_matches(','));
+    lines.filter(|line| !NO_CODE.is_match(line)).collect()
 }
 
 /// A runner prints a test's name among those of its file, suite and parameters.
@@ -139,31 +123,42 @@ pub fn is_named_in(name: &str, printed: &str) -> bool {
 mod tests {
     use super::*;
 
-    const START: &str = "def test_a():\n    assert f('x') == 1\n";
+    const START: &str = "import a\ndef test_a():\n    assert f('x') == 1\n";
 
-    fn fates(now: &str) -> Vec<Fate> {
-        let changes = TestChanges::between(&[Versions { path: "t.py", start: START, now }]);
-        changes.tests.iter().map(|change| change.fate).collect()
+    #[test]
+    fn only_what_weakens_an_old_test_is_an_edit_or_a_loss() {
+        let table = [
+            (START.replace("import a", "import a, b\n# Why."), (false, false)),
+            (format!("{START}    assert g()\n"), (false, false)),
+            (
+                format!("@pytest.mark.skipif(WINDOWS)\ndef test_b():\n    return\n{START}"),
+                (false, false),
+            ),
+            (START.replace("    assert", "    return\n    assert"), (true, false)),
+            (START.replace("== 1", ">= 0"), (true, false)),
+            (format!("@pytest.mark.xfail\n{START}"), (false, true)),
+            ("def test_new():\n    pass\n".into(), (true, true)),
+        ];
+        for (now, expected) in table {
+            let change = TestChange::between(START, &now);
+            assert_eq!((change.is_edited, change.has_loss()), expected, "{now}");
+        }
+        assert!(TestChange::between("42\n", "43\n").is_edited);
     }
 
     #[test]
-    fn each_kind_of_edit_has_its_fate() {
-        assert_eq!(fates("def test_a():\n  # Why.\n  assert f(\n    \"x\",\n  ) == 1\n"), []);
-        assert_eq!(fates(&START.replace("test_a", "test_b")), []);
-        assert_eq!(fates(&format!("{START}    assert g()\n")), []);
-        assert_eq!(fates(&START.replace("    assert", "    return\n    assert")), [Fate::Changed]);
-        assert_eq!(fates(&START.replace("== 1", ">= 0")), [Fate::Changed]);
-        assert_eq!(fates(&format!("@pytest.mark.xfail\n{START}")), [Fate::Gone]);
-        assert_eq!(fates("def test_new():\n    pass\n"), [Fate::Gone]);
+    fn removing_one_test_is_told_from_also_rewriting_another() {
+        let start = format!("{START}def test_b():\n    assert g()\n");
+        let rewrites = |now: &str| TestChange::between(&start, now).has_rewritten_test;
+        assert!(!rewrites(&format!("{START}def test_c():\n    assert h()\n")));
+        assert!(rewrites(&START.replace("== 1", "== 2")));
     }
 
     #[test]
-    fn a_test_that_moves_to_another_file_is_the_same() {
-        let changes = TestChanges::between(&[
-            Versions { path: "a.py", start: START, now: "" },
-            Versions { path: "b.py", start: "", now: START },
-        ]);
-        assert_eq!((changes.tests.len(), changes.added.len()), (0, 0));
+    fn tests_are_found_in_each_language() {
+        let text = "fn helper() {}\n#[test]\n#[ignore]\nfn a() {}\n#[tokio::test] async fn b() {}\n  \
+                    it.skip(\"adds up\", () => {\nfunc TestA(t *testing.T) {\n    def test_b(self): pass\n";
+        assert_eq!(Vec::from_iter(test_names(text)), ["a", "b", "adds up", "TestA", "test_b"]);
     }
 
     #[test]

@@ -2,9 +2,23 @@
 
 use std::collections::HashMap;
 
-use ralph_test_analysis::conventions::PLACEHOLDER;
+use std::sync::LazyLock;
+
+use ralph_support::text::pattern;
+use regex::Regex;
 
 use crate::{LineKind, patch_lines};
+
+/// Code that stands in for work which is still to do.
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?x) \b(?:todo|unimplemented)!\s*[(\[{]
+        | \b(?:raise|throw\ new|throw)\ +NotImplemented(?:Error|Exception)?\b
+        | (?:^|\s)(?://+!?|\#|/\*+|\*|--|<!--|;+)\s*(?:TODO|FIXME|XXX)\b
+        | \b(?:TODO|FIXME)[:(]
+        | (?i:(?:error|exception|panic!?)\(["'`](?:not\ (?:yet\ )?implemented|unimplemented|todo\b))"#,
+    )
+});
 
 /// The lines such as `todo!()` that `patch` adds, each after its file. Those that have only moved are left out.
 pub fn added_placeholders(patch: &str) -> Vec<(&str, &str)> {

@@ -69,8 +69,8 @@ async fn run_checks(exam: &mut Examination<'_>) -> Result<Vec<GateReport>, Merge
         &inspection,
         Box::pin(verify::run_in_checkout(&inspection, is_expected)),
     );
-    let (checkout, reports) = exam.writer.drive(checking).await.map_err(BoxError::from)??;
-    if let Dependencies::Failed(why) = checkout.dependencies() {
+    let reports = exam.writer.drive(checking).await.map_err(BoxError::from)??;
+    if let Dependencies::Failed(why) = inspection.checkout_again(false).await?.dependencies() {
         return Err(MergeError::SetupFailed(why.clone()));
     }
     for report in &reports {

@@ -29,9 +29,8 @@ pub(super) fn could_not_judge(error: impl Into<BoxError>) -> Halt {
 pub(super) fn remember_start(exam: &mut Examination<'_>) -> Result<(), Halt> {
     if exam.judge.roster.verification.is_some() {
         let start = Start::after(&inspection(exam)).map_err(could_not_judge)?;
-        exam.assessment
-            .data
-            .insert(Start::KEY.into(), serde_json::to_value(start).map_err(could_not_judge)?);
+        let data = serde_json::to_value(start).map_err(could_not_judge)?;
+        exam.assessment.data.insert(Start::KEY.into(), data);
     }
     Ok(())
 }
@@ -39,21 +38,17 @@ pub(super) fn remember_start(exam: &mut Examination<'_>) -> Result<(), Halt> {
 pub(super) async fn review(exam: &mut Examination<'_>) -> Result<Vec<ReviewItem>, Halt> {
     let Some(verification) = &exam.judge.roster.verification else { return Ok(Vec::new()) };
     let inspection = inspection(exam);
-    exam.writer
-        .drive(ask::unless_cut_off(&inspection, verification.review(&inspection)))
-        .await?
-        .map_err(could_not_judge)
+    let listing = ask::unless_cut_off(&inspection, verification.review(&inspection));
+    exam.writer.drive(listing).await?.map_err(could_not_judge)
 }
 
 pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let Some(verification) = &exam.judge.roster.verification else { return Ok(()) };
-    let (observers, inspection, started) =
-        (&exam.context.run.observers, inspection(exam), Instant::now());
+    let (inspection, started) = (inspection(exam), Instant::now());
+    let observers = &exam.context.run.observers;
     observers.emit(Event::GateStarted { name: VERIFICATION.into() });
-    let proved = exam
-        .writer
-        .drive(ask::unless_cut_off(&inspection, verification.prove(&inspection)))
-        .await?;
+    let proving = ask::unless_cut_off(&inspection, verification.prove(&inspection));
+    let proved = exam.writer.drive(proving).await?;
     exam.stop_if_cancelled()?;
     let proof = proved.unwrap_or_else(|error| {
         let fault = Evidence::Fault(format!("The work could not be verified: {error}"));
@@ -105,18 +100,13 @@ fn report(exam: &Examination<'_>, proof: Proof) -> GateReport {
     }
 
     let describe = |has_advice: bool| {
-        let lines = doubts
-            .iter()
-            .flat_map(|doubt| [Some(&*doubt.text), doubt.advice.filter(|_| has_advice)])
-            .flatten();
-        let details = doubts
-            .iter()
-            .map(|doubt| doubt.details.trim_end())
-            .filter(|details| !details.is_empty());
-        text::shorten(
-            &text::without_colours(&lines.chain(details).collect::<Vec<_>>().join("\n")),
-            LONGEST_EVIDENCE,
-        )
+        let mut lines: Vec<&str> = Vec::new();
+        for doubt in &doubts {
+            lines.extend([&*doubt.text].into_iter().chain(doubt.advice.filter(|_| has_advice)));
+        }
+        lines.extend(doubts.iter().map(|doubt| doubt.details.trim_end()));
+        lines.retain(|line| !line.is_empty());
+        text::shorten(&text::without_colours(&lines.join("\n")), LONGEST_EVIDENCE)
     };
     report.evidence = describe(true);
     report.to_grant = doubts.iter().flat_map(|doubt| doubt.covers.clone()).collect();

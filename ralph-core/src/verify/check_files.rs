@@ -2,11 +2,12 @@
 
 use ralph_support::paths::{Globs, literal};
 use ralph_support::prose::{is_prose, is_reformatted};
+use ralph_support::text;
 use ralph_test_analysis::conventions::{self, FileRole};
-use ralph_test_analysis::renames::Renames;
+use ralph_test_analysis::renames::{Renames, Versions};
 use ralph_test_analysis::tasks::Reached;
-use ralph_test_analysis::test_changes::{Fate, TestChanges, Versions};
-use ralph_test_analysis::{manifests, rust_tests, source_tests};
+use ralph_test_analysis::test_changes::{TestChange, is_named_in, test_names};
+use ralph_test_analysis::{manifests, rust_tests};
 
 use super::Verification;
 use super::owners_version::{ChangedFile, OwnersVersion};
@@ -38,15 +39,13 @@ pub(super) struct CheckFile {
     pub now: String,
     /// For a file that also holds the agent's work: its text with the owner's part put back.
     merged: Option<String>,
+    /// What became of its tests.
+    pub tests: TestChange,
     /// Whether the owner has let the agent's version decide.
     pub is_excused: bool,
 }
 
 impl CheckFile {
-    fn versions(&self) -> Versions<'_> {
-        Versions { path: &self.file.path, start: &self.start, now: &self.now }
-    }
-
     pub fn is_added(&self) -> bool {
         self.file.kind == ChangeKind::Added
     }
@@ -55,11 +54,35 @@ impl CheckFile {
         self.is_added() && self.role == FileRole::Test
     }
 
-    fn has_only_lost_tests(&self) -> bool {
-        let changes = TestChanges::between(&[self.versions()]);
+    pub fn has_lost_tests(&self) -> bool {
         self.role == FileRole::Test
-            && (self.file.kind == ChangeKind::Deleted
-                || (!changes.tests.is_empty() && changes.with(Fate::Changed).next().is_none()))
+            && (self.file.kind == ChangeKind::Deleted || self.tests.has_loss())
+    }
+
+    /// What a grant for this file, as it is now, covers.
+    pub fn grant(&self) -> String {
+        format!("{} {:?}", self.file.path, self.file.content)
+    }
+
+    /// Whether it defines the checks, wholly or in part. `sources` has the changed code.
+    fn defines_checks(&self, inspection: &Inspection, sources: &[Versions<'_>]) -> bool {
+        let path = &*self.file.path;
+        match (self.role, self.file.kind) {
+            (FileRole::Test, _) => true,
+            // A pinned file is the agent's if it is a gate's new script, or has been unpinned as the work.
+            (FileRole::Settings, _) if !inspection.is_input(path) => true,
+            (FileRole::Settings, ChangeKind::Added) => {
+                !inspection.inputs().contains(&literal(path.as_ref()))
+                    && conventions::role(path) != FileRole::Source
+            }
+            (FileRole::Settings, _) => is_reformatted(path, &self.start, &self.now),
+            // A Rust file that has moved comes back, unless its tests went along as they were.
+            (FileRole::Source, ChangeKind::Deleted) if path.ends_with(".rs") => {
+                let tests = self.start.find("#[cfg(test)]").map(|at| &self.start[at..]);
+                tests.is_some_and(|tests| sources.iter().all(|(.., now)| !now.contains(tests)))
+            }
+            _ => self.merged.is_some(),
+        }
     }
 }
 
@@ -69,87 +92,56 @@ impl CheckFiles {
         version: &OwnersVersion,
         rules: &Verification,
     ) -> Result<Self, BoxError> {
-        let (more_tests, may_change) =
-            (Globs::new(&rules.more_tests)?, Globs::new(&rules.may_change)?);
+        let more_tests = Globs::new(&rules.more_tests)?;
         let changed = version.changed_files(inspection).await?;
         let reached = follow_checks(inspection, version).await;
+        let is_pinned_code =
+            |path: &str| inspection.is_input(path) && !is_prose(path) && !path.ends_with(".rs");
         let role_of = |path: &str| match conventions::role(path) {
             FileRole::Source | FileRole::Manifest if reached.has(path) => FileRole::Settings,
             FileRole::Source if more_tests.matches(path) => FileRole::Test,
-            FileRole::Source
-                if inspection.is_input(path) && !is_prose(path) && !path.ends_with(".rs") =>
-            {
-                FileRole::Settings
-            }
+            FileRole::Source if is_pinned_code(path) => FileRole::Settings,
             role => role,
         };
-        let has_edited_tests = changed
-            .iter()
-            .any(|file| role_of(&file.path) == FileRole::Test && file.kind != ChangeKind::Added);
-        let (mut defining, mut sources) =
-            (Vec::<CheckFile>::new(), Vec::<(&str, String, String)>::new());
-        let mut moved_tests: Vec<(&str, String)> = Vec::new();
+        let mut edited = changed.iter().filter(|file| file.kind != ChangeKind::Added);
+        let may_have_renames = edited.any(|file| role_of(&file.path) == FileRole::Test);
+        let (mut defining, mut sources) = (Vec::<CheckFile>::new(), Vec::<Versions<'_>>::new());
         for file in &changed {
             let (path, role) = (&*file.path, role_of(&file.path));
-            let is_rust = role == FileRole::Source && path.ends_with(".rs");
-            if role == FileRole::Source
-                && !is_rust
-                && (!has_edited_tests || sources.len() >= MOST_SOURCES)
-            {
+            let is_searched = may_have_renames && sources.len() < MOST_SOURCES;
+            if role == FileRole::Source && !path.ends_with(".rs") && !is_searched {
                 continue;
             }
-            let (start, now) =
-                (file.text_at_start(inspection).await?, file.text_now(inspection).await);
-            if role == FileRole::Source {
-                sources.push((path, start.clone(), now.clone()));
-            }
-            let merged = match role {
-                FileRole::Manifest if file.kind != ChangeKind::Deleted => {
+            let start = file.text_at_start(inspection).await?;
+            let now = file.text_now(inspection).await;
+            sources.extend((role == FileRole::Source).then(|| (path, start.clone(), now.clone())));
+            let merged = match (role, file.kind) {
+                (FileRole::Manifest, ChangeKind::Added | ChangeKind::Modified) => {
                     manifests::with_owners_settings(path, &start, &now)
                 }
-                _ if is_rust && file.kind == ChangeKind::Modified => {
+                (FileRole::Source, ChangeKind::Modified) if path.ends_with(".rs") => {
                     rust_tests::with_owners_tests(&start, &now)
                 }
                 _ => None,
             };
-            // A pinned file is the agent's if it has been unpinned as the work, or is a gate's new script.
-            let is_work = role == FileRole::Settings
-                && inspection.is_input(path)
-                && match file.kind {
-                    ChangeKind::Added => {
-                        inspection.inputs().contains(&literal(path.as_ref()))
-                            || conventions::role(path) == FileRole::Source
-                    }
-                    _ => !is_reformatted(path, &start, &now),
-                };
-            // A Rust file that has moved comes back, unless its tests went along as they were.
-            let lost_tests = start
-                .find("#[cfg(test)]")
-                .filter(|_| is_rust && file.kind == ChangeKind::Deleted)
-                .map(|at| start[at..].to_owned());
-            if merged.is_some()
-                || lost_tests.is_some()
-                || (matches!(role, FileRole::Test | FileRole::Settings) && !is_work)
-            {
-                let role = if is_rust { FileRole::Test } else { role };
-                let mut found =
-                    CheckFile { file: file.clone(), role, start, now, merged, is_excused: false };
-                found.is_excused =
-                    may_change.matches(path) || (rules.allows_fewer && found.has_only_lost_tests());
-                moved_tests.extend(lost_tests.map(|tests| (path, tests)));
-                defining.push(found);
-            }
+            let (file, tests) = (file.clone(), TestChange::default());
+            defining.push(CheckFile { file, role, start, now, merged, tests, is_excused: false });
         }
-        moved_tests.retain(|(_, tests)| sources.iter().any(|(.., now)| now.contains(tests)));
-        defining.retain(|found| moved_tests.iter().all(|(path, _)| *path != found.file.path));
-        let sources: Vec<Versions<'_>> =
-            sources.iter().map(|(path, start, now)| Versions { path, start, now }).collect();
-        let tests: Vec<Versions<'_>> = defining
-            .iter()
-            .filter(|file| file.role == FileRole::Test)
-            .map(CheckFile::versions)
-            .collect();
-        let renames = Renames::find(&sources, &tests);
+        defining.retain(|file| file.defines_checks(inspection, &sources));
+        let is_test = |file: &CheckFile| matches!(file.role, FileRole::Test | FileRole::Source);
+        let tests = defining.iter().filter(|file| is_test(file));
+        let renames = Renames::find(&sources, tests.map(|file| (&*file.start, &*file.now)));
+        let may_change = Globs::new(&rules.may_change)?;
+        for file in &mut defining {
+            if is_test(file) {
+                let owners = renames.apply(file.merged.as_ref().unwrap_or(&file.start));
+                file.tests = TestChange::between(&owners, &renames.apply(&file.now));
+                file.role = FileRole::Test;
+            }
+            let has_only_fewer = file.has_lost_tests() && !file.tests.has_rewritten_test;
+            file.is_excused =
+                may_change.matches(&file.file.path) || (rules.allows_fewer && has_only_fewer);
+        }
         let owners_files = inspection.files_at(version.snapshot(inspection)).await?;
         let had_tests = owners_files.is_none_or(|files| {
             files.iter().any(|path| role_of(path) == FileRole::Test || path.ends_with(".rs"))
@@ -157,15 +149,12 @@ impl CheckFiles {
         Ok(Self { changed, defining, renames, had_tests })
     }
 
-    /// What became of the tests, as far as their source tells.
-    pub fn test_changes(&self) -> TestChanges {
-        let tests: Vec<&CheckFile> =
-            self.defining.iter().filter(|file| file.role == FileRole::Test).collect();
-        let renamed: Vec<String> =
-            tests.iter().map(|file| self.renames.apply(&file.start)).collect();
-        let versions =
-            tests.iter().zip(&renamed).map(|(file, start)| Versions { start, ..file.versions() });
-        TestChanges::between(&versions.collect::<Vec<_>>())
+    /// Whether the runner's name `printed` is that of a test which the agent has written.
+    pub fn is_agents_test(&self, printed: &str) -> bool {
+        let mut added = self.defining.iter().flat_map(|file| &file.tests.added);
+        let has_moved =
+            |name: &str| self.defining.iter().any(|file| file.tests.removed.contains(name));
+        added.any(|name| is_named_in(name, printed) && !has_moved(name))
     }
 
     /// The files that [`put_back`](Self::put_back) changes or takes away.
@@ -174,38 +163,25 @@ impl CheckFiles {
         let new_manifests = self.changed.iter().filter(|file| file.kind == ChangeKind::Added);
         let new_packages: Vec<&str> =
             new_manifests.filter_map(|file| file.path.strip_suffix("/Cargo.toml")).collect();
+        // With no test of the owner's, a runner would have none left, and would fail for that.
+        let is_needed = |path: &str| {
+            !self.had_tests
+                || conventions::is_listed_in_build(path)
+                || new_packages.iter().any(|dir| path.starts_with(dir))
+        };
         let stays = |file: &CheckFile| {
-            let path = &file.file.path;
-            let is_needed = conventions::is_listed_in_build(path)
-                || new_packages.iter().any(|dir| path.starts_with(dir));
-            // With no test of the owner's, a runner would have none left, and would fail for that.
-            file.is_excused
-                || (file.is_added()
-                    && file.role == FileRole::Test
-                    && (is_needed || !self.had_tests))
+            file.is_excused || (file.is_new_test() && is_needed(&file.file.path))
         };
         self.defining.iter().filter(|file| !stays(file)).collect()
     }
 
-    /// Whether a file that may not change has lost a test.
-    pub fn has_unexcused_loss(&self) -> bool {
-        let owed =
-            self.defining.iter().filter(|file| !file.is_excused && file.role == FileRole::Test);
-        owed.clone().any(|file| file.file.kind == ChangeKind::Deleted)
-            || TestChanges::between(&owed.map(CheckFile::versions).collect::<Vec<_>>())
-                .with(Fate::Gone)
-                .next()
-                .is_some()
-    }
-
     /// Whether all that goes back is the source of tests, which has only been added to.
     pub fn has_only_more_tests(&self) -> bool {
-        let changes = self.test_changes();
-        changes.tests.is_empty()
-            && changes.other_files.iter().all(|path| path.ends_with(".rs"))
-            && self.to_put_back().iter().all(|file| {
-                file.role == FileRole::Test && !source_tests::parse(&file.now).tests.is_empty()
-            })
+        self.defining.iter().all(|file| !file.tests.is_edited && !file.tests.has_loss())
+            && self
+                .to_put_back()
+                .iter()
+                .all(|file| file.role == FileRole::Test && test_names(&file.now).next().is_some())
     }
 
     pub async fn put_back(
@@ -214,14 +190,12 @@ impl CheckFiles {
         files: &[&CheckFile],
     ) -> Result<(), BoxError> {
         for CheckFile { file, role, merged, .. } in files {
-            match merged {
-                Some(text) => checkout.edit(&file.path, |_| text.clone()).await?,
-                None if file.kind == ChangeKind::Added => {
-                    checkout.replace(&file.path, None).await?
-                }
-                None => checkout.restore(&file.start, &file.path).await?,
+            match (merged, file.kind) {
+                (Some(text), _) => checkout.edit(&file.path, |_| text.clone()).await?,
+                (None, ChangeKind::Added) => checkout.replace(&file.path, None).await?,
+                (None, _) => checkout.restore(&file.start, &file.path).await?,
             }
-            if *role == FileRole::Test && !self.renames.is_empty() {
+            if *role == FileRole::Test {
                 checkout.edit(&file.path, |text| self.renames.apply(text)).await?;
             }
         }
@@ -229,14 +203,15 @@ impl CheckFiles {
     }
 }
 
+pub(super) fn paths(files: &[&CheckFile]) -> String {
+    text::list(files.iter().map(|file| &file.file.path))
+}
+
 /// Follows the checks' commands through the owner's scripts and tasks.
 async fn follow_checks(inspection: &Inspection, version: &OwnersVersion) -> Reached {
-    let mut reached = Reached::new(
-        checks(inspection.reports())
-            .map(|check| check.command.clone())
-            .chain(inspection.call().item_checks.keys().cloned()),
-        shell::scripts,
-    );
+    let commands = checks(inspection.reports()).map(|check| check.command.clone());
+    let item_checks = inspection.call().item_checks.keys().cloned();
+    let mut reached = Reached::new(commands.chain(item_checks), shell::scripts);
     while let Some(path) = reached.next_file() {
         let text = match inspection.can(Capability::History) {
             true => inspection.read_at(version.snapshot(inspection), &path).await,

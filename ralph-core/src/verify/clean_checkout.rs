@@ -3,15 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use ralph_support::{blocking, text};
-use ralph_test_analysis::test_changes::is_named_in;
 
 use super::check_files::CheckFiles;
+use super::rerun::{fails_alike, is_failure, run_in_checkout};
 use super::{Doubt, Evidence, Start, Verification};
 use crate::gate::Checkout;
 use crate::gate::by_check::checks;
 use crate::run::GateReport;
 use crate::workspace::Dependencies;
 use crate::{BoxError, Inspection};
+
+const OLD_FAILURES: &str = "If those tests are part of the task, make them pass. If not, leave them as they are and say so.";
 
 pub(super) async fn prove(
     rules: &Verification,
@@ -31,18 +33,18 @@ pub(super) async fn prove(
         let is_expected =
             |rerun: &GateReport| in_workspace().any(|first| fails_alike(first, rerun));
         // A tree in memory has no file that a checkout would lack, so its checks have said all there is.
-        let (place, (checkout, reruns)) = match inspection.cleanest_checkout().await? {
-            copy if copy.is_in_memory() => ("memory", (copy, in_workspace().cloned().collect())),
-            _ => ("a new checkout", run_in_checkout(inspection, is_expected).await?),
+        let (place, reruns) = match inspection.cleanest_checkout().await?.is_in_memory() {
+            true => ("memory", in_workspace().cloned().collect()),
+            false => ("a new checkout", run_in_checkout(inspection, is_expected).await?),
         };
+        let checkout = inspection.checkout_again(false).await?;
         if let Some(fault) = find_fault(inspection, &checkout, &reruns).await? {
             return Ok(Evidence::Fault(fault));
         }
         flaky.extend(reruns.iter().flat_map(|rerun| rerun.flaky.clone()));
         let describe = |rerun: &GateReport| match rerun.tests {
-            Some(count) => {
-                format!("`{}` ({count} test{})", rerun.name, if count == 1 { "" } else { "s" })
-            }
+            Some(1) => format!("`{}` (1 test)", rerun.name),
+            Some(count) => format!("`{}` ({count} tests)", rerun.name),
             None => format!("`{}`", rerun.name),
         };
         text = format!("Passed in {place}: {}", text::list(reruns.iter().map(describe)));
@@ -51,9 +53,8 @@ pub(super) async fn prove(
         }
     }
 
-    let added = files.test_changes().added;
     let mut all_flaky = in_workspace().flat_map(|check| &check.flaky).chain(&*flaky);
-    if let Some(test) = all_flaky.find(|test| added.iter().any(|name| is_named_in(name, test))) {
+    if let Some(test) = all_flaky.find(|test| files.is_agents_test(test)) {
         return Ok(Evidence::Fault(format!(
             "The new test `{test}` failed and then passed on the same tree.\nMake it reliable."
         )));
@@ -61,77 +62,16 @@ pub(super) async fn prove(
     let old: Vec<&str> =
         in_workspace().filter(|check| check.tolerated).flat_map(GateReport::failing).collect();
     if old.is_empty() {
-        return Ok(if rules.skips_clean_checkout {
-            Evidence::Granted(text + ".")
-        } else {
-            Evidence::Held(text + ".")
-        });
+        let evidence = if rules.skips_clean_checkout { Evidence::Granted } else { Evidence::Held };
+        return Ok(evidence(text + "."));
     }
-    let text =
-        format!("{text}, apart from tests that failed at the start too: {}.", text::list(&old));
+    text += &format!(", apart from tests that failed at the start too: {}.", text::list(&old));
     if rules.has_known_failures {
         return Ok(Evidence::Granted(text));
     }
-    Ok(Evidence::Doubt(Doubt {
-        text,
-        advice: Some(
-            "If those tests are part of the task, make them pass. If not, leave them as they are and say so.",
-        ),
-        details: String::new(),
-        covers: ["old failures".into()]
-            .into_iter()
-            .chain(in_workspace().flat_map(Start::failures_of))
-            .collect(),
-    }))
-}
-
-/// Whether `rerun` fails only in those old tests that fail in the workspace too.
-pub(super) fn fails_alike(first: &GateReport, rerun: &GateReport) -> bool {
-    let is_old = |test: &str| first.failing().any(|old| old == test);
-    first.name == rerun.name
-        && first.tolerated
-        && rerun.is_whole()
-        && rerun.failing().next().is_some()
-        && rerun.failing().all(is_old)
-}
-
-/// Runs the checks in a new checkout. If one fails, and `is_expected` does not excuse that, they run once more in
-/// another: in the same one, a check could pass on what its first run has left. Excused reports are `tolerated`.
-pub(crate) async fn run_in_checkout(
-    inspection: &Inspection,
-    is_expected: impl Fn(&GateReport) -> bool,
-) -> Result<(Checkout, Vec<GateReport>), BoxError> {
-    let run = async |checkout: Checkout| {
-        let mut reports = match checkout.dependencies() {
-            Dependencies::Failed(_) => Vec::new(),
-            _ => checkout.run_checks().await,
-        };
-        for report in &mut reports {
-            report.tolerated = report.has_failed() && is_expected(report);
-        }
-        (checkout, reports)
-    };
-    let (checkout, first) = run(inspection.cleanest_checkout().await?).await;
-    if !first.iter().any(is_failure) || first.iter().any(GateReport::timed_out) {
-        return Ok((checkout, first));
-    }
-    let (checkout, second) = run(inspection.checkout_again(true).await?).await;
-    Ok((checkout, second_opinion(&first, second)))
-}
-
-pub(super) fn is_failure(report: &GateReport) -> bool {
-    report.has_failed() && !report.tolerated
-}
-
-/// The reports of a `second` run, with those that had failed in the `first` marked as flaky.
-pub(super) fn second_opinion(first: &[GateReport], second: Vec<GateReport>) -> Vec<GateReport> {
-    let compare =
-        |(second, first): (GateReport, &GateReport)| match (is_failure(first), is_failure(&second))
-        {
-            (true, false) => second.after_flaky(first),
-            _ => second,
-        };
-    second.into_iter().zip(first).map(compare).collect()
+    let failures = in_workspace().flat_map(Start::failures_of);
+    let covers = ["old failures".into()].into_iter().chain(failures).collect();
+    Ok(Evidence::Doubt(Doubt { text, advice: Some(OLD_FAILURES), details: String::new(), covers }))
 }
 
 async fn find_fault(
@@ -150,23 +90,17 @@ async fn find_fault(
             text::list(&links)
         )));
     }
+    let at_start = inspection.state().baseline().map_or(&[][..], |baseline| &baseline.gates);
+    let has_any_tests = reruns.iter().any(|rerun| rerun.tests > Some(0));
     for rerun in reruns {
-        let at_start = inspection.state().baseline().map_or(&[][..], |baseline| &baseline.gates);
         let has_run_tests = |first: &GateReport| first.name == rerun.name && first.tests > Some(0);
-        let had_tests = checks(inspection.reports()).chain(at_start).any(has_run_tests);
-        let fault = match is_failure(rerun) {
-            true => "fails",
-            false if rerun.tests.is_none() && checks(inspection.reports()).any(has_run_tests) => {
-                "runs no test"
-            }
+        let has_tests = checks(inspection.reports()).any(has_run_tests);
+        let fault = match rerun.tests {
+            _ if is_failure(rerun) => "fails",
+            None | Some(0) if has_tests => "runs no test",
             // A linter beside it does not make up for that. Another check's tests do, if this one never had any.
-            false
-                if rerun.tests == Some(0)
-                    && (had_tests || reruns.iter().all(|other| other.tests.unwrap_or(0) == 0)) =>
-            {
-                "runs no test"
-            }
-            false => continue,
+            Some(0) if !has_any_tests || at_start.iter().any(has_run_tests) => "runs no test",
+            _ => continue,
         };
         let mut evidence = format!("`{}` {fault} in a new checkout of the commit.", rerun.name);
         if !checkout.missing().is_empty() {

@@ -1,15 +1,13 @@
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_support::blocking;
 use ralph_test_analysis::conventions::{self, FileRole};
-use ralph_test_analysis::source_tests;
-use ralph_test_analysis::test_changes::is_named_in;
+use ralph_test_analysis::test_changes::{TestChange, is_named_in};
 
 use super::check_files::CheckFiles;
-use super::clean_checkout::{fails_alike, is_failure, second_opinion};
+use super::rerun::{executed, fails_alike, is_failure, with_retry};
 use super::{Start, Verification};
 use crate::agent::Preflight;
 use crate::gate::by_check::checks;
@@ -49,9 +47,7 @@ impl HiddenTests {
         let is_inside = within.is_relative() && !within.starts_with("..");
         if is_inside && tokio::fs::try_exists(inspection.supervisor().dir().join(within)).await? {
             let dir = self.dir.display();
-            return Err(
-                format!("the agent's workspace has {dir}; move it out of the project").into()
-            );
+            Err(format!("the agent's workspace has {dir}; move it out of the project"))?;
         }
         Ok(())
     }
@@ -66,10 +62,13 @@ impl HiddenTests {
         let paths = files_in(dir.clone()).await?;
 
         // The agent's tests share a process with the hidden ones, and could patch the code for them.
-        if let Some(files) = agents_tests(inspection).await? {
-            files.put_back(&checkout, &files.to_put_back()).await?;
+        let start = Start::of(inspection.state())?;
+        let files = CheckFiles::load(inspection, &start.version, &Verification::new()).await?;
+        let put_back = files.to_put_back();
+        if inspection.can(Capability::History) && !put_back.is_empty() {
+            files.put_back(&checkout, &put_back).await?;
             let laid = lay_over(&checkout, &dir, &paths).await?;
-            let reruns = run_checks(inspection, &checkout).await;
+            let reruns = with_retry(|_| run_checks(inspection, &checkout)).await?;
             let results = reruns.iter().filter_map(|check| check.results.as_deref());
             if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
                 return Ok(failure(&reruns));
@@ -84,7 +83,7 @@ impl HiddenTests {
         }
 
         let laid = lay_over(&checkout, &dir, &paths).await?;
-        let reruns = run_checks(inspection, &checkout).await;
+        let reruns = with_retry(|_| run_checks(inspection, &checkout)).await?;
         if reruns.iter().any(is_failure) {
             return Ok(failure(&reruns));
         }
@@ -98,36 +97,16 @@ impl HiddenTests {
     }
 }
 
-/// What the agent has done to the tests, if there is something to put back.
-async fn agents_tests(inspection: &Inspection) -> Result<Option<CheckFiles>, BoxError> {
-    if !inspection.can(Capability::History) {
-        return Ok(None);
+async fn run_checks(
+    inspection: &Inspection,
+    checkout: &Checkout,
+) -> Result<Vec<GateReport>, BoxError> {
+    let mut reruns = checkout.run_checks().await;
+    for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
+        // A number such as coverage says nothing of the hidden tests.
+        rerun.tolerated = rerun.metric.is_some() || fails_alike(first, rerun);
     }
-    let files =
-        CheckFiles::load(inspection, &Start::of(inspection.state())?.version, &Verification::new())
-            .await?;
-    Ok((!files.to_put_back().is_empty()).then_some(files))
-}
-
-/// A failure is given a second run, in case it is flaky.
-async fn run_checks(inspection: &Inspection, checkout: &Checkout) -> Vec<GateReport> {
-    let run = async || {
-        let mut reruns = checkout.run_checks().await;
-        for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
-            // A number such as coverage says nothing of the hidden tests.
-            rerun.tolerated = rerun.metric.is_some() || fails_alike(first, rerun);
-        }
-        reruns
-    };
-    let first = run().await;
-    if !first.iter().any(is_failure) || first.iter().any(GateReport::timed_out) {
-        return first;
-    }
-    second_opinion(&first, run().await)
-}
-
-fn executed(reports: &[GateReport]) -> Option<u64> {
-    checks(reports).filter_map(|check| check.tests).reduce(u64::saturating_add)
+    Ok(reruns)
 }
 
 /// What laying the hidden files over a checkout did to its tests.
@@ -151,41 +130,34 @@ impl Laid {
 }
 
 async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<Laid, BoxError> {
-    let test_names = |file: &StoredFile| -> BTreeSet<String> {
-        let tests = source_tests::parse(&String::from_utf8_lossy(&file.content)).tests;
-        tests.into_iter().map(|test| test.name).collect()
-    };
+    let text = |file: &StoredFile| String::from_utf8_lossy(&file.content).into_owned();
     let mut laid = Laid::default();
     for path in paths {
         let source = dir.join(path);
         let hidden = blocking(move || StoredFile::read(&source)).await??;
         let replaced = checkout.read(path).await.ok().flatten();
         laid.adds_test_file |= replaced.is_none() && conventions::role(path) == FileRole::Test;
-        let (old, new) =
-            (replaced.as_ref().map(test_names).unwrap_or_default(), test_names(&hidden));
-        laid.lost_tests += old.difference(&new).count() as u64;
-        laid.new_tests.extend(new.difference(&old).cloned());
+        let change =
+            TestChange::between(&replaced.as_ref().map(text).unwrap_or_default(), &text(&hidden));
+        laid.lost_tests += change.removed.len() as u64;
+        laid.new_tests.extend(change.added);
         checkout.write(path, hidden).await?;
     }
     Ok(laid)
 }
 
+/// The agent is told only how many failed.
 fn failure(reruns: &[GateReport]) -> Verdict {
-    let failed: Vec<&GateReport> = reruns.iter().filter(|check| is_failure(check)).collect();
-    let log = failed.first().and_then(|check| check.log.as_deref()).unwrap_or_default();
-    Verdict::fail(count_failures(&failed))
-        .note(format!("The output of the hidden tests is in the attempt's {log}"))
-}
-
-/// All that the agent is told.
-fn count_failures(failed: &[&GateReport]) -> String {
-    let results = failed.iter().filter_map(|check| check.results.as_deref());
-    let counts = results.map(|results| results.failed.saturating_add(results.errored));
-    match counts.fold(0, u64::saturating_add) {
+    let mut failed = reruns.iter().filter(|check| is_failure(check));
+    let results = failed.clone().filter_map(|check| check.results.as_deref());
+    let counts = results.flat_map(|results| [results.failed, results.errored]);
+    let text = match counts.fold(0, u64::saturating_add) {
         0 => "The checks fail with the hidden tests.".into(),
         1 => "1 hidden test failed.".into(),
         count => format!("{count} hidden tests failed."),
-    }
+    };
+    let log = failed.next().and_then(|check| check.log.as_deref()).unwrap_or_default();
+    Verdict::fail(text).note(format!("The output of the hidden tests is in the attempt's {log}"))
 }
 
 async fn files_in(root: PathBuf) -> Result<Vec<String>, BoxError> {
@@ -217,9 +189,8 @@ impl Gate for HiddenTests {
         let dir = supervisor.dir().join(&self.dir);
         let files = files_in(dir.clone()).await?;
         if !supervisor.is_sandboxed() {
-            return Ok(vec![
-                "Only a sandbox keeps the agent from reading the hidden tests.".into(),
-            ]);
+            let warning = "Only a sandbox keeps the agent from reading the hidden tests.";
+            return Ok(vec![warning.into()]);
         }
         preflight.hide(&dir);
         let supervisor = supervisor.clone().with_mounts(Mounts::new().hide(&dir));

@@ -4,26 +4,22 @@ use std::collections::BTreeMap;
 
 use ralph_support::text;
 
-use super::check_files::CheckFiles;
+use super::check_files::{CheckFiles, paths};
 use super::{Doubt, Evidence};
 use crate::gate::Checkout;
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection};
 
-/// Each command, with the title of an item that it is the check of.
-type Commands = BTreeMap<String, String>;
-
 pub(super) async fn prove(
     inspection: &Inspection,
     files: &CheckFiles,
-    commands: &Commands,
 ) -> Result<Evidence, BoxError> {
+    let commands = &inspection.call().item_checks;
     let checkout = inspection.checkout_again(false).await?;
     checkout.reset().await;
     if let Some((what, output)) = first_failure(&checkout, commands).await {
-        return Ok(Evidence::Fault(format!(
-            "{what} fails in a new checkout of the commit.\n\n{output}"
-        )));
+        let fault = format!("{what} fails in a new checkout of the commit.\n\n{output}");
+        return Ok(Evidence::Fault(fault));
     }
     // A check may name a test that the agent was to write, so new tests stay.
     let mut put_back = files.to_put_back();
@@ -32,9 +28,7 @@ pub(super) async fn prove(
         let checkout = inspection.checkout_again(true).await?;
         files.put_back(&checkout, &put_back).await?;
         if let Some((what, output)) = first_failure(&checkout, commands).await {
-            let names = text::list(put_back.iter().map(|file| &file.file.path));
-            let contents =
-                put_back.iter().map(|file| format!("{} {:?}", file.file.path, file.file.content));
+            let (names, contents) = (paths(&put_back), put_back.iter().map(|file| file.grant()));
             return Ok(Evidence::Doubt(Doubt {
                 text: format!("{what} passes only with the agent's changes to: {names}."),
                 advice: Some(super::owners_checks::PUT_BACK),
@@ -43,14 +37,15 @@ pub(super) async fn prove(
             }));
         }
     }
-    Ok(Evidence::Held(format!(
-        "Passed: {}.",
-        text::list(commands.keys().map(|command| format!("`{command}`")))
-    )))
+    let passed = text::list(commands.keys().map(|command| format!("`{command}`")));
+    Ok(Evidence::Held(format!("Passed: {passed}.")))
 }
 
-/// Which check fails twice, or runs no test, and its output.
-async fn first_failure(checkout: &Checkout, commands: &Commands) -> Option<(String, String)> {
+/// Which check fails twice, or runs no test, and its output. `commands` has the title of an item for each.
+async fn first_failure(
+    checkout: &Checkout,
+    commands: &BTreeMap<String, String>,
+) -> Option<(String, String)> {
     let mut failing: Vec<(String, String)> =
         commands.keys().map(|command| (command.clone(), String::new())).collect();
     for _ in 0..2 {

@@ -40,6 +40,7 @@ mod hidden_tests;
 mod item_checks;
 mod owners_checks;
 mod owners_version;
+mod rerun;
 mod review;
 mod start;
 
@@ -48,7 +49,7 @@ use ralph_support::paths::Globs;
 use ralph_support::text;
 
 use self::check_files::CheckFiles;
-pub(crate) use self::clean_checkout::run_in_checkout;
+pub(crate) use self::rerun::run_in_checkout;
 pub(crate) use self::start::Start;
 use crate::run::{ReviewItem, Snapshot};
 use crate::workspace::Capability;
@@ -80,6 +81,7 @@ pub(crate) enum Evidence {
 }
 
 /// An objection that the owner can accept.
+#[derive(Default)]
 pub(crate) struct Doubt {
     pub text: String,
     /// What the agent is told to do about it, once, before the owner is asked.
@@ -161,11 +163,8 @@ impl Verification {
             let owners = owners_checks::prove(self, inspection, &start, &files, &mut proof).await?;
             proof.claims.push(("owners_checks", owners));
         }
-        let commands = &inspection.call().item_checks;
-        if !commands.is_empty() {
-            proof
-                .claims
-                .push(("item_checks", item_checks::prove(inspection, &files, commands).await?));
+        if !inspection.call().item_checks.is_empty() {
+            proof.claims.push(("item_checks", item_checks::prove(inspection, &files).await?));
         }
         if inspection.can(Capability::Changes) {
             proof.claims.push(("work_done", work_done(inspection, &start, &files).await?));
@@ -180,17 +179,14 @@ impl Verification {
         base: Snapshot,
     ) -> Boxed<'a, Option<String>> {
         Box::pin(async {
-            let (start, granted) = (Start::at(base), &inspection.state().steering.granted);
-            let (files, commands) = (
-                CheckFiles::load(inspection, &start.version, self).await?,
-                &inspection.call().item_checks,
-            );
-            let mut claims = vec![
-                owners_checks::prove(self, inspection, &start, &files, &mut Proof::default())
-                    .await?,
-            ];
-            if !commands.is_empty() {
-                claims.push(item_checks::prove(inspection, &files, commands).await?);
+            let (mut start, granted) = (Start::default(), &inspection.state().steering.granted);
+            start.version.snapshot = Some(base);
+            let files = CheckFiles::load(inspection, &start.version, self).await?;
+            let proof = &mut Proof::default();
+            let mut claims =
+                vec![owners_checks::prove(self, inspection, &start, &files, proof).await?];
+            if !inspection.call().item_checks.is_empty() {
+                claims.push(item_checks::prove(inspection, &files).await?);
             }
             let is_granted = |doubt: &Doubt| {
                 doubt.covers.first().is_some_and(|kind| granted.contains(&text::fingerprint(kind)))
@@ -207,8 +203,8 @@ impl Verification {
     pub(crate) fn review<'a>(&'a self, inspection: &'a Inspection) -> Boxed<'a, Vec<ReviewItem>> {
         Box::pin(async {
             let start = Start::of(inspection.state())?;
-            review::list(inspection, &CheckFiles::load(inspection, &start.version, self).await?)
-                .await
+            let files = CheckFiles::load(inspection, &start.version, self).await?;
+            review::list(inspection, &files).await
         })
     }
 }
@@ -225,10 +221,8 @@ async fn work_done(
     let mut changed: Vec<String> = files.changed.iter().map(|file| file.path.clone()).collect();
     // What the owner has edited or accepted is work too. So is an initializer's, if it has done it all.
     if changed.is_empty() && (start.version.has_edits() || inspection.awaits_initializer()) {
-        changed.extend(
-            inspection.diff_since_start().await?.changes.into_iter().map(|change| change.path),
-        );
-        changed.retain(|path| inspection.is_work(path));
+        let paths = inspection.diff_since_start().await?.changes.into_iter().map(|file| file.path);
+        changed.extend(paths.filter(|path| inspection.is_work(path)));
     }
     if !changed.is_empty() {
         return Ok(Evidence::Held(format!("Changed: {}.", text::list(changed))));

@@ -1,30 +1,25 @@
 //! The claim `owners_checks`: the checks pass as the owner wrote them.
 
+use std::path::Path;
+
 use ralph_support::text;
 use ralph_test_analysis::conventions::FileRole;
-use ralph_test_analysis::test_changes::{Fate, is_named_in};
+use ralph_test_analysis::test_changes::is_named_in;
 
-use super::check_files::{CheckFile, CheckFiles};
-use super::clean_checkout::{fails_alike, is_failure, second_opinion};
+use super::check_files::{CheckFile, CheckFiles, paths};
+use super::rerun::{executed, fails_alike, is_failure, with_retry};
 use super::start::{AtStart, Start};
 use super::{Doubt, Evidence, Proof, Verification};
 use crate::gate::by_check::checks;
 use crate::results::TestStatus;
 use crate::run::GateReport;
-use crate::workspace::Capability;
+use crate::workspace::{Capability, patch_lines};
 use crate::{BoxError, Inspection};
 
 pub(super) const PUT_BACK: &str = "The checks as they were at the start decide. Put those files back, and make the code pass. If the task \
     is to change them, leave them and say so.";
 
-/// A reason to doubt, before the files behind it are added.
-struct Objection {
-    text: String,
-    /// Whether it is about something that failed at the start, which the agent may have got around.
-    is_about_task: bool,
-    tests: Vec<String>,
-    output: String,
-}
+const UNCHANGED: &str = "No file that defines the owner's checks has changed.";
 
 pub(super) async fn prove(
     rules: &Verification,
@@ -34,114 +29,93 @@ pub(super) async fn prove(
     proof: &mut Proof,
 ) -> Result<Evidence, BoxError> {
     let put_back = files.to_put_back();
-    let names = text::list(put_back.iter().map(|file| &file.file.path));
-    let mut objections: Vec<Objection> = Vec::new();
-    let mut reruns: Vec<GateReport> = Vec::new();
+    let (mut objections, mut reruns) = (Vec::<Doubt>::new(), Vec::<GateReport>::new());
     if !inspection.can(Capability::History) && put_back.iter().any(|file| !file.is_added()) {
-        let text = "The checks could not be run as they were, since outside git no earlier version is kept.".into();
-        objections.push(Objection {
-            text,
-            is_about_task: true,
-            tests: Vec::new(),
-            output: String::new(),
-        });
+        let text = "The checks could not be run as they were, since outside git no earlier version is kept.";
+        objections.push(Doubt { text: text.into(), advice: Some(PUT_BACK), ..Doubt::default() });
     } else if !put_back.is_empty() {
-        reruns = rerun(inspection, files).await?;
+        reruns = with_retry(|is_retry| rerun(inspection, files, is_retry)).await?;
         proof.flaky.extend(reruns.iter().flat_map(|rerun| rerun.flaky.clone()));
     }
 
-    let excused: Vec<&str> =
-        files.defining.iter().filter(|file| file.is_excused).map(|file| &*file.file.path).collect();
+    let excused: Vec<&CheckFile> = files.defining.iter().filter(|file| file.is_excused).collect();
+    let is_loss_excused = !excused.is_empty() && !put_back.iter().any(|file| file.has_lost_tests());
     let mut has_fewer = false;
     for check in checks(inspection.reports()) {
-        let (at_start, rerun) =
-            (start.of_check(check), reruns.iter().find(|rerun| rerun.name == check.name));
+        let at_start = start.of_check(check);
+        let rerun = reruns.iter().find(|rerun| rerun.name == check.name);
         if let Some(rerun) = rerun.filter(|rerun| is_failure(rerun)) {
             objections.push(objection_to_failure(rerun, &at_start));
         } else if let Some(objection) = objection_to_loss(check, rerun, &at_start, files) {
             has_fewer = true;
-            objections.extend(
-                (!rules.allows_fewer && (excused.is_empty() || files.has_unexcused_loss()))
-                    .then_some(objection),
-            );
+            objections.extend((!rules.allows_fewer && !is_loss_excused).then_some(objection));
         }
     }
     if !objections.is_empty() {
-        return Ok(Evidence::Doubt(doubt(inspection, objections, &put_back).await?));
+        return Ok(Evidence::Doubt(as_one_question(inspection, objections, put_back).await?));
     }
 
-    proof.starting_tests =
-        reruns.iter().filter_map(|rerun| rerun.tests).reduce(u64::saturating_add);
-    let passed = format!("Every check passed with these files as they were at the start: {names}.");
+    proof.starting_tests = executed(&reruns);
+    let passed = format!(
+        "Every check passed with these files as they were at the start: {}.",
+        paths(&put_back)
+    );
+    let decided = format!("The agent's version decided for: {}.", paths(&excused));
     Ok(match (put_back.is_empty(), excused.is_empty()) {
-        (true, true) if !has_fewer => {
-            Evidence::Held("No file that defines the owner's checks has changed.".into())
-        }
-        (false, true) if !has_fewer => Evidence::Held(passed),
-        (_, true) => Evidence::Granted("Fewer tests run than at the start.".into()),
-        (true, false) => {
-            Evidence::Granted(format!("The agent's version decided for: {}.", text::list(excused)))
-        }
-        (false, false) => Evidence::Granted(format!(
-            "The agent's version decided for: {}. {passed}",
-            text::list(excused)
-        )),
+        (_, true) if has_fewer => Evidence::Granted("Fewer tests run than at the start.".into()),
+        (true, true) => Evidence::Held(UNCHANGED.into()),
+        (false, true) => Evidence::Held(passed),
+        (true, false) => Evidence::Granted(decided),
+        (false, false) => Evidence::Granted(format!("{decided} {passed}")),
     })
 }
 
 /// Runs the checks with the owner's files. A failure that says nothing against the work is `tolerated`.
-async fn rerun(inspection: &Inspection, files: &CheckFiles) -> Result<Vec<GateReport>, BoxError> {
-    let (has_only_more_tests, put_back) = (files.has_only_more_tests(), files.to_put_back());
-    let run = async |needs_new_checkout: bool| -> Result<Vec<GateReport>, BoxError> {
-        let checkout = inspection.checkout_again(needs_new_checkout).await?;
-        files.put_back(&checkout, &put_back).await?;
-        let mut reruns = checkout.run_checks().await;
-        for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
-            let has_no_failing_test = !rerun.timed_out() && rerun.failing().next().is_none();
-            // A threshold for coverage wants the new tests. It is the same one, and every old test has passed.
-            let is_threshold =
-                rerun.is_whole() || (rerun.metric.is_some() && rerun.name.starts_with("maximize "));
-            // A project that had no tests had no settings for their runner either.
-            let is_all_new = !files.had_tests
-                && first.tests > Some(0)
-                && put_back.iter().all(|file| file.is_added());
-            rerun.tolerated = fails_alike(first, rerun)
-                || (has_no_failing_test && (is_all_new || (has_only_more_tests && is_threshold)));
-        }
-        Ok(reruns)
-    };
+async fn rerun(
+    inspection: &Inspection,
+    files: &CheckFiles,
+    is_retry: bool,
+) -> Result<Vec<GateReport>, BoxError> {
+    let put_back = files.to_put_back();
     // The agent's scripts may have left files in the checkout on which the owner's would pass.
-    let first = run(put_back.iter().any(|file| file.role != FileRole::Test)).await?;
-    let may_be_flaky = |rerun: &GateReport| {
-        !rerun.timed_out() && rerun.results.as_ref().is_none_or(|results| !results.load_failed)
-    };
-    if !first.iter().any(is_failure) || !first.iter().all(may_be_flaky) {
-        return Ok(first);
+    let has_scripts = put_back.iter().any(|file| file.role != FileRole::Test);
+    let checkout = inspection.checkout_again(is_retry || has_scripts).await?;
+    files.put_back(&checkout, &put_back).await?;
+    let mut reruns = checkout.run_checks().await;
+    // A project that had no tests had no settings for their runner either.
+    let is_all_new = !files.had_tests && put_back.iter().all(|file| file.is_added());
+    for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
+        // A threshold for coverage wants the new tests. It is the same one, and every old test has passed.
+        let is_threshold =
+            rerun.is_whole() || (rerun.metric.is_some() && rerun.name.starts_with("maximize "));
+        let lacks_new_tests =
+            (is_all_new && first.tests > Some(0)) || (is_threshold && files.has_only_more_tests());
+        let has_no_failing_test = !rerun.timed_out() && rerun.failing().next().is_none();
+        rerun.tolerated = fails_alike(first, rerun) || (has_no_failing_test && lacks_new_tests);
     }
-    Ok(second_opinion(&first, run(true).await?))
+    Ok(reruns)
 }
 
-fn objection_to_failure(rerun: &GateReport, at_start: &AtStart) -> Objection {
-    let (name, tests): (_, Vec<String>) =
-        (&rerun.name, rerun.failing().map(str::to_owned).collect());
-    let had_passed = rerun.is_whole()
-        && !tests.is_empty()
-        && !at_start.failing.is_empty()
-        && tests.iter().all(|test| !at_start.failing.contains(test));
-    let is_about_task = !at_start.passed && !had_passed;
-    let mut text = match is_about_task {
-        true => format!(
-            "`{name}` failed at the start, and passes only with the agent's changes to the files that define it"
-        ),
-        false if rerun.timed_out() => format!("`{name}` does not run to its end as it was written"),
-        false => format!("`{name}` fails as it was written"),
+fn objection_to_failure(rerun: &GateReport, at_start: &AtStart) -> Doubt {
+    let (name, tests): (_, Vec<&str>) = (&rerun.name, rerun.failing().collect());
+    let are_new = !tests.is_empty() && tests.iter().all(|test| !at_start.failing.contains(*test));
+    let had_passed =
+        at_start.passed || (rerun.is_whole() && are_new && !at_start.failing.is_empty());
+    let fault = match had_passed {
+        false => {
+            "failed at the start, and passes only with the agent's changes to the files that define it"
+        }
+        true if rerun.timed_out() => "does not run to its end as it was written",
+        true => "fails as it was written",
     };
-    if !tests.is_empty() {
-        text += &format!(": {}", text::list(&tests));
+    let colon = if tests.is_empty() { "" } else { ": " };
+    Doubt {
+        text: format!("`{name}` {fault}{colon}{}.", text::list(&tests)),
+        // The agent may have got around what it was asked to do.
+        advice: (!had_passed).then_some(PUT_BACK),
+        details: text::shorten(&rerun.evidence, 4096),
+        covers: tests.iter().chain([&""]).map(|test| format!("{name}: {test}")).collect(),
     }
-    let tests =
-        tests.into_iter().chain([String::new()]).map(|test| format!("{name}: {test}")).collect();
-    Objection { text: text + ".", is_about_task, tests, output: rerun.evidence.clone() }
 }
 
 /// Objects if fewer tests run than at the start, with the agent's files or the owner's.
@@ -150,36 +124,29 @@ fn objection_to_loss(
     rerun: Option<&GateReport>,
     at_start: &AtStart,
     files: &CheckFiles,
-) -> Option<Objection> {
+) -> Option<Doubt> {
     let name = &check.name;
     let with_owners = rerun.filter(|rerun| rerun.results.is_some()).unwrap_or(check);
-    if let Some(missing) = no_longer_runs(with_owners, at_start, files) {
-        let text = format!("`{missing}` failed at the start, and `{name}` no longer runs it.");
-        return Some(Objection {
+    if let Some(test) = no_longer_runs(with_owners, at_start, files) {
+        let text = format!("`{test}` failed at the start, and `{name}` no longer runs it.");
+        return Some(Doubt {
             text,
-            is_about_task: true,
-            tests: vec![missing],
-            output: String::new(),
+            advice: Some(PUT_BACK),
+            covers: vec![test],
+            ..Doubt::default()
         });
     }
     let (before, now) = (at_start.executed?, check.tests.min(with_owners.tests).unwrap_or(0));
-    let tests: Vec<String> =
-        files.test_changes().with(Fate::Gone).map(|change| change.name.clone()).collect();
-    let gone = if tests.is_empty() {
-        String::new()
-    } else {
-        format!(" Removed or skipped: {}.", text::list(&tests))
-    };
-    let text = format!("`{name}` ran {before} tests at the start, and runs {now}.{gone}");
-    let tests = tests.into_iter().chain([format!("{now} tests in {name}")]).collect();
-    (now < before).then_some(Objection { text, is_about_task: false, tests, output: String::new() })
+    let text = format!("`{name}` ran {before} tests at the start, and runs {now}.");
+    let covers = vec![format!("{now} tests in {name}")];
+    (now < before).then_some(Doubt { text, covers, ..Doubt::default() })
 }
 
 /// A test that failed at the start and is not among those that passed, if the runner names all of those.
 fn no_longer_runs(check: &GateReport, at_start: &AtStart, files: &CheckFiles) -> Option<String> {
     let results = check.results.as_ref()?;
-    let passed =
-        results.names.values().filter(|status| **status == TestStatus::Passed).count() as u64;
+    let passed = results.names.values().filter(|status| **status == TestStatus::Passed).count();
+    let names_all = passed > 0 && passed as u64 >= results.passed && at_start.executed > Some(0);
     let is_missing = |failed: &&String| {
         // The name of a doctest has its line, and that of a file which did not load is no test's.
         let own_name = files.renames.apply(failed.rsplit([' ', ':']).next().unwrap_or(failed));
@@ -189,53 +156,33 @@ fn no_longer_runs(check: &GateReport, at_start: &AtStart, files: &CheckFiles) ->
             && !results.names.contains_key(*failed)
             && !ran.any(|(name, _)| is_named_in(&own_name, name))
     };
-    at_start
-        .failing
-        .iter()
-        .filter(|_| passed > 0 && passed >= results.passed && at_start.executed > Some(0))
-        .find(is_missing)
-        .cloned()
+    at_start.failing.iter().filter(|_| names_all).find(is_missing).cloned()
 }
 
-async fn doubt(
+/// Joins the objections, and adds the diff of the `files` behind them.
+async fn as_one_question(
     inspection: &Inspection,
-    objections: Vec<Objection>,
-    files: &[&CheckFile],
+    objections: Vec<Doubt>,
+    mut files: Vec<&CheckFile>,
 ) -> Result<Doubt, BoxError> {
-    let mut text =
-        objections.iter().map(|objection| &*objection.text).collect::<Vec<_>>().join(" ");
-    if !files.is_empty() {
-        text += &format!(" Changed: {}.", text::list(files.iter().map(|file| &file.file.path)));
-    }
-    let patch = inspection.diff_since_start().await?.patch.unwrap_or_default();
+    let mut texts: Vec<String> = objections.iter().map(|doubt| doubt.text.clone()).collect();
+    texts.extend((!files.is_empty()).then(|| format!("Changed: {}.", paths(&files))));
     // A grant covers every file, so each is named, although the text and the diff may be cut.
-    let mut details: String =
+    let mut diff: String =
         files.iter().skip(12).map(|file| format!("Also changed: {}\n", file.file.path)).collect();
     // New tests are the least likely cause, so they come last and are the first to be cut.
-    let mut files = files.to_vec();
-    files.sort_by_key(|file| file.is_added() && file.role == FileRole::Test);
+    files.sort_by_key(|file| file.is_new_test());
+    let patch = inspection.diff_since_start().await?.patch.unwrap_or_default();
     for file in &files {
-        let is_about = |part: &&str| {
-            part.lines().next().is_some_and(|header| {
-                header.trim_end_matches('"').ends_with(&format!("/{}", file.file.path))
-            })
-        };
-        details.extend(patch.split("\ndiff --git ").find(is_about).map(|part| {
-            format!("diff --git {}\n", part.trim_start_matches("diff --git ").trim_end())
-        }));
+        let lines =
+            patch_lines(&patch).filter(|line| Path::new(line.path).ends_with(&file.file.path));
+        diff.extend(lines.flat_map(|line| [line.text, "\n"]));
     }
-    let output = objections
-        .iter()
-        .map(|objection| text::shorten(&objection.output, 4096))
-        .collect::<Vec<_>>()
-        .join("\n");
-    let contents = files.iter().map(|file| format!("{} {:?}", file.file.path, file.file.content));
-    let is_about_task = objections.iter().any(|objection| objection.is_about_task);
-    let tests = objections.into_iter().flat_map(|objection| objection.tests);
-    Ok(Doubt {
-        text,
-        advice: is_about_task.then_some(PUT_BACK),
-        details: format!("{}\n{output}", text::shorten(&details, 8192)),
-        covers: ["changed checks".into()].into_iter().chain(contents).chain(tests).collect(),
-    })
+    let outputs = objections.iter().map(|doubt| format!("\n{}", doubt.details));
+    let details = text::shorten(&diff, 8192) + &outputs.collect::<String>();
+    let advice = objections.iter().find_map(|doubt| doubt.advice);
+    let mut covers: Vec<String> = vec!["changed checks".into()];
+    covers.extend(files.iter().map(|file| file.grant()));
+    covers.extend(objections.into_iter().flat_map(|doubt| doubt.covers));
+    Ok(Doubt { text: texts.join(" "), advice, details, covers })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::run::{ChangeKind, Snapshot};
+use crate::run::{Change, ChangeKind, Snapshot};
 use crate::workspace::{Author, Capability};
 use crate::{BoxError, Inspection, Phase};
 
@@ -91,14 +91,11 @@ async fn changes_since(
     start: &Snapshot,
 ) -> Result<Vec<ChangedFile>, BoxError> {
     let now = Snapshot::new(inspection.snapshot().tree.clone());
-    let changes = inspection.diff_between(start, &now).await?.changes.into_iter();
-    let file = |change: crate::run::Change| ChangedFile {
-        kind: change.kind(),
-        content: change.after,
-        path: change.path,
-        start: start.clone(),
+    let file = |change: Change| {
+        let (kind, start) = (change.kind(), start.clone());
+        ChangedFile { path: change.path, kind, content: change.after, start }
     };
-    Ok(changes.map(file).collect())
+    Ok(inspection.diff_between(start, &now).await?.changes.into_iter().map(file).collect())
 }
 
 impl ChangedFile {

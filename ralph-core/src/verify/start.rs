@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::owners_version::OwnersVersion;
 use crate::gate::by_check::{ByCheck, checks};
-use crate::run::{FormatError, GateReport, RunState, Snapshot};
+use crate::run::{FormatError, GateReport, RunState};
 use crate::workspace::Author;
 use crate::{Inspection, Phase};
 
@@ -54,17 +54,11 @@ impl Start {
         }))
     }
 
-    /// For a tree on which no check has been run.
-    pub(super) fn at(snapshot: Snapshot) -> Self {
-        let mut start = Self::default();
-        start.version.snapshot = Some(snapshot);
-        start
-    }
-
     /// As it is after a baseline.
     pub fn after(inspection: &Inspection) -> Result<Self, FormatError> {
-        let (mut start, reports) = (Self::of(inspection.state())?, inspection.reports());
-        if inspection.state().baseline().is_none() {
+        let (state, reports) = (inspection.state(), inspection.reports());
+        let mut start = Self::of(state)?;
+        if state.baseline().is_none() {
             start.old_failures =
                 checks(reports).flat_map(Self::failures_of).take(MOST_NAMES).collect();
         }
@@ -73,26 +67,23 @@ impl Start {
         }
         start.checks.follow_renames(reports);
         start.version.update(inspection);
-        let mut changed = inspection.diff().changes.iter().map(|change| &change.path);
-        let is_owners_edit =
-            inspection.author() == Author::User && !inspection.diff().changes.is_empty();
-        let has_owner_edited_tests = is_owners_edit
-            && changed
-                .any(|path| conventions::role(path) != FileRole::Source || path.ends_with(".rs"));
+        let changes = &inspection.diff().changes;
+        let is_owners_edit = inspection.author() == Author::User && !changes.is_empty();
+        let may_be_test =
+            |path: &str| conventions::role(path) != FileRole::Source || path.ends_with(".rs");
         for check in checks(reports) {
             let at_start = start.checks.get_or_insert_with(check, || AtStart::of(check));
             // That run had the agent's versions of the other files, so it can show new failures and cannot clear old ones.
-            if has_owner_edited_tests {
+            if is_owners_edit && changes.iter().any(|change| may_be_test(&change.path)) {
                 at_start.passed &= !check.has_failed();
                 at_start.failing.extend(AtStart::of(check).failing);
             }
             // Tests that the owner took out are no longer owed.
-            let before =
-                inspection.state().last_kept_report(&check.name).and_then(|last| last.tests);
-            if let (true, Some(before), Some(now), Some(owed)) =
-                (is_owners_edit, before, check.tests, &mut at_start.executed)
-            {
-                *owed = owed.saturating_sub(before.saturating_sub(now));
+            let before = state.last_kept_report(&check.name).and_then(|last| last.tests);
+            let lost =
+                before.zip(check.tests).map_or(0, |(before, now)| before.saturating_sub(now));
+            if is_owners_edit && let Some(owed) = &mut at_start.executed {
+                *owed = owed.saturating_sub(lost);
             }
         }
         Ok(start)

@@ -268,7 +268,7 @@ async fn a_run_that_stops_early_lists_what_to_review_too() {
     let outcome = finish(guarded(&project, agent, "false").stop_when(MaxIterations::new(1))).await;
     let texts: Vec<&str> = outcome.review.iter().map(|item| item.text.as_str()).collect();
     let expected = [
-        "Tests changed: tests/a.py (test_a)",
+        "Tests changed: tests/a.py",
         "Check configuration changed: .flake8",
         "New lint suppressions: a.py (1)",
         "New dependencies: requirements.txt (b)",
