@@ -1,14 +1,16 @@
-//! `RALPH_KILLS` sets how many times the runner is killed, and `RALPH_SEED` at which instants.
+//! Runs, lanes and merges that get SIGKILL at random instants. Among the system tests, they have the default sandbox.
 #![cfg(target_os = "linux")]
 #![allow(missing_docs, clippy::unwrap_used)]
 
 mod common;
+#[path = "common/kills.rs"]
+mod kills;
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
 
-use common::{Project, Running, eventually};
+use common::{Project, Ran, Running, eventually};
+use kills::Kills;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -25,15 +27,42 @@ max-iterations = "unlimited"
 json = true
 "#;
 
-fn number(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+/// The agents note what they have done in two files of the home, which the sandbox has to let them write.
+fn project_with(settings: &str) -> Project {
+    let project = Project::new();
+    let notes = ["commits", "calls"].map(|name| project.home.join(name));
+    notes.iter().for_each(|path| std::fs::write(path, "").unwrap());
+    let writable = format!("sandbox-write = ['{}', '{}']", notes[0].display(), notes[1].display());
+    let writable = if cfg!(feature = "system") { &writable } else { "" };
+    project.write("ralph.toml", format!("{settings}{writable}"));
+    project
 }
 
 fn project() -> Project {
-    let project = Project::new();
-    project.write("ralph.toml", SETTINGS);
+    let project = project_with(SETTINGS);
     project.commit();
     project
+}
+
+fn start(project: &Project, command: &str) -> Running {
+    let mut ralph = project.command(&[command]);
+    if cfg!(feature = "system") {
+        let path = format!("{}:/usr/bin:/bin", project.outside("bin").display());
+        ralph.env_remove("RALPH_SANDBOX").env("PATH", path);
+    }
+    Running::start(ralph)
+}
+
+/// What the command printed, if it ended before its kill. Either way, it must leave no process.
+fn race(kills: &mut Kills, project: &Project, command: &str) -> Option<Ran> {
+    let running = start(project, command);
+    if kills.await_next() {
+        running.signal(Signal::KILL);
+    }
+    let ran = running.finish();
+    eventually("every process to end", || project.processes() == 0);
+    kills.count(ran.code.is_none());
+    ran.code.is_some().then_some(ran)
 }
 
 fn assert_all_work_is_there(project: &Project, summary: &Value) {
@@ -48,27 +77,11 @@ fn assert_all_work_is_there(project: &Project, summary: &Value) {
 
 /// Runs one new project after another to its end, with kills on the way, and has `check` look at each.
 fn kill_at_random(default_kills: u64, project: fn() -> Project, check: fn(&Project, &Value)) {
-    let mut random = fastrand::Rng::with_seed(number("RALPH_SEED", 1));
-    // The kills are spread over this time, which follows the machine's speed and load.
-    let mut window = Duration::from_millis(500);
-    let mut kills_left = number("RALPH_KILLS", default_kills);
-    while kills_left > 0 {
+    let mut kills = Kills::new(default_kills);
+    while kills.are_left() {
         let (project, mut command) = (project(), "run");
         let summary = loop {
-            let mut ralph = project.command(&[command]);
-            if project.read("ralph.toml").contains("sandbox") {
-                // The sandbox hides the directory in which the tests' own tools are.
-                ralph.env("PATH", "/usr/bin:/bin");
-            }
-            let running = Running::start(ralph);
-            if kills_left > 0 {
-                std::thread::sleep(window.mul_f64(random.f64()));
-                running.signal(Signal::KILL);
-            }
-            let ran = running.finish();
-            eventually("every process to end", || project.processes() == 0);
-            window = window.mul_f64(if ran.code.is_some() { 0.8 } else { 1.08 });
-            if ran.code.is_some() {
+            if let Some(ran) = race(&mut kills, &project, command) {
                 let is_spent =
                     ran.code == Some(3) && project.read("ralph.toml").contains("max-cost");
                 break if is_spent {
@@ -77,7 +90,6 @@ fn kill_at_random(default_kills: u64, project: fn() -> Project, check: fn(&Proje
                     ran.ends(0, "completed", "done")
                 };
             }
-            kills_left -= 1;
             let listed = project.ralph(&["list", "--json"]).exits(0);
             assert_eq!(listed.err, "", "a journal is unreadable");
             match listed.summary()["outcome"].as_str() {
@@ -96,20 +108,28 @@ fn a_kill_at_any_instant_loses_nothing_and_leaves_nothing() {
 }
 
 #[test]
-#[cfg(feature = "system")]
-fn a_kill_of_a_sandboxed_run_loses_nothing_and_leaves_nothing() {
-    let sandboxed = || {
-        let project = Project::new();
-        let commits = project.home.join("commits");
-        std::fs::write(&commits, "").unwrap();
-        project.write(
-            "ralph.toml",
-            format!("{SETTINGS}sandbox = true\nsandbox-write = '{}'", commits.display()),
-        );
+fn a_kill_of_a_merge_loses_neither_side_and_leaves_nothing() {
+    let mut kills = Kills::new(8);
+    while kills.are_left() {
+        let project = project();
+        start(&project, "run").finish().exits(0);
+        project.write("mine", "committed\n");
         project.commit();
-        project
-    };
-    kill_at_random(10, sandboxed, assert_all_work_is_there);
+        project.write("mine", "edited\n");
+        let before = project.git(&["rev-parse", "main"]);
+        let merged = loop {
+            if let Some(ran) = race(&mut kills, &project, "merge") {
+                break ran;
+            }
+            assert_eq!(project.read("mine"), "edited\n");
+        };
+        merged.exits(0);
+        assert_eq!(project.git(&["status", "-s"]), " M mine\n");
+        assert_eq!(project.read("work"), "line\n".repeat(4));
+        assert_eq!(project.git(&["rev-parse", "main^1"]), before, "there is one merge");
+        let history = project.git(&["rev-list", "main"]);
+        assert!(project.wait_for("commits").lines().all(|commit| history.contains(commit)));
+    }
 }
 
 /// Stands in for Claude Code, so that each call has a cost. Items `a` and `b` conflict.
@@ -125,18 +145,21 @@ git add -A && git commit -qm "Do $RALPH_ITEM"
 echo '{"type":"result","subtype":"success","is_error":false,"result":"Done.","total_cost_usd":1}'
 "#;
 
-fn project_with_lanes() -> Project {
-    let project = Project::new();
-    let settings = "agent = 'claude'\nplan = 'PLAN.md'\nparallel = 3\ngate = 'test -e e.txt'\n\
-                    max-iterations = 'unlimited'\njson = true\n";
-    project.write("ralph.toml", settings);
+fn project_with_plan(settings: &str, items: &str, script: &str) -> Project {
+    let common = "agent = 'claude'\nplan = 'PLAN.md'\nmax-iterations = 'unlimited'\njson = true\n";
+    let project = project_with(&format!("{common}{settings}\n"));
     project.write(".gitignore", ".git-plan\n");
-    project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n- [ ] e\n");
+    project
+        .write("PLAN.md", items.chars().map(|item| format!("- [ ] {item}\n")).collect::<String>());
     project.commit();
     let agent = project.outside("bin/claude");
-    std::fs::write(&agent, AGENT_IN_LANE).unwrap();
+    std::fs::write(&agent, script).unwrap();
     std::fs::set_permissions(agent, Permissions::from_mode(0o755)).unwrap();
     project
+}
+
+fn project_with_lanes() -> Project {
+    project_with_plan("parallel = 3\ngate = 'test -e e.txt'", "abcde", AGENT_IN_LANE)
 }
 
 fn assert_each_item_is_merged_once(project: &Project, summary: &Value) {
@@ -185,14 +208,9 @@ echo '{"type":"result","subtype":"success","is_error":false,"result":"Done.","to
 
 /// The gate is slow enough in the queue for lanes to gather.
 fn project_with_batches() -> Project {
-    let project = project_with_lanes();
-    let settings = "agent = 'claude'\nplan = 'PLAN.md'\nparallel = 4\nmax-cost = 16\nmax-iterations = 'unlimited'\njson = true\n\
-                    gate = '[ -n \"$RALPH_LANE\" ] || { sleep 0.3; test ! -e bad; }'\n";
-    project.write("ralph.toml", settings);
-    project.write("PLAN.md", "- [ ] a\n- [ ] b\n- [ ] c\n- [ ] d\n- [ ] e\n- [ ] f\n");
-    project.commit();
-    std::fs::write(project.outside("bin/claude"), AGENT_IN_BATCH).unwrap();
-    project
+    let settings = "parallel = 4\nmax-cost = 16\n\
+                    gate = '[ -n \"$RALPH_LANE\" ] || { sleep 0.3; test ! -e bad; }'";
+    project_with_plan(settings, "abcdef", AGENT_IN_BATCH)
 }
 
 fn assert_ticks_have_their_work_and_the_cap_holds(project: &Project, summary: &Value) {

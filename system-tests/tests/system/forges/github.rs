@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use wiremock::ResponseTemplate;
 
 use super::github_mock::GitHub;
+use super::kills::Kills;
 use super::{AGENT, assert_has};
 
 const WATCH: [&str; 7] = ["watch", "--once", "--forge", "github", "--label", "ralph", AGENT];
@@ -207,11 +208,39 @@ async fn after_a_kill_at_any_request_there_is_one_run_one_pull_request_and_one_c
         status.success()
     });
     assert!(kills.unwrap() > 20, "{kills:?}");
+    assert_one_run_pull_request_and_comment(&github).await;
+    assert_eq!(github.user.sh("git -C ../origin rev-list --count main..ralph/issue-1"), "1");
+}
+
+#[tokio::test]
+async fn after_kills_at_random_instants_the_work_is_in_one_pull_request() {
+    let mut kills = Kills::new(8);
+    let agent = AGENT.replace("git add -A", "setsid sleep 600 & git add -A");
+    while kills.are_left() {
+        let github = with_labelled_issue().await;
+        let watch = [&WATCH[..6], &[&agent]].concat();
+        loop {
+            let mut ralph = github.user.ralph(&watch).stdout(Stdio::null()).spawn().unwrap();
+            if kills.await_next() {
+                ralph.kill().unwrap();
+            }
+            let status = ralph.wait().unwrap();
+            github.user.assert_no_process_stays();
+            kills.count(status.code().is_none());
+            if let Some(code) = status.code() {
+                break assert_eq!(code, 0);
+            }
+        }
+        assert_one_run_pull_request_and_comment(&github).await;
+        let sent = github.forge.pull_requests().remove(0).1.head;
+        assert_eq!(sent, github.user.sh("git rev-parse ralph/issue-1"));
+        assert_has(&github.user.sh(&format!("git -C ../origin show {sent}:answer")), "42");
+    }
+}
+
+async fn assert_one_run_pull_request_and_comment(github: &GitHub) {
     let comments = github.forge.comments(1).await.unwrap();
     assert!(comments.len() == 1 && comments[0].body.contains("**Verified:**"), "{comments:?}");
-    assert_eq!(
-        (github.forge.pull_requests().len(), github.user.runs(&["list", "--json"]).lines().count()),
-        (1, 1)
-    );
-    assert_eq!(github.user.sh("git -C ../origin rev-list --count main..ralph/issue-1"), "1");
+    assert_eq!(github.forge.pull_requests().len(), 1);
+    assert_eq!(github.user.runs(&["list", "--json"]).lines().count(), 1);
 }

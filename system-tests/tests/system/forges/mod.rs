@@ -4,10 +4,13 @@ mod gitea;
 pub mod gitea_server;
 mod github;
 mod github_mock;
+#[path = "../../../../ralph-runner/tests/common/kills.rs"]
+mod kills;
 mod openapi;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 /// Its settings are for another task, as `ralph init` writes them.
 const PROJECT: &str = r#"mkdir tests; echo 0 > answer; echo 'test -s answer' > tests/old
@@ -49,6 +52,21 @@ impl User {
         command.env("PATH", std::env::var("PATH").unwrap()).env("HOME", self.path("home"));
         command.env("RALPH_FORGE_TOKEN", &self.token);
         command
+    }
+
+    /// Waits until no process has this user's home. The deadline only keeps a broken test from hanging.
+    fn assert_no_process_stays(&self) {
+        let ours = format!("HOME={}\0", self.path("home").display());
+        let has_process = || {
+            let all = std::fs::read_dir("/proc").unwrap().flatten();
+            all.filter_map(|entry| std::fs::read(entry.path().join("environ")).ok())
+                .any(|environment| String::from_utf8_lossy(&environment).contains(&ours))
+        };
+        let start = Instant::now();
+        while has_process() {
+            assert!(start.elapsed() < Duration::from_mins(3), "a process is left");
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     fn sh(&self, script: &str) -> String {
