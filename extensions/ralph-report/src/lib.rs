@@ -25,6 +25,7 @@ mod timeline;
 pub mod wording;
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use ralph_core::BoxError;
 use ralph_core::plan::Plan;
@@ -103,15 +104,18 @@ impl<'a> Report<'a> {
 
     /// The description of a pull request, in Markdown.
     pub fn pull_request(&self) -> String {
-        masked(&pull_request::description(&self.summary, &self.delivery))
+        pull_request::description(&self.summary, &self.delivery)
     }
 }
 
 /// A run masks what it journals, but one of an earlier release did not.
 fn masked(text: &str) -> String {
-    let screen = Screen::default();
-    Environment::inherit().teach(&screen);
-    screen.mask(text).into()
+    static SCREEN: LazyLock<Screen> = LazyLock::new(|| {
+        let screen = Screen::default();
+        Environment::inherit().teach(&screen);
+        screen
+    });
+    SCREEN.mask(text).into()
 }
 
 impl fmt::Debug for Report<'_> {

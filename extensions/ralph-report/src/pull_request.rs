@@ -58,10 +58,11 @@ pub fn description(summary: &Summary, delivery: &Delivery) -> String {
     lines.join("\n") + "\n"
 }
 
-/// `text` on one line, with nothing in it that a forge would take for markup, a mention or a link to an issue.
+/// `text` on one line, without secrets, which the screen would not know once they are escaped. It has
+/// nothing in it that a forge would take for markup, a mention or a link to an issue.
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
-    for letter in wording::defuse(&clean(text)).chars() {
+    for letter in wording::defuse(&crate::masked(&clean(text))).chars() {
         match letter {
             '\n' => escaped.push(' '),
             '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '!' | '$' => {
@@ -71,4 +72,12 @@ fn escape(text: &str) -> String {
         }
     }
     escaped
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_key_is_masked_before_its_underscore_is_escaped() {
+        assert_eq!(super::escape(&format!("Use ghp_{}", "a1B2".repeat(9))), r"Use \[secret\]");
+    }
 }

@@ -186,6 +186,16 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
+    fn a_private_key_is_masked_wherever_its_stream_is_cut(size in 1_usize..100) {
+        let [start, end] = ["BEGIN", "END"].map(|word| format!("-----{word} PRIVATE KEY-----\n"));
+        let text = format!("It is {start}{}{end}", format!("{}\n", "Ab1+".repeat(16)).repeat(3));
+        let (mut stream, mut masked) = (Screen::default().stream(), Vec::<u8>::new());
+        text.as_bytes().chunks(size).for_each(|chunk| masked.extend(stream.push(chunk)));
+        masked.extend(stream.finish());
+        prop_assert_eq!(String::from_utf8(masked).unwrap(), format!("It is [secret]\n{end}"));
+    }
+
+    #[test]
     fn a_stream_is_masked_alike_wherever_it_is_cut(cuts in proptest::collection::vec(1_usize..40, 1..40)) {
         let screen = Screen::default();
         screen.learn_variables([("PASSWORD", "correct horse, correct"), ("KEY", "é-dummy-4-é")]);

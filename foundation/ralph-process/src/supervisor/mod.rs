@@ -197,6 +197,10 @@ impl Supervisor {
         if let Some(login) = command.login.clone() {
             screen.learn_files(ralph_support::blocking(move || read_file(&login).ok()).await?);
         }
+        let shown = [&command.mounts.read[..], &command.mounts.write[..]].concat();
+        if !shown.is_empty() && !command.credentials.is_empty() {
+            screen.learn_settings(ralph_support::blocking(move || settings_in(&shown)).await?);
+        }
         Ok(Some(Box::new([screen.stream(), screen.stream()])))
     }
 
@@ -363,4 +367,13 @@ impl fmt::Debug for Supervisor {
         let sandbox = self.sandbox_name();
         f.debug_struct("Supervisor").field("dir", &self.dir).field("sandbox", &sandbox).finish()
     }
+}
+
+/// The content of the files at `paths`, or right in them as in `~/.aws`. Instructions in Markdown are left out.
+fn settings_in(paths: &[PathBuf]) -> Vec<Vec<u8>> {
+    let inner =
+        paths.iter().filter_map(|dir| dir.read_dir().ok()).flat_map(|dir| dir.flatten().take(64));
+    let files = paths.iter().cloned().chain(inner.map(|entry| entry.path()));
+    let files = files.filter(|file| file.extension().is_none_or(|extension| extension != "md"));
+    files.filter_map(|file| read_file(&file).ok()).collect()
 }

@@ -70,6 +70,26 @@ fn stands_alone(text: &[u8], key: &Range<usize>) -> bool {
     starts_word && text.get(key.end).is_none_or(|next| !is_base64(*next))
 }
 
+/// How many bytes at the end of `text` may be a private key whose last line has yet to come.
+pub(super) fn unfinished_private_key(text: &[u8]) -> usize {
+    // A key of 16,384 bits takes 13 KB.
+    let end = &text[text.len().saturating_sub(16 << 10)..];
+    let is_text_of_key =
+        |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=\\:,.-_ \t\r\n".contains(byte);
+    let open = match memchr::memmem::rfind(end, PRIVATE_KEY_START.as_bytes()) {
+        Some(at) => &end[at..],
+        None => &[],
+    };
+    if !open.is_empty()
+        && open.iter().all(is_text_of_key)
+        && memchr::memmem::find(open, b"-----END").is_none()
+    {
+        return open.len();
+    }
+    let starts = |length: &usize| end.ends_with(&PRIVATE_KEY_START.as_bytes()[..*length]);
+    (1..PRIVATE_KEY_START.len()).rev().find(starts).unwrap_or(0)
+}
+
 /// How many bytes at the end of `text` may turn out to be a key when more follows.
 pub(super) fn unfinished(text: &[u8]) -> usize {
     let is_in_key = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-./".contains(byte);

@@ -74,6 +74,20 @@ impl Screen {
         self.learn(found);
     }
 
+    /// As [`learn_files`](Self::learn_files), for a program's settings. Beside keys, those have choices and the names
+    /// of variables under names such as `env_key`, which are left out.
+    pub fn learn_settings(&self, contents: impl IntoIterator<Item = Vec<u8>>) {
+        let is_name = |value: &str| {
+            !value.contains(|letter: char| letter.is_ascii_digit())
+                || value.contains(' ')
+                || (value.contains('_') && value == value.to_ascii_uppercase())
+        };
+        for content in contents.into_iter().filter_map(|content| text::decode(&content)) {
+            let keys = values::of_file(&content).into_iter().filter(|value| !is_name(value));
+            self.learn(keys.map(str::to_owned).collect());
+        }
+    }
+
     fn learn(&self, new: Vec<String>) {
         let mut known = lock(&self.0);
         if new.iter().all(|value| known.values.contains(value)) {
@@ -149,8 +163,9 @@ impl Screen {
 
     /// How many bytes at the end of `text` may turn out to be a secret when more follows.
     fn unfinished(&self, text: &[u8]) -> usize {
+        let private_key = formats::unfinished_private_key(text);
         if text.last().is_none_or(u8::is_ascii_control) {
-            return 0;
+            return private_key;
         }
         let started = |value: &String| {
             (1..value.len()).rev().find(|length| text.ends_with(&value.as_bytes()[..*length]))
@@ -162,6 +177,7 @@ impl Screen {
             .max()
             .unwrap_or(0)
             .max(formats::unfinished(text))
+            .max(private_key)
     }
 }
 

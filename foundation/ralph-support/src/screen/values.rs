@@ -72,6 +72,9 @@ pub(super) fn of_file(text: &str) -> Vec<&str> {
     }
     for setting in SETTING.captures_iter(text) {
         let name = setting.name("name").map_or("password", |name| name.as_str());
+        // These are how OpenCode names the tokens of a login.
+        let is_token = ["access", "refresh"].contains(&name) && text.contains("\"oauth\"");
+        let name = if is_token { "token" } else { name };
         let value = ["double", "single", "bare"].iter().find_map(|kind| setting.name(kind));
         let value = value.map_or("", |value| value.as_str());
         let is_reference = value.contains("${") || value.trim_start().starts_with(['$', '<', '{']);

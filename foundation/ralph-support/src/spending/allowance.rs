@@ -34,7 +34,7 @@ macro_rules! bounds {
         )*
             /// The tighter of each bound.
             #[must_use]
-    pub fn within(mut self, other: Self) -> Self {
+            pub fn within(mut self, other: Self) -> Self {
                 $(self = other.$field.map_or(self, |most| self.$limit(most));)*
                 self.forbids_overage |= other.forbids_overage;
                 self
@@ -49,7 +49,7 @@ bounds! {
     cost, limit_cost, Money, "the cost";
     tokens, limit_tokens, u64, "the tokens, cached ones included";
     billed, limit_billed, Money, "the cost that no subscription covers. An agent need not report one";
-    unpriced_tokens, limit_unpriced_tokens, u64, "the tokens of an agent that reports no cost. It binds between attempts";
+    unpriced_tokens, limit_unpriced_tokens, u64, "the tokens of an agent that reports no cost";
     context, limit_context, u64, "the tokens in the agent's context window";
     gate_time, limit_gate_time, Duration, "each gate's time";
     iterations, limit_iterations, u32, "the iterations from now on, which several lanes may have to share";
