@@ -9,7 +9,18 @@ use ralph_core::agent::{AgentError, AgentRequest, ErrorKind};
 use ralph_core::process::{Command, Supervisor};
 
 pub(crate) const NAME: &str = "gemini";
-pub(crate) const VARIABLES: [&str; 2] = ["GEMINI_*", "GOOGLE_*"];
+/// An application's own secrets start with `GOOGLE_` too.
+pub(crate) const VARIABLES: [&str; 9] = [
+    "GEMINI_*",
+    "GOOGLE_API_KEY",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_CLOUD_ACCESS_TOKEN",
+    "GOOGLE_CLOUD_LOCATION",
+    "GOOGLE_CLOUD_PROJECT*",
+    "GOOGLE_GEMINI_BASE_URL",
+    "GOOGLE_GENAI_*",
+    "GOOGLE_VERTEX_BASE_URL",
+];
 
 /// In its directory. They can name commands that the user's next session would run, so they stay read-only.
 const SETTINGS: [&str; 5] =

@@ -35,7 +35,7 @@ use ralph_core::process::{Command, Supervisor, shell};
 use ralph_core::run::Prices;
 
 use self::connection::Connection;
-use self::session::Wishes;
+use self::session::SessionOptions;
 
 /// An agent that speaks version 1 of the protocol on its stdin and stdout.
 ///
@@ -147,7 +147,7 @@ impl Acp {
         command.args(&self.options.args).pass_env(&self.credentials).keep_stdin_open()
     }
 
-    fn wishes(&self, host: &Supervisor, access: Access) -> Wishes<'_> {
+    fn wishes(&self, host: &Supervisor, access: Access) -> SessionOptions<'_> {
         let environment = host.environment();
         let is_let_through = |name: &str| {
             let is_named = |pattern: &String| {
@@ -158,7 +158,7 @@ impl Acp {
         };
         let own = self.options.env.iter().filter_map(|(name, _)| name.to_str());
         let mut variables = environment.names().filter(|name| is_let_through(name)).chain(own);
-        Wishes {
+        SessionOptions {
             // Gemini CLI takes its model as a flag.
             model: self.options.model.as_deref().filter(|_| self.line.is_some()),
             effort: self.options.effort.as_deref(),

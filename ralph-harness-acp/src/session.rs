@@ -27,7 +27,7 @@ pub(crate) struct Session {
 }
 
 /// How the session is to be.
-pub(crate) struct Wishes<'a> {
+pub(crate) struct SessionOptions<'a> {
     pub model: Option<&'a str>,
     pub effort: Option<&'a str>,
     pub is_read_only: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Wishes<'a> {
 pub(crate) async fn open(
     connection: &mut Connection<'_>,
     dir: &Path,
-    wishes: &Wishes<'_>,
+    wishes: &SessionOptions<'_>,
 ) -> Result<Session, AgentError> {
     // With neither `fs` nor `terminal` offered, the agent uses its own files and shell, which are in the sandbox.
     let offered = json!({ "session": { "compaction": {}, "notices": {} } });

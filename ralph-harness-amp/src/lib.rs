@@ -45,8 +45,7 @@ ralph_core::harness_agent!(Amp);
 impl Amp {
     /// Amp's directory under the one that `variable` names, or else under `default` in the home.
     fn dir(&self, host: &Supervisor, variable: &str, default: &str) -> Option<PathBuf> {
-        let path = |name| self.options.var(host, name).map(PathBuf::from);
-        Some(path(variable).or_else(|| Some(path("HOME")?.join(default)))?.join("amp"))
+        Some(self.options.dir(host, variable, default)?.join("amp"))
     }
 
     fn login(&self, host: &Supervisor) -> Option<PathBuf> {

@@ -95,7 +95,7 @@ pub(crate) fn kind(error: &str, status: u64) -> Option<ErrorKind> {
     }
 }
 
-/// Older versions tell of a usage limit only in the text of an error result.
+/// The user's CLI may be older than the pinned one, and tell of a usage limit only in the text of an error result.
 fn older_limit(said: &str) -> Option<ErrorKind> {
     let said = said.trim().replace('’', "'");
     let starts = ["Claude AI usage limit reached", "You've hit your", "You're out of extra usage"];

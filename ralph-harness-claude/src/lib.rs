@@ -101,9 +101,17 @@ impl Claude {
         command = command
             .args("-p --output-format stream-json --verbose --no-session-persistence".split(' '))
             .args(["--disallowedTools", "Monitor"]);
-        if access != Access::ReadOnly {
-            command = with_own_sandbox(command, host);
+        // `--restricted` reads no settings at all, so those that it needs are handed to it.
+        let mut given = serde_json::Map::new();
+        if access == Access::ReadOnly || settings.has_unseen_file {
+            given = settings.to_hand_over();
+            command = settings.env.iter().fold(command, |all, (name, value)| all.env(name, value));
         }
+        if access != Access::ReadOnly {
+            command = with_own_sandbox(command, host, &mut given);
+        }
+        let given = (!given.is_empty()).then(|| serde_json::Value::Object(given).to_string());
+        command = command.option("--settings", given);
         command = match access {
             Access::Full => command.arg("--dangerously-skip-permissions"),
             Access::Workspace => {
@@ -116,17 +124,12 @@ impl Claude {
                     &tools.join(","),
                 ])
             }
-            // `dontAsk` alone would still obey the user's allow rules and run the project's hooks. But
-            // `--restricted` reads no settings at all, so those that it needs are handed to it.
-            _ => {
-                for (name, value) in &settings.env {
-                    command = command.env(name, value);
-                }
-                command
-                    .args(["--restricted", "--tools", "Read,Grep,Glob,Bash"])
-                    .args(["--permission-mode", "dontAsk", "--strict-mcp-config"])
-                    .option("--settings", settings.for_restricted_mode())
-            }
+            // `dontAsk` alone would still obey the user's allow rules and run the project's hooks.
+            _ => command.args(["--restricted", "--tools", "Read,Grep,Glob,Bash"]).args([
+                "--permission-mode",
+                "dontAsk",
+                "--strict-mcp-config",
+            ]),
         };
         command
             .option("--model", self.options.model.as_ref())
@@ -192,12 +195,15 @@ impl Claude {
 
 /// The user may have turned the CLI's own sandbox on. It cannot start within ours. Elsewhere, it has to let
 /// git write to a directory that lies outside the workspace.
-fn with_own_sandbox(command: Command, host: &Supervisor) -> Command {
+fn with_own_sandbox(
+    command: Command,
+    host: &Supervisor,
+    settings: &mut serde_json::Map<String, serde_json::Value>,
+) -> Command {
     if host.has_built_in_sandbox() {
+        settings.insert("sandbox".into(), serde_json::json!({ "enabled": false }));
         // Without the variable, the CLI refuses full access as root.
-        return command
-            .args(["--settings", r#"{"sandbox":{"enabled":false}}"#])
-            .env("IS_SANDBOX", "1");
+        return command.env("IS_SANDBOX", "1");
     }
     let others = host.mounts().write.iter().filter(|dir| *dir != host.dir() && dir.is_dir());
     others.fold(command, |command, dir| command.option("--add-dir", Some(dir)))

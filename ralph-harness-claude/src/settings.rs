@@ -26,6 +26,8 @@ pub(crate) struct Settings {
     connection: Map<String, Value>,
     /// The rules that deny something, or ask about it when nobody is there to answer.
     denied: Vec<String>,
+    /// Whether the user's checkout has settings that the run's directory lacks, since git ignores them.
+    pub has_unseen_file: bool,
 }
 
 impl Settings {
@@ -51,6 +53,7 @@ impl Settings {
             let file = read(&path);
             settings.add_denials(&file, &[host.dir(), host.project()]);
             let is_in_place = host.dir() == host.project();
+            settings.has_unseen_file |= !file.is_null() && !host.dir().join(name).exists();
             if !(is_in_place && run_started.is_some_and(|start| has_changed_since(&path, start))) {
                 settings.add_connection(&file);
             }
@@ -100,14 +103,14 @@ impl Settings {
         self.connection.contains_key("apiKeyHelper")
     }
 
-    /// The value of `--settings` for a CLI that reads no settings file. The variables are not in it,
+    /// For `--settings`, where the CLI would not read them itself. The variables are not in it,
     /// since anyone on the machine can read a command's arguments.
-    pub fn for_restricted_mode(&self) -> Option<String> {
+    pub fn to_hand_over(&self) -> Map<String, Value> {
         let mut settings = self.connection.clone();
         if !self.denied.is_empty() {
             settings.insert("permissions".into(), json!({ "deny": self.denied }));
         }
-        (!settings.is_empty()).then(|| Value::Object(settings).to_string())
+        settings
     }
 
     /// The files that the helpers and the variables name, such as a script or a certificate.

@@ -389,3 +389,24 @@ async fn a_dry_run_refuses_a_critic_that_does_not_know_its_flags() {
         cli.args()
     );
 }
+
+#[tokio::test]
+async fn the_local_settings_of_the_checkout_reach_the_agent_in_its_clone() {
+    let cli = recorded("success");
+    let local =
+        r#"{"env": {"ANTHROPIC_BASE_URL": "gateway"}, "permissions": {"deny": ["Read(a)"]}}"#;
+    write(&cli, "work/.claude/settings.local.json", local);
+    write(&cli, "work/.gitignore", ".claude\n");
+    let project = cli.program().with_file_name("work");
+    let git =
+        std::process::Command::new("git").args(["init", "-q"]).arg(&project).env_clear().status();
+    assert!(git.unwrap().success());
+    let run = Loop::builder(
+        Claude::new().program(cli.program()),
+        Prompt::text("Work."),
+        Git::private(project),
+    );
+    Played::once(run.environment(cli.environment(&[]))).await;
+    assert_eq!(cli.var("ANTHROPIC_BASE_URL").as_deref(), Some("gateway"));
+    assert!(cli.args().contains(r#"{"permissions":{"deny":["Read(a)"]}}"#), "{}", cli.args());
+}

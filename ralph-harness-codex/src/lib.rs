@@ -91,16 +91,10 @@ impl Codex {
         }
     }
 
-    /// The directory that `variable` names, or else `default` in the home.
-    fn dir(&self, host: &Supervisor, variable: &str, default: &str) -> Option<PathBuf> {
-        let path = |name| self.options.var(host, name).map(PathBuf::from);
-        path(variable).or_else(|| Some(path("HOME")?.join(default)))
-    }
-
     /// Without both git directories Codex cannot commit, and without the caches it cannot fetch.
     fn writable(&self, host: &Supervisor) -> Vec<PathBuf> {
         let caches = CACHES.iter().flat_map(|(variable, default, parts)| {
-            let dir = self.dir(host, variable, default);
+            let dir = self.options.dir(host, variable, default);
             parts.iter().filter_map(move |part| Some(dir.as_ref()?.join(part)))
         });
         let path = |name: &str| self.options.var(host, name).map(PathBuf::from);
@@ -113,7 +107,7 @@ impl Codex {
 
     /// Lets a sandbox show the login, which the CLI refreshes, and the settings.
     fn with_login(&self, command: Command, host: &Supervisor) -> Command {
-        let Some(dir) = self.dir(host, "CODEX_HOME", ".codex") else { return command };
+        let Some(dir) = self.options.dir(host, "CODEX_HOME", ".codex") else { return command };
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.path());
         let profiles = entries.filter(|path| path.to_string_lossy().ends_with(".config.toml"));
         let settings = ["config.toml", "rules", "AGENTS.md", "AGENTS.override.md"];

@@ -296,3 +296,10 @@ async fn build_caches_are_writable_wherever_the_system_keeps_them() {
     assert_eq!(cli.args().matches("--add-dir").count(), caches.len(), "{}", cli.args());
     assert!(caches.iter().all(|dir| cli.args().contains(dir)), "{}", cli.args());
 }
+
+#[tokio::test]
+async fn the_default_cap_on_tokens_cuts_a_call() {
+    let cli = RecordedCli::new("").stderr(log("own", 50_000_000, true)).hang();
+    let played = Played::once(with(&cli, Codex::new())).await;
+    assert_eq!(played.attempt.error_kind(), Some(ErrorKind::Budget));
+}

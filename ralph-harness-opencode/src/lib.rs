@@ -53,10 +53,9 @@ impl OpenCode {
         (!names.0.is_empty() && !names.1.is_empty()).then_some(names)
     }
 
-    /// The directory that `variable` names, or else `default` in the home.
+    /// OpenCode's part of an XDG directory.
     fn dir(&self, host: &Supervisor, variable: &str, default: &str) -> Option<PathBuf> {
-        let path = |name| self.options.var(host, name).map(PathBuf::from);
-        Some(path(variable).or_else(|| Some(path("HOME")?.join(default)))?.join("opencode"))
+        Some(self.options.dir(host, variable, default)?.join("opencode"))
     }
 
     /// Lets a sandbox show the login, which the CLI refreshes, and the settings.

@@ -195,10 +195,10 @@ async fn each_access_level_has_its_flags_and_no_others() {
 #[tokio::test]
 async fn it_gets_the_key_of_its_provider_and_no_other() {
     let cli = recorded("happy");
-    let names = ["MOCK_API_KEY", "OPENAI_API_KEY"];
+    let names = ["MOCK_API_KEY", "OPENAI_API_KEY", "MOCK_DEPLOY_TOKEN"];
     let environment = cli.environment(&names.map(|name| (name, "dummy")));
     let played = Played::once(with(&cli, opencode()).environment(environment)).await;
-    assert_eq!(names.map(|name| cli.var(name).is_some()), [true, false]);
+    assert_eq!(names.map(|name| cli.var(name).is_some()), [true, false, false]);
     assert!(played.notices.contains("using MOCK_API_KEY"), "{}", played.notices);
 }
 
@@ -219,4 +219,26 @@ async fn settings_that_would_undefine_the_reviewer_are_refused() {
     let cli = recorded("happy");
     let refusal = with(&cli, opencode().env(CONFIG, "{}")).start().await.unwrap_err();
     assert!(refusal.to_string().contains(CONFIG), "{refusal}");
+}
+
+#[tokio::test]
+async fn the_keys_in_its_login_and_its_settings_are_masked() {
+    let said = "dummy-login-71 dummy-refresh-72 dummy-server-73 MY_API_KEY_2";
+    let cli = RecordedCli::new("").stderr(said).exit(1);
+    for (file, content) in [
+        (
+            ".local/share/opencode/auth.json",
+            r#"{"a": {"key": "dummy-login-71"}, "b": {"type": "oauth", "refresh": "dummy-refresh-72"}}"#,
+        ),
+        (
+            ".config/opencode/opencode.json",
+            r#"{"mcp": {"SERVER_TOKEN": "dummy-server-73", "env_key": "MY_API_KEY_2"}}"#,
+        ),
+    ] {
+        let file = cli.program().with_file_name(file);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, content).unwrap();
+    }
+    let error = Played::once(with(&cli, opencode())).await.attempt.error.unwrap();
+    assert!(error.message.contains("[secret] [secret] [secret] MY_API_KEY_2"), "{error}");
 }

@@ -285,7 +285,7 @@ impl Budget {
 
 impl Permit {
     pub fn allowance(&self) -> Allowance {
-        let (mut allowance, Amounts { cost, tokens, billed, .. }) =
+        let (mut allowance, Amounts { cost, tokens, billed, unpriced_tokens, .. }) =
             (Allowance::default(), self.shares);
         if let Some(cost) = cost {
             allowance = allowance.limit_cost(Money::from_micros(cost));
@@ -295,6 +295,9 @@ impl Permit {
         }
         if let Some(tokens) = tokens {
             allowance = allowance.limit_tokens(tokens);
+        }
+        if let Some(tokens) = unpriced_tokens {
+            allowance = allowance.limit_unpriced_tokens(tokens);
         }
         allowance
     }

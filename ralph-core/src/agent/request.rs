@@ -50,6 +50,13 @@ impl AgentRequest {
         self.clone()
     }
 
+    /// For an agent that reports tokens and no cost: unless it has prices, the bound on such tokens holds within the call.
+    #[must_use]
+    pub fn without_cost(self) -> Self {
+        let most = self.allowance.unpriced_tokens().filter(|_| self.prices.is_none());
+        Self { allowance: most.into_iter().fold(self.allowance, Allowance::limit_tokens), ..self }
+    }
+
     /// The whole prompt.
     pub fn prompt(&self) -> &str {
         &self.prompt

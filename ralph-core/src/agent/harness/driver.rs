@@ -112,6 +112,9 @@ pub async fn run<H: Harness>(
     if let Some(prices) = options.prices {
         request = request.with_prices(prices);
     }
+    if harness.check(request.supervisor()).is_ok_and(|info| !info.cost) {
+        request = request.without_cost();
+    }
     // An agent that a wrapper called before this one may have used all that was left.
     if request.allowance().is_spent() {
         return Err(AgentError::new(ErrorKind::Budget, "the run's cap was reached"));

@@ -37,6 +37,12 @@ impl Options {
             self.env.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str());
         Some(own.or(supervisor.environment().get(name))?.to_string_lossy().into_owned())
     }
+
+    /// The path that `variable` names, or else `default` in the home.
+    pub fn dir(&self, supervisor: &Supervisor, variable: &str, default: &str) -> Option<PathBuf> {
+        let path = |name: &str| self.var(supervisor, name).map(PathBuf::from);
+        path(variable).or_else(|| Some(path("HOME")?.join(default)))
+    }
 }
 
 /// Leaves out the arguments and variables, which may hold secrets.
