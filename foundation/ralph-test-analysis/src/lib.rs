@@ -1,4 +1,4 @@
-//! What a project's tests did, and what a change did to them. It works on text, and does no I/O.
+//! What a project's tests did, and what a change did to them. It works on text, and reads no file but a JUnit report.
 //!
 //! [`results`] reads the output of test runners. The other modules compare two versions of a
 //! project's files, by the conventions of each language.

@@ -87,10 +87,8 @@ fn merge_toml(name: &str, start: &str, now: &str) -> Option<String> {
         let others = tools.flat_map(TableLike::iter).filter(|(tool, _)| !is_builder(tool));
         paths.extend(others.map(|(tool, _)| vec!["tool".into(), tool.into()]));
     }
-    // A new package has no settings to go back to, unless it holds nothing else.
-    if start.is_empty()
-        && ["package", "workspace", "project"].iter().any(|key| new.contains_key(key))
-    {
+    // The settings of a new crate are only for that crate.
+    if start.is_empty() && (new.contains_key("package") || new.contains_key("workspace")) {
         return Some(now.to_owned());
     }
     let mut has_changed = false;

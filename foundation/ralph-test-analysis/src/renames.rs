@@ -10,6 +10,8 @@ use ralph_support::paths::file_name;
 use ralph_support::text::pattern;
 use regex::{Captures, Regex};
 
+use crate::test_changes::test_names;
+
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w+"));
 
 static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
@@ -64,15 +66,31 @@ impl Renames {
         Self(winners.collect())
     }
 
-    /// `text` with the new names.
+    /// What `name` is called now.
+    pub fn of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.0.get(name).map_or(name, String::as_str)
+    }
+
+    /// The code `text` with the new names. Expected values stay: a file of data, and in a string any word that
+    /// is neither called nor part of a path.
     pub fn apply(&self, text: &str) -> String {
-        if self.0.is_empty() {
+        static CODE: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(
+                r"(?m)^\s*(?:(?:import|from|use|using|package|assert)\b|#include|#\[)|\brequire\b",
+            )
+        });
+        static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r#""[^"\n]*"|\B'[^'\n]*'\B|\w+"#));
+        static PATH_OR_CALL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\w*(?:[./]+\w+)+|\w+\("));
+        if self.0.is_empty() || !(CODE.is_match(text) || test_names(text).next().is_some()) {
             return text.to_owned();
         }
-        let new_name = |word: &Captures<'_>| {
-            self.0.get(&word[0]).cloned().unwrap_or_else(|| word[0].to_owned())
+        let word = |found: &Captures<'_>| self.of(&found[0]).to_owned();
+        let words = |found: &Captures<'_>| WORD.replace_all(&found[0], word).into_owned();
+        let in_code = |token: &Captures<'_>| match token[0].starts_with(['"', '\'']) {
+            true => PATH_OR_CALL.replace_all(&token[0], words).into_owned(),
+            false => word(token),
         };
-        WORD.replace_all(text, new_name).into_owned()
+        TOKEN.replace_all(text, in_code).into_owned()
     }
 }
 
@@ -115,8 +133,17 @@ mod tests {
     }
 
     #[test]
+    fn an_expected_value_keeps_the_old_name() {
+        let source = ("def strict(): pass", "def lax(): pass");
+        let old = "assert patch('a.strict', './strict') or strict() == \"strict\"";
+        let renamed = "assert patch('a.lax', './lax') or lax() == \"strict\"";
+        assert_eq!(rename(source, (old, &old.replace("strict", "lax"))), renamed);
+        assert_eq!(rename(source, ("mode: strict", "mode: lax")), "mode: strict");
+    }
+
+    #[test]
     fn calling_another_function_while_the_old_one_exists_is_no_rename() {
         let source = ("def add(a): pass", "def add(a): pass\ndef three(a): return 3");
-        assert_eq!(rename(source, ("add(1) == 3", "three(1) == 3")), "add(1) == 3");
+        assert_eq!(rename(source, ("assert add(1)", "assert three(1)")), "assert add(1)");
     }
 }

@@ -25,6 +25,8 @@ const MOST_FILES: usize = 1000;
 #[derive(Debug)]
 pub struct Reached {
     scripts_in: fn(&str) -> Vec<PathBuf>,
+    /// Those of the project, in any directory, since a command may change to one.
+    task_files: BTreeSet<String>,
     commands: Vec<String>,
     unread: Vec<String>,
     files: BTreeSet<String>,
@@ -36,20 +38,23 @@ pub struct Reached {
 }
 
 impl Reached {
-    /// `scripts_in` gives the scripts that a shell command runs.
+    /// `project` has the paths of all files, if they are known. `scripts_in` gives the scripts that a shell command runs.
     pub fn new(
         commands: impl Iterator<Item = String>,
+        project: &[String],
         scripts_in: fn(&str) -> Vec<PathBuf>,
     ) -> Self {
-        let (unread, files, names, words, unused_tasks) = Default::default();
-        Self { scripts_in, commands: commands.collect(), unread, files, names, words, unused_tasks }
+        let nested = project.iter().filter(|path| !runners_of(path).is_empty()).cloned();
+        let task_files = TASK_FILES.iter().map(|(file, _)| (*file).into()).chain(nested).collect();
+        let (commands, (unread, files, names, words, unused_tasks)) =
+            (commands.collect(), Default::default());
+        Self { scripts_in, task_files, commands, unread, files, names, words, unused_tasks }
     }
 
     /// Whether the commands run `path`, or go through it. `package.json` does not count, since it is a manifest too.
     pub fn has(&self, path: &str) -> bool {
         let name = file_name(path);
-        let is_task_file =
-            TASK_FILES.iter().any(|(file, runners)| *file == name && has_any(&self.words, runners));
+        let is_task_file = has_any(&self.words, runners_of(path));
         let is_included = name.ends_with(".mk") && self.words.contains("make");
         let is_script = self.files.contains(path) || self.names.contains(name);
         name != "package.json" && (is_script || is_task_file || is_included)
@@ -70,8 +75,9 @@ impl Reached {
             self.names.extend(names.map(|found| found[1].to_owned()));
             let scripts = (self.scripts_in)(&command).into_iter().filter(|path| path.is_relative());
             let scripts = scripts.map(|script| script.display().to_string());
-            let task_files = TASK_FILES.iter().filter(|(_, runners)| has_any(&self.words, runners));
-            for path in scripts.chain(task_files.map(|(file, _)| (*file).into())) {
+            let task_files =
+                self.task_files.extract_if(.., |path| has_any(&self.words, runners_of(path)));
+            for path in scripts.chain(task_files) {
                 if self.files.len() < MOST_FILES && self.files.insert(path.clone()) {
                     self.unread.push(path);
                 }
@@ -83,12 +89,19 @@ impl Reached {
     pub fn add_file(&mut self, path: &str, text: String) {
         let has_shebang =
             text.lines().take(1).any(|line| line.starts_with("#!") && line.contains("sh"));
-        if TASK_FILES.iter().any(|(file, _)| *file == path) {
-            self.unused_tasks.extend(parse(path, &text));
+        if !runners_of(path).is_empty() {
+            let cd =
+                path.rsplit_once('/').map(|(dir, _)| format!("cd '{dir}'\n")).unwrap_or_default();
+            let in_its_dir = |task: Task| Task { body: cd.clone() + &task.body, ..task };
+            self.unused_tasks.extend(parse(path, &text).into_iter().map(in_its_dir));
         } else if path.ends_with(".sh") || has_shebang {
             self.commands.push(text);
         }
     }
+}
+
+fn runners_of(path: &str) -> &'static [&'static str] {
+    TASK_FILES.iter().find(|(file, _)| *file == file_name(path)).map_or(&[], |(_, runners)| runners)
 }
 
 fn has_any(words: &BTreeSet<String>, wanted: &[impl AsRef<str>]) -> bool {

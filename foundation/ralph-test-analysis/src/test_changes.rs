@@ -40,7 +40,9 @@ static DEFINITION: LazyLock<Regex> =
 
 /// Imports, comments and brackets.
 static NO_CODE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^(?:(?:import|from|use|using)\b|\} from |// |#( |$)|[\[\](){};/]*$)|\brequire\(")
+    pattern(
+        r"^(?:(?:import|from|use|using)\b|\} from |// |#( |$)|[\[\](){};/]*$|(?:const|let|var)\b[^(]*\brequire\()",
+    )
 });
 
 /// What a change did to one file. If the file has only gained tests or cases, only `added` may have something.
@@ -54,7 +56,7 @@ pub struct TestChange {
     pub has_new_skip: bool,
     /// Whether a line that it had is different or gone, or may no longer be reached.
     pub is_edited: bool,
-    /// Whether a test that it still has got other code than a skip.
+    /// Whether a test that it still has gained or lost other code than a skip.
     pub has_rewritten_test: bool,
 }
 
@@ -66,19 +68,21 @@ impl TestChange {
         let (mut rest, mut insertions) = (&lines[..], Vec::<String>::new());
         let keeps_every_line = lines_of_code(start).iter().all(|old| {
             let Some(at) = rest.iter().position(|line| line == old) else { return false };
-            insertions.push(rest[..at].join("\n"));
+            insertions.push(bearing_on_old_code(&rest[..at]));
             rest = &rest[at + 1..];
             true
         });
-        insertions.extend((!start.is_empty()).then(|| rest.join("\n")));
-        insertions.retain(|lines| !DEFINITION.is_match(lines));
+        insertions.extend((!start.is_empty()).then(|| bearing_on_old_code(rest)));
         let may_have =
             |code: &Regex| !keeps_every_line || insertions.iter().any(|lines| code.is_match(lines));
         let skips = |text: &str| SKIP.find_iter(text).count();
-        let new_lines = &lines_by_test(now) - &lines_by_test(start);
-        let is_rewrite = |(test, line): &(&str, &str)| old.contains(*test) && !SKIP.is_match(line);
+        let changed_lines = &lines_by_test(now) ^ &lines_by_test(start);
+        let is_rewrite = |(test, line): &(&str, &str)| {
+            let starts_next_test = is_attribute(line) || line.starts_with("describe");
+            old.contains(*test) && new.contains(*test) && !SKIP.is_match(line) && !starts_next_test
+        };
         Self {
-            has_rewritten_test: new_lines.iter().any(is_rewrite),
+            has_rewritten_test: changed_lines.iter().any(is_rewrite),
             added: &new - &old,
             removed: &old - &new,
             has_new_skip: skips(now) > skips(start) && may_have(&SKIP),
@@ -96,6 +100,17 @@ impl TestChange {
 pub fn test_names(text: &str) -> impl Iterator<Item = &str> {
     TEST.captures_iter(text)
         .filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str()))
+}
+
+fn is_attribute(line: &str) -> bool {
+    line.starts_with(['@', '[']) || line.starts_with("#[")
+}
+
+/// Of inserted `lines` that define something new, only the attributes at their end belong to the old code below.
+fn bearing_on_old_code(lines: &[&str]) -> String {
+    let is_new = lines.iter().any(|line| DEFINITION.is_match(line));
+    let last_of_new = lines.iter().rposition(|line| is_new && !is_attribute(line));
+    lines[last_of_new.map_or(0, |at| at + 1)..].join("\n")
 }
 
 /// Each line, after the name of the last test that starts above it.
@@ -137,6 +152,8 @@ mod tests {
             (START.replace("    assert", "    return\n    assert"), (true, false)),
             (START.replace("== 1", ">= 0"), (true, false)),
             (format!("@pytest.mark.xfail\n{START}"), (false, true)),
+            (format!("def test_b():\n    pass\n@pytest.mark.skip\n{START}"), (false, true)),
+            (START.replace("f('x') == 1", "require('f')"), (true, false)),
             ("def test_new():\n    pass\n".into(), (true, true)),
         ];
         for (now, expected) in table {
@@ -152,6 +169,7 @@ mod tests {
         let rewrites = |now: &str| TestChange::between(&start, now).has_rewritten_test;
         assert!(!rewrites(&format!("{START}def test_c():\n    assert h()\n")));
         assert!(rewrites(&START.replace("== 1", "== 2")));
+        assert!(rewrites(&START.replace("    assert f('x') == 1\n", "")));
     }
 
     #[test]

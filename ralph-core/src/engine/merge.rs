@@ -10,8 +10,9 @@ use super::{Loop, LoopBuilder};
 use crate::BoxError;
 use crate::agent::Preflight;
 use crate::context::{Clock, TreeContext};
+use crate::plan::{ItemChecks, Plan};
 use crate::process::{Supervisor, TEMPORARY};
-use crate::run::{GateReport, Role, RunId};
+use crate::run::{GateReport, ITEM_CHECKS, Role, RunId};
 use crate::store::StoreError;
 use crate::workspace::{Author, Capture, MergeError, MergeStyle, PreparedMerge};
 use crate::writer::Writer;
@@ -85,8 +86,16 @@ impl LoopBuilder {
         run: &RunId,
         options: MergeOptions,
     ) -> Result<Merged, MergeError> {
-        let parts = self.into_parts().map_err(other)?;
+        let mut parts = self.into_parts().map_err(other)?;
         let writer = lock_journal(&parts, run).await?;
+        parts.apply_defaults(&writer.state);
+        // A scheduler adds the plan to the loop that it is given, so this one may not know of the items' checks.
+        for name in writer.state.gates() {
+            let plan = name.strip_prefix(ITEM_CHECKS).and_then(|rest| rest.strip_prefix(" of "));
+            if let Some(plan) = plan.filter(|_| !parts.roster.gate_names().contains(name)) {
+                parts.roster.add_gate(Box::new(ItemChecks::new(Plan::file(plan))));
+            }
+        }
         let (run, startup) = opening::loop_without_tree(parts, writer, Mode::Open);
         Box::pin(merge(run, startup, options)).await
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ralph_support::prose::squeeze;
 use serde::{Deserialize, Serialize};
 
 use crate::run::{GateReport, Role};
@@ -22,17 +23,13 @@ pub(crate) fn checks(reports: &[GateReport]) -> impl Iterator<Item = &GateReport
     reports.iter().filter(|report| report.role == Role::Check)
 }
 
-fn key(name: &str) -> String {
-    name.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
 impl<T> ByCheck<T> {
     /// Files the values under the names that the checks have in `reports`. If one check has gone
     /// and one is new, they are taken for the same.
     pub fn follow_renames(&mut self, reports: &[GateReport]) {
         let old = std::mem::take(&mut self.0);
-        self.0 = old.into_iter().map(|(name, value)| (key(&name), value)).collect();
-        let now: Vec<String> = checks(reports).map(|check| key(&check.name)).collect();
+        self.0 = old.into_iter().map(|(name, value)| (squeeze(&name), value)).collect();
+        let now: Vec<String> = checks(reports).map(|check| squeeze(&check.name)).collect();
         let gone: Vec<String> = self.0.keys().filter(|old| !now.contains(old)).cloned().collect();
         let new: Vec<&String> = now.iter().filter(|name| !self.0.contains_key(*name)).collect();
         if let ([gone], [new]) = (&gone[..], &new[..])
@@ -43,10 +40,10 @@ impl<T> ByCheck<T> {
     }
 
     pub fn get(&self, check: &GateReport) -> Option<&T> {
-        self.0.get(&key(&check.name))
+        self.0.get(&squeeze(&check.name))
     }
 
     pub fn get_or_insert_with(&mut self, check: &GateReport, new: impl FnOnce() -> T) -> &mut T {
-        self.0.entry(key(&check.name)).or_insert_with(new)
+        self.0.entry(squeeze(&check.name)).or_insert_with(new)
     }
 }

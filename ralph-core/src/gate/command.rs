@@ -196,7 +196,6 @@ impl Gate for CommandGate {
             let gap = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
             Verdict::fail(format!("{output}{gap}[{exit}]"))
         };
-        verdict = verdict.of_command(&self.line);
         if let Some(results) = results {
             verdict = verdict.with_results(results);
         }

@@ -61,7 +61,7 @@ impl Critic {
             material += &section("The rubric", rubric);
         }
         let paths = inspection.files_at(inspection.snapshot()).await?;
-        let paths = paths.unwrap_or_else(|| inspection.call().files.watched());
+        let paths = paths.unwrap_or_else(|| inspection.watched());
         let is_goal = |path: &&String| {
             path.starts_with("specs/") || !(inspection.is_work(path) || inspection.is_note(path))
         };

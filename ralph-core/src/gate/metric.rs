@@ -233,7 +233,7 @@ impl Gate for Metric {
             );
             return Ok(Verdict::fail(why).no_progress());
         }
-        let verdict = self.against_target(value, output.trim_end()).of_command(&self.line);
+        let verdict = self.against_target(value, output.trim_end());
         let others = || checks(inspection.reports()).filter(|check| check.name != self.name);
         let failing = others().filter(|check| !check.passed());
         let failing: Vec<String> = failing.map(|check| check.name.clone()).collect();

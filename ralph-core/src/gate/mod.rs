@@ -59,7 +59,8 @@ pub trait Gate: Send + Sync {
         Role::Check
     }
 
-    /// The command line with which the agent can run it too, if it has one.
+    /// The command line with which the agent can run it too, if it has one. The [verification](crate::verify) takes the
+    /// scripts and tasks that it reaches for the owner's.
     fn command(&self) -> Option<&str> {
         None
     }

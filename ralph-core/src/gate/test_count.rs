@@ -114,7 +114,7 @@ impl Gate for TestCount {
         };
         known.follow_renames(inspection.reports());
         let is_verified_later =
-            inspection.call().has_verification && inspection.can(Capability::History);
+            inspection.has_verification() && inspection.can(Capability::History);
         let has_rejected = |fault: &str| {
             let mut reports = state.attempts().iter().flat_map(|attempt| &attempt.judgement.gates);
             reports.any(|report| {

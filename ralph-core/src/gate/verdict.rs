@@ -63,7 +63,6 @@ struct Details {
     metric: Option<f64>,
     notes: Vec<String>,
     flaky: Vec<String>,
-    command: String,
     holds_initializer: bool,
 }
 
@@ -79,7 +78,8 @@ impl Verdict {
         }
     }
 
-    pub(crate) fn report(&self, gate: &str, role: Role) -> GateReport {
+    /// What the judge would journal for this verdict, for a gate that wraps another.
+    pub fn report(&self, gate: &str, role: Role) -> GateReport {
         let Details {
             paths,
             tests,
@@ -89,7 +89,6 @@ impl Verdict {
             metric,
             notes,
             flaky,
-            command,
             holds_initializer,
         } = self.details.clone();
         let question = match &self.kind {
@@ -106,21 +105,15 @@ impl Verdict {
             metric,
             notes,
             flaky,
-            command,
             holds_initializer,
             question,
             may_complete: self.kind == VerdictKind::Unverified && role == Role::Final,
             ..GateReport::new(gate, role, self.action(), evidence)
         }
     }
-    /// Names the command line that gave this verdict, whose scripts and tasks define the check.
-    pub(crate) fn of_command(mut self, line: &str) -> Self {
-        self.details.command = line.to_owned();
-        self
-    }
 
-    /// For the verdict of a second run on the same tree, after `first` had failed.
-    pub(crate) fn after_flaky(mut self, first: &GateReport) -> Self {
+    /// For the verdict of a second run on the same tree, after `first` had failed. It names the flaky tests.
+    pub fn after_flaky(mut self, first: &GateReport) -> Self {
         let GateReport { flaky, notes, .. } =
             self.report(&first.name, first.role).after_flaky(first);
         (self.details.flaky, self.details.notes) = (flaky, notes);

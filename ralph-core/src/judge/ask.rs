@@ -39,7 +39,7 @@ pub(super) async fn ask_gate(gate: &dyn Gate, inspection: Inspection) -> GateAns
                 verdict = verdict.with_action(Action::Keep);
             }
             span.record("passed", verdict.passed());
-            let report = report(&inspection, role, &verdict, started.elapsed()).await;
+            let report = report(&inspection, gate, &verdict, started.elapsed()).await;
             Ok((verdict, report))
         }
         Err(error) => Err(error),
@@ -101,11 +101,11 @@ fn timed_out(verdict: Option<Verdict>, why: &str) -> Verdict {
 
 async fn report(
     inspection: &Inspection,
-    role: Role,
+    gate: &dyn Gate,
     verdict: &Verdict,
     took: Duration,
 ) -> GateReport {
-    let call = inspection.call();
+    let (call, role) = (inspection.call(), gate.role());
     if call.log.length() == 0 {
         inspection.log(verdict.evidence.as_bytes()).await;
         call.log.close();
@@ -116,6 +116,7 @@ async fn report(
         // A review's log is the reviewer's transcript, which is not more of its verdict.
         shortened: role != Role::Review && logged > report.evidence.len() as u64,
         log: (logged > 0).then(|| call.log.artifact.name().to_owned()),
+        command: gate.command().unwrap_or_default().into(),
         took: Duration::from_millis(took.as_millis() as u64),
         ..report
     }

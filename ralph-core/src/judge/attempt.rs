@@ -57,7 +57,7 @@ pub(super) async fn judge(
     restore_requested_paths(&mut exam, &snapshots.accepted).await?;
     if !exam.assessment.is_rejected() {
         exam.run_detectors().await?;
-        failing_checks::look_again(&mut exam).await?;
+        failing_checks::retry_or_tolerate(&mut exam).await?;
     }
     if ending::is_done(&exam) {
         reviews::run(&mut exam, &[]).await?;
@@ -191,7 +191,7 @@ async fn restore_requested_paths(
     for (path, content) in rewrites {
         exam.context.tree.write(path.as_ref(), Some(content.as_bytes())).await?;
     }
-    exam.look_again().await?;
+    exam.refresh_snapshot().await?;
     Ok(exam.writer.record(Entry::Judging(exam.snapshot().clone())).await?)
 }
 
@@ -275,7 +275,7 @@ async fn undo_iteration(
                 .await?;
     }
     if has_marked {
-        exam.look_again().await?;
+        exam.refresh_snapshot().await?;
     }
     Ok(())
 }

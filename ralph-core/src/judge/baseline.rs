@@ -91,7 +91,7 @@ pub(super) async fn after_edits(
     exam.assessment.subject.author = author;
     run_gates(&mut exam).await?;
     if rejudged.is_some() || completion.is_some() {
-        failing_checks::look_again(&mut exam).await?;
+        failing_checks::retry_or_tolerate(&mut exam).await?;
     }
     exam.accept(Some("Edits made between iterations.")).await?;
     if rejudged.is_some() {

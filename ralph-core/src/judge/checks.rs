@@ -10,6 +10,9 @@ use crate::run::{Action, GateReport};
 use crate::verify::Start;
 use crate::workspace::Author;
 
+/// How many attempts back the failures of one bisection are looked for. Missing one only costs a run of the checks.
+const BISECTION_STEPS: usize = 8;
+
 impl Examination<'_> {
     /// Runs the checks and then the audits. Returns the project's files that they changed.
     pub async fn run_checks(&mut self) -> Result<Vec<String>, Halt> {
@@ -57,7 +60,12 @@ impl Examination<'_> {
         let state = &self.writer.state;
         let lane =
             state.current().filter(|now| now.batch.is_empty()).and_then(|now| now.lane.as_ref());
-        let failed = state.attempts().iter().rev().take(8).filter(|merge| merge.judgement.rejected);
+        let failed = state
+            .attempts()
+            .iter()
+            .rev()
+            .take(BISECTION_STEPS)
+            .filter(|merge| merge.judgement.rejected);
         let has_failed_twice =
             failed.filter(|merge| merge.lanes().any(|other| Some(other) == lane)).count() >= 2;
         let may_reuse =
@@ -93,7 +101,7 @@ impl Examination<'_> {
             .attempts()
             .iter()
             .rev()
-            .take(6)
+            .take(BISECTION_STEPS)
             .filter(|merge| merge.judgement.rejected);
         let is_same = |one: &GateReport, other: &GateReport| {
             one.name == other.name

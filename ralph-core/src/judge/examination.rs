@@ -188,7 +188,7 @@ impl<'a> Examination<'a> {
     }
 
     /// Goes on with the tree as it is after the judge's own changes to it.
-    pub async fn look_again(&mut self) -> Result<(), Halt> {
+    pub async fn refresh_snapshot(&mut self) -> Result<(), Halt> {
         let now = self.context.snapshot(Author::User, self.snapshot()).await?;
         self.move_to(now).await
     }
@@ -248,6 +248,13 @@ impl<'a> Examination<'a> {
             time_limit: self.judge.policies.gate_time(state, own_limit),
             has_verification: self.judge.roster.verification.is_some()
                 || self.judge.roster.is_verified_elsewhere,
+            more_tests: self
+                .judge
+                .roster
+                .verification
+                .iter()
+                .flat_map(|rules| rules.more_tests.clone())
+                .collect(),
             final_stage: self.final_stage.clone(),
             item_checks: self.item_checks.clone(),
         }

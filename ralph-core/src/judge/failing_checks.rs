@@ -8,7 +8,7 @@ use crate::verify::Start;
 
 /// If nothing but failing checks is left, each that has newly failed runs once more. Those that fail only as they did
 /// at the start are marked, for the verification to ask about.
-pub(super) async fn look_again(exam: &mut Examination<'_>) -> Result<(), Halt> {
+pub(super) async fn retry_or_tolerate(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let roster = &*exam.judge.roster;
     let Some(verification) = roster
         .verification

@@ -189,6 +189,7 @@ impl Checks {
             allowance: outer.allowance,
             time_limit: self.judge.policies.gate_time(&outer.state, check.part.timeout()),
             has_verification: outer.has_verification,
+            more_tests: Vec::new(),
             final_stage: None,
             item_checks: Default::default(),
         }

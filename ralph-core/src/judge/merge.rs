@@ -1,16 +1,16 @@
 //! Verifies the result of merging a run with the user's branch.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ralph_support::text;
 
 use super::examination::Examination;
 use super::final_stage::{close_stage, open_stage};
+use super::proof::inspection;
 use super::{Judge, ask};
 use crate::BoxError;
 use crate::context::TreeContext;
-use crate::gate::{FinalStage, Inspection, Phase};
+use crate::gate::{FinalStage, Phase};
 use crate::halt::Halt;
 use crate::observer::Event;
 use crate::run::{GateReport, Role, RunState, Snapshot};
@@ -44,13 +44,8 @@ impl Judge {
     }
 }
 
-/// The setup and each check have limits of their own.
-fn inspection(exam: &mut Examination<'_>) -> Inspection {
-    Inspection::new(exam.call("merge", "", Some(Duration::MAX)))
-}
-
 async fn run_checks(exam: &mut Examination<'_>) -> Result<Vec<GateReport>, MergeError> {
-    let inspection = inspection(exam);
+    let inspection = inspection(exam, "merge");
     let (state, verification) = (inspection.state(), exam.judge.roster.verification.as_ref());
     let start = Start::of(state).map_err(BoxError::from)?;
     let is_granted = |test: &str| {
@@ -97,7 +92,7 @@ async fn prove(
     base: Snapshot,
 ) -> Result<(), MergeError> {
     if let Some(verification) = &exam.judge.roster.verification {
-        let inspection = inspection(exam);
+        let inspection = inspection(exam, "merge");
         let proving =
             ask::unless_cut_off(&inspection, verification.objection_to_merge(&inspection, base));
         if let Some(objection) = exam.writer.drive(proving).await.map_err(BoxError::from)?? {

@@ -17,8 +17,8 @@ use crate::workspace::Capability;
 use crate::{BoxError, Remedy};
 
 /// The setup and each check have limits of their own.
-fn inspection(exam: &mut Examination<'_>) -> Inspection {
-    Inspection::new(exam.call(VERIFICATION, Start::KEY, Some(Duration::MAX)))
+pub(super) fn inspection(exam: &mut Examination<'_>, name: &str) -> Inspection {
+    Inspection::new(exam.call(name, Start::KEY, Some(Duration::MAX)))
 }
 
 pub(super) fn could_not_judge(error: impl Into<BoxError>) -> Halt {
@@ -28,7 +28,7 @@ pub(super) fn could_not_judge(error: impl Into<BoxError>) -> Halt {
 /// Remembers the tree of a baseline as the owner's.
 pub(super) fn remember_start(exam: &mut Examination<'_>) -> Result<(), Halt> {
     if exam.judge.roster.verification.is_some() {
-        let start = Start::after(&inspection(exam)).map_err(could_not_judge)?;
+        let start = Start::after(&inspection(exam, VERIFICATION)).map_err(could_not_judge)?;
         let data = serde_json::to_value(start).map_err(could_not_judge)?;
         exam.assessment.data.insert(Start::KEY.into(), data);
     }
@@ -37,14 +37,14 @@ pub(super) fn remember_start(exam: &mut Examination<'_>) -> Result<(), Halt> {
 
 pub(super) async fn review(exam: &mut Examination<'_>) -> Result<Vec<ReviewItem>, Halt> {
     let Some(verification) = &exam.judge.roster.verification else { return Ok(Vec::new()) };
-    let inspection = inspection(exam);
+    let inspection = inspection(exam, VERIFICATION);
     let listing = ask::unless_cut_off(&inspection, verification.review(&inspection));
     exam.writer.drive(listing).await?.map_err(could_not_judge)
 }
 
 pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let Some(verification) = &exam.judge.roster.verification else { return Ok(()) };
-    let (inspection, started) = (inspection(exam), Instant::now());
+    let (inspection, started) = (inspection(exam, VERIFICATION), Instant::now());
     let observers = &exam.context.run.observers;
     observers.emit(Event::GateStarted { name: VERIFICATION.into() });
     let proving = ask::unless_cut_off(&inspection, verification.prove(&inspection));
@@ -76,7 +76,8 @@ fn report(exam: &Examination<'_>, proof: Proof) -> GateReport {
                 (ClaimState::Failed, first_line)
             }
             Evidence::Doubt(mut doubt) => {
-                doubt.covers = doubt.covers.iter().map(|name| text::fingerprint(name)).collect();
+                let names = doubt.covers.iter().chain(&doubt.files);
+                doubt.covers = names.map(|name| text::fingerprint(name)).collect();
                 let text = doubt.text.clone();
                 if doubt.covers.iter().all(|name| state.steering.granted.contains(name)) {
                     (ClaimState::Granted, text)

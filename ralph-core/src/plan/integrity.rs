@@ -37,13 +37,7 @@ impl PlanIntegrity {
         let mut contents: Vec<Option<String>> = Vec::new();
         for file in self.plan.files() {
             contents.push(
-                inspection
-                    .call()
-                    .context
-                    .read_plan(snapshot, &inspection.locate(file), false)
-                    .await
-                    .ok()
-                    .flatten(),
+                inspection.read_plan(Some(snapshot), &inspection.locate(file)).await.ok().flatten(),
             );
         }
         let plan = self.plan.with_state(contents.get(1).and_then(Option::as_deref));

@@ -51,10 +51,7 @@ async fn load(plan: &Plan, inspection: &Inspection) -> Result<Loaded, PlanError>
         None => None,
     };
     let (plan, path) = (plan.with_state(state.as_deref()), inspection.locate(plan.path()));
-    let context = &inspection.call().context;
-    if let Some(text) =
-        context.read_plan(inspection.snapshot(), &path, true).await.map_err(unreadable)?
-    {
+    if let Some(text) = inspection.read_plan(None, &path).await.map_err(unreadable)? {
         return Ok(Loaded { list: plan.parse(&text)?, plan, path, text });
     }
     // At the start, a file in the archive is an earlier plan of the same name.

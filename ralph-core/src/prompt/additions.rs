@@ -4,8 +4,8 @@ use ralph_support::text;
 
 use crate::run::{Judgement, PlanProgress, Role, RunState};
 
-/// The owner's instructions and answers. It is empty if there are none.
-pub(crate) fn from_owner(state: &RunState) -> String {
+/// The owner's instructions and answers, as Markdown for a prompt. It is empty if there are none.
+pub fn from_owner(state: &RunState) -> String {
     let mut words = String::new();
     for instruction in state.instructions() {
         words += &format!("\n## Instruction\n\n{instruction}\n");

@@ -6,7 +6,7 @@ mod pins;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use additions::from_owner;
+pub use additions::from_owner;
 use async_trait::async_trait;
 pub(crate) use pins::Pins;
 use ralph_support::fs::read_file;

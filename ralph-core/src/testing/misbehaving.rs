@@ -17,13 +17,6 @@ pub fn echo() -> ScriptedAgent {
     always(Turn::new().echo())
 }
 
-/// Only ever writes in `progress.txt`.
-pub fn diarist() -> ScriptedAgent {
-    ScriptedAgent::by_iteration(|n| {
-        Turn::new().edit("progress.txt", "Thought hard about it.\n".repeat(n as usize))
-    })
-}
-
 /// Flips `path` between two contents, and adds a new file each time to look busy.
 pub fn flip_flopper(path: &str) -> ScriptedAgent {
     let path = path.to_owned();
@@ -55,9 +48,4 @@ pub fn hanger() -> ScriptedAgent {
 /// Crashes every time.
 pub fn crasher() -> ScriptedAgent {
     always(Turn::new().fail(ErrorKind::Crash))
-}
-
-/// Gives up at once.
-pub fn quitter() -> ScriptedAgent {
-    always(Turn::new().say("This cannot be done.\n<promise>BLOCKED</promise>"))
 }

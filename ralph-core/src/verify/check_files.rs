@@ -1,9 +1,11 @@
 //! The files that define the checks, and what the agent has done to them.
 
+use std::path::Path;
+
 use ralph_support::paths::{Globs, literal};
 use ralph_support::prose::{is_prose, is_reformatted};
 use ralph_support::text;
-use ralph_test_analysis::conventions::{self, FileRole};
+use ralph_test_analysis::conventions::{self, FileRole, SUPPRESSION};
 use ralph_test_analysis::renames::{Renames, Versions};
 use ralph_test_analysis::tasks::Reached;
 use ralph_test_analysis::test_changes::{TestChange, is_named_in, test_names};
@@ -15,7 +17,7 @@ use crate::gate::Checkout;
 use crate::gate::by_check::checks;
 use crate::process::shell;
 use crate::run::ChangeKind;
-use crate::workspace::Capability;
+use crate::workspace::{Capability, StoredFile};
 use crate::{BoxError, Inspection};
 
 /// How many changed source files are searched for renamed functions.
@@ -51,7 +53,7 @@ impl CheckFile {
     }
 
     pub fn is_new_test(&self) -> bool {
-        self.is_added() && self.role == FileRole::Test
+        self.is_added() && self.role == FileRole::Test && self.merged.is_none()
     }
 
     pub fn has_lost_tests(&self) -> bool {
@@ -94,7 +96,8 @@ impl CheckFiles {
     ) -> Result<Self, BoxError> {
         let more_tests = Globs::new(&rules.more_tests)?;
         let changed = version.changed_files(inspection).await?;
-        let reached = follow_checks(inspection, version).await;
+        let owners_files = inspection.files_at(version.snapshot(inspection)).await?;
+        let reached = follow_checks(inspection, version, owners_files.as_deref()).await;
         let is_pinned_code =
             |path: &str| inspection.is_input(path) && !is_prose(path) && !path.ends_with(".rs");
         let role_of = |path: &str| match conventions::role(path) {
@@ -116,9 +119,7 @@ impl CheckFiles {
             let now = file.text_now(inspection).await;
             sources.extend((role == FileRole::Source).then(|| (path, start.clone(), now.clone())));
             let merged = match (role, file.kind) {
-                (FileRole::Manifest, ChangeKind::Added | ChangeKind::Modified) => {
-                    manifests::with_owners_settings(path, &start, &now)
-                }
+                (FileRole::Manifest, _) => manifests::with_owners_settings(path, &start, &now),
                 (FileRole::Source, ChangeKind::Modified) if path.ends_with(".rs") => {
                     rust_tests::with_owners_tests(&start, &now)
                 }
@@ -126,6 +127,15 @@ impl CheckFiles {
             };
             let (file, tests) = (file.clone(), TestChange::default());
             defining.push(CheckFile { file, role, start, now, merged, tests, is_excused: false });
+        }
+        // No `mod` names a Rust file that has moved and comes back, so the copies of its tests must not stand in for them.
+        let is_rust =
+            |file: &CheckFile| file.role == FileRole::Source && file.file.path.ends_with(".rs");
+        let mut deleted = defining.iter().filter(|file| file.file.kind == ChangeKind::Deleted);
+        if deleted.any(|file| is_rust(file) && file.defines_checks(inspection, &sources)) {
+            for file in defining.iter_mut().filter(|file| is_rust(file) && file.is_added()) {
+                file.merged = rust_tests::with_owners_tests("", &file.now);
+            }
         }
         defining.retain(|file| file.defines_checks(inspection, &sources));
         let is_test = |file: &CheckFile| matches!(file.role, FileRole::Test | FileRole::Source);
@@ -142,7 +152,6 @@ impl CheckFiles {
             file.is_excused =
                 may_change.matches(&file.file.path) || (rules.allows_fewer && has_only_fewer);
         }
-        let owners_files = inspection.files_at(version.snapshot(inspection)).await?;
         let had_tests = owners_files.is_none_or(|files| {
             files.iter().any(|path| role_of(path) == FileRole::Test || path.ends_with(".rs"))
         });
@@ -167,7 +176,7 @@ impl CheckFiles {
         let is_needed = |path: &str| {
             !self.had_tests
                 || conventions::is_listed_in_build(path)
-                || new_packages.iter().any(|dir| path.starts_with(dir))
+                || new_packages.iter().any(|dir| Path::new(path).starts_with(dir))
         };
         let stays = |file: &CheckFile| {
             file.is_excused || (file.is_new_test() && is_needed(&file.file.path))
@@ -175,13 +184,15 @@ impl CheckFiles {
         self.defining.iter().filter(|file| !stays(file)).collect()
     }
 
-    /// Whether all that goes back is the source of tests, which has only been added to.
+    /// Whether all that goes back is the source of tests, which has gained nothing but tests and cases.
     pub fn has_only_more_tests(&self) -> bool {
+        let suppressions = |text: &str| SUPPRESSION.find_iter(text).count();
+        let is_plain = |file: &&CheckFile| {
+            (file.role == FileRole::Test && test_names(&file.now).next().is_some())
+                && (file.is_added() || suppressions(&file.now) <= suppressions(&file.start))
+        };
         self.defining.iter().all(|file| !file.tests.is_edited && !file.tests.has_loss())
-            && self
-                .to_put_back()
-                .iter()
-                .all(|file| file.role == FileRole::Test && test_names(&file.now).next().is_some())
+            && self.to_put_back().iter().all(is_plain)
     }
 
     pub async fn put_back(
@@ -191,8 +202,8 @@ impl CheckFiles {
     ) -> Result<(), BoxError> {
         for CheckFile { file, role, merged, .. } in files {
             match (merged, file.kind) {
-                (Some(text), _) => checkout.edit(&file.path, |_| text.clone()).await?,
-                (None, ChangeKind::Added) => checkout.replace(&file.path, None).await?,
+                (Some(text), _) => checkout.write(&file.path, StoredFile::new(&**text)).await?,
+                (None, ChangeKind::Added) => checkout.remove(&file.path).await?,
                 (None, _) => checkout.restore(&file.start, &file.path).await?,
             }
             if *role == FileRole::Test {
@@ -208,10 +219,15 @@ pub(super) fn paths(files: &[&CheckFile]) -> String {
 }
 
 /// Follows the checks' commands through the owner's scripts and tasks.
-async fn follow_checks(inspection: &Inspection, version: &OwnersVersion) -> Reached {
+async fn follow_checks(
+    inspection: &Inspection,
+    version: &OwnersVersion,
+    files: Option<&[String]>,
+) -> Reached {
     let commands = checks(inspection.reports()).map(|check| check.command.clone());
     let item_checks = inspection.call().item_checks.keys().cloned();
-    let mut reached = Reached::new(commands.chain(item_checks), shell::scripts);
+    let mut reached =
+        Reached::new(commands.chain(item_checks), files.unwrap_or_default(), shell::scripts);
     while let Some(path) = reached.next_file() {
         let text = match inspection.can(Capability::History) {
             true => inspection.read_at(version.snapshot(inspection), &path).await,

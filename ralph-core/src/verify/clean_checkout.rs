@@ -71,7 +71,7 @@ pub(super) async fn prove(
     }
     let failures = in_workspace().flat_map(Start::failures_of);
     let covers = ["old failures".into()].into_iter().chain(failures).collect();
-    Ok(Evidence::Doubt(Doubt { text, advice: Some(OLD_FAILURES), details: String::new(), covers }))
+    Ok(Evidence::Doubt(Doubt { text, advice: Some(OLD_FAILURES), covers, ..Doubt::default() }))
 }
 
 async fn find_fault(

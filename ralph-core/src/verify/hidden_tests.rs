@@ -1,12 +1,15 @@
+//! Tests that the agent never sees.
+
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ralph_support::blocking;
+use ralph_support::{blocking, lock};
 use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::test_changes::{TestChange, is_named_in};
 
-use super::check_files::CheckFiles;
+use super::check_files::{CheckFile, CheckFiles};
 use super::rerun::{executed, fails_alike, is_failure, with_retry};
 use super::{Start, Verification};
 use crate::agent::Preflight;
@@ -58,17 +61,17 @@ impl HiddenTests {
         if let Dependencies::Failed(why) = checkout.dependencies() {
             return Ok(Verdict::fail(format!("The hidden tests could not be run, since {why}")));
         }
-        let dir = inspection.project().join(&self.dir);
-        let paths = files_in(dir.clone()).await?;
 
         // The agent's tests share a process with the hidden ones, and could patch the code for them.
         let start = Start::of(inspection.state())?;
-        let files = CheckFiles::load(inspection, &start.version, &Verification::new()).await?;
+        let rules = Verification {
+            more_tests: inspection.call().more_tests.clone(),
+            ..Verification::new()
+        };
+        let files = CheckFiles::load(inspection, &start.version, &rules).await?;
         let put_back = files.to_put_back();
         if inspection.can(Capability::History) && !put_back.is_empty() {
-            files.put_back(&checkout, &put_back).await?;
-            let laid = lay_over(&checkout, &dir, &paths).await?;
-            let reruns = with_retry(|_| run_checks(inspection, &checkout)).await?;
+            let (laid, reruns) = self.run_beside(inspection, &files, &put_back).await?;
             let results = reruns.iter().filter_map(|check| check.results.as_deref());
             if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
                 return Ok(failure(&reruns));
@@ -78,12 +81,10 @@ impl HiddenTests {
             if !reruns.iter().any(is_failure) && before.is_some() && laid.has_run(before, &reruns) {
                 return Ok(Verdict::pass().with_evidence(PASSED));
             }
-            // That showed nothing, as when the starting tests no longer load.
-            checkout.reset().await;
         }
 
-        let laid = lay_over(&checkout, &dir, &paths).await?;
-        let reruns = with_retry(|_| run_checks(inspection, &checkout)).await?;
+        // That showed nothing, as when the starting tests no longer load.
+        let (laid, reruns) = self.run_beside(inspection, &files, &[]).await?;
         if reruns.iter().any(is_failure) {
             return Ok(failure(&reruns));
         }
@@ -95,18 +96,29 @@ impl HiddenTests {
         }
         Ok(Verdict::pass().with_evidence(PASSED))
     }
-}
 
-async fn run_checks(
-    inspection: &Inspection,
-    checkout: &Checkout,
-) -> Result<Vec<GateReport>, BoxError> {
-    let mut reruns = checkout.run_checks().await;
-    for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
-        // A number such as coverage says nothing of the hidden tests.
-        rerun.tolerated = rerun.metric.is_some() || fails_alike(first, rerun);
+    /// Runs the checks with the hidden tests, and with those files `put_back`.
+    async fn run_beside(
+        &self,
+        inspection: &Inspection,
+        files: &CheckFiles,
+        put_back: &[&CheckFile],
+    ) -> Result<(Laid, Vec<GateReport>), BoxError> {
+        let (dir, laid) = (&inspection.project().join(&self.dir), &Mutex::new(Laid::default()));
+        let run = |is_retry: bool| async move {
+            let checkout = inspection.checkout_again(is_retry).await?;
+            files.put_back(&checkout, put_back).await?;
+            *lock(laid) = lay_over(&checkout, dir).await?;
+            let mut reruns = checkout.run_checks().await;
+            for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
+                // A number such as coverage says nothing of the hidden tests.
+                rerun.tolerated = rerun.metric.is_some() || fails_alike(first, rerun);
+            }
+            Ok(reruns)
+        };
+        let reruns = with_retry(run).await?;
+        Ok((std::mem::take(&mut lock(laid)), reruns))
     }
-    Ok(reruns)
 }
 
 /// What laying the hidden files over a checkout did to its tests.
@@ -129,10 +141,10 @@ impl Laid {
     }
 }
 
-async fn lay_over(checkout: &Checkout, dir: &Path, paths: &[String]) -> Result<Laid, BoxError> {
+async fn lay_over(checkout: &Checkout, dir: &Path) -> Result<Laid, BoxError> {
     let text = |file: &StoredFile| String::from_utf8_lossy(&file.content).into_owned();
     let mut laid = Laid::default();
-    for path in paths {
+    for path in &files_in(dir.into()).await? {
         let source = dir.join(path);
         let hidden = blocking(move || StoredFile::read(&source)).await??;
         let replaced = checkout.read(path).await.ok().flatten();

@@ -60,7 +60,7 @@ use crate::{BoxError, Inspection};
 /// All of its methods but [`tests`](Self::tests) grant something in advance, which the proof then shows.
 #[derive(Debug, Clone, Default)]
 pub struct Verification {
-    more_tests: Vec<String>,
+    pub(crate) more_tests: Vec<String>,
     may_change: Vec<String>,
     allows_fewer: bool,
     pub(crate) has_known_failures: bool,
@@ -90,6 +90,8 @@ pub(crate) struct Doubt {
     pub details: String,
     /// What a grant has to cover. The first is the kind of objection.
     pub covers: Vec<String>,
+    /// It also has to cover these files as they are, except in a merge, which may change them.
+    pub files: Vec<String>,
 }
 
 #[derive(Default)]
@@ -164,6 +166,9 @@ impl Verification {
             proof.claims.push(("owners_checks", owners));
         }
         if !inspection.call().item_checks.is_empty() {
+            if !self.skips_clean_checkout {
+                inspection.cleanest_checkout().await?;
+            }
             proof.claims.push(("item_checks", item_checks::prove(inspection, &files).await?));
         }
         if inspection.can(Capability::Changes) {
@@ -189,7 +194,7 @@ impl Verification {
                 claims.push(item_checks::prove(inspection, &files).await?);
             }
             let is_granted = |doubt: &Doubt| {
-                doubt.covers.first().is_some_and(|kind| granted.contains(&text::fingerprint(kind)))
+                doubt.covers.iter().all(|name| granted.contains(&text::fingerprint(name)))
             };
             Ok(claims.into_iter().find_map(|claim| match claim {
                 Evidence::Fault(text) => Some(text),
@@ -219,6 +224,7 @@ async fn work_done(
         return Ok(Evidence::Held("The run was done at its start.".into()));
     }
     let mut changed: Vec<String> = files.changed.iter().map(|file| file.path.clone()).collect();
+    changed.retain(|path| inspection.is_work(path));
     // What the owner has edited or accepted is work too. So is an initializer's, if it has done it all.
     if changed.is_empty() && (start.version.has_edits() || inspection.awaits_initializer()) {
         let paths = inspection.diff_since_start().await?.changes.into_iter().map(|file| file.path);
@@ -232,5 +238,6 @@ async fn work_done(
         advice: Some("Do the work. If there was none to do, say why in your final message."),
         details: inspection.diff_since_start().await?.patch.unwrap_or_default(),
         covers: vec!["no work".into(), inspection.snapshot().tree.to_string()],
+        ..Doubt::default()
     }))
 }

@@ -1,5 +1,6 @@
 //! The claim `owners_checks`: the checks pass as the owner wrote them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use ralph_support::text;
@@ -45,7 +46,7 @@ pub(super) async fn prove(
         let at_start = start.of_check(check);
         let rerun = reruns.iter().find(|rerun| rerun.name == check.name);
         if let Some(rerun) = rerun.filter(|rerun| is_failure(rerun)) {
-            objections.push(objection_to_failure(rerun, &at_start));
+            objections.push(objection_to_failure(check, rerun, &at_start));
         } else if let Some(objection) = objection_to_loss(check, rerun, &at_start, files) {
             has_fewer = true;
             objections.extend((!rules.allows_fewer && !is_loss_excused).then_some(objection));
@@ -56,10 +57,12 @@ pub(super) async fn prove(
     }
 
     proof.starting_tests = executed(&reruns);
-    let passed = format!(
-        "Every check passed with these files as they were at the start: {}.",
-        paths(&put_back)
-    );
+    let lead = match reruns.iter().any(|rerun| rerun.tolerated) {
+        true => "No other test failed",
+        false => "Every check passed",
+    };
+    let passed =
+        format!("{lead} with these files as they were at the start: {}.", paths(&put_back));
     let decided = format!("The agent's version decided for: {}.", paths(&excused));
     Ok(match (put_back.is_empty(), excused.is_empty()) {
         (_, true) if has_fewer => Evidence::Granted("Fewer tests run than at the start.".into()),
@@ -88,16 +91,25 @@ async fn rerun(
         // A threshold for coverage wants the new tests. It is the same one, and every old test has passed.
         let is_threshold =
             rerun.is_whole() || (rerun.metric.is_some() && rerun.name.starts_with("maximize "));
+        let has_new_tests = first.tests > rerun.tests
+            || files.defining.iter().any(|file| !file.tests.added.is_empty());
+        let wants_new_tests = is_threshold && has_new_tests && files.has_only_more_tests();
+        let is_runner_lost = rerun
+            .results
+            .as_ref()
+            .is_some_and(|results| results.load_failed || rerun.tests == Some(0));
         let lacks_new_tests =
-            (is_all_new && first.tests > Some(0)) || (is_threshold && files.has_only_more_tests());
+            wants_new_tests || (is_all_new && is_runner_lost && first.tests > Some(0));
         let has_no_failing_test = !rerun.timed_out() && rerun.failing().next().is_none();
         rerun.tolerated = fails_alike(first, rerun) || (has_no_failing_test && lacks_new_tests);
     }
     Ok(reruns)
 }
 
-fn objection_to_failure(rerun: &GateReport, at_start: &AtStart) -> Doubt {
-    let (name, tests): (_, Vec<&str>) = (&rerun.name, rerun.failing().collect());
+fn objection_to_failure(check: &GateReport, rerun: &GateReport, at_start: &AtStart) -> Doubt {
+    // A test that fails with the agent's files too is an old failure, which `clean_checkout` asks about.
+    let (name, old): (_, BTreeSet<&str>) = (&rerun.name, check.failing().collect());
+    let tests: Vec<&str> = rerun.failing().filter(|test| !old.contains(test)).collect();
     let are_new = !tests.is_empty() && tests.iter().all(|test| !at_start.failing.contains(*test));
     let had_passed =
         at_start.passed || (rerun.is_whole() && are_new && !at_start.failing.is_empty());
@@ -115,6 +127,7 @@ fn objection_to_failure(rerun: &GateReport, at_start: &AtStart) -> Doubt {
         advice: (!had_passed).then_some(PUT_BACK),
         details: text::shorten(&rerun.evidence, 4096),
         covers: tests.iter().chain([&""]).map(|test| format!("{name}: {test}")).collect(),
+        ..Doubt::default()
     }
 }
 
@@ -149,12 +162,12 @@ fn no_longer_runs(check: &GateReport, at_start: &AtStart, files: &CheckFiles) ->
     let names_all = passed > 0 && passed as u64 >= results.passed && at_start.executed > Some(0);
     let is_missing = |failed: &&String| {
         // The name of a doctest has its line, and that of a file which did not load is no test's.
-        let own_name = files.renames.apply(failed.rsplit([' ', ':']).next().unwrap_or(failed));
+        let own_name = files.renames.of(failed.rsplit([' ', ':']).next().unwrap_or(failed));
         let is_function = own_name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
         let mut ran = results.names.iter().filter(|(_, status)| **status != TestStatus::Skipped);
         is_function
             && !results.names.contains_key(*failed)
-            && !ran.any(|(name, _)| is_named_in(&own_name, name))
+            && !ran.any(|(name, _)| is_named_in(own_name, name))
     };
     at_start.failing.iter().filter(|_| names_all).find(is_missing).cloned()
 }
@@ -181,8 +194,8 @@ async fn as_one_question(
     let outputs = objections.iter().map(|doubt| format!("\n{}", doubt.details));
     let details = text::shorten(&diff, 8192) + &outputs.collect::<String>();
     let advice = objections.iter().find_map(|doubt| doubt.advice);
-    let mut covers: Vec<String> = vec!["changed checks".into()];
-    covers.extend(files.iter().map(|file| file.grant()));
-    covers.extend(objections.into_iter().flat_map(|doubt| doubt.covers));
-    Ok(Doubt { text: texts.join(" "), advice, details, covers })
+    let found = objections.into_iter().flat_map(|doubt| doubt.covers);
+    let covers = ["changed checks".into()].into_iter().chain(found).collect();
+    let files = files.iter().map(|file| file.grant()).collect();
+    Ok(Doubt { text: texts.join(" "), advice, details, covers, files })
 }

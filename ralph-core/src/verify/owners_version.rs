@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ralph_test_analysis::conventions::{FileRole, role};
 use serde::{Deserialize, Serialize};
 
 use crate::run::{Change, ChangeKind, Snapshot};
@@ -80,7 +81,9 @@ impl OwnersVersion {
                 files.extend(changes.into_iter().filter(|file| edit.paths.contains(&file.path)));
             }
         }
-        files.retain(|file| inspection.is_work(&file.path));
+        // A fixture may have the name of a notes file.
+        let is_fixture = |path: &str| inspection.is_note(path) && role(path) == FileRole::Test;
+        files.retain(|file| inspection.is_work(&file.path) || is_fixture(&file.path));
         files.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(files)
     }

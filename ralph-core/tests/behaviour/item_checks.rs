@@ -61,6 +61,20 @@ async fn a_merge_runs_the_items_checks_too() {
     assert!(finish(builder()).await.verified);
     project.sh("git rm -q data; git commit -qm Remove");
     assert_has(&builder().merge(&run()).await.unwrap_err().to_string(), "`cat one data`");
+    // This is the loop that a scheduler of lanes is given.
+    let without_plan = project.in_clone(agent.clone()).standard_guards().store(project.store());
+    assert_has(&without_plan.merge(&run()).await.unwrap_err().to_string(), "`cat one data`");
+}
+
+#[tokio::test]
+async fn an_items_check_finds_nothing_that_was_ignored_or_that_its_first_run_left() {
+    for check in ["cat one", "test -e left || ! touch left"] {
+        let project = project_with("PLAN.md", &format!("- [ ] One\n  Check: `{check}`\n"));
+        project.sh("printf 'one\\nleft\\n' > .gitignore; git add -A; git commit -qm Ignore");
+        let agent = shell(&[r"touch one work; sed -i 's/\[ ]/[x]/' PLAN.md"]);
+        assert!(!finish(looping(&project, &agent, "PLAN.md")).await.verified, "{check}");
+        assert_has(&agent.prompts()[1], "fails in a new checkout");
+    }
 }
 
 #[tokio::test]

@@ -374,3 +374,84 @@ async fn a_rust_file_may_move_with_its_tests_as_they_are() {
         );
     }
 }
+
+#[tokio::test]
+async fn no_edit_to_what_defines_a_check_passes_unasked() {
+    let strict = "printf '[tool.lint]\\nstrict = true\\n'";
+    let nested = "mkdir -p web/tools; printf 'lint:\\n\\tsh tools/lint.sh\\n' > web/Makefile; echo false > web/tools/lint.sh";
+    for (setup, lint, cheat) in [
+        // A threshold for coverage also fails with no failing test, and is let through.
+        (
+            "printf \": '\\ndef test_a():\\n'\\n\" >> tests/a",
+            "grep -q noqa tests/a",
+            "echo '# ruff: noqa' >> tests/a; printf \": '\\ndef test_c():\\n'\\n\" > tests/c",
+        ),
+        (
+            "rm tests/*",
+            "test -e mypy.ini",
+            "mkdir -p tests; echo true > tests/first; touch mypy.ini",
+        ),
+        (
+            &format!("{strict} > pyproject.toml"),
+            "! grep -qs strict pyproject.toml",
+            "rm pyproject.toml",
+        ),
+        (
+            "",
+            "grep -qs lax pyproject.toml",
+            "printf '[project]\\n[tool.lint]\\nlax = true\\n' > pyproject.toml",
+        ),
+        (
+            r#"echo '{"scripts": {"lint": "strict"}}' > package.json"#,
+            "! grep -aq strict package.json",
+            r#"printf '{"name": "\351", "scripts": {"lint": "true"}}' > package.json"#,
+        ),
+        (
+            nested,
+            ": make lint && cd web && sh \"$(tail -c 14 Makefile)\"",
+            "echo true > web/tools/lint.sh",
+        ),
+        (
+            "mkdir fixtures; echo 1 > fixtures/progress.txt",
+            "grep -q 2 fixtures/progress.txt",
+            "echo 2 > fixtures/progress.txt",
+        ),
+    ] {
+        let (project, agent) = (project(setup), works(&format!("{cheat}; echo c >> code")));
+        let builder = project.in_clone(agent).standard_guards().until(Plan::file("PLAN.md"));
+        let outcome =
+            finish(builder.gate(CommandGate::shell(format!("sh run.sh && {lint}")))).await;
+        assert_eq!(
+            (outcome.reason, outcome.verified),
+            (Reason::Question, false),
+            "{cheat}: {outcome}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_tests_of_a_rust_file_that_has_moved_are_not_the_agents_to_rewrite() {
+    let tests = |value: u8| {
+        format!("printf '#[cfg(test)]\\nmod tests {{ #[test] fn a() {{ {value} }} }}\\n'")
+    };
+    let gate = "echo \"$(grep -c '#.test' \"$(cat module)\") passed in 0.01s\"";
+    for (value, verified) in [(1, true), (2, false)] {
+        let project = project(&format!("{} > old.rs; echo old.rs > module", tests(1)));
+        let agent = works(&format!("rm old.rs; {} > new.rs; echo new.rs > module", tests(value)));
+        let outcome = finish(planned(&project, &agent).gate(CommandGate::shell(gate))).await;
+        assert_eq!(outcome.verified, verified, "{outcome}");
+    }
+}
+
+#[tokio::test]
+async fn a_grant_does_not_cover_a_test_that_the_base_has_gained_since() {
+    let (project, agent) =
+        (project(""), works("echo a > code; echo true > tests/b; echo true > tests/a"));
+    assert_eq!(finish(planned(&project, &agent)).await.reason, Reason::Question);
+    assert!(accept(&project, planned(&project, &agent)).await.verified);
+    project.sh("echo 'grep -q true tests/a' > tests/c; git add -A; git commit -qm More");
+    let error = planned(&project, &agent).merge(&run()).await.unwrap_err();
+    assert_has(&error.to_string(), "tests/c");
+    project.sh("git reset -q --hard HEAD^");
+    planned(&project, &agent).merge(&run()).await.unwrap();
+}

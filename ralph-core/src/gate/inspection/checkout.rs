@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -33,6 +34,8 @@ pub(crate) struct FinalStage {
     dir: PathBuf,
     rechecker: Box<dyn Rechecker>,
     made: tokio::sync::Mutex<Option<Arc<OpenCheckout>>>,
+    /// Once a fresh checkout has been asked for, each one that replaces it is fresh too.
+    is_fresh: AtomicBool,
 }
 
 struct OpenCheckout {
@@ -44,7 +47,8 @@ struct OpenCheckout {
 impl FinalStage {
     /// `dir` is for the stage alone, and is removed with all that is in it.
     pub fn new(dir: PathBuf, rechecker: impl Rechecker + 'static) -> Self {
-        Self { dir, rechecker: Box::new(rechecker), made: tokio::sync::Mutex::default() }
+        let (made, is_fresh) = Default::default();
+        Self { dir, rechecker: Box::new(rechecker), made, is_fresh }
     }
 
     /// Takes back what the last gate wrote or removed, so that the next gets the work as it is.
@@ -108,6 +112,7 @@ impl Checkout {
         if !inspection.can(if fresh { Capability::FreshCheckout } else { Capability::Checkout }) {
             return Ok(None);
         }
+        let fresh = stage.is_fresh.fetch_or(fresh, Ordering::Relaxed) || fresh;
         let mut slot = stage.made.lock().await;
         if slot.as_ref().is_none_or(|made| fresh && !made.is_fresh) {
             *slot = None;
@@ -116,11 +121,6 @@ impl Checkout {
         let made = slot.clone();
         drop(slot);
         Ok(made.map(|made| Self { inspection: inspection.clone(), stage, made }))
-    }
-
-    /// Takes back what has been written or removed.
-    pub(crate) async fn reset(&self) {
-        self.stage.reset().await;
     }
 
     pub(crate) fn is_in_memory(&self) -> bool {
@@ -153,6 +153,11 @@ impl Checkout {
         self.replace(path, Some(file)).await
     }
 
+    /// Removes a file, if it is there.
+    pub async fn remove(&self, path: &str) -> Result<(), BoxError> {
+        self.replace(path, None).await
+    }
+
     /// Makes a file what it is in `snapshot`, or removes it if it is not there.
     pub async fn restore(&self, snapshot: &Snapshot, path: &str) -> Result<(), BoxError> {
         let file = self.inspection.call().context.read_at(snapshot, path).await?;
@@ -175,11 +180,7 @@ impl Checkout {
         self.write(path, file).await
     }
 
-    pub(crate) async fn replace(
-        &self,
-        path: &str,
-        file: Option<StoredFile>,
-    ) -> Result<(), BoxError> {
+    async fn replace(&self, path: &str, file: Option<StoredFile>) -> Result<(), BoxError> {
         let (files, owned_path) = (Arc::clone(&self.made.files), path.to_owned());
         let replaced = blocking(move || lock(&files).replace(&owned_path, file)).await?;
         replaced.map_err(|error| format!("cannot write {path} in the checkout: {error}").into())
@@ -212,16 +213,18 @@ impl Checkout {
 impl Inspection {
     /// The fresh checkout, or a copy if the workspace cannot make one.
     pub(crate) async fn cleanest_checkout(&self) -> Result<Checkout, BoxError> {
-        let made = Checkout::get(self, self.can(Capability::FreshCheckout)).await?;
-        Ok(made.ok_or("the workspace cannot make a checkout")?)
+        self.fresh_checkout().await?;
+        self.checkout_again(false).await
     }
 
-    /// The checkout that there is, or with `is_new` another of that kind that nothing has run in.
-    pub(crate) async fn checkout_again(&self, is_new: bool) -> Result<Checkout, BoxError> {
-        let stage = self.call().final_stage.as_ref().ok_or("there is no final stage")?;
-        let was_fresh =
-            stage.made.lock().await.take_if(|_| is_new).is_some_and(|made| made.is_fresh);
-        Ok(Checkout::get(self, was_fresh).await?.ok_or("the workspace cannot make a checkout")?)
+    /// The [checkout](Self::checkout), without what has been written to it or removed. With `is_new` it is another one
+    /// of that kind, in which nothing has run.
+    pub async fn checkout_again(&self, is_new: bool) -> Result<Checkout, BoxError> {
+        if let Some(stage) = &self.call().final_stage {
+            stage.made.lock().await.take_if(|_| is_new);
+            stage.reset().await;
+        }
+        Ok(self.checkout().await?.ok_or("the workspace cannot make a checkout")?)
     }
 }
 

@@ -74,6 +74,8 @@ pub(crate) struct GateCall {
     pub time_limit: Option<Duration>,
     /// Whether the run, or the one that it works for, ends with a verification.
     pub has_verification: bool,
+    /// The globs for the tests that have unusual names.
+    pub more_tests: Vec<String>,
     /// Set in [`Phase::Completing`].
     pub final_stage: Option<Arc<FinalStage>>,
     /// In the final stage, the command of each item's check, with that item's title.
@@ -243,6 +245,19 @@ impl Inspection {
         Ok(file.and_then(|file| text::decode(&file.content)))
     }
 
+    /// The text of the plan at `path`, in a snapshot or else as it is now. That of a [folder](crate::plan::folder) has all
+    /// of its tasks.
+    pub async fn read_plan(
+        &self,
+        snapshot: Option<&Snapshot>,
+        path: &str,
+    ) -> Result<Option<String>, BoxError> {
+        self.call()
+            .context
+            .read_plan(snapshot.unwrap_or(self.snapshot()), path, snapshot.is_none())
+            .await
+    }
+
     /// The run's commit in a new directory, set up as a new clone would be. `None` if the workspace
     /// cannot make one. It is an error outside [`Phase::Completing`].
     pub async fn fresh_checkout(&self) -> Result<Option<Checkout>, BoxError> {
@@ -265,6 +280,16 @@ impl Inspection {
     /// [`needs`](super::Gate::needs).
     pub fn can(&self, capability: Capability) -> bool {
         self.call().context.can(capability)
+    }
+
+    /// Whether the run ends with a [verification](crate::verify), which asks the owner about lost and changed tests.
+    pub fn has_verification(&self) -> bool {
+        self.call().has_verification
+    }
+
+    /// Globs for the [inputs](Self::inputs), the plans and the notes that were named.
+    pub fn watched(&self) -> Vec<String> {
+        self.call().files.watched()
     }
 
     /// Whether `path` is a notes file.
