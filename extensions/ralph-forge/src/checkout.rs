@@ -171,6 +171,19 @@ impl Checkout {
         Ok(self.git(&["merge-base", "--is-ancestor", older, newer]).await?.code == Some(0))
     }
 
+    /// The files that differ between two commits, of the kinds that `--diff-filter` names.
+    pub async fn changed(
+        &self,
+        from: &str,
+        to: &str,
+        kinds: &str,
+    ) -> Result<Vec<String>, ForgeError> {
+        let kinds = format!("--diff-filter={kinds}");
+        let names =
+            self.git(&["diff-tree", "-r", "-z", "--name-only", &kinds, from, to]).await?.text()?;
+        Ok(names.split_terminator('\0').map(str::to_owned).collect())
+    }
+
     /// Finds out whether a push would be let in, and sends nothing.
     pub async fn try_push(&self, commit: &str, branch: &str) -> Result<(), ForgeError> {
         let push = ["push", "--dry-run", "--force", "--no-verify", "--porcelain"];

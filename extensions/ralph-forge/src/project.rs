@@ -78,6 +78,18 @@ impl Project {
         self
     }
 
+    /// Finds out, before anything is spent, whether the forge has the branch that was named as the [base](Self::base).
+    pub async fn check_base(&self) -> Result<(), ForgeError> {
+        match &self.base {
+            Some(base) if self.checkout().remote_tip(base).await?.is_none() => {
+                Err(ForgeError::Refused(format!(
+                    "origin has no branch {base} for the pull request; name another base"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The task for an issue. If the issue has a run already, it is that run's task. Otherwise the text is read now, and
     /// it is checked that the work could be pushed.
     pub async fn task(&self, issue: u64) -> Result<Task, ForgeError> {

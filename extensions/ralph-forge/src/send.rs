@@ -2,10 +2,12 @@
 //!
 //! Each step first looks at what is there, so the whole can be repeated after a kill or a lost response.
 
+use std::path::Path;
 use std::time::Duration;
 
 use ralph_core::prelude::*;
 use ralph_core::run::Summary;
+use ralph_core::scheduler::NOTES_FILES;
 use ralph_core::store;
 use ralph_core::text::{list, shorten};
 use ralph_report::{Report, wording};
@@ -92,6 +94,9 @@ impl Project {
         let existing = self.our_pull_request(&repository, &sent, branch, &base).await?;
         let messages = new_messages(&checkout, &state, commit, &base).await?;
         refuse_closing_of_others(&messages, &state, task.as_ref())?;
+        if sent.pushed.is_empty() && checkout.remote_tip(branch).await?.is_none() {
+            refuse_uncommitted_work(&checkout, &state, plan).await?;
+        }
         sent.base = Some(base.clone());
         self.push(&checkout, run, &mut sent, branch, commit).await?;
 
@@ -217,6 +222,42 @@ async fn new_messages(
     }
     let start = state.start().and_then(|start| start.commit()).unwrap_or(&tip);
     checkout.messages(commit, &[start, &tip]).await
+}
+
+/// A run starts with the user's uncommitted work, which may have nothing to do with it, and may not be meant for others.
+async fn refuse_uncommitted_work(
+    checkout: &Checkout,
+    state: &RunState,
+    plan: Option<&Plan>,
+) -> Result<(), ForgeError> {
+    let Some(start) = state.start().and_then(|start| start.commit()) else { return Ok(()) };
+    let before = format!("{start}^");
+    let message = checkout.messages(&format!("{start}^!"), &[]).await?.concat();
+    if !message.contains(Git::UNCOMMITTED) || !checkout.is_ancestor(&before, start).await? {
+        return Ok(());
+    }
+    let (added, uncommitted) = (
+        checkout.changed(&before, start, "A").await?,
+        checkout.changed("HEAD", start, "AMT").await?,
+    );
+    let plan_files = plan.map(Plan::files).unwrap_or_default();
+    let is_for_the_run = |file: &String| {
+        let name = file.rsplit('/').next().unwrap_or(file);
+        name == "ralph.toml"
+            || NOTES_FILES.contains(&name)
+            || plan_files.iter().any(|plan| Path::new(file).ends_with(plan))
+            || (name.ends_with(".md") && (added.contains(file) || name.starts_with("PROMPT")))
+    };
+    let mut files = checkout.changed(&before, start, "AMT").await?;
+    files.retain(|file| uncommitted.contains(file) && !is_for_the_run(file));
+    if files.is_empty() {
+        return Ok(());
+    }
+    refuse(format!(
+        "the run started with your uncommitted changes to {}, which the pull request would publish. If they belong in it, \
+         commit them, or push the run's branch yourself, and then send it again",
+        list(files)
+    ))
 }
 
 /// A message cannot be defused, since it is part of the commit that was verified.

@@ -22,7 +22,7 @@ pub(super) struct Note {
     after: u64,
 }
 
-pub(super) struct Board<'a> {
+pub(super) struct StatusComment<'a> {
     project: &'a Project,
     thread: u64,
     pub comments: Vec<Comment>,
@@ -30,7 +30,7 @@ pub(super) struct Board<'a> {
     pub note: Note,
 }
 
-impl<'a> Board<'a> {
+impl<'a> StatusComment<'a> {
     pub async fn read(
         project: &'a Project,
         repository: &Repository,

@@ -15,7 +15,7 @@ use ralph_core::prelude::*;
 use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
-use self::board::Board;
+use self::board::StatusComment;
 use self::budget::Share;
 pub use self::job::Job;
 use self::tend::{Due, Tender, Work};
@@ -46,8 +46,8 @@ pub struct Watcher {
     budget: Money,
     interval: Duration,
     handle: Handle,
-    runs: BTreeMap<RunId, Known>,
-    paces: BTreeMap<Subject, Pace>,
+    runs: BTreeMap<RunId, CachedRun>,
+    paces: BTreeMap<Subject, Polling>,
     live: BTreeMap<Id, Live>,
     jobs: JoinSet<Result<(), BoxError>>,
     last_error: Option<ForgeError>,
@@ -64,15 +64,16 @@ enum Subject {
 
 /// What is kept in memory of a run in the store.
 #[derive(Default)]
-struct Known {
+struct CachedRun {
     task: Option<(u64, Option<String>)>,
     /// What it counts for against the budget.
     spent: Money,
     is_finished: bool,
+    is_unread: bool,
 }
 
 /// When a subject is to be looked at.
-struct Pace {
+struct Polling {
     due: Instant,
     quiet_since: Instant,
     updated: Option<SystemTime>,
@@ -224,9 +225,16 @@ impl Watcher {
     async fn look(&mut self, repository: &Repository) -> Result<(), ForgeError> {
         let labelled = self.project.forge.labelled(&self.label).await?;
         for run in self.project.store.runs().await? {
-            // A journal that cannot be read keeps only its own issue from being worked on.
-            if !self.runs.contains_key(&run) && self.read(&run).await.is_err() {
-                self.runs.insert(run, Known { is_finished: true, ..Known::default() });
+            // A journal that cannot be read keeps only its own issue from being worked on. Until it can, it counts
+            // for all that a run may spend by default.
+            if self.runs.get(&run).is_none_or(|known| known.is_unread)
+                && self.read(&run).await.is_err()
+            {
+                let spent = ralph_core::policy::DefaultCap::COST;
+                self.runs.insert(
+                    run,
+                    CachedRun { task: None, spent, is_finished: true, is_unread: true },
+                );
             }
         }
         self.look_at_live(repository).await;
@@ -270,7 +278,7 @@ impl Watcher {
         let watched: Option<Option<String>> = state.data(job::WATCHED)?;
         let spent = if watched.is_some() { budget::spent(&state) } else { Money::ZERO };
         let task = Task::of(&state)?.map(|task| (task.issue, task.label.or(watched.flatten())));
-        self.runs.insert(run.clone(), Known { task, spent, is_finished: false });
+        self.runs.insert(run.clone(), CachedRun { task, spent, ..CachedRun::default() });
         Ok(())
     }
 
@@ -302,7 +310,7 @@ impl Watcher {
         updated: Option<SystemTime>,
     ) {
         let (now, share) = (Instant::now(), self.share());
-        let new = Pace {
+        let new = Polling {
             due: now,
             quiet_since: now,
             updated,
@@ -350,7 +358,7 @@ impl Watcher {
         self.paces.insert(subject, pace);
     }
 
-    fn tell(&self, subject: &Subject, pace: &mut Pace, words: &str) {
+    fn tell(&self, subject: &Subject, pace: &mut Polling, words: &str) {
         if pace.last_notice != words {
             pace.last_notice = words.into();
             (self.notify)(&self.project.screen().mask(&format!("{subject} {words}")));
@@ -362,7 +370,7 @@ impl Watcher {
         Work { run, task, state, thread }: Work,
         share: Money,
         subject: &Subject,
-        pace: &mut Pace,
+        pace: &mut Polling,
     ) {
         let messages = self.project.store.inbox(&run, 0).await.map_or(0, |inbox| inbox.len());
         let progress = state.as_ref().map(|state| (state.attempts().len(), state.messages_taken()));
@@ -469,7 +477,7 @@ async fn show(
     words: &str,
     has_run: bool,
 ) -> Result<(), ForgeError> {
-    let mut board = Board::read(project, repository, thread).await?;
+    let mut board = StatusComment::read(project, repository, thread).await?;
     board.note.has_run = has_run;
     board.show(words).await
 }

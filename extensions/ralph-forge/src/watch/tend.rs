@@ -6,7 +6,7 @@ use ralph_core::prelude::*;
 use ralph_core::text::fenced;
 use ralph_report::wording::{self, defuse};
 
-use super::board::{Board, Note, words_of};
+use super::board::{Note, StatusComment, words_of};
 use super::budget;
 use super::rounds::{self, MOST_ROUNDS, Problem, Told};
 use crate::forge::{Check, CheckState, ForgeError, Issue, Labelling, PullRequest, Repository};
@@ -66,7 +66,7 @@ impl Tender<'_> {
             )));
         }
         let slot = project.slot(self.repository, number, Some(labelling.at)).await?;
-        let mut board = Board::read(project, self.repository, number).await?;
+        let mut board = StatusComment::read(project, self.repository, number).await?;
         if board.note.labelling != labelling.id {
             board.note = Note::default();
             board.note.labelling = labelling.id;
@@ -100,7 +100,8 @@ impl Tender<'_> {
         if !Told::in_inbox(&inbox).was_last && (!is_as_sent || is_waiting) {
             return Ok(Due::Nothing);
         }
-        self.run(state, Board::read(self.project, self.repository, number).await?, number).await
+        self.run(state, StatusComment::read(self.project, self.repository, number).await?, number)
+            .await
     }
 
     async fn start(
@@ -108,7 +109,7 @@ impl Tender<'_> {
         run: RunId,
         issue: &Issue,
         labelling: &Labelling,
-        mut board: Board<'_>,
+        mut board: StatusComment<'_>,
     ) -> Result<Due, ForgeError> {
         // Neither forge's REST API tells whether it was the text that changed.
         let text = text::fingerprint(&format!("{}\n{}", issue.title, issue.body));
@@ -135,7 +136,7 @@ impl Tender<'_> {
     async fn run(
         &self,
         state: RunState,
-        mut board: Board<'_>,
+        mut board: StatusComment<'_>,
         thread: u64,
     ) -> Result<Due, ForgeError> {
         let store = &self.project.store;
@@ -189,7 +190,7 @@ impl Tender<'_> {
     async fn wait_for_reply(
         &self,
         state: &RunState,
-        board: &mut Board<'_>,
+        board: &mut StatusComment<'_>,
         inbox: &[Message],
     ) -> Result<bool, ForgeError> {
         // An `accept` covers only what was shown, so other words are another occasion.
@@ -218,7 +219,7 @@ impl Tender<'_> {
     async fn follow(
         &self,
         state: &RunState,
-        board: &mut Board<'_>,
+        board: &mut StatusComment<'_>,
         inbox: &[Message],
     ) -> Result<bool, ForgeError> {
         let (project, sent, summary) = (self.project, Sent::of(state)?, state.summary(false));
@@ -280,7 +281,7 @@ impl Tender<'_> {
     async fn ask_person(
         &self,
         state: &RunState,
-        board: &mut Board<'_>,
+        board: &mut StatusComment<'_>,
         words: &str,
         inbox: &[Message],
         problems: Vec<Problem>,

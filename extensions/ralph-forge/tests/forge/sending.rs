@@ -127,3 +127,24 @@ async fn a_commit_message_may_close_only_what_the_owner_has_named() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_owners_uncommitted_work_is_not_published_until_they_commit_it() {
+    let scene = Scene::new();
+    scene.sh("echo private > draft.py; echo '# Settings' > ralph.toml; git add ralph.toml");
+    let run = finished(&scene, "Work.", FIX).await;
+    assert_has(&refusal(&scene, &run).await, "uncommitted changes to draft.py, which");
+    assert_eq!(scene.sh("git -C ../origin branch --list 'ralph/*'"), "");
+    scene.sh("git add draft.py; git commit -qm Draft draft.py");
+    scene.project().send(&run).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_base_that_is_no_branch_is_found_before_a_run() {
+    let scene = Scene::new();
+    scene.project().base("main").check_base().await.unwrap();
+    assert_has(
+        &scene.project().base("v1").check_base().await.unwrap_err().to_string(),
+        "no branch v1",
+    );
+}

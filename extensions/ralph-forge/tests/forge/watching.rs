@@ -229,3 +229,17 @@ async fn a_watcher_stops_after_five_failed_reads_and_an_idle_one_reads_once_a_mi
     assert_has(&failing.run().await.unwrap_err().to_string(), "lost");
     assert_eq!(scene.forge.requests(), first + 4);
 }
+
+#[tokio::test]
+async fn a_journal_that_cannot_be_read_does_not_count_as_free() {
+    let scene = Scene::new();
+    let damaged = scene.store().dir().join("damaged");
+    std::fs::create_dir_all(&damaged).unwrap();
+    std::fs::write(damaged.join("journal.jsonl"), "no record\nnor this\n").unwrap();
+    scene.labelled_issue("").await;
+    scene.will(&[FIX]);
+    for (budget, calls) in [(25, 0), (30, 1)] {
+        scene.watcher().budget(Money::usd(budget)).once().await.unwrap();
+        assert_eq!(scene.prompts().len(), calls);
+    }
+}

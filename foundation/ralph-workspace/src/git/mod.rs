@@ -225,6 +225,9 @@ impl Git {
             .collect())
     }
 
+    /// The words in the message of the commit in which a run takes over the user's uncommitted work.
+    pub const UNCOMMITTED: &str = start::UNCOMMITTED;
+
     /// How much the accepted work of `run` has changed each file.
     pub async fn diffstat(&self, run: impl Into<RunWork>) -> Result<Vec<FileStat>, BoxError> {
         let run: RunWork = run.into();
