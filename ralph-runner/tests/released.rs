@@ -25,6 +25,14 @@ const KILLED: &str = "20261229-234941-7kbj";
 /// `v2-in-place`: a run with `--in-place` that stopped at its limit of two iterations.
 const IN_PLACE: &str = "20261229-234943-v0h2";
 
+/// `v3-objection`: a sandboxed run with a known failure and an item's check. Its first iteration was withheld for a
+/// secret, and it stopped with an objection to a changed test.
+const OBJECTION: &str = "20261231-051224-tuzd";
+
+/// `v3-lanes`: a run with `--parallel 3` that got SIGKILL. Three lanes had cost a dollar each and were merged as one
+/// batch, and two more were in their first attempts.
+const BATCH: &str = "20261231-051227-e1ss";
+
 /// A project with the repository and the journals of a fixture, and the flag that names its state.
 /// A fixture has no worktrees, so a resume makes them anew from the refs.
 fn load(fixture: &str) -> (Project, String) {
@@ -216,4 +224,31 @@ fn a_run_that_had_no_sandbox_and_no_cap_gets_neither() {
     resumed.says("no --max-cost\n  sandbox   none");
     let journal = fs::read_to_string(project.outside(&format!("state/{KILLED}/journal.jsonl")));
     assert!(!journal.unwrap().contains("DefaultCap"));
+}
+
+#[test]
+fn a_run_of_format_3_opens_with_its_proof_and_is_verified_once_its_objection_is_accepted() {
+    let (project, state) = load("v3-objection");
+    let status = project.ralph(&["status", &state]).exits(0).says("+grep -q new code");
+    status.says("clean_checkout granted").says("item_checks held").says("its check passes");
+    assert_lists_only(&project, &state, OBJECTION, "blocked (question)", 3);
+    assert_report_has(&project, &state, OBJECTION, &["a secret", "Tests changed: tests/code"]);
+    project.ralph(&["accept", &state]).exits(0);
+    assert_resumes_to_verified(&project, &[&state], 3);
+    project.ralph(&["merge", &state]).exits(0);
+    assert_eq!(project.read("code"), "new\n");
+}
+
+#[test]
+fn a_killed_run_of_format_3_keeps_its_batch_and_its_spend() {
+    let (project, state) = load("v3-lanes");
+    project.ralph(&["status", &state]).exits(0).says("at least $3.00").says("3 of 5 items done");
+    assert_lists_only(&project, &state, BATCH, "crashed", 5);
+    assert_report_has(&project, &state, BATCH, &["together with lanes 3, 2"]);
+    let agent = r#"--agent-cmd=echo $RALPH_ITEM > $RALPH_ITEM; sed "s/\[ \] $RALPH_ITEM/[x] $RALPH_ITEM/" PLAN.md > plan; mv plan PLAN.md"#;
+    assert_resumes_to_verified(&project, &[&state, agent], 7);
+    let plan = "- [x] a\n- [x] b\n- [x] c\n- [x] d\n- [x] e\n";
+    let files =
+        [("PLAN.md", plan), ("a", "a\n"), ("b", "b\n"), ("c", "c\n"), ("d", "d\n"), ("e", "e\n")];
+    assert_delivers(&project, &state, BATCH, &files);
 }
