@@ -49,6 +49,11 @@ pub fn for_issues(project: &Path, file: Layer, flags: Layer) -> Result<Layer> {
     Ok(layer)
 }
 
+/// What a resume of `run` takes from a file of settings.
+pub fn file_for(run: &RunState, file: Layer) -> Result<Layer> {
+    Ok(if Task::of(run)?.is_some() { file.without(&OF_ANOTHER_TASK) } else { file })
+}
+
 /// `layer` as the settings of a run that exists. The text of its issue is never read again.
 pub fn settings_of(layer: &Layer, state: &RunState) -> Result<Settings> {
     Ok(Settings { issue_task: Task::of(state)?, ..layer.parse()? })

@@ -14,6 +14,7 @@ pub mod commands;
 pub mod compose;
 pub mod display;
 mod forge;
+pub mod journalled;
 mod runs;
 pub mod settings;
 mod signals;

@@ -20,21 +20,18 @@ pub fn say_json(value: &impl Serialize) {
     }
 }
 
-/// Prints an error or a warning on stderr.
 /// Prints to stderr, after a word such as "error" or "warning".
 pub fn complain(kind: &str, message: impl Display) {
     let kind = style(format!("{kind}:")).for_stderr().bold();
     let _ = writeln!(io::stderr().lock(), "{kind} {}", clean(&message.to_string()));
 }
 
-/// A label and its value, for a column of them.
 /// A line with a label in a column of its own.
 pub fn field(label: &str, value: impl Display) -> String {
     let value = clean(&value.to_string()).replace('\n', &format!("\n{:12}", ""));
     format!("  {} {value}", style(format!("{label:9}")).dim())
 }
 
-/// `word` as one word of a shell command.
 /// Quotes a word for the shell, if it needs that.
 pub fn quote(word: impl Display) -> String {
     let word = word.to_string();

@@ -173,3 +173,12 @@ fn the_machine_is_kept_awake_for_as_long_as_the_run_lasts() {
     assert!(project.wait_for("awake").starts_with("-i -w "));
     assert_eq!(project.processes(), 0);
 }
+
+#[test]
+fn a_crashed_run_is_thrown_away_only_by_its_name() {
+    let project = Project::new();
+    drop(at_work(&project));
+    project.ralph(&["clean", "--force"]).exits(0).says("can be resumed");
+    let run = project.status()["run"].as_str().unwrap().to_owned();
+    project.ralph(&["clean", &run, "--force"]).exits(0).says("Removed");
+}

@@ -6,8 +6,8 @@ use clap::Arg;
 use ralph_core::LoopBuilder;
 use ralph_core::workspace::{Git, Remote, Workspace};
 use ralph_forge::{Address, Client, Forge, Project};
-use ralph_runner::commands::run::SETTINGS;
-use ralph_runner::commands::run::following_settings;
+use ralph_runner::journalled::SETTINGS;
+use ralph_runner::journalled::allow_dropped_gates;
 use ralph_runner::settings::{Layer, Settings};
 use ralph_runner::{Result, compose};
 use ralph_store_postgres::PostgresStore;
@@ -54,6 +54,7 @@ impl Host {
                     (self.forge(&request, &settings).await?, format!("ralph/{}", job.run()));
                 forge.repository().await?;
                 forge.check_push(settings.workspace.branch.as_ref().unwrap_or(&branch)).await?;
+                self.project(job, &request, &settings).await?.check_base().await?;
             }
             for warning in settings.warnings() {
                 tracing::warn!("run {}: {warning}", job.run());
@@ -68,7 +69,7 @@ impl Host {
         if let Some(state) = job.state()
             && state.data::<Layer>(SETTINGS)?.as_ref() != Some(&layer)
         {
-            run = following_settings(run, state)?;
+            run = allow_dropped_gates(run, state)?;
         }
         let environment = compose::environment(&settings, self.variables.for_runs());
         Ok(run.environment(environment).remember(SETTINGS, &layer))
@@ -82,14 +83,16 @@ impl Host {
             return Ok(());
         }
         let settings = state.data::<Layer>(SETTINGS)?.unwrap_or_default().parse()?;
-        let clone = self.repository(job, &request).project().await?;
-        let project =
-            Project::new(self.forge(&request, &settings).await?, clone, self.store.clone());
-        let base = settings.forge.base.as_ref().or(settings.workspace.start_at.as_ref());
-        let project =
-            base.into_iter().fold(project.environment(self.variables.for_remotes()), Project::base);
+        let project = self.project(job, &request, &settings).await?;
         project.send_with_plan(job.run(), compose::plan(&settings).as_ref()).await?;
         Ok(())
+    }
+
+    async fn project(&self, job: &Job, request: &Request, settings: &Settings) -> Result<Project> {
+        let clone = self.repository(job, request).project().await?;
+        let project = Project::new(self.forge(request, settings).await?, clone, self.store.clone());
+        let base = settings.forge.base.as_ref().or(settings.workspace.start_at.as_ref());
+        Ok(base.into_iter().fold(project.environment(self.variables.for_remotes()), Project::base))
     }
 
     /// The worker's token is for the one forge that its owner has named, whatever repository is submitted.

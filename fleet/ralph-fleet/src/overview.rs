@@ -155,6 +155,11 @@ impl Overview {
                 format!("git fetch {} {}", quote(&self.request.repo), quote(branch)),
             ));
         }
+        // Somebody may have pushed to the branch since.
+        let verified = self.summary.iter().filter(|summary| summary.verified);
+        steps.extend(verified.filter_map(|summary| {
+            Some(("merge", format!("git merge {}", summary.commit.as_ref()?)))
+        }));
         let is_objection =
             |state: &RunState| state.open_questions().any(|question| question.is_objection());
         if self.current().is_some() && self.state.as_ref().is_some_and(is_objection) {

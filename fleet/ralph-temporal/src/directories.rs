@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use ralph_core::run::{Outcome, RunId};
+use ralph_core::run::{Outcome, Reason, RunId};
 use ralph_core::store::StateStore;
 use ralph_store_postgres::PostgresStore;
 use ralph_support::fs::remove_dir;
@@ -75,10 +75,12 @@ impl Directories {
                 continue;
             }
             let idle_for = entry.metadata().await?.modified()?.elapsed().unwrap_or_default();
-            let state = store.state(&run).await;
-            let is_completed =
-                state.is_ok_and(|state| state.outcome().is_some_and(Outcome::is_completed));
-            if (is_completed || idle_for > KEPT_FOR)
+            let state = store.state(&run).await.ok();
+            let outcome = state.as_ref().and_then(|state| state.outcome());
+            // If the workspace failed, as when the remote rejected a push, this may be the only copy of the last attempt.
+            let is_only_copy = outcome.is_some_and(|outcome| outcome.reason == Reason::Workspace);
+            if (outcome.is_some_and(Outcome::is_completed)
+                || (idle_for > KEPT_FOR && !is_only_copy))
                 && let Some(claim) = self.claim(&run)
             {
                 claim.remove().await;

@@ -23,7 +23,7 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
     }
     let (mut removed, mut kept) = (false, false);
     for (runs, run) in &all {
-        match clean_one(runs, run, force).await {
+        match clean_one(runs, run, force, named.is_some()).await {
             Ok(false) => {}
             Ok(true) => {
                 removed = true;
@@ -35,7 +35,7 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
             }
         }
     }
-    if kept && !force {
+    if kept && !(force && named.is_some()) {
         say("Merge what you want to keep. `ralph clean RUN --force` throws a run's work away.");
     } else if !kept && !removed {
         say("Nothing to remove.");
@@ -43,7 +43,7 @@ pub async fn clean(named: Option<RunId>, place: &Place, force: bool) -> Result {
     Ok(if kept && named.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn clean_one(runs: &Runs, run: &RunId, force: bool) -> Result<bool> {
+async fn clean_one(runs: &Runs, run: &RunId, force: bool, is_named: bool) -> Result<bool> {
     let store = &runs.store;
     if store.is_live(run).await? {
         return Err("it is running; stop it first".into());
@@ -52,7 +52,7 @@ async fn clean_one(runs: &Runs, run: &RunId, force: bool) -> Result<bool> {
     runs::refuse_lane(&state)?;
     store.remove_temporary_files(run).await?;
     let has_worktree = state.location().is_some_and(|at| at.branch.is_some() && at.dir.exists());
-    if has_worktree && state.outcome().is_none() && !force {
+    if has_worktree && state.outcome().is_none() && !(force && is_named) {
         return Err("it has not finished, and can be resumed".into());
     }
     for lane in state.lanes() {

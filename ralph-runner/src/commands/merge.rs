@@ -7,8 +7,8 @@ use ralph_core::observer::Event;
 use ralph_core::run::Status;
 use ralph_core::{Handle, MergeError, MergeOptions};
 
-use super::run::journalled_settings;
 use crate::display::{ending, lines};
+use crate::journalled::journalled_settings;
 use crate::runs::{self, Which};
 use crate::signals::Signals;
 use crate::term::{self, say};

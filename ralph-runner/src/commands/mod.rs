@@ -11,7 +11,7 @@ pub(crate) mod plan;
 pub(crate) mod pr;
 pub(crate) mod replay;
 pub mod report;
-pub mod run;
+pub(crate) mod run;
 pub mod status;
 pub(crate) mod steer;
 pub(crate) mod stop;

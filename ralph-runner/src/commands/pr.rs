@@ -6,8 +6,8 @@ use clap::Args;
 use console::style;
 use ralph_forge::Kind;
 
-use super::run::journalled_settings;
 use crate::display::ending;
+use crate::journalled::journalled_settings;
 use crate::runs::{self, Which};
 use crate::term::{self, say};
 use crate::{Result, compose, forge};

@@ -7,8 +7,8 @@ use clap::Args;
 use ralph_core::store::Artifact;
 use ralph_report::Report;
 
-use super::run::journalled_settings;
 use crate::display::ending;
+use crate::journalled::journalled_settings;
 use crate::runs::{self, Which};
 use crate::{Result, compose, term};
 

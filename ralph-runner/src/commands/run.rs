@@ -12,14 +12,11 @@ use ralph_core::{Error, Handle, LoopBuilder};
 use ralph_parallel::Lane;
 
 use crate::display::{Display, ending};
+use crate::journalled::{SETTINGS, SETTINGS_FILE, allow_dropped_gates, journalled_settings};
 use crate::runs::{self, Place, Runs};
 use crate::settings::{FILE, Layer, Settings};
 use crate::signals::Signals;
 use crate::{Result, awake, compose, forge, term};
-
-/// The journal's names for the run's settings, and for what the file held when it started.
-pub const SETTINGS: &str = "runner";
-const SETTINGS_FILE: &str = "runner file";
 
 pub(crate) async fn start(flags: Layer) -> Result {
     let file = Layer::of_job(Path::new("."), &flags)?;
@@ -80,7 +77,7 @@ pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
         None => runs::settings_if_readable(&runs.project).split(),
     };
     let flags = match flags.parse()?.output.config {
-        Some(_) => Layer::of_job(&runs.project, &flags)?.under(flags),
+        Some(_) => forge::file_for(&state, Layer::of_job(&runs.project, &flags)?)?.under(flags),
         None => flags,
     };
     if state.data(SETTINGS_FILE)?.is_some_and(|then: Layer| then != file) {
@@ -119,24 +116,10 @@ pub(crate) async fn resume(run: Option<RunId>, flags: Layer) -> Result {
     let layer = layer.split().0;
     let describe = || {
         let run = compose::describe(&settings, &runs.project, &runs.store)?;
-        Ok(following_settings(run, &state)?.remember(SETTINGS, &layer))
+        Ok(allow_dropped_gates(run, &state)?.remember(SETTINGS, &layer))
     };
     let ended = drive(describe, Some(&state), &settings, &runs).await?;
     Ok(ended.advise(&settings, &runs).await)
-}
-
-/// The settings that the run was last opened with. One that another program started has none of
-/// ours, and gets those of the project's file.
-pub(crate) fn journalled_settings(state: &RunState, runs: &Runs) -> Result<Layer> {
-    let journalled = state.data(SETTINGS)?;
-    Ok(journalled.unwrap_or_else(|| runs::settings_if_readable(&runs.project).split().0))
-}
-
-/// A run that has our settings lacks a gate only if a flag has taken it away. One that another program
-/// started may have gates that we know nothing of, and is refused without them.
-pub fn following_settings(run: LoopBuilder, state: &RunState) -> Result<LoopBuilder> {
-    let has_our_settings = state.data::<Layer>(SETTINGS)?.is_some();
-    Ok(state.gates().iter().filter(|_| has_our_settings).fold(run, LoopBuilder::dropping_gate))
 }
 
 pub(crate) struct Ended {

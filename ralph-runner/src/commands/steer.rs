@@ -8,7 +8,7 @@ use ralph_core::run::{Message, MessageError, RunId, RunState};
 use ralph_core::store::StateStore;
 use ralph_core::text;
 
-use super::run::journalled_settings;
+use crate::journalled::journalled_settings;
 use crate::runs::{self, Place};
 use crate::term::{self, say};
 use crate::{Result, compose};

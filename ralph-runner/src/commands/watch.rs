@@ -8,8 +8,9 @@ use ralph_core::Handle;
 use ralph_core::run::{Money, RunState, Status};
 use ralph_forge::{Job, Watcher};
 
-use super::run::{self, SETTINGS};
+use super::run;
 use crate::display::Display;
+use crate::journalled::SETTINGS;
 use crate::runs::Runs;
 use crate::settings::{Layer, Settings};
 use crate::signals::Signals;

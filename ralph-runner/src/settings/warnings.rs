@@ -4,7 +4,7 @@ use super::{Limit, Settings};
 
 impl Settings {
     /// The flags that leave the agent more room than it has by default.
-    pub fn relaxed_guards(&self) -> Vec<String> {
+    pub(crate) fn relaxed_guards(&self) -> Vec<String> {
         let Self { guards, verification, .. } = self;
         let mut flags: Vec<String> = Vec::new();
         for (is_set, flag) in [
