@@ -79,6 +79,19 @@ async fn copy_and_setup_bring_what_git_does_not() {
 }
 
 #[tokio::test]
+async fn an_environment_that_the_setup_makes_is_not_committed_with_the_work() {
+    for workspace in [Project::private_clone, Project::linked_worktree] {
+        let project = Project::git("");
+        let setup =
+            "mkdir -p env/bin a.egg-info; touch env/pyvenv.cfg env/bin/python a.egg-info/PKG-INFO";
+        let agent = shell(&["touch done; git add -A; git commit -qm Work"]);
+        let builder = project.on(workspace(&project).setup(setup), agent);
+        assert!(finish(builder.gate(CommandGate::shell("test -e done"))).await.is_completed());
+        assert_eq!(on_branch(&project), "PROMPT.md done");
+    }
+}
+
+#[tokio::test]
 async fn a_failed_setup_stops_the_run_and_leaves_no_worktree() {
     let project = Project::git("");
     let agent = shell(&["true"]);

@@ -54,6 +54,9 @@ pub(super) async fn run_setup(
         Some(_) if is_owners_code => run_on_owners_code(tree, checkout).await?,
         _ => run_command(&tree.run, &tree.equip_commands()).await?,
     };
+    if setup.command.is_some() {
+        ignore_tool_output(repo).await?;
+    }
     match (failure, git.mode.fork()) {
         (None, Some(_)) => {
             carry_over::record_setup(&repo.top, &before.tree, &without_setup, &carried).await?
@@ -119,6 +122,19 @@ async fn ignore(repo: &Repo, copied: &[Vec<u8>]) -> Result<(), BoxError> {
         rules.extend(b"\n/".iter().copied().chain(escaped).chain([b'\n']));
     }
     Ok(beneath::write(&repo.git_dir, "info/exclude".as_ref(), &rules)?)
+}
+
+/// Keeps the agent's `git add -A` from taking a directory such as `.venv`, which the project may not ignore. Newer tools
+/// write this file themselves, and it changes nothing that a linked worktree shares with the user.
+async fn ignore_tool_output(repo: &Repo) -> Result<(), BoxError> {
+    let visible = repo.git(["ls-files", "-z", "--others", "--exclude-standard", "--directory"]);
+    let (entries, top) = (repo.list(visible).await?, repo.top.clone());
+    let ignore = move || {
+        let dirs = entries.iter().filter(|entry| entry.ends_with(b"/")).map(|entry| path(entry));
+        dirs.filter(|dir| tool_output::is_tool_output(&top.join(dir)))
+            .try_for_each(|dir| beneath::write(&top, &dir.join(".gitignore"), b"*\n"))
+    };
+    Ok(blocking(ignore).await??)
 }
 
 /// Runs the setup command on the owner's code, and returns its output if it fails.
