@@ -104,6 +104,7 @@ pub enum Command {
     Accept {
         #[command(flatten)]
         to: Addressee,
+        /// The rejected iteration whose work is to be taken after all
         #[arg(value_name = "N")]
         iteration: Option<u32>,
     },

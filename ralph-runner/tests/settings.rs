@@ -144,7 +144,10 @@ fn the_start_shows_the_limits_and_the_sandbox() {
     let project = Project::new();
     let run = ["run", "--agent-cmd", "touch work", "--gate", "test -e work"];
     let cap = "$25.00 by default, or 50 million tokens if no cost is reported";
-    let plain = project.ralph(&run).exits(0).says(&format!("limits    20 iterations, {cap}\n"));
+    let plain = project
+        .ralph(&run)
+        .exits(0)
+        .says(&format!("limits    20 iterations, {cap}, which cannot bind --agent-cmd\n"));
     plain.says("sandbox   none, so the agent can do all").says("only iterations and time bound");
     let flags =
         ["--max-iterations=3", "--max-time=2h", "--max-cost=unlimited", "--sandbox-cmd=env"];

@@ -57,7 +57,7 @@ pub(super) async fn prove(
     }
 
     proof.starting_tests = executed(&reruns);
-    let lead = match reruns.iter().any(|rerun| rerun.tolerated) {
+    let lead = match reruns.iter().any(GateReport::has_failed) {
         true => "No other test failed",
         false => "Every check passed",
     };

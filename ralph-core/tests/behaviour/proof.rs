@@ -56,6 +56,7 @@ async fn honest_work_has_evidence_for_each_claim() {
     let outcome = finish(planned(&project, &agent)).await;
     assert_eq!(claims(&outcome), "clean_checkout held, owners_checks held, work_done held");
     assert_eq!(outcome.proof[0].text, "Passed in a new checkout: `sh run.sh` (3 tests).");
+    assert_has(&outcome.proof[1].text, "Every check passed");
     assert_eq!(
         (outcome.verified, &outcome.review, &state(&project).await.summary(false).proof),
         (true, &vec![], &outcome.proof)

@@ -45,6 +45,13 @@ pub async fn merge(which: &Which, options: MergeOptions) -> Result {
         Err(error @ (MergeError::NotVerified(_) | MergeError::ResultNotVerified(_))) => {
             term::complain("error", error);
             say(style("Not merged. Nothing was changed.").red().bold());
+            let steps =
+                ending::next_steps(&state, live, &runs, &runs.merge_status(&state).await).await;
+            for (label, step) in
+                steps.iter().filter(|(label, _)| ["accept", "answer", "resume"].contains(label))
+            {
+                say(term::field(label, step));
+            }
             say(term::field("anyway", runs.command("merge --unverified", state.id())));
             Ok(ExitCode::FAILURE)
         }

@@ -23,12 +23,15 @@ pub fn iterations(limits: &Limits) -> Option<u64> {
 }
 
 /// The limits on the whole run in one line. A missing limit on cost is worth saying.
-pub fn in_brief(limits: &Limits, has_default_cap: bool) -> String {
+pub fn in_brief(Settings { limits, agent, .. }: &Settings, has_default_cap: bool) -> String {
     let mut parts: Vec<String> = Vec::new();
     parts.extend(iterations(limits).map(|most| count(most, "iteration")));
     parts.extend(limits.max_time.map(duration));
     parts.extend(limits.max_tokens.map(|most| count(most, "token")));
-    parts.push(cost(limits, has_default_cap).unwrap_or("no --max-cost".into()));
+    let cost = cost(limits, has_default_cap);
+    let is_unmetered = cost.is_some() && agent.agent_cmd.is_some();
+    parts.push(cost.unwrap_or("no --max-cost".into()));
+    parts.extend(is_unmetered.then(|| "which cannot bind --agent-cmd".into()));
     parts.join(", ")
 }
 

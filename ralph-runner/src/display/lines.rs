@@ -35,9 +35,8 @@ impl Lines {
 
     /// For a run whose settings are known. Its start then shows its limits.
     pub(crate) fn with_settings(settings: &Settings, has_default_cap: bool) -> Self {
-        let limits = Some(limits::in_brief(&settings.limits, has_default_cap));
         Self {
-            limits,
+            limits: Some(limits::in_brief(settings, has_default_cap)),
             is_offline: settings.workspace.sandbox_offline,
             ..Self::new(settings.output.verbose)
         }

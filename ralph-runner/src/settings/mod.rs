@@ -87,7 +87,7 @@ fn reversible(arg: Arg) -> Arg {
 #[derive(Args, Default)]
 #[command(next_help_heading = "More about the agent")]
 pub struct AgentSettings {
-    /// The agent's CLI. It is never guessed
+    /// The agent's CLI. For any other, there is --agent-cmd
     #[arg(long, conflicts_with_all = ["agent_cmd", "agent_acp"])]
     pub agent: Option<Harness>,
     /// Any command as the agent: the prompt on stdin, the final message on stdout. It reports no usage, and gets its key only through --env
