@@ -78,7 +78,8 @@ impl Directories {
             let state = store.state(&run).await.ok();
             let outcome = state.as_ref().and_then(|state| state.outcome());
             // If the workspace failed, as when the remote rejected a push, this may be the only copy of the last attempt.
-            let is_only_copy = outcome.is_some_and(|outcome| outcome.reason == Reason::Workspace);
+            let is_only_copy =
+                outcome.is_some_and(|outcome| outcome.reason == Reason::WorkspaceFailed);
             if (outcome.is_some_and(Outcome::is_completed)
                 || (idle_for > KEPT_FOR && !is_only_copy))
                 && let Some(claim) = self.claim(&run)
