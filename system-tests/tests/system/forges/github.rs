@@ -235,6 +235,8 @@ async fn after_kills_at_random_instants_the_work_is_in_one_pull_request() {
         let sent = github.forge.pull_requests().remove(0).1.head;
         assert_eq!(sent, github.user.sh("git rev-parse ralph/issue-1"));
         assert_has(&github.user.sh(&format!("git -C ../origin show {sent}:answer")), "42");
+        // Dropping a mock server blocks on a tokio lock, which never opens once this task has used up its coop budget.
+        tokio::task::yield_now().await;
     }
 }
 
