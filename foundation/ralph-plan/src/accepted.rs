@@ -19,7 +19,7 @@ impl Accepted {
 
     /// An earlier release may have counted items that are now skipped, or that are in a second list.
     /// The agent is not to blame for that.
-    pub fn correct(&self, known: &[KnownItem]) -> Vec<KnownItem> {
+    pub fn reconcile(&self, known: &[KnownItem]) -> Vec<KnownItem> {
         matching::update(known, &matching::find(known, &self.list.items), &self.list.items)
     }
 

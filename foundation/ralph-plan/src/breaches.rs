@@ -21,11 +21,7 @@ pub fn breaches(known: &[KnownItem], found: &[Option<usize>], list: &TaskList) -
             continue;
         }
         // A criterion may have become a checkbox of its own under the item.
-        let nested = list
-            .items
-            .iter()
-            .skip(index + 1)
-            .take_while(|item| item.parent.is_some_and(|parent| parent >= index));
+        let nested = crate::item::nested_under(&list.items, index);
         let family = [&list.items[index]].into_iter().chain(nested);
         let kept = family.flat_map(|item| [&item.title].into_iter().chain(&item.criteria));
         let kept: Vec<&str> = kept.map(String::as_str).collect();

@@ -15,7 +15,7 @@ pub fn may_be_folder(path: &Path) -> bool {
 }
 
 /// The directories whose Markdown files are the tasks of that folder.
-pub fn task_dirs(path: &Path) -> Vec<PathBuf> {
+pub(crate) fn task_dirs(path: &Path) -> Vec<PathBuf> {
     if path.ends_with("tasks") {
         vec![path.into()]
     } else {

@@ -81,11 +81,27 @@ pub struct Item {
     pub(super) mark: Option<(usize, Range<usize>)>,
     /// Whether that mark is a word, as in a table.
     #[serde(skip)]
-    pub(super) has_word: bool,
+    pub(super) status_is_word: bool,
     /// The index in the list of the checkbox that it is nested under.
     #[serde(skip)]
     pub(super) parent: Option<usize>,
     /// What a JSON item says in its notes, or a checkbox after `Blocked:`. It may be why it is blocked.
     #[serde(skip)]
     pub(super) notes: Option<String>,
+}
+
+impl Item {
+    /// Both of two checks have to pass.
+    pub(super) fn add_check(&mut self, command: &str) {
+        self.check = Some(match self.check.take() {
+            Some(first) => format!("({first}) && ({command})"),
+            None => command.into(),
+        });
+    }
+}
+
+/// The items that are nested under the one at `index`, at any depth.
+pub(super) fn nested_under(items: &[Item], index: usize) -> impl Iterator<Item = &Item> {
+    let later = items.iter().skip(index + 1);
+    later.take_while(move |item| item.parent.is_some_and(|parent| parent >= index))
 }

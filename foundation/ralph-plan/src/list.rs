@@ -3,7 +3,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::formats::Draft;
-use super::order::Order;
+use super::order::{self, Order};
 use super::{Item, ItemStatus};
 use crate::PlanProgress;
 
@@ -23,10 +23,14 @@ pub struct TaskList {
     pub notes: Vec<String>,
     #[serde(skip)]
     order: Order,
+    #[serde(skip)]
+    is_blocked: bool,
 }
 
 impl TaskList {
-    pub(super) fn new(Draft { mut items, stages, mut notes, .. }: Draft) -> Self {
+    pub(super) fn new(
+        Draft { mut items, stages, with_dependencies, mut notes, .. }: Draft,
+    ) -> Self {
         let ids: HashSet<&String> = items.iter().filter_map(|item| item.id.as_ref()).collect();
         let open = items.iter().filter(|item| item.status.needs_work());
         let unknown = open.flat_map(|item| {
@@ -54,6 +58,7 @@ impl TaskList {
             total: items.len() - count(ItemStatus::Skipped),
             done: count(ItemStatus::Done),
             blocked: count(ItemStatus::Blocked),
+            is_blocked: order::is_blocked(&items, &stages, &with_dependencies),
             items,
             notes,
             order,
@@ -135,32 +140,6 @@ impl TaskList {
     ///
     /// A nested checkbox waits for a blocked parent, and a parent for a blocked child.
     pub fn is_blocked(&self) -> bool {
-        let items = &self.items;
-        let indexes: HashMap<&str, usize> = items
-            .iter()
-            .enumerate()
-            .filter_map(|(index, item)| Some((item.id.as_deref()?, index)))
-            .collect();
-        let mut waiting: Vec<Vec<usize>> = vec![Vec::new(); items.len()];
-        let mut under_blocked = vec![false; items.len()];
-        for (index, item) in items.iter().enumerate() {
-            let awaited = item.depends_on.iter().filter_map(|id| indexes.get(id.as_str()));
-            awaited.for_each(|awaited| waiting[*awaited].push(index));
-            waiting[index].extend(item.parent);
-            under_blocked[index] = item.status == ItemStatus::Blocked
-                || item
-                    .parent
-                    .and_then(|parent| under_blocked.get(parent))
-                    .is_some_and(|blocked| *blocked);
-        }
-        let mut workable: Vec<bool> = items.iter().map(|item| item.status.needs_work()).collect();
-        let mut stuck: Vec<usize> =
-            (0..items.len()).filter(|index| under_blocked[*index]).collect();
-        while let Some(index) = stuck.pop() {
-            if std::mem::take(&mut workable[index]) {
-                stuck.extend(&waiting[index]);
-            }
-        }
-        self.blocked > 0 && !workable.contains(&true)
+        self.is_blocked
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Item;
+use super::{Item, ItemStatus};
 
 /// A graph whose nodes are the items, and after them the stages. A stage waits for its own items.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -13,9 +13,7 @@ pub(super) struct Order {
 impl Order {
     /// `stages` has, for each stage, those that come before it.
     pub fn new(items: &[Item], stages: &[Vec<usize>]) -> Self {
-        let with_id = items.iter().enumerate();
-        let index_of: HashMap<&str, usize> =
-            with_id.filter_map(|(index, item)| Some((item.id.as_deref()?, index))).collect();
+        let index_of = indexes_by_id(items);
         let node = |stage: &usize| items.len() + stage;
         let mut of_stages: Vec<Vec<usize>> =
             stages.iter().map(|earlier| earlier.iter().map(node).collect()).collect();
@@ -82,4 +80,48 @@ impl Order {
         }
         Vec::new()
     }
+}
+
+fn indexes_by_id(items: &[Item]) -> HashMap<&str, usize> {
+    items
+        .iter()
+        .enumerate()
+        .filter_map(|(index, item)| Some((item.id.as_deref()?, index)))
+        .collect()
+}
+
+/// Whether all that needs work is blocked, or depends on what is. Unlike in [`Order`], it is not enough to come later:
+/// a stage waits only if it is among those `with_dependencies`.
+pub(super) fn is_blocked(
+    items: &[Item],
+    stages: &[Vec<usize>],
+    with_dependencies: &[usize],
+) -> bool {
+    // The nodes are the items, then the end of each stage, and then the start of each.
+    let (end, start) = (items.len(), items.len() + stages.len());
+    let mut waiters: Vec<Vec<usize>> = vec![Vec::new(); start + stages.len()];
+    for stage in with_dependencies {
+        stages[*stage].iter().for_each(|earlier| waiters[end + earlier].push(start + stage));
+    }
+    let index_of = indexes_by_id(items);
+    let mut under_blocked: Vec<bool> = Vec::new();
+    for (index, item) in items.iter().enumerate() {
+        let by_id = item.depends_on.iter().filter_map(|id| index_of.get(id.as_str()));
+        by_id.chain(&item.after).for_each(|awaited| waiters[*awaited].push(index));
+        waiters[index].extend(item.parent.into_iter().chain([end + item.stage]));
+        waiters[start + item.stage].push(index);
+        let has_blocked_parent =
+            item.parent.and_then(|parent| under_blocked.get(parent)) == Some(&true);
+        under_blocked.push(item.status == ItemStatus::Blocked || has_blocked_parent);
+    }
+    let mut may_go_on: Vec<bool> = items.iter().map(|item| item.status.needs_work()).collect();
+    may_go_on.resize(waiters.len(), true);
+    let mut stuck: Vec<usize> = (0..end).filter(|index| under_blocked[*index]).collect();
+    let has_blocked = !stuck.is_empty();
+    while let Some(node) = stuck.pop() {
+        if std::mem::take(&mut may_go_on[node]) {
+            stuck.extend(&waiters[node]);
+        }
+    }
+    has_blocked && !may_go_on[..end].contains(&true)
 }

@@ -88,7 +88,7 @@ impl Gate for PlanIntegrity {
             accepted = self.accepted(&inspection).await?;
         }
         if let Some(accepted) = &accepted {
-            known = accepted.correct(&known);
+            known = accepted.reconcile(&known);
             found = matching::find(&known, &list.items);
         }
         let breaches = breaches(&known, &found, &list);

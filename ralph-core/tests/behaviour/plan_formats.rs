@@ -182,8 +182,33 @@ fn a_second_list_or_a_box_that_is_not_read_is_named() {
         assert_eq!(titles(&list), expected);
         assert_eq!(list.notes.concat().contains("Only the JSON is read"), key.is_none());
     }
-    let list = Plan::file("p.md").parse("- [x] a\n- Cart: [ ] soon\n- `[ ]` is open\n").unwrap();
-    assert!(list.notes.concat().ends_with("other text: 2."), "{:?}", list.notes);
+}
+
+#[test]
+fn whatever_looks_like_open_work_or_a_check_and_is_not_read_is_named() {
+    for (text, note) in [
+        ("- [x] a\n- Cart: [ ] soon\n- `[ ]` is open\n", "other text: 2."),
+        ("- [x] a\n  Tests: [ ] cart\n- [1/3] b\n- [a link](there)\n", "other text: 2, 3."),
+        ("- [x] a\n\nSomething like:\n\n    - [ ] b\n", "examples: 5."),
+        ("- [x] a\n\n| Task | Status |\n|-|-|\n| b | open |\n| c | done |\n", "no items: 5."),
+        ("- [x] a\n```json\n[{\"status\": \"open\"\n```\n", "not valid JSON"),
+        ("Check: `one`\n- [ ] a\n  Check: make\n  Check: `a` and `b`\n", "its item: 1, 3, 4."),
+        ("- [ ] a\n\nBy hand:\n1. Check: the file `app.yaml` exists\n", "its item: 4."),
+        ("| Task | Status | Check |\n|-|-|-|\n| a | open | make |\n", "its item: 3."),
+        (r#"{"tasks": [{"done": true}], "bugs": [{"title": "b", "status": "open"}]}"#, "read: b."),
+        (
+            r#"{"epics": [{"name": "a", "status": "open", "stories": [{"done": true}]}, {"name": "b", "status": "open"}]}"#,
+            "read: b.",
+        ),
+    ] {
+        assert_has(&Plan::file("p").parse(text).unwrap().notes.concat(), note);
+    }
+    for (name, text, _) in PLANS.iter().filter(|(_, text, _)| !text.contains("master")) {
+        assert_eq!(Plan::file(name).parse(text).unwrap().notes, [""; 0], "{text}");
+    }
+    let lines =
+        "{\"title\": \"a\", \"done\": true}\n{\"title\": \"b\", \"labels\": [{\"name\": \"x\"}]}\n";
+    assert_eq!(titles(&Plan::file("p.jsonl").parse(lines).unwrap()), ["a", "b"]);
 }
 
 #[test]
@@ -278,6 +303,10 @@ fn a_check_is_read_in_each_format() {
     for (name, text) in [
         ("p.md", "- [ ] a\n  Check: `make a | cat`\n"),
         ("p.md", "- [ ] a\n  - **Check:** `make a | cat`\n"),
+        ("p.md", "- [ ] a\n  1. Check: `make a | cat`\n"),
+        ("p.md", "- [ ] a\nCheck: `make a | cat`\n"),
+        ("p.md", "### Task 1: [ ] a\n\nCheck: `make a | cat`\n"),
+        ("p.json", r#"[{"title": "a", "passes": false, "check": ["make a | cat"]}]"#),
         ("p.md", "| Task | Status | Check |\n|-|-|-|\n| a | open | `make a \\| cat` |\n"),
         ("p.json", r#"[{"title": "a", "passes": false, "check": "make a | cat"}]"#),
         ("p.yaml", "- title: a\n  status: pending\n  check: make a | cat\n"),

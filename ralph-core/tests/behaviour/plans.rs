@@ -14,6 +14,13 @@ fn counts(plan: &Plan, text: &str) -> (usize, usize, usize) {
 /// Each has three items, of which one is done and one is blocked.
 const SHAPES: &[&str] = &[
     "### [x] a\nStill to do:\n\n    - [WIP] b\n    - [blocked] c\n",
+    "- [x] a\n\n## Chart legend\n- [ ] b\n- [!] c\n",
+    "Legend:\n- [ ] open\n- [ ] b\n- [x] a\n- [!] c\n",
+    "| Icon | Done |\n|-|-|\n| home | [x] |\n| cart | [ ] |\n| menu | [!] |\n",
+    "- [x] a\n\nThis much is still to do in the code:\n\n\t- [in-progress] b\n\t- [!] c\n",
+    "| Task | Status |\n|-|-|\n| a | Done: 5 of 5 |\n\n| b | Complete (50%) |\n\n| Task | Status |\n|-|-|\n| c | Blocked |\n",
+    "## Priority Legend\n- [ ] Not started\n- [ ] 🚧 In progress\n- [x] Completed task\n- [!] Blocked (say why)\n\n- [x] a\n- [ ] b\n- [!] c\n",
+    "| Task | Status |\n|-|-|\n| a | Done (30% faster) |\n| b | Todo |\n|---|---|\n| c | Blocked |\n| - | - |\n\nUse: Todo | Doing | Done\n",
     "## Key\n- [x] a\n- [ ][P] b\n- [!] c\n- [docs] a tag\n",
     r#"{"tasks": [{"title": "a", "status": "done", "completed": "2026-01-02"}], "todos": [{"title": "b"}], "bugs": [{"title": "c", "done": false, "blocked": true}]}"#,
     "# Plan\n\n- [x] a\n- [ ] b\n- [!] c\n",
@@ -82,6 +89,9 @@ fn a_plan_that_cannot_be_read_names_the_cause() {
             "```json\n{\"passes\": true}\n```\n```json\n{\"passes\": fal\n```\n",
             "in a fence",
         ),
+        ("plan.md", "- [x] a\n```\n- [ ] b, in `code`", "never closed"),
+        ("plan.md", "- [x] a\n```\n- [ ] b\n```sh\nmake\n```\n", "never closed"),
+        ("prd.json", r#"[{"title": "a", "passes": false, "title": "b", "passes": true}]"#, "twice"),
         ("prd.json", &deep, "depth"),
         ("prd.json", &format!("{}{}", "[".repeat(510), "]".repeat(510)), "whether it is done"),
         ("prd.json", &"[']',".repeat(100_000), "not valid JSON"),
@@ -100,6 +110,9 @@ fn a_plan_is_blocked_only_when_nothing_is_left_to_work_on() {
         ("- [ ] a\n- [!] b", false),
         ("- [ ] parent\n  - [!] a\n  - [x] b\n- [!] other\n  - [ ] c", true),
         ("- [ ] parent\n  - [!] a\n  - [ ] b", false),
+        ("- [!] T1 a\n- [ ] T2 b (depends on T1)", true),
+        ("# One\n- [!] a\n# Two\n- [ ] b", false),
+        ("# Phase 1\nDepends on: nothing\n- [!] a\n# Phase 2\nDepends on: Phase 1\n- [ ] b", true),
         (
             r#"[{"id": 1, "status": "blocked"}, {"id": 2, "dependsOn": [3]}, {"id": 3, "blockedBy": ["1", 2]}]"#,
             true,

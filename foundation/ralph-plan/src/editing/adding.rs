@@ -10,7 +10,7 @@ use super::{Edit, MEMBER, MOST_TRIES, line_end, lines, positions};
 use crate::{Item, Plan, folder, formats};
 
 pub(super) fn edits(plan: &Plan, text: &str, items: &[Item], title: &str) -> Vec<Edit> {
-    if let Some(last) = items.last().filter(|last| last.has_word) {
+    if let Some(last) = items.last().filter(|last| last.status_is_word) {
         return Vec::from_iter(if folder::is_joined(text) {
             task_file(plan, text, items, title)
         } else {

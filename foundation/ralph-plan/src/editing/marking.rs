@@ -15,10 +15,10 @@ pub(super) fn edits(
     let item = &items[index];
     if let Some((line, mark)) = &item.mark {
         let new = match status {
-            ItemStatus::Done if item.has_word => "Done",
-            ItemStatus::Blocked if item.has_word => "Blocked",
-            ItemStatus::Skipped if item.has_word => "Cancelled",
-            ItemStatus::Open if item.has_word => "To Do",
+            ItemStatus::Done if item.status_is_word => "Done",
+            ItemStatus::Blocked if item.status_is_word => "Blocked",
+            ItemStatus::Skipped if item.status_is_word => "Cancelled",
+            ItemStatus::Open if item.status_is_word => "To Do",
             ItemStatus::Done => "x",
             ItemStatus::Blocked => "!",
             _ => " ",

@@ -106,8 +106,10 @@ impl Plan {
             list.items.get(index)?,
             self.marked("x").is_none_or(|status| status == ItemStatus::Done),
         );
-        let (line, mark) =
-            item.mark.clone().filter(|(_, mark)| is_tick && !item.has_word && mark.len() == 1)?;
+        let (line, mark) = item
+            .mark
+            .clone()
+            .filter(|(_, mark)| is_tick && !item.status_is_word && mark.len() == 1)?;
         let start = lines(text).nth(line)?.0;
         let place = start + mark.start..start + mark.end;
         (text.get(place.clone())? == " ").then(|| applied(text, &(place, "x".into())))
@@ -157,10 +159,7 @@ impl Plan {
             else {
                 return Ok(text);
             };
-            let nested = items[index + 1..]
-                .iter()
-                .take_while(|item| item.parent.is_some_and(|parent| parent >= index))
-                .count();
+            let nested = crate::item::nested_under(&items, index).count();
             let without = |count: usize| {
                 [outline(&items[..index]), outline(&items[index + 1 + count..])].concat()
             };
@@ -195,7 +194,7 @@ impl Plan {
         let item = list.items.get(index)?;
         if let Some((line, mark)) = &item.mark {
             let now = lines(text).nth(*line)?.1.get(mark.clone())?;
-            return Some(if item.has_word {
+            return Some(if item.status_is_word {
                 format!("its status `{now:.40}` reads `Done`")
             } else {
                 format!("its `[{now}]` reads `[x]`")

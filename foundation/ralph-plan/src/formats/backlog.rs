@@ -51,5 +51,5 @@ fn task(plan: &Plan, file: &str, first_line: usize) -> Result<Option<Item>, Plan
         .flat_map(|(_, line)| boxes::find(plan, line))
         .map(|criterion| criterion.item.title)
         .collect();
-    Ok(Some(Item { status, mark: Some(mark), has_word: true, ..item }))
+    Ok(Some(Item { status, mark: Some(mark), status_is_word: true, ..item }))
 }

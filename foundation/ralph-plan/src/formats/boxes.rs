@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use ralph_support::text::pattern;
 use regex::Regex;
 
+use super::object::plain;
 use crate::{Item, ItemStatus, Plan};
 
 static BOX: LazyLock<Regex> = LazyLock::new(|| {
@@ -26,6 +27,25 @@ static BOX_IN_CELL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\s*(?:[-*]\s+)?\[(?<mark>[^\]]?)\](?<rest>\s.*|)$"));
 static CODE_SPAN: LazyLock<Regex> = LazyLock::new(|| pattern(r"`[^`]*`"));
 
+/// Any other word in brackets is taken for a tag, such as `[docs]`.
+const OPEN: [&str; 15] = [
+    "o",
+    "wip",
+    "todo",
+    "doing",
+    "open",
+    "pending",
+    "inprogress",
+    "notstarted",
+    "started",
+    "partial",
+    "failed",
+    "review",
+    "inreview",
+    "waiting",
+    "onhold",
+];
+
 /// A checkbox, with where in its line its mark is.
 pub(super) struct Checkbox {
     pub item: Item,
@@ -45,6 +65,13 @@ pub(super) fn shows_open_box(line: &str) -> bool {
     line.contains("[ ]") && CODE_SPAN.replace_all(line, "").contains("[ ]")
 }
 
+/// Whether `line` is an entry of a list that starts with something in brackets, and not with a link.
+pub(super) fn has_bullet_and_mark(line: &str) -> bool {
+    static ENTRY: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^\s*(?:[-*+•]|[0-9]+[.)])\s*\[[^\]]{1,20}\]\s+[^\s=]"));
+    ENTRY.is_match(line)
+}
+
 pub(super) fn find(plan: &Plan, line: &str) -> Vec<Checkbox> {
     let line = line.trim_end();
     if !line.contains('[') {
@@ -61,9 +88,7 @@ fn checkbox(plan: &Plan, mark: &str, at: Range<usize>, title: &str) -> Option<Ch
     let status = plan.marked(mark).or(match mark.to_lowercase().as_str() {
         "x" | "✓" | "✔" | "✅" | "done" => Some(ItemStatus::Done),
         "!" | "blocked" => Some(ItemStatus::Blocked),
-        "o" | "wip" | "todo" | "doing" | "open" | "pending" | "in progress" => {
-            Some(ItemStatus::Open)
-        }
+        word if OPEN.contains(&plain(word).as_str()) => Some(ItemStatus::Open),
         _ if mark.chars().all(|c| !c.is_alphanumeric()) => Some(ItemStatus::Open),
         _ => None,
     })?;

@@ -6,21 +6,33 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use ralph_support::text::{self, pattern};
+use ralph_support::text::pattern;
 use regex::Regex;
 
-use super::{Draft, boxes};
-use crate::{Item, Plan};
+use super::{Draft, UNREAD_CHECKS, boxes};
+use crate::{Item, MOST_ITEMS, Plan};
 
 static LEGEND: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^[\s>#*_]*(?:(?:\w+ )?legend|(?:status|checkbox) key)[\s:*_]*$")
+});
+/// What a legend says that a mark means. Any other box there is a task, as under the heading "Chart legend".
+static MEANING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?ix) ^\W* (?: (?: tasks? | items? | is | not | yet | currently | in | on | needs ) \s+ )*
+        (?: open | to[\ -]?do | pending | planned | started | doing | wip | progress | partial\w* | review | done
+          | (?:in)?completed? | (?:un)?finished | (?:un)?checked | implemented | blocked | hold | waiting | failed
+          | skipped | cancell?ed | deferred | optional )
+        (?: \s+ (?: yet | tasks? | items? | done | completed? ) )* \s* (?: $ | [^\w\s] | (?:and|or)\b )",
+    )
 });
 static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^\W*(?:status|state|progress|started|completed|owner|assignee)\W*:")
 });
 static REASON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\W*blocked\W*:[\s*_]*(.*)"));
 static CHECK: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)^[*_]*check[*_]*:[*_]*[^`]*(?:``(.+)``|`([^`]+)`)[^`]*$"));
+    LazyLock::new(|| pattern(r"(?i)^(?:[0-9]+[.)]\s*)?[*_]*check[*_]*:(.*)"));
+static ONE_CODE_SPAN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[^`]*(?:``(.+)``|`([^`]+)`)[^`]*$"));
 static DEPENDS_ON: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)^[*_]*depends on[*_]*:[*_]*(.*)"));
 static HEADING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s{0,3}#{1,6}\s+(.*\S)"));
@@ -39,8 +51,12 @@ struct Reader {
     stage: Option<usize>,
     /// Within a legend, how many of its lines have been passed over.
     legend: Option<usize>,
-    /// The numbers of the lines that show an open box, and have no item.
-    stray_boxes: Vec<String>,
+    /// The last item, until text that is not indented has followed it.
+    last_item: Option<usize>,
+    /// The numbers of the lines that show an open box or an unknown mark, and have no item.
+    stray_boxes: Vec<usize>,
+    /// The numbers of the `Check:` lines that give no item a command.
+    unread_checks: Vec<usize>,
 }
 
 /// `hidden` has the ranges of code and comments, in order. The boxes under each heading are one stage.
@@ -55,13 +71,15 @@ pub(super) fn read(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Draft {
         } else if !next_hidden.is_some_and(|range| range.contains(&start)) {
             reader.add_line(plan, index, line);
         }
+        if reader.draft.items.len() > MOST_ITEMS {
+            break;
+        }
     }
-    if !reader.stray_boxes.is_empty() {
-        reader.draft.notes.push(format!(
-            "These lines have an open box that is not read as an item, since it is in the middle of other text: {}.",
-            text::list(reader.stray_boxes)
-        ));
-    }
+    reader.draft.note_lines(
+        "These lines are no items, since their box has an unknown mark or is in the middle of other text",
+        reader.stray_boxes,
+    );
+    reader.draft.note_lines(UNREAD_CHECKS, reader.unread_checks);
     reader.draft
 }
 
@@ -77,19 +95,36 @@ impl Reader {
         if found.is_empty() {
             return self.add_prose(index, line, parent);
         }
-        if let Some(lines) = &mut self.legend {
+        if let Some(lines) = &mut self.legend
+            && found.iter().all(|checkbox| MEANING.is_match(&checkbox.item.title))
+        {
             *lines += 1;
             return;
         }
         if HEADING.is_match(line) {
-            self.heading = found.first().map(|checkbox| checkbox.item.title.clone());
-            self.stage = None;
+            self.start_section(found.first().map_or("", |checkbox| &checkbox.item.title));
         }
         let stage = *self.stage.get_or_insert_with(|| self.draft.next_stage());
         for boxes::Checkbox { item, mark } in found {
+            self.last_item = Some(self.draft.items.len());
             self.nesting.push((indent, self.draft.items.len()));
             let (group, mark) = (self.heading.clone(), Some((index, mark)));
             self.draft.items.push(Item { parent, stage, group, mark, ..item });
+        }
+    }
+
+    fn start_section(&mut self, heading: &str) {
+        // Each item under it gets a copy.
+        (self.heading, self.stage) = (Some(format!("{heading:.1000}")), None);
+    }
+
+    fn add_check(&mut self, index: usize, text: &str, item: Option<usize>) {
+        let command = ONE_CODE_SPAN.captures(text).and_then(|found| found.get(1).or(found.get(2)));
+        match (item, command.map(|command| command.as_str().trim())) {
+            (Some(item), Some(command)) if !command.is_empty() => {
+                self.draft.items[item].add_check(command)
+            }
+            _ => self.unread_checks.push(index + 1),
         }
     }
 
@@ -99,8 +134,7 @@ impl Reader {
             self.legend = (LEGEND.is_match(line) || LEGEND_TABLE.is_match(line)).then_some(0);
         }
         if let Some(heading) = HEADING.captures(line) {
-            self.heading = Some(heading[1].to_owned());
-            self.stage = None;
+            self.start_section(&heading[1]);
         }
         let criterion = line.trim().trim_start_matches(['-', '*', '+', ' ']);
         // A reason is no criterion, so the agent may remove it once the item is open again.
@@ -109,16 +143,10 @@ impl Reader {
                 Some(reason[1].to_owned()).filter(|text| !text.is_empty());
             return;
         }
-        if let (Some(parent), Some(found)) = (parent, CHECK.captures(criterion)) {
-            let command =
-                found.get(1).or(found.get(2)).map(|command| command.as_str().trim().to_owned());
-            let check = &mut self.draft.items[parent].check;
-            // Both of two checks have to pass.
-            *check = check
-                .take()
-                .into_iter()
-                .chain(command.filter(|command| !command.is_empty()))
-                .reduce(|one, other| format!("({one}) && ({other})"));
+        if let Some(found) = CHECK.captures(criterion) {
+            self.add_check(index, &found[1], parent.or(self.last_item));
+        } else if parent.is_none() {
+            self.last_item = None;
         }
         if let (None, Some(heading), Some(found)) =
             (parent, &self.heading, DEPENDS_ON.captures(criterion))
@@ -126,11 +154,11 @@ impl Reader {
             let stage = *self.stage.get_or_insert_with(|| self.draft.next_stage());
             self.draft.phases.push((heading.clone(), stage, found[1].to_owned()));
         }
-        match parent {
-            Some(_) if BOOKKEEPING.is_match(criterion) => {}
-            Some(parent) => self.draft.items[parent].criteria.push(criterion.into()),
-            None if boxes::shows_open_box(line) => self.stray_boxes.push((index + 1).to_string()),
-            None => {}
+        if boxes::shows_open_box(line) || (parent.is_none() && boxes::has_bullet_and_mark(line)) {
+            self.stray_boxes.push(index + 1);
+        }
+        if let Some(parent) = parent.filter(|_| !BOOKKEEPING.is_match(criterion)) {
+            self.draft.items[parent].criteria.push(criterion.into());
         }
     }
 }

@@ -73,11 +73,12 @@ pub(super) fn nest_by_number(items: &mut [Item]) -> bool {
 /// Each phase waits for those that it names, and its box in the overview waits for the boxes under its heading.
 pub(super) fn of_phases(draft: &mut Draft) {
     let phase = |text: &str| Some(PHASE.captures(text)?[1].to_owned());
-    let Draft { items, stages, phases, notes } = draft;
+    let Draft { items, stages, with_dependencies, phases, notes } = draft;
     let stage_of: HashMap<String, usize> =
         phases.iter().filter_map(|(heading, stage, _)| Some((phase(heading)?, *stage))).collect();
     for (heading, stage, names) in phases.iter().filter(|(heading, ..)| PHASE.is_match(heading)) {
         stages[*stage].clear();
+        with_dependencies.push(*stage);
         // A remark such as "(first phase)" names none.
         for name in REFERENCE
             .find_iter(names.split('(').next().unwrap_or_default())

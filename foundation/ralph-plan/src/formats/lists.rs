@@ -1,12 +1,13 @@
 //! Lists of objects, wherever in a document they lie, as in `prd.json`, beads and ralphy's YAML.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use ralph_support::text;
 use serde_json::{Map, Value};
 
 use super::Draft;
 use super::object::{FLAGS, Object, STATUSES, fields, item, plain, status, title};
-use crate::{Item, Plan, PlanError};
+use crate::{Item, ItemStatus, Plan, PlanError};
 
 const LISTS: &[&str] =
     &["userstories", "stories", "features", "tasks", "requirements", "items", "todos", "issues"];
@@ -39,8 +40,9 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
         let stands_alone = document
             .as_object()
             .is_some_and(|object| title(plan, object).is_some() || status(plan, object).is_some());
-        let is_item =
-            stands_alone && (inner.is_empty() || (!holds_items && has_flags(plan, &[document])));
+        let is_line = matches!(plan.ending().as_str(), "jsonl" | "ndjson");
+        let is_item = stands_alone
+            && (inner.is_empty() || (!holds_items && (is_line || has_flags(plan, &[document]))));
         // A file that says how something stands is no plan, and would often read as a finished one.
         if is_item && documents.len() == 1 && (plan.ending() == "json" || plan.is_yaml()) {
             return Err(PlanError::Unreadable(format!(
@@ -70,7 +72,45 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
             || is_tasks
             || (has_flags(plan, list) && (is_list_key(plan, key) || !has_named))
     });
-    Ok(in_order(lists.into_values().flatten().map(|value| item(plan, value)).collect()))
+    let taken: Vec<&Value> = lists.into_values().flatten().collect();
+    let mut draft = in_order(taken.iter().map(|value| item(plan, value)).collect());
+    // Whoever has named the list knows of the others.
+    if plan.list_key.is_none() {
+        let taken = taken.into_iter().map(std::ptr::from_ref).collect();
+        let mut unread: Vec<String> = Vec::new();
+        for document in documents {
+            find_unread(plan, document, &taken, &mut unread);
+        }
+        draft.notes.extend((!unread.is_empty()).then(|| {
+            format!(
+                "These entries are open, and not in a list that is read: {}.",
+                text::list(unread)
+            )
+        }));
+    }
+    Ok(draft)
+}
+
+/// Adds the titles of the open objects in `value` that neither are nor hold one of the items, which are `taken`.
+/// Returns whether `value` is or holds one.
+fn find_unread(
+    plan: &Plan,
+    value: &Value,
+    taken: &HashSet<*const Value>,
+    unread: &mut Vec<String>,
+) -> bool {
+    if taken.contains(&std::ptr::from_ref(value)) {
+        return true;
+    }
+    let members = value.as_object().into_iter().flat_map(Map::values);
+    let mut holds_item = false;
+    for member in members.chain(value.as_array().into_iter().flatten()) {
+        holds_item |= find_unread(plan, member, taken, unread);
+    }
+    let is_open = |object: &&Object| status(plan, object).is_some_and(ItemStatus::needs_work);
+    let open = value.as_object().filter(|_| !holds_item).filter(is_open);
+    unread.extend(open.and_then(|object| title(plan, object)).map(|title| format!("{title:.80}")));
+    holds_item
 }
 
 /// In a plan with parallel groups, each group is a stage, and so is each item outside them.

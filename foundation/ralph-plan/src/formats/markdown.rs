@@ -1,5 +1,6 @@
 //! A Markdown file: its checklist, or the JSON in its fences.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -9,32 +10,38 @@ use ralph_support::text::pattern;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Draft, boxes, checklist, json, lists, parallel_marks, table};
-use crate::{Plan, PlanError};
+use super::{Draft, boxes, checklist, checklist_order, json, lists, table};
+use crate::{Item, Plan, PlanError};
 
 static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)example|e\.g\.|like|format|template|sample|syntax|code|snippet")
+    pattern(r"(?i)\b(?:example|e\.g\.|like\b|format|template|sample|syntax|snippet)")
 });
 
 pub(super) fn read(plan: &Plan, text: &str) -> Result<Draft, PlanError> {
-    let (hidden, fences) = code_and_comments(text)?;
+    let Code { hidden, fences, indented } = code_and_comments(text)?;
     let mut boxes = checklist::read(plan, text, &hidden);
+    let with_box = indented.into_iter().filter(|range| boxes::shows_open_box(&text[range.clone()]));
+    boxes.note_lines(
+        "The indented boxes from these lines on are taken for examples",
+        with_box.take(20).map(|range| line_number(text, range.start)).collect(),
+    );
+    let rows = table::read(plan, text, &hidden);
     let choice = plan.list_key.as_deref().map(str::to_lowercase);
     let choice = choice.as_deref().filter(|choice| ["checklist", "json", "both"].contains(choice));
     let any_list = Plan { list_key: None, ..plan.clone() };
     let plan = if choice.is_some() { &any_list } else { plan };
     if boxes.items.is_empty() {
-        let (fenced, rows) = (
-            documents(plan, &fences).and_then(|found| lists::read(plan, &found)),
-            table::read(plan, text, &hidden),
-        );
+        let fenced = documents(plan, &fences).and_then(|found| lists::read(plan, &found));
         let has_tasks = fenced.as_ref().is_ok_and(|fenced| !fenced.items.is_empty());
-        let mut fenced = if has_tasks || rows.items.is_empty() { fenced? } else { rows };
-        fenced.notes.extend(boxes.notes);
-        return Ok(fenced);
+        let mut draft = match has_tasks || rows.items.is_empty() {
+            true => with_note_on_rows(fenced?, &rows),
+            false => rows,
+        };
+        draft.notes.extend(boxes.notes);
+        return Ok(draft);
     }
     let whole = fences.iter().filter_map(|(_, content)| json::documents(content).ok());
-    parallel_marks::apply(&mut boxes, &whole.flatten().collect::<Vec<Value>>());
+    checklist_order::apply(&mut boxes, &whole.flatten().collect::<Vec<Value>>());
 
     // Beside a checklist, JSON is most likely an example, unless it has the one flag made for plans.
     let with_passes: Fences =
@@ -42,10 +49,25 @@ pub(super) fn read(plan: &Plan, text: &str) -> Result<Draft, PlanError> {
     let is_plan = !with_passes.is_empty() && choice != Some("checklist");
     let documents = match is_plan {
         true => documents(plan, &with_passes)?,
-        false => documents(plan, &fences).unwrap_or_default(),
+        false => documents(plan, &fences).unwrap_or_else(|error| {
+            boxes.notes.push(format!("Only its checklist is read: {error}."));
+            Vec::new()
+        }),
     };
     let fenced = lists::read(plan, &documents).unwrap_or_default();
-    Ok(choose(boxes, fenced, choice, is_plan))
+    Ok(with_note_on_rows(choose(boxes, fenced, choice, is_plan), &rows))
+}
+
+/// Names the open `rows` of a table that `taken` lacks. A row with a box is in both.
+fn with_note_on_rows(mut taken: Draft, rows: &Draft) -> Draft {
+    let line_of = |item: &Item| Some(item.mark.as_ref()?.0 + 1);
+    let read: HashSet<usize> = taken.items.iter().filter_map(line_of).collect();
+    let open = rows.items.iter().filter(|row| row.status.needs_work()).filter_map(line_of);
+    taken.note_lines(
+        "A table is read only if the file has no other list, so the open rows on these lines are no items",
+        open.filter(|line| !read.contains(line)).collect(),
+    );
+    taken
 }
 
 /// Two lists are seldom one plan: a checklist beside JSON tasks is mostly for a person to go through.
@@ -88,26 +110,33 @@ fn documents(plan: &Plan, fences: &Fences) -> Result<Vec<Value>, PlanError> {
 /// Each fence's content, with whether it is labelled as JSON.
 type Fences = Vec<(bool, String)>;
 
-/// The ranges in which boxes do not count, in order, and the fences.
-fn code_and_comments(text: &str) -> Result<(Vec<Range<usize>>, Fences), PlanError> {
-    let (mut hidden, mut fences) = (Vec::new(), Fences::new());
-    let (mut in_fence, mut after_prose) = (false, false);
+#[derive(Default)]
+struct Code {
+    /// The ranges in which boxes do not count, in order.
+    hidden: Vec<Range<usize>>,
+    /// Those of them that are code only by their indentation.
+    indented: Vec<Range<usize>>,
+    fences: Fences,
+}
+
+fn code_and_comments(text: &str) -> Result<Code, PlanError> {
+    let Code { mut hidden, mut indented, mut fences } = Code::default();
+    let (mut in_fence, mut introduces_example) = (false, false);
     for (event, range) in Parser::new(text).into_offset_iter() {
         let source = &text[range.clone()];
         match &event {
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(label))) => {
-                let source = source.trim_end();
-                let closed = source.contains('\n') && source.ends_with(['`', '~']);
-                if !closed {
+                if !is_closed(source) {
                     unless_it_hides_boxes(text, &range, "fence")?;
                 }
                 in_fence = true;
                 fences.push((label.to_lowercase().starts_with("json"), String::new()));
                 hidden.push(range);
             }
-            // Straight under a heading, it is a list with stray spaces and no example.
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)) if after_prose => {
-                hidden.push(range)
+            // Anywhere else, it is a list with stray spaces.
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)) if introduces_example => {
+                indented.push(range.clone());
+                hidden.push(range);
             }
             Event::End(TagEnd::CodeBlock) => in_fence = false,
             Event::Text(content) if in_fence => {
@@ -123,23 +152,29 @@ fn code_and_comments(text: &str) -> Result<(Vec<Range<usize>>, Fences), PlanErro
             }
             _ => {}
         }
-        after_prose = event == Event::End(TagEnd::Paragraph) && introduces_code(source);
+        introduces_example = event == Event::End(TagEnd::Paragraph) && EXAMPLE.is_match(source);
     }
-    Ok((hidden, fences))
+    Ok(Code { hidden, indented, fences })
 }
 
-/// A short label such as "Still to do:" is followed by a list with stray spaces, and not by code.
-fn introduces_code(paragraph: &str) -> bool {
-    let is_label = paragraph.trim_end_matches([' ', '\n', '*']).ends_with(':')
-        && paragraph.split_whitespace().count() <= 5;
-    !is_label || EXAMPLE.is_match(paragraph)
+/// Whether a fence ends with marks of its own, and not with the file or with those of a later fence.
+fn is_closed(fence: &str) -> bool {
+    let mut lines = fence.trim().lines();
+    let first = lines.next().unwrap_or_default();
+    let marks = first.split(|letter| !matches!(letter, '`' | '~')).next().unwrap_or_default();
+    let last = lines.next_back().unwrap_or_default().trim_start_matches([' ', '\t', '>']);
+    last.starts_with(marks) && !lines.any(|line| line.starts_with(marks))
+}
+
+fn line_number(text: &str, offset: usize) -> usize {
+    text[..offset].matches('\n').count() + 1
 }
 
 fn unless_it_hides_boxes(text: &str, range: &Range<usize>, what: &str) -> Result<(), PlanError> {
     if !text[range.clone()].lines().any(|line| boxes::mark_in(line).is_some()) {
         return Ok(());
     }
-    let line = text[..range.start].matches('\n').count() + 1;
+    let line = line_number(text, range.start);
     Err(PlanError::Unreadable(format!(
         "the {what} on line {line} is never closed, and hides checkboxes"
     )))

@@ -6,12 +6,12 @@ mod backlog;
 mod bmad;
 mod boxes;
 mod checklist;
+mod checklist_order;
 mod dependencies;
 mod json;
 mod lists;
 mod markdown;
 mod object;
-mod parallel_marks;
 mod phases;
 mod table;
 mod taskmaster;
@@ -25,6 +25,9 @@ use super::{Item, Plan, PlanError};
 /// Each returns `None` if the document does not have its shape. What none has is read as plain lists.
 const SHAPES: &[fn(&Plan, &Value) -> Option<Draft>] = &[taskmaster::read, phases::read, bmad::read];
 
+const UNREAD_CHECKS: &str =
+    "The checks on these lines are not run. Each needs one command in backticks, after its item";
+
 /// What a format has found.
 #[derive(Default)]
 pub(super) struct Draft {
@@ -32,6 +35,8 @@ pub(super) struct Draft {
     /// For each stage, those that must be finished before it. The items of one stage may be worked on
     /// together.
     pub stages: Vec<Vec<usize>>,
+    /// The stages for which the plan itself says what they wait for. The others only come in order.
+    pub with_dependencies: Vec<usize>,
     /// Each heading with a line such as `Depends on: Phase 1` under it, its stage, and the rest of that line.
     pub phases: Vec<(String, usize, String)>,
     /// What the user should know about how the file was read.
@@ -43,6 +48,14 @@ impl Draft {
     fn next_stage(&mut self) -> usize {
         self.stages.push(self.stages.len().checked_sub(1).into_iter().collect());
         self.stages.len() - 1
+    }
+
+    /// Tells the user what the lines with these `numbers` have in common, if there are any.
+    fn note_lines(&mut self, what: &str, numbers: Vec<usize>) {
+        if !numbers.is_empty() {
+            let numbers = ralph_support::text::list(numbers.iter().map(usize::to_string));
+            self.notes.push(format!("{what}: {numbers}."));
+        }
     }
 
     /// Adds the items of `other` as one last stage.

@@ -21,7 +21,7 @@ const DONE: &[&str] = &[
 ];
 /// Their own tools never work on such items.
 const SKIPPED: &[&str] = &["cancelled", "canceled", "tombstone", "deleted"];
-const TITLES: &[&str] =
+pub(super) const TITLES: &[&str] =
     &["title", "name", "task", "description", "text", "summary", "content", "story", "feature"];
 const CRITERIA: &[&str] = &[
     "description",
@@ -154,16 +154,17 @@ pub(super) fn item(plan: &Plan, value: &Value) -> Item {
         .or(criteria.first().cloned())
         .unwrap_or_else(|| "untitled".into());
     criteria.retain(|criterion| *criterion != title);
-    Item {
+    let mut item = Item {
         id,
         title,
         status: status(plan, object).unwrap_or_default(),
         criteria,
         depends_on: dependencies(object),
-        check: first(&["check"]),
         group: first(&["parallelgroup"]).filter(|group| group != "0"),
         priority: first(&["priority"]).and_then(|priority| priority.parse().ok()),
         notes: first(NOTES),
         ..Item::default()
-    }
+    };
+    entries(object, &["check"]).filter_map(scalar).for_each(|command| item.add_check(&command));
+    item
 }

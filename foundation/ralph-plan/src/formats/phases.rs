@@ -33,6 +33,7 @@ pub(super) fn read(plan: &Plan, document: &Value) -> Option<Draft> {
         let stage = draft.next_stage();
         if !fields(phase, DEPENDENCIES).is_empty() {
             let names = object::dependencies(phase);
+            draft.with_dependencies.push(stage);
             draft.stages[stage] =
                 names.iter().filter_map(|name| index_of.get(name).copied()).collect();
         }

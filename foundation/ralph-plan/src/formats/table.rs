@@ -1,9 +1,13 @@
 //! A Markdown table with a column for the status, in a file that has no checkbox.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use super::Draft;
+use ralph_support::text::pattern;
+use regex::Regex;
+
 use super::object::{plain, status_of_word};
+use super::{Draft, UNREAD_CHECKS};
 use crate::{Item, ItemStatus, Plan};
 
 /// The headings of the column with the title, the likeliest first.
@@ -22,23 +26,59 @@ struct Columns {
 pub(super) fn read(plan: &Plan, text: &str, hidden: &[Range<usize>]) -> Draft {
     let (mut draft, mut end, mut before) = (Draft::default(), 0, "");
     let mut table: Option<(Columns, usize)> = None;
+    let mut unread_checks: Vec<usize> = Vec::new();
     for (index, line) in text.split_inclusive('\n').enumerate() {
         end += line.len();
         let is_hidden = hidden
             .get(hidden.partition_point(|range| range.end < end))
             .is_some_and(|range| range.start < end);
-        if !line.contains('|') || is_hidden {
+        // People leave blank lines between rows, although Markdown ends a table there.
+        if line.trim().is_empty() {
+            before = "";
+            continue;
+        }
+        let is_row =
+            if before.is_empty() { line.trim_start().starts_with('|') } else { line.contains('|') };
+        let next = text[end..].lines().next().unwrap_or_default();
+        // A rule may also stand between two rows, or after the last.
+        let is_head =
+            is_rule(next) && (table.is_none() || before.is_empty() || columns(line).is_some());
+        if is_head && !is_hidden {
+            table = columns(line).map(|columns| (columns, draft.next_stage()));
+        } else if !is_row || is_hidden {
             table = None;
-        } else if line.trim().chars().all(|letter| "|-: ".contains(letter)) && line.contains('-') {
-            table = columns(before).map(|columns| (columns, draft.next_stage()));
-        } else if let Some((columns, stage)) = &table {
-            draft
-                .items
-                .extend(row(plan, columns, index, line).map(|item| Item { stage: *stage, ..item }));
+        } else if let Some((columns, stage)) = &table
+            && let Some(item) = row(plan, columns, index, line)
+        {
+            let has_check = cell(line, columns.check).is_some();
+            unread_checks.extend((has_check && item.check.is_none()).then_some(index + 1));
+            draft.items.push(Item { stage: *stage, ..item });
         }
         before = line;
     }
+    draft.note_lines(UNREAD_CHECKS, unread_checks);
     draft
+}
+
+/// Such as `|---|:-:|`.
+fn is_rule(line: &str) -> bool {
+    line.contains('|')
+        && line.contains('-')
+        && line.trim().chars().all(|letter| "|-: ".contains(letter))
+}
+
+/// The text of one cell, unless it is empty.
+fn cell(line: &str, column: Option<usize>) -> Option<&str> {
+    line.get(cells(line).get(column?)?.clone()).filter(|text| text.contains(char::is_alphanumeric))
+}
+
+/// Whether a remark such as `(50%)` or `2 of 5` says that only a part is done.
+fn is_partial(status: &str) -> bool {
+    static PART: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)[(:,]\s*(?:[0-9]{1,2} ?%|partial(?:ly)?|([0-9]+) of ([0-9]+))(?: done)?\)?$")
+    });
+    let part = PART.captures(status);
+    part.is_some_and(|part| part.get(1).is_none_or(|done| done.as_str() != &part[2]))
 }
 
 /// Where the text of each cell is. A pipe with a backslash before it is part of the text.
@@ -71,11 +111,8 @@ fn columns(header: &str) -> Option<Columns> {
 }
 
 fn row(plan: &Plan, columns: &Columns, index: usize, line: &str) -> Option<Item> {
-    let cells = cells(line);
-    let cell = |column: Option<usize>| {
-        line.get(cells.get(column?)?.clone()).filter(|text| text.contains(char::is_alphanumeric))
-    };
-    let mark = cells.get(columns.status)?.clone();
+    let cell = |column: Option<usize>| cell(line, column);
+    let mark = cells(line).get(columns.status)?.clone();
     // A date or a remark may follow the word, and a sign may stand for it.
     let word = line
         .get(mark.clone())?
@@ -87,12 +124,13 @@ fn row(plan: &Plan, columns: &Columns, index: usize, line: &str) -> Option<Item>
         true => plan.marked(word).unwrap_or(ItemStatus::Done),
         false => status_of_word(plan, word),
     };
+    let is_open = status == ItemStatus::Done && is_partial(line.get(mark.clone())?);
     let check = cell(columns.check).and_then(|check| check.strip_prefix('`')?.strip_suffix('`'));
     let names = cell(columns.depends_on).filter(|names| plain(names) != "none").unwrap_or_default();
     Some(Item {
         id: cell(columns.id).map(str::to_owned),
         title: cell(Some(columns.title))?.into(),
-        status,
+        status: if is_open { ItemStatus::Open } else { status },
         check: check.map(|check| check.replace("\\|", "|")),
         depends_on: names
             .split([',', ' '])
@@ -100,7 +138,7 @@ fn row(plan: &Plan, columns: &Columns, index: usize, line: &str) -> Option<Item>
             .map(str::to_owned)
             .collect(),
         mark: Some((index, mark)),
-        has_word: true,
+        status_is_word: true,
         ..Item::default()
     })
 }
