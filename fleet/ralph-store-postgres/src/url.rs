@@ -19,6 +19,10 @@ pub(crate) fn parse(url: &str) -> Result<Parameters, &'static str> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (servers, database) = rest.split_once('/').unwrap_or((rest, ""));
+    // Errors name the database, and here the rest of the password would stand in its place.
+    if database.contains('@') {
+        return Err("write a `/` in the password as %2F, and an `@` in the database as %40");
+    }
     let (hosts, ports): (Vec<&str>, Vec<&str>) = servers.split(',').map(host_and_port).unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
 

@@ -228,6 +228,12 @@ fn password_and_port(server: &Postgres) -> (String, String) {
 }
 
 #[tokio::test]
+async fn a_password_with_a_slash_is_refused_and_not_shown() {
+    let said = refusal("postgres://127.0.0.1:1/dummy@127.0.0.1/postgres").await;
+    assert!(said.contains("%2F") && !said.contains("dummy"), "{said}");
+}
+
+#[tokio::test]
 async fn the_urls_that_psql_takes_work() {
     let server = Postgres::start().await.unwrap();
     let ((password, port), socket) = (password_and_port(&server), server.socket_dir());

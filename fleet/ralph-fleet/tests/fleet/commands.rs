@@ -63,8 +63,13 @@ async fn logs_and_reports_need_no_worker_and_no_clone() {
     let second = cluster.fleet(&["logs", &run, "--iteration=2"]).exits(0).says("Said 2");
     assert!(!second.out.contains("Said 1"));
     let status = cluster.fleet(&["status", &run]).exits(0).says("Completed and verified");
-    let fetch = status.out.lines().find_map(|line| line.trim().strip_prefix("fetch")).unwrap();
-    cluster.sh("owner/app", &format!("{fetch}; git merge -q FETCH_HEAD; sh check.sh"));
+    let [fetch, merge] = ["fetch", "merge"]
+        .map(|step| status.out.lines().find_map(|line| line.trim().strip_prefix(step)).unwrap());
+    // What somebody has pushed since was not verified.
+    let later = format!("git commit-tree -m Later -p ralph/{run} main^{{tree}}");
+    cluster.sh("remotes/app", &format!("git update-ref refs/heads/ralph/{run} $({later})"));
+    cluster.sh("owner/app", &format!("{fetch}; {merge}; sh check.sh"));
+    cluster.sh("remotes/app", &format!("git update-ref refs/heads/ralph/{run} ralph/{run}^"));
     cluster.fleet(&["report", &run, "--markdown=-"]).exits(0).says("Paint it").says("step-4");
     cluster.fleet(&["report", &run]).exits(0).says(&format!("ralph-{run}.html"));
     let page = fs::read_to_string(cluster.path(&format!("owner/ralph-{run}.html"))).unwrap();

@@ -136,6 +136,28 @@ async fn postgres_and_then_temporal_restart_at_no_cost() {
     underway.finish(&cluster, 0);
 }
 
+#[tokio::test]
+async fn of_long_idle_directories_a_worker_keeps_only_the_one_whose_push_was_rejected() {
+    let cluster = Cluster::start().await;
+    let worker = cluster.worker("first", &[]);
+    let pushed = cluster.submit(&cluster.repo("other", ""), &["--max-iterations=1"]);
+    cluster.wait(&pushed, 3);
+    cluster.hold(1);
+    let rejected = cluster.submit(&cluster.repo("app", ""), &[]);
+    cluster.until_call(&rejected, 1);
+    cluster.sh("remotes/app/hooks", "echo 'exit 1' > pre-receive; chmod +x pre-receive");
+    cluster.release(1);
+    eventually("the run fails", || cluster.status(&rejected)["reason"] == "workspace_failed");
+    drop(worker);
+
+    cluster.sh("first/state/runs", &format!("touch -d '8 days ago' {pushed} {rejected}"));
+    let mut worker = cluster.worker("first", &[]);
+    eventually("it tidies", || cluster.sh("first/state/runs", "ls") == rejected);
+    worker.signal(Signal::TERM);
+    assert_eq!(worker.exit_code(), Some(0));
+    assert_ne!(cluster.sh("first/state/runs", &format!("find {rejected} -name step-1")), "");
+}
+
 /// Serves the cluster's repositories on loopback until it is dropped.
 struct GitServer(Child);
 
