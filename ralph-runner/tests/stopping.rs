@@ -69,6 +69,19 @@ fn sigkill_leaves_no_orphan_and_a_run_that_shows_as_crashed() {
 }
 
 #[test]
+fn after_a_kill_the_watchdog_runs_no_program_from_the_users_path() {
+    let project = Project::new();
+    let running = at_work(&project);
+    let (grep, mark) = (project.outside("bin/grep"), project.home.join("ran"));
+    std::fs::remove_file(&grep).unwrap();
+    std::fs::write(&grep, format!("#!/bin/sh\n: > '{}'\n", mark.display())).unwrap();
+    std::fs::set_permissions(grep, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    running.signal(Signal::KILL);
+    eventually("the end of every process", || project.processes() == 0);
+    assert!(!mark.exists());
+}
+
+#[test]
 fn a_signal_during_the_setup_ends_it() {
     let project = Project::new();
     let running = project.start("true", "false", &[r#"--setup=touch "$HOME/started"; sleep 600"#]);

@@ -4,7 +4,6 @@
 //! is killed and every process that carries the marker is too. A watchdog does the same if the host
 //! itself is killed.
 
-mod belongings;
 mod child;
 mod command;
 mod environment;
@@ -13,9 +12,9 @@ pub mod fake;
 mod fake_commands;
 mod lines;
 mod login;
-mod owner;
 mod pause;
 mod platform;
+mod resources;
 mod running;
 pub mod sandbox;
 mod service;
@@ -24,6 +23,7 @@ pub mod shell;
 mod stdin;
 mod stream;
 mod supervisor;
+mod tracker;
 
 pub use child::Child;
 pub use command::{Command, Signal};
@@ -31,7 +31,7 @@ pub use environment::Environment;
 pub use exit::{Exit, Output};
 pub use fake_commands::{FakeCommands, FakeRun};
 pub use lines::Lines;
-pub use pause::{Paused, Stopwatch, pause_all, paused_time};
+pub use pause::{Paused, Stopwatch, pause_all};
 pub use platform::{commands_running_in, track_detached_helpers};
 pub use service::Service;
 pub use services::{Services, ServicesEnded};

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use ralph_support::lock;
 use rustix::process::Signal;
 
-use super::owner::Owner;
 use super::platform;
+use super::tracker::ProcessTracker;
 
 static PAUSED_TIME: Mutex<Duration> = Mutex::new(Duration::ZERO);
 
@@ -17,35 +17,35 @@ static PAUSED_TIME: Mutex<Duration> = Mutex::new(Duration::ZERO);
 /// `SIGTSTP` calls this, stops itself, and drops the result when it is continued. The time in between
 /// counts against no time limit.
 pub fn pause_all() -> Paused {
-    let owners = Owner::all();
+    let trackers = ProcessTracker::all();
     // The second round stops what was started during the first.
     for _ in 0..2 {
-        for owner in &owners {
-            owner.signal_commands(Signal::STOP);
+        for tracker in &trackers {
+            tracker.signal_commands(Signal::STOP);
         }
     }
-    Paused { owners, since: Instant::now() }
+    Paused { trackers, since: Instant::now() }
 }
 
 /// The commands that [`pause_all`] has paused. Dropping it lets them go on.
 #[derive(Debug)]
 #[must_use]
 pub struct Paused {
-    owners: Vec<Arc<Owner>>,
+    trackers: Vec<Arc<ProcessTracker>>,
     since: Instant,
 }
 
 impl Drop for Paused {
     fn drop(&mut self) {
         *lock(&PAUSED_TIME) += self.since.elapsed();
-        for owner in &self.owners {
-            owner.signal_commands(Signal::CONT);
+        for tracker in &self.trackers {
+            tracker.signal_commands(Signal::CONT);
         }
     }
 }
 
 /// For how long this program has been paused in all.
-pub fn paused_time() -> Duration {
+fn paused_time() -> Duration {
     *lock(&PAUSED_TIME)
 }
 

@@ -11,12 +11,12 @@ use rustix::process::{
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
-use super::belongings::Belongings;
-use super::owner::{self, Owner};
-use super::platform::Family;
+use super::platform::ProcessTree;
+use super::resources::SandboxResources;
 use super::sandbox::Launch;
 use super::stdin::Stdin;
 use super::stream::Stream;
+use super::tracker::{self, ProcessTracker};
 use super::{Command, Exit, Output, Signal, platform};
 
 /// How long a command has between the polite signal and `SIGKILL`.
@@ -30,21 +30,24 @@ pub(super) struct Process {
     process: tokio::process::Child,
     group: Pid,
     started: std::time::Instant,
-    owner: Arc<Owner>,
+    tracker: Arc<ProcessTracker>,
     marker: String,
     signal: sys::Signal,
     wrapped: bool,
     pub stdin: Stdin,
-    pub belongings: Option<Belongings>,
+    pub resources: Option<SandboxResources>,
     /// Its descendants when it was told to stop. They lose their parent when it obeys.
-    family: Family,
+    descendants: ProcessTree,
     streams: [Stream; 2],
     buffer: Vec<u8>,
     interrupted: bool,
     kill_at: Option<Instant>,
     status: Option<ExitStatus>,
     group_ended: bool,
+    // These tasks are kept, so that a read which is dropped and made again waits for the same one.
+    interrupting: Option<JoinHandle<ProcessTree>>,
     sweeping: Option<JoinHandle<()>>,
+    releasing: Option<JoinHandle<io::Result<()>>>,
     swept: bool,
     drained: usize,
 }
@@ -53,18 +56,18 @@ impl Process {
     pub fn spawn(
         mut process: tokio::process::Command,
         command: Command,
-        owner: &Arc<Owner>,
+        tracker: &Arc<ProcessTracker>,
         launch: Launch,
     ) -> io::Result<Self> {
         let (stdout, out) = if command.spooled { Stream::file()? } else { Stream::pipe()? };
         let (stderr, err) =
             if command.merged { (Stream::Closed, out.try_clone()?) } else { Stream::pipe()? };
-        let value = owner.enlist()?;
+        let value = tracker.next_marker()?;
         let started = std::time::Instant::now();
-        let marker = format!("{}={value}", owner.variable);
+        let marker = format!("{}={value}", tracker.variable);
         let has_stdin = command.stdin.is_some() || command.keeps_stdin_open;
         process
-            .env(&owner.variable, &value)
+            .env(&tracker.variable, &value)
             .stdin(if has_stdin { Stdio::piped() } else { Stdio::null() })
             .stdout(out)
             .stderr(err)
@@ -75,19 +78,19 @@ impl Process {
         })?;
         let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let group = group.ok_or_else(|| io::Error::other("the new process has no id"))?;
-        owner.set_running(group, true);
+        tracker.set_running(group, true);
         Ok(Self {
             stdin: Stdin::new(
                 process.stdin.take(),
                 command.stdin.as_deref().unwrap_or_default(),
                 command.keeps_stdin_open,
             ),
-            belongings: None,
-            family: Family::default(),
+            resources: None,
+            descendants: ProcessTree::default(),
             process,
             group,
             started,
-            owner: Arc::clone(owner),
+            tracker: Arc::clone(tracker),
             marker,
             signal: match command.signal {
                 Signal::Terminate => sys::Signal::TERM,
@@ -100,7 +103,9 @@ impl Process {
             kill_at: None,
             status: None,
             group_ended: false,
+            interrupting: None,
             sweeping: None,
+            releasing: None,
             swept: command.stays_in_group,
             drained: 0,
         })
@@ -111,6 +116,11 @@ impl Process {
         // A command that never pauses must not starve the other tasks of this thread.
         tokio::task::consume_budget().await;
         while !self.group_ended && (self.status.is_none() || self.waits_for_sandboxed_command()) {
+            if let Some(task) = &mut self.interrupting {
+                self.descendants = task.await.unwrap_or_default();
+                self.interrupting = None;
+                self.signal_group(self.signal);
+            }
             let [stdout, stderr] = &self.streams;
             let ready = tokio::select! {
                 () = &mut stop, if !self.interrupted => None,
@@ -128,7 +138,7 @@ impl Process {
                 () = stderr.ready() => Some(1),
             };
             let Some(index) = ready else {
-                self.interrupt().await;
+                self.interrupt();
                 continue;
             };
             if let Some(length) = self.streams[index].read(&mut self.buffer, false)? {
@@ -145,8 +155,13 @@ impl Process {
         if !self.swept {
             self.sweep().await?;
         }
-        if let Some(belongings) = self.belongings.take() {
-            ralph_support::blocking(move || belongings.release()).await??;
+        if let Some(resources) = self.resources.take() {
+            self.releasing = Some(tokio::task::spawn_blocking(move || resources.release()));
+        }
+        if let Some(task) = &mut self.releasing {
+            let result = task.await;
+            self.releasing = None;
+            result.map_err(io::Error::other)??;
         }
         for index in 0..2 {
             let is_pipe = matches!(self.streams[index], Stream::Pipe(_));
@@ -162,15 +177,14 @@ impl Process {
         Ok(Output::Exited(Exit { status, interrupted: self.interrupted }))
     }
 
-    /// The task is kept, so that a read which is dropped and made again waits for the same sweep.
     async fn sweep(&mut self) -> io::Result<()> {
         if self.sweeping.is_none()
             && !platform::surely_none_after(self.group, self.started.elapsed(), &self.marker)
         {
-            let (marker, family) = (self.marker.clone(), self.family.clone());
+            let (marker, descendants) = (self.marker.clone(), self.descendants.clone());
             self.sweeping = Some(tokio::task::spawn_blocking(move || {
-                family.signal(sys::Signal::KILL);
-                owner::sweep(&marker);
+                descendants.signal(sys::Signal::KILL);
+                tracker::sweep(&marker);
             }));
         }
         if let Some(task) = &mut self.sweeping {
@@ -193,26 +207,26 @@ impl Process {
         self.wrapped && self.kill_at.is_some() && open
     }
 
-    async fn interrupt(&mut self) {
+    /// The group gets its signal once its descendants are known.
+    fn interrupt(&mut self) {
         (self.interrupted, self.kill_at) = (true, Some(Instant::now() + GRACE));
         let (marker, signal, group) = (self.marker.clone(), self.signal, self.group);
         let is_wrapped = self.wrapped;
         let prepare = move || {
-            let family = Family::of(group);
+            let descendants = ProcessTree::of(group);
             if is_wrapped {
                 platform::signal_marked(&marker, signal, Some(group));
             }
-            family
+            descendants
         };
-        self.family = ralph_support::blocking(prepare).await.unwrap_or_default();
-        self.signal_group(signal);
+        self.interrupting = Some(tokio::task::spawn_blocking(prepare));
     }
 
     /// Only once, since the group's id may be given out again afterwards.
     fn end_group(&mut self) {
         if !std::mem::replace(&mut self.group_ended, true) {
             self.signal_group(sys::Signal::KILL);
-            self.owner.set_running(self.group, false);
+            self.tracker.set_running(self.group, false);
         }
     }
 
@@ -235,25 +249,25 @@ impl Drop for Process {
         }
         // A sweep can take seconds, which the runtime's thread must not wait for. The group is stopped
         // at once, and killed later: the sweep traces unmarked processes through their parents. If
-        // the host exits meanwhile, the owner's watchdog finishes the job.
+        // the host exits meanwhile, the tracker's watchdog finishes the job.
         let group = if self.group_ended { None } else { Some(self.group) };
         if group.is_some() {
             self.signal_group(sys::Signal::STOP);
         }
-        let (owner, marker) = (Arc::clone(&self.owner), self.marker.clone());
-        let family = self.family.clone();
-        let belongings = Arc::new(Mutex::new(self.belongings.take()));
+        let (tracker, marker) = (Arc::clone(&self.tracker), self.marker.clone());
+        let descendants = self.descendants.clone();
+        let resources = Arc::new(Mutex::new(self.resources.take()));
         let kill_all = move || {
-            let now = group.map(Family::of).unwrap_or_default();
+            let now = group.map(ProcessTree::of).unwrap_or_default();
             platform::signal_marked(&marker, sys::Signal::KILL, None);
             now.signal(sys::Signal::KILL);
-            family.signal(sys::Signal::KILL);
+            descendants.signal(sys::Signal::KILL);
             if let Some(group) = group {
                 let _ = sys::kill_process_group(group, sys::Signal::KILL);
-                owner.set_running(group, false);
+                tracker.set_running(group, false);
             }
-            owner::sweep(&marker);
-            drop(ralph_support::lock(&belongings).take());
+            tracker::sweep(&marker);
+            drop(ralph_support::lock(&resources).take());
         };
         if std::thread::Builder::new().spawn(kill_all.clone()).is_err() {
             kill_all();

@@ -16,13 +16,13 @@ use ralph_support::{lock, unguessable};
 pub struct Service {
     pub(crate) line: String,
     pub(crate) ready: Option<String>,
-    pub(crate) patience: Duration,
+    pub(crate) ready_timeout: Duration,
 }
 
 impl Service {
     /// A command line for `sh -c`, which has to stay in the foreground. It is ready when its port takes a connection.
     pub fn shell(line: impl Into<String>) -> Self {
-        Self { line: line.into(), ready: None, patience: Duration::from_mins(2) }
+        Self { line: line.into(), ready: None, ready_timeout: Duration::from_mins(2) }
     }
 
     /// Takes it for ready when this command passes, such as `pg_isready -p $RALPH_PORT`.
@@ -33,8 +33,8 @@ impl Service {
 
     /// How long it may take to get ready. The default is two minutes.
     #[must_use]
-    pub fn with_timeout(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_timeout(self, ready_timeout: Duration) -> Self {
+        Self { ready_timeout, ..self }
     }
 }
 

@@ -67,7 +67,7 @@ impl Supervisor {
                 }
             };
             let is_ready = tokio::select! {
-                ready = timeout(service.patience, wait) => ready.is_ok() && !task.is_finished(),
+                ready = timeout(service.ready_timeout, wait) => ready.is_ok() && !task.is_finished(),
                 () = &mut cancelled => false,
             };
             services.tasks.push(task);
@@ -79,7 +79,7 @@ impl Supervisor {
                 services.not_ready = Some(format!(
                     "`{}` was not ready after {}: {sign}",
                     service.line,
-                    text::duration(service.patience)
+                    text::duration(service.ready_timeout)
                 ));
                 break;
             }

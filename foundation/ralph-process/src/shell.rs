@@ -1,4 +1,4 @@
-//! Just enough reading of a shell command line to name the programs and scripts that it runs.
+//! Just enough reading of a shell command line to name the programs and scripts that it runs, and to say which are missing.
 //! What is not understood is left out, never guessed.
 
 use std::io;

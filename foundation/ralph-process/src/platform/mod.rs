@@ -73,10 +73,10 @@ fn marks_limits() -> bool {
 pub(super) fn limit_mark(marker: &str) -> String {
     let (name, command) = marker.split_once('=').unwrap_or((marker, ""));
     let random = u64::from_str_radix(name.rsplit('_').next().unwrap_or_default(), 16);
-    let owner = format!("1{:011}", random.unwrap_or_default() % 100_000_000_000);
+    let tracker = format!("1{:011}", random.unwrap_or_default() % 100_000_000_000);
     match command.trim_end_matches('.').parse::<u64>() {
-        Ok(command) => format!("{owner}{:06}", command % 1_000_000),
-        Err(_) => owner,
+        Ok(command) => format!("{tracker}{:06}", command % 1_000_000),
+        Err(_) => tracker,
     }
 }
 
@@ -95,9 +95,9 @@ fn add_descendants(ids: &mut HashSet<i32>, all: &[Listed]) {
 
 /// A process and its descendants at one moment. They can be found again when their parents are gone.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Family(Vec<Listed>);
+pub(super) struct ProcessTree(Vec<Listed>);
 
-impl Family {
+impl ProcessTree {
     /// Blocks.
     pub fn of(root: Pid) -> Self {
         let (mut all, mut ids) = (list(), HashSet::from([root.as_raw_pid()]));

@@ -7,9 +7,9 @@ mod backend;
 mod bubblewrap;
 mod built_in;
 mod confinement;
-mod entrance;
 mod home;
 mod landlock;
+mod launcher;
 mod layout;
 mod prefix;
 mod saved;
@@ -24,8 +24,8 @@ pub use backend::Backend;
 
 pub use built_in::BuiltIn;
 pub use confinement::{Confinement, Mounts};
-pub(crate) use entrance::{Entrance, Launch};
 pub(crate) use home::{Home, Homes};
+pub(crate) use launcher::{Launch, Launcher};
 pub use prefix::CommandPrefix;
 pub use saved::Saved;
 

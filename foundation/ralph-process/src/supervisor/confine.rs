@@ -10,10 +10,10 @@ use ralph_support::fs::private_dir;
 
 use super::{Sandboxing, Supervisor, TEMPORARY};
 use crate::Command;
-use crate::belongings::Belongings;
 use crate::login::SharedLogin;
 use crate::platform::Restriction;
-use crate::sandbox::{AnySandbox, Backend, Confinement, Entrance, Launch, Mounts, Saved};
+use crate::resources::SandboxResources;
+use crate::sandbox::{AnySandbox, Backend, Confinement, Launch, Launcher, Mounts, Saved};
 
 /// The directory, among the working files, with the copies of protected paths. It outlasts a crash.
 const SAVED: &str = "saved";
@@ -82,19 +82,19 @@ impl Supervisor {
     /// The error says why no back end works, and what to do.
     pub async fn prove_sandbox(&self) -> io::Result<()> {
         match &self.sandbox {
-            Some(sandbox) => self.entrance(sandbox).await.map(drop),
+            Some(sandbox) => self.launcher(sandbox).await.map(drop),
             None => Ok(()),
         }
     }
 
     /// The name of the sandbox's back end, once it has been [proved](Self::prove_sandbox).
     pub fn sandbox_name(&self) -> Option<String> {
-        Some(self.sandbox.as_ref()?.entrance.get()?.as_ref().ok()?.name())
+        Some(self.sandbox.as_ref()?.launcher.get()?.as_ref().ok()?.name())
     }
 
     /// What the user should know that the sandbox cannot do on this machine.
     pub fn sandbox_warning(&self) -> Option<&'static str> {
-        let backend = self.sandbox.as_ref()?.entrance.get()?.as_ref().ok()?.backend;
+        let backend = self.sandbox.as_ref()?.launcher.get()?.as_ref().ok()?.backend;
         (backend == Some(Backend::Landlock) && !Restriction::covers_sockets()).then_some(
             "On this kernel, Landlock cannot keep commands from Unix sockets, such as Docker's and your \
              desktop session's. Bubblewrap can.",
@@ -121,8 +121,8 @@ impl Supervisor {
         self.scratch.as_deref().unwrap_or(self.fallback_scratch.path())
     }
 
-    async fn entrance<'a>(&self, sandbox: &'a Sandboxing) -> io::Result<&'a Entrance> {
-        let found = sandbox.entrance.get_or_init(|| self.find_entrance(sandbox)).await;
+    async fn launcher<'a>(&self, sandbox: &'a Sandboxing) -> io::Result<&'a Launcher> {
+        let found = sandbox.launcher.get_or_init(|| self.find_launcher(sandbox)).await;
         found.as_ref().map_err(|why| io::Error::other(why.clone()))
     }
 
@@ -132,9 +132,9 @@ impl Supervisor {
         command: &Command,
         program: &Path,
         vars: Vec<(OsString, OsString)>,
-    ) -> io::Result<(Launch, Option<Belongings>)> {
+    ) -> io::Result<(Launch, Option<SandboxResources>)> {
         let Some(sandbox) = &self.sandbox else { return Ok(Default::default()) };
-        let (entrance, homes) = (self.entrance(sandbox).await?.clone(), sandbox.homes.clone());
+        let (launcher, homes) = (self.launcher(sandbox).await?.clone(), sandbox.homes.clone());
         let mounts = if command.is_read_only {
             self.mounts.clone().read_only()
         } else {
@@ -161,16 +161,16 @@ impl Supervisor {
                 None => None,
             };
             confinement.login = login_file.zip(login.as_ref().map(|login| login.dir().to_owned()));
-            let mut launch = entrance.launch(&confinement, &homes, &scratch)?;
+            let mut launch = launcher.launch(&confinement, &homes, &scratch)?;
             let saved = Saved::new(&launch.unprotected, &scratch.join(SAVED))?;
-            let belongings = Belongings {
+            let resources = SandboxResources {
                 saved,
                 notify,
                 _login: login,
                 _home: launch.home.take(),
                 _scratch: fallback_scratch,
             };
-            Ok((launch, Some(belongings)))
+            Ok((launch, Some(resources)))
         };
         blocking(prepare).await?
     }

@@ -1,4 +1,7 @@
+//! The [`Supervisor`]: where commands run, what they get, and starting them.
+
 mod confine;
+mod masking;
 mod probe;
 
 use std::collections::BTreeMap;
@@ -9,19 +12,19 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
-use ralph_support::fs::{LazyDir, read_file};
-use ralph_support::screen::{MaskedStream, Screen};
+use ralph_support::fs::LazyDir;
+use ralph_support::screen::Screen;
 use ralph_support::text::Excerpt;
 use tokio::sync::OnceCell;
 
 use super::child::Kind;
 use super::fake::{Fake, FakeChild};
-use super::owner::{self, Owner};
 use super::running::Process;
 use super::service::{Port, Service};
+use super::tracker::{self, ProcessTracker};
 use super::{Child, Command, Environment, Exit, Output};
-use crate::belongings::Notify;
-use crate::sandbox::{AnySandbox, Entrance, Homes, Mounts};
+use crate::resources::Notify;
+use crate::sandbox::{AnySandbox, Homes, Launcher, Mounts};
 
 /// The directory, among a run's [working files](Supervisor::scratch), that holds nothing of use once the
 /// run's process has ended.
@@ -51,24 +54,24 @@ pub struct Supervisor {
     fake: Option<Arc<dyn Fake>>,
     screen: Option<Screen>,
     pub(super) services: Vec<(Service, Arc<Port>)>,
-    owner: Arc<Owner>,
+    tracker: Arc<ProcessTracker>,
 }
 
 /// A sandbox, and what the clones of a supervisor have found out about it.
 struct Sandboxing {
     wanted: AnySandbox,
-    entrance: OnceCell<Result<Entrance, String>>,
+    launcher: OnceCell<Result<Launcher, String>>,
     homes: Homes,
 }
 
 impl Sandboxing {
     fn new(wanted: AnySandbox) -> Self {
-        Self { wanted, entrance: OnceCell::new(), homes: Homes::default() }
+        Self { wanted, launcher: OnceCell::new(), homes: Homes::default() }
     }
 
-    fn through(entrance: Entrance) -> Self {
-        let wanted = entrance.sandbox.clone();
-        Self { entrance: OnceCell::new_with(Some(Ok(entrance))), ..Self::new(wanted) }
+    fn through(launcher: Launcher) -> Self {
+        let wanted = launcher.sandbox.clone();
+        Self { launcher: OnceCell::new_with(Some(Ok(launcher))), ..Self::new(wanted) }
     }
 }
 
@@ -104,7 +107,7 @@ impl Supervisor {
             fake: None,
             screen: None,
             services: Vec::new(),
-            owner: Owner::new(),
+            tracker: ProcessTracker::new(),
         }
     }
 
@@ -165,16 +168,16 @@ impl Supervisor {
         };
         let masks = self.masks_for(&command).await?;
         let vars = self.variables_for(&command);
-        let (mut launch, belongings) = self.confine(&command, &program, vars.clone()).await?;
+        let (mut launch, resources) = self.confine(&command, &program, vars.clone()).await?;
         let mut words: Vec<OsString> = std::mem::take(&mut launch.words);
         words.push(program.into());
 
         let mut process = tokio::process::Command::new(&words[0]);
         process.args(&words[1..]).args(&command.args).current_dir(&self.dir);
         process.env_clear().envs(vars).envs(std::mem::take(&mut launch.vars));
-        match Process::spawn(process, command, &self.owner, launch) {
+        match Process::spawn(process, command, &self.tracker, launch) {
             Ok(mut process) => {
-                process.belongings = belongings;
+                process.resources = resources;
                 Ok(Child(Kind::Real(Box::new(process), masks)))
             }
             Err(error) => {
@@ -182,37 +185,6 @@ impl Supervisor {
                 Err(io::Error::other(format!("cannot run {program} in {dir}: {error}")))
             }
         }
-    }
-
-    /// Also learns the credentials that `command` brings along, since it may print them.
-    async fn masks_for(&self, command: &Command) -> io::Result<Option<Box<[MaskedStream; 2]>>> {
-        let Some(screen) = self.screen.as_ref().filter(|_| !command.is_unmasked) else {
-            return Ok(None);
-        };
-        let own = command.vars.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        let given = self.vars.iter().map(|(name, value)| (name, value)).chain(own);
-        screen.learn_variables(
-            given.map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy())),
-        );
-        if let Some(login) = command.login.clone() {
-            screen.learn_files(ralph_support::blocking(move || read_file(&login).ok()).await?);
-        }
-        let shown = [&command.mounts.read[..], &command.mounts.write[..]].concat();
-        if !shown.is_empty() && !command.credentials.is_empty() {
-            screen.learn_settings(ralph_support::blocking(move || settings_in(&shown)).await?);
-        }
-        Ok(Some(Box::new([screen.stream(), screen.stream()])))
-    }
-
-    /// The same, with what `screen` knows masked in the output of commands.
-    #[must_use]
-    pub fn with_screen(self, screen: Screen) -> Self {
-        Self { screen: Some(screen), ..self }
-    }
-
-    /// The screen that it was given, or else one that knows only the formats of keys.
-    pub fn screen(&self) -> Screen {
-        self.screen.clone().unwrap_or_default()
     }
 
     fn variables_for(&self, command: &Command) -> Vec<(OsString, OsString)> {
@@ -350,14 +322,14 @@ impl Supervisor {
 
     /// The name of the variable that marks its processes. Store it for [`sweep`](Self::sweep).
     pub fn marker(&self) -> &str {
-        &self.owner.variable
+        &self.tracker.variable
     }
 
     /// Kills whatever an earlier supervisor with this marker left running.
     pub async fn sweep(marker: &str) {
-        if owner::is_marker(marker) {
+        if tracker::is_marker(marker) {
             let marker = format!("{marker}=");
-            let _ = ralph_support::blocking(move || owner::sweep(&marker)).await;
+            let _ = ralph_support::blocking(move || tracker::sweep(&marker)).await;
         }
     }
 }
@@ -367,13 +339,4 @@ impl fmt::Debug for Supervisor {
         let sandbox = self.sandbox_name();
         f.debug_struct("Supervisor").field("dir", &self.dir).field("sandbox", &sandbox).finish()
     }
-}
-
-/// The content of the files at `paths`, or right in them as in `~/.aws`. Instructions in Markdown are left out.
-fn settings_in(paths: &[PathBuf]) -> Vec<Vec<u8>> {
-    let inner =
-        paths.iter().filter_map(|dir| dir.read_dir().ok()).flat_map(|dir| dir.flatten().take(64));
-    let files = paths.iter().cloned().chain(inner.map(|entry| entry.path()));
-    let files = files.filter(|file| file.extension().is_none_or(|extension| extension != "md"));
-    files.filter_map(|file| read_file(&file).ok()).collect()
 }

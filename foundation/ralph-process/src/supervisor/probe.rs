@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::{Captured, Sandboxing, Supervisor};
 use crate::Command;
-use crate::sandbox::{Entrance, Mounts};
+use crate::sandbox::{Launcher, Mounts};
 
 /// A wrapper that swallows the command, or its exit code, would pass every check.
 const EXITS: &str = "exit 42";
@@ -23,7 +23,7 @@ const CANARY: &str = "This file shows whether a sandbox works. It can be deleted
 
 impl Supervisor {
     /// The first way into the sandbox that works. The error says what to do if none does.
-    pub(super) async fn find_entrance(&self, sandboxing: &Sandboxing) -> Result<Entrance, String> {
+    pub(super) async fn find_launcher(&self, sandboxing: &Sandboxing) -> Result<Launcher, String> {
         let (wanted, mut environment) = (sandboxing.wanted.clone(), (*self.environment).clone());
         let agents_dirs = [&self.mounts.write[..], std::slice::from_ref(&self.project)].concat();
         let find_all = move || {
@@ -34,14 +34,14 @@ impl Supervisor {
             {
                 environment = environment.without_programs_in(dir);
             }
-            Entrance::all(&wanted, &environment)
+            Launcher::all(&wanted, &environment)
         };
         let mut reasons = String::new();
-        for entrance in blocking(find_all).await.map_err(|error| error.to_string())?? {
-            let Err(why) = self.try_entrance(&entrance).await else { return Ok(entrance) };
+        for launcher in blocking(find_all).await.map_err(|error| error.to_string())?? {
+            let Err(why) = self.try_launcher(&launcher).await else { return Ok(launcher) };
             reasons +=
-                &format!("\n  {}: {}", entrance.name(), why.to_string().trim().replace('\n', ": "));
-            reasons.extend(entrance.backend.map(|backend| format!("\n    {}", backend.cure())));
+                &format!("\n  {}: {}", launcher.name(), why.to_string().trim().replace('\n', ": "));
+            reasons.extend(launcher.backend.map(|backend| format!("\n    {}", backend.cure())));
         }
         Err(format!(
             "the sandbox does not work, and nothing runs without it:{reasons}\nTo let the agent do all that you can, {}.",
@@ -49,13 +49,13 @@ impl Supervisor {
         ))
     }
 
-    async fn try_entrance(&self, entrance: &Entrance) -> io::Result<()> {
+    async fn try_launcher(&self, launcher: &Launcher) -> io::Result<()> {
         let through = |supervisor: Self| Self {
-            sandbox: Some(Arc::new(Sandboxing::through(entrance.bare()))),
+            sandbox: Some(Arc::new(Sandboxing::through(launcher.bare()))),
             fake: None,
             ..supervisor
         };
-        if entrance.backend.is_none() {
+        if launcher.backend.is_none() {
             return through(self.clone()).exits_with_42(Command::shell(EXITS)).await.map(drop);
         }
         let (dir, canary) = (tempfile::tempdir()?, self.canary()?);

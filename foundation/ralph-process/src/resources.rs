@@ -12,7 +12,7 @@ use crate::sandbox::{Home, Saved};
 pub(crate) type Notify = Arc<dyn Fn(String) + Send + Sync>;
 
 /// Dropping it blocks.
-pub(crate) struct Belongings {
+pub(crate) struct SandboxResources {
     pub saved: Saved,
     pub notify: Notify,
     pub _login: Option<SharedLogin>,
@@ -21,9 +21,9 @@ pub(crate) struct Belongings {
     pub _scratch: Arc<LazyDir>,
 }
 
-ralph_support::opaque_debug!(Belongings);
+ralph_support::opaque_debug!(SandboxResources);
 
-impl Belongings {
+impl SandboxResources {
     /// As dropping it, but an error is returned. Blocks.
     pub fn release(mut self) -> io::Result<()> {
         self.saved.put_back()?.into_iter().for_each(&*self.notify);

@@ -12,7 +12,7 @@ use crate::platform::{AWAIT_SPAWNER, Restriction};
 
 /// A sandbox with one of its back ends chosen.
 #[derive(Clone)]
-pub(crate) struct Entrance {
+pub(crate) struct Launcher {
     pub sandbox: AnySandbox,
     /// `None` for a sandbox of the user's own.
     pub backend: Option<Backend>,
@@ -34,7 +34,7 @@ pub(crate) struct Launch {
     pub unprotected: Vec<PathBuf>,
 }
 
-impl Entrance {
+impl Launcher {
     /// Those to try for `sandbox`, the best first. Blocks.
     pub fn all(sandbox: &AnySandbox, environment: &Environment) -> Result<Vec<Self>, String> {
         let backends: Vec<Option<Backend>> = match &sandbox.0 {
@@ -44,8 +44,8 @@ impl Entrance {
             Kind::Own(_) => vec![None],
         };
         let bwrap = which::which_in("bwrap", environment.get("PATH"), "/").ok();
-        let entrance = |backend| Self { sandbox: sandbox.clone(), backend, bwrap: bwrap.clone() };
-        Ok(backends.into_iter().map(entrance).collect())
+        let launcher = |backend| Self { sandbox: sandbox.clone(), backend, bwrap: bwrap.clone() };
+        Ok(backends.into_iter().map(launcher).collect())
     }
 
     pub fn name(&self) -> String {

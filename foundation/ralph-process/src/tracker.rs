@@ -7,16 +7,20 @@ use std::time::{Duration, Instant};
 use ralph_support::lock;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::platform::{self, Family};
+use super::platform::{self, ProcessTree};
 
 const PREFIX: &str = "RALPH_OWNER_";
 
-/// Every owner of this process. Job control stops a whole program, so a pause has to find them all.
-static ALL: Mutex<Vec<Weak<Owner>>> = Mutex::new(Vec::new());
+/// The watchdog runs outside the sandbox, and the user's `PATH` may have a directory that the agent can write, such
+/// as `.venv/bin`. The last entry is for NixOS.
+const SYSTEM_PATH: &str = "/usr/bin:/bin:/run/current-system/sw/bin";
+
+/// Every tracker of this process. Job control stops a whole program, so a pause has to find them all.
+static ALL: Mutex<Vec<Weak<ProcessTracker>>> = Mutex::new(Vec::new());
 
 /// Marks a supervisor's children as its own, and has them killed if the host dies.
 #[derive(Debug)]
-pub(super) struct Owner {
+pub(super) struct ProcessTracker {
     /// Unique in its name, not only its value, so that the children of a loop within a loop carry
     /// the markers of both.
     pub variable: String,
@@ -28,18 +32,18 @@ pub(super) struct Owner {
 struct Watch {
     groups: Vec<Pid>,
     /// Dropped in this order: the watchdog is killed before it could see the pipe close.
-    dog: Option<(tokio::process::Child, PipeWriter)>,
+    watchdog: Option<(tokio::process::Child, PipeWriter)>,
 }
 
-impl Owner {
+impl ProcessTracker {
     pub fn new() -> Arc<Self> {
         let variable = format!("{PREFIX}{:016X}", ralph_support::unguessable());
-        let owner =
+        let tracker =
             Arc::new(Self { variable, commands: AtomicU64::new(0), watch: Mutex::default() });
         let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
-        all.push(Arc::downgrade(&owner));
-        owner
+        all.push(Arc::downgrade(&tracker));
+        tracker
     }
 
     pub fn all() -> Vec<Arc<Self>> {
@@ -51,7 +55,7 @@ impl Owner {
         let groups = lock(&self.watch).groups.clone();
         for group in &groups {
             let _ = kill_process_group(*group, signal);
-            Family::of(*group).signal(signal);
+            ProcessTree::of(*group).signal(signal);
         }
         if !groups.is_empty() {
             platform::signal_marked(&format!("{}=", self.variable), signal, None);
@@ -59,10 +63,10 @@ impl Owner {
     }
 
     /// The marker's value for a new command. The watchdog is running when this returns.
-    pub fn enlist(&self) -> io::Result<String> {
+    pub fn next_marker(&self) -> io::Result<String> {
         let mut watch = lock(&self.watch);
-        if watch.dog.is_none() {
-            watch.dog = Some(self.watchdog()?);
+        if watch.watchdog.is_none() {
+            watch.watchdog = Some(self.start_watchdog()?);
         }
         Ok(format!("{}.", self.commands.fetch_add(1, Ordering::Relaxed)))
     }
@@ -74,19 +78,19 @@ impl Owner {
         watch.groups.extend(running.then_some(group));
         let groups = watch.groups.iter().map(|group| format!("-{} ", group.as_raw_pid()));
         let line: String = groups.chain(["\n".to_owned()]).collect();
-        let tell = |dog: &mut Option<(_, PipeWriter)>| {
-            dog.as_mut().is_some_and(|(_, pipe)| pipe.write_all(line.as_bytes()).is_ok())
+        let tell = |watchdog: &mut Option<(_, PipeWriter)>| {
+            watchdog.as_mut().is_some_and(|(_, pipe)| pipe.write_all(line.as_bytes()).is_ok())
         };
         // Agents do kill shells that are not theirs.
-        if !tell(&mut watch.dog) && running {
-            watch.dog = self.watchdog().ok();
-            tell(&mut watch.dog);
+        if !tell(&mut watch.watchdog) && running {
+            watch.watchdog = self.start_watchdog().ok();
+            tell(&mut watch.watchdog);
         }
     }
 
     /// A shell that waits for the pipe from the host to close, however the host ends. It looks for
-    /// descendants before it kills the groups, since some can be found only through their parents.
-    fn watchdog(&self) -> io::Result<(tokio::process::Child, PipeWriter)> {
+    /// marked processes before it kills the groups, since on macOS some can be found only through their parents.
+    fn start_watchdog(&self) -> io::Result<(tokio::process::Child, PipeWriter)> {
         let script = format!(
             r#"trap '' INT TERM HUP
             while read -r line; do groups=$line; done
@@ -104,17 +108,18 @@ impl Owner {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&writer, true)?;
         let marker = format!("{}=", self.variable);
-        let mut dog = tokio::process::Command::new("/bin/sh");
-        dog.args(["-c", &script, "watchdog", &marker, &platform::limit_mark(&marker)])
+        let mut watchdog = tokio::process::Command::new("/bin/sh");
+        watchdog
+            .args(["-c", &script, "watchdog", &marker, &platform::limit_mark(&marker)])
             .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("PATH", SYSTEM_PATH)
             .current_dir("/")
             .stdin(reader)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .kill_on_drop(true);
-        Ok((platform::spawn_marked(None, || dog.spawn())?, writer))
+        Ok((platform::spawn_marked(None, || watchdog.spawn())?, writer))
     }
 }
 
@@ -127,7 +132,7 @@ pub(super) fn sweep(marker: &str) {
     }
 }
 
-/// Whether `variable` is one that [`Owner::new`] could have made. A damaged journal must not be
+/// Whether `variable` is one that [`ProcessTracker::new`] could have made. A damaged journal must not be
 /// able to name `PATH`.
 pub(super) fn is_marker(variable: &str) -> bool {
     variable.strip_prefix(PREFIX).is_some_and(|random| random.len() == 16)
