@@ -147,7 +147,7 @@ impl Acp {
         command.args(&self.options.args).pass_env(&self.credentials).keep_stdin_open()
     }
 
-    fn wishes(&self, host: &Supervisor, access: Access) -> SessionOptions<'_> {
+    fn session_options(&self, host: &Supervisor, access: Access) -> SessionOptions<'_> {
         let environment = host.environment();
         let is_let_through = |name: &str| {
             let is_named = |pattern: &String| {
@@ -176,7 +176,7 @@ impl Acp {
         let session = session::open(
             &mut connection,
             dir.path(),
-            &self.wishes(supervisor, self.options.access),
+            &self.session_options(supervisor, self.options.access),
         )
         .await;
         connection.close().await;
@@ -247,7 +247,9 @@ impl Agent for Acp {
         }
         let mut connection = Connection::start(host, command, Some(&request)).await?;
         let result =
-            match session::open(&mut connection, host.dir(), &self.wishes(host, access)).await {
+            match session::open(&mut connection, host.dir(), &self.session_options(host, access))
+                .await
+            {
                 Ok(session) => turn::run(&mut connection, &session, &request, access).await,
                 Err(error) => Err(error),
             };

@@ -38,7 +38,7 @@ pub(crate) struct SessionOptions<'a> {
 pub(crate) async fn open(
     connection: &mut Connection<'_>,
     dir: &Path,
-    wishes: &SessionOptions<'_>,
+    wanted: &SessionOptions<'_>,
 ) -> Result<Session, AgentError> {
     // With neither `fs` nor `terminal` offered, the agent uses its own files and shell, which are in the sandbox.
     let offered = json!({ "session": { "compaction": {}, "notices": {} } });
@@ -56,7 +56,7 @@ pub(crate) async fn open(
     let agent = format!("{name:.80} {release:.40}").trim().to_owned();
 
     let place = json!({ "cwd": dir.to_string_lossy(), "mcpServers": [] });
-    let login = login_by_key(logins).filter(|_| wishes.has_key);
+    let login = login_by_key(logins).filter(|_| wanted.has_key);
     let answer = match (ask(connection, "session/new", place.clone()).await, login) {
         (Err(error), Some(method)) if error.kind == ErrorKind::Auth => {
             ask(connection, "authenticate", json!({ "methodId": method })).await?;
@@ -71,12 +71,12 @@ pub(crate) async fn open(
     }
 
     let mut options = Options::of(&answer);
-    for (kind, value) in [(options::MODEL, wishes.model), (options::EFFORT, wishes.effort)] {
+    for (kind, value) in [(options::MODEL, wanted.model), (options::EFFORT, wanted.effort)] {
         if let Some(value) = value {
             choose(connection, &id, &mut options, kind, value).await?;
         }
     }
-    if wishes.is_read_only {
+    if wanted.is_read_only {
         let offered = modes.get("availableModes").items();
         let is_mode = |name: &&str| offered.iter().any(|mode| mode.get("id").text() == *name);
         if let Some(mode) =
@@ -87,7 +87,7 @@ pub(crate) async fn open(
             ask(connection, "session/set_mode", json!({ "sessionId": id, "modeId": mode })).await?;
         }
     }
-    let model = wishes.model.map(str::to_owned).or_else(|| options.current(options::MODEL));
+    let model = wanted.model.map(str::to_owned).or_else(|| options.current(options::MODEL));
     let model = model.unwrap_or_else(|| models.get("currentModelId").text().into_owned());
     Ok(Session { id, agent, model })
 }

@@ -1,10 +1,10 @@
 //! Works on labelled issues, and on what comes back from their pull requests.
 
-mod board;
 mod budget;
 mod job;
+mod next_step;
 mod rounds;
-mod tend;
+mod status_comment;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,10 +15,10 @@ use ralph_core::prelude::*;
 use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
-use self::board::StatusComment;
 use self::budget::Share;
 pub use self::job::Job;
-use self::tend::{Due, Tender, Work};
+use self::next_step::{Due, NextStep, Work};
+use self::status_comment::StatusComment;
 use crate::forge::{ForgeError, Repository};
 use crate::sent::Sent;
 use crate::{Project, Task};
@@ -47,7 +47,7 @@ pub struct Watcher {
     interval: Duration,
     handle: Handle,
     runs: BTreeMap<RunId, CachedRun>,
-    paces: BTreeMap<Subject, Polling>,
+    polls: BTreeMap<Subject, Polling>,
     live: BTreeMap<Id, Live>,
     jobs: JoinSet<Result<(), BoxError>>,
     last_error: Option<ForgeError>,
@@ -115,7 +115,7 @@ impl Watcher {
             interval: Duration::from_mins(1),
             handle: Handle::new(),
             runs: BTreeMap::new(),
-            paces: BTreeMap::new(),
+            polls: BTreeMap::new(),
             live: BTreeMap::new(),
             jobs: JoinSet::new(),
             last_error: None,
@@ -250,7 +250,7 @@ impl Watcher {
             };
             subjects.extend(is_followed.then(|| (Subject::PullRequest(run.clone()), None)));
         }
-        self.paces.retain(|subject, _| subjects.contains_key(subject));
+        self.polls.retain(|subject, _| subjects.contains_key(subject));
         let with_runs: Vec<u64> =
             self.runs.values().filter_map(|known| Some(known.task.as_ref()?.0)).collect();
         // What has been begun is finished first.
@@ -258,14 +258,14 @@ impl Watcher {
         let (new, begun): (Vec<_>, Vec<_>) =
             subjects.into_iter().partition(|(subject, _)| is_new(subject));
         for (subject, updated) in begun {
-            self.tend(repository, subject, updated).await;
+            self.poll(repository, subject, updated).await;
         }
         for (subject, updated) in new {
             if self.share().is_none() {
                 self.tell_of_budget();
                 break;
             }
-            self.tend(repository, subject, updated).await;
+            self.poll(repository, subject, updated).await;
         }
         Ok(())
     }
@@ -303,7 +303,7 @@ impl Watcher {
         }
     }
 
-    async fn tend(
+    async fn poll(
         &mut self,
         repository: &Repository,
         subject: Subject,
@@ -318,14 +318,15 @@ impl Watcher {
             last_notice: String::new(),
             tried: None,
         };
-        let mut pace = self.paces.remove(&subject).unwrap_or(new);
-        if std::mem::replace(&mut pace.updated, updated) != updated {
-            (pace.due, pace.quiet_since) = (now, now);
+        let mut polling = self.polls.remove(&subject).unwrap_or(new);
+        if std::mem::replace(&mut polling.updated, updated) != updated {
+            (polling.due, polling.quiet_since) = (now, now);
         }
-        let is_due = pace.due <= now || (pace.waits_for_room && share.is_some());
+        let is_due = polling.due <= now || (polling.waits_for_room && share.is_some());
         if is_due && self.live.values().all(|live| live.subject != subject) {
-            pace.due = now + ((now - pace.quiet_since) / 4).min(LONGEST_PAUSE).max(self.interval);
-            let tender = Tender {
+            polling.due =
+                now + ((now - polling.quiet_since) / 4).min(LONGEST_PAUSE).max(self.interval);
+            let next = NextStep {
                 project: &self.project,
                 repository,
                 label: &self.label,
@@ -333,34 +334,34 @@ impl Watcher {
                 plan_of: self.plan_of.as_deref().unwrap_or(&|_| None),
             };
             let due = match &subject {
-                Subject::Issue(number) => Box::pin(tender.issue(*number)).await,
-                Subject::PullRequest(run) => Box::pin(tender.pull_request(run)).await,
+                Subject::Issue(number) => Box::pin(next.for_issue(*number)).await,
+                Subject::PullRequest(run) => Box::pin(next.for_pull_request(run)).await,
             };
-            pace.waits_for_room = matches!(due, Ok(Due::Room));
+            polling.waits_for_room = matches!(due, Ok(Due::Room));
             match (due, share, &subject) {
                 (Ok(Due::Work(work)), Some(share), _) => {
-                    self.launch(*work, share, &subject, &mut pace).await
+                    self.launch(*work, share, &subject, &mut polling).await
                 }
                 (Ok(Due::Finished), _, Subject::PullRequest(run)) => {
                     self.runs.entry(run.clone()).or_default().is_finished = true
                 }
                 (Ok(Due::Room), ..) => self.tell_of_budget(),
                 (Ok(Due::Ignored(why)), ..) => {
-                    self.tell(&subject, &mut pace, &format!("is left alone, since {why}"))
+                    self.tell(&subject, &mut polling, &format!("is left alone, since {why}"))
                 }
                 (Err(error), ..) => {
-                    self.tell(&subject, &mut pace, &format!("has a problem: {error}"));
+                    self.tell(&subject, &mut polling, &format!("has a problem: {error}"));
                     self.last_error = Some(error);
                 }
                 _ => {}
             }
         }
-        self.paces.insert(subject, pace);
+        self.polls.insert(subject, polling);
     }
 
-    fn tell(&self, subject: &Subject, pace: &mut Polling, words: &str) {
-        if pace.last_notice != words {
-            pace.last_notice = words.into();
+    fn tell(&self, subject: &Subject, polling: &mut Polling, words: &str) {
+        if polling.last_notice != words {
+            polling.last_notice = words.into();
             (self.notify)(&self.project.screen().mask(&format!("{subject} {words}")));
         }
     }
@@ -370,19 +371,19 @@ impl Watcher {
         Work { run, task, state, thread }: Work,
         share: Money,
         subject: &Subject,
-        pace: &mut Polling,
+        polling: &mut Polling,
     ) {
         let messages = self.project.store.inbox(&run, 0).await.map_or(0, |inbox| inbox.len());
         let progress = state.as_ref().map(|state| (state.attempts().len(), state.messages_taken()));
         let standing = format!("{run} {messages} {progress:?}");
-        if pace
+        if polling
             .tried
             .as_ref()
             .is_some_and(|(then, at)| *then == standing && at.elapsed() < LONGEST_PAUSE)
         {
             return;
         }
-        pace.tried = Some((standing, Instant::now()));
+        polling.tried = Some((standing, Instant::now()));
         let before = state.as_ref().map_or(Money::ZERO, budget::spent);
         let counted = self.runs.get(&run).map_or(Money::ZERO, |known| known.spent);
         // A run that was started by hand counts in full from its first round on.
@@ -430,8 +431,9 @@ impl Watcher {
                 live.is_withdrawn = true;
                 live.handle.for_signals().cancel();
             } else if let Ok(Some(state)) = self.project.state(&live.run).await {
-                let _ = show(&self.project, repository, live.thread, &tend::at_work(&state), true)
-                    .await;
+                let _ =
+                    show(&self.project, repository, live.thread, &next_step::at_work(&state), true)
+                        .await;
             }
         }
     }
@@ -457,16 +459,17 @@ impl Watcher {
         if let Some(words) = &words {
             let _ = show(&self.project, repository, thread, words, has_run).await;
         }
-        let Some(mut pace) = self.paces.remove(&subject) else { return };
-        pace.quiet_since = Instant::now();
-        pace.due = if words.is_some() { Instant::now() + LONGEST_PAUSE } else { Instant::now() };
+        let Some(mut polling) = self.polls.remove(&subject) else { return };
+        polling.quiet_since = Instant::now();
+        polling.due = if words.is_some() { Instant::now() + LONGEST_PAUSE } else { Instant::now() };
         if let (Err(error), false) = (result, is_withdrawn) {
-            self.tell(&subject, &mut pace, &format!("could not be worked on: {error}"));
+            self.tell(&subject, &mut polling, &format!("could not be worked on: {error}"));
             self.last_error =
                 Some(ForgeError::Refused(format!("{subject} could not be worked on: {error}")));
-            pace.updated = self.project.forge.issue(thread).await.ok().map(|issue| issue.updated);
+            polling.updated =
+                self.project.forge.issue(thread).await.ok().map(|issue| issue.updated);
         }
-        self.paces.insert(subject, pace);
+        self.polls.insert(subject, polling);
     }
 }
 
@@ -477,9 +480,9 @@ async fn show(
     words: &str,
     has_run: bool,
 ) -> Result<(), ForgeError> {
-    let mut board = StatusComment::read(project, repository, thread).await?;
-    board.note.has_run = has_run;
-    board.show(words).await
+    let mut status = StatusComment::read(project, repository, thread).await?;
+    status.note.has_run = has_run;
+    status.show(words).await
 }
 
 impl fmt::Display for Subject {

@@ -5,8 +5,8 @@ use ralph_core::run::{Attempt, Reason, RunState};
 use ralph_core::scheduler::Scope;
 use ralph_core::{Error, LoopBuilder, text};
 
-use super::board::{ItemHistory, MOST_TRIES};
 use super::list::{Assignment, List};
+use super::progress::{ItemHistory, MOST_TRIES};
 use crate::crew::Crew;
 use crate::gates::{NoConflictMarkers, NothingBroken, OwnCheck};
 use crate::lane::{self, Lane, settled_lanes};

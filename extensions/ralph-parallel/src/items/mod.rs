@@ -1,10 +1,10 @@
 //! Gives ready items to lanes, and merges the lanes that have finished.
 
 mod assignment;
-mod board;
 pub(crate) mod list;
 mod merge_queue;
 mod plan_list;
+mod progress;
 mod ticking;
 
 use std::time::Duration;
@@ -13,10 +13,10 @@ use ralph_core::run::{Outcome, Reason, RunState};
 use ralph_core::scheduler::MergeScope;
 use ralph_core::{Error, Remedy, text};
 
-use self::board::{Board, MOST_TRIES};
 use self::list::List;
 use self::merge_queue::{MergeQueue, is_slow_to_merge};
 pub(crate) use self::plan_list::PlanList;
+use self::progress::{MOST_TRIES, Progress};
 use crate::MOST_LANES;
 use crate::budget::Permit;
 use crate::crew::{Crew, POLL, is_over};
@@ -26,7 +26,7 @@ use crate::merging::merge_of;
 struct Items<'c, 'a> {
     crew: &'c mut Crew<'a>,
     list: &'c mut dyn List,
-    board: Board,
+    progress: Progress,
     /// The lanes that hold a slot: those at work, those that were put aside, and those that are about to be merged.
     in_slots: Vec<Lane>,
     queue: MergeQueue,
@@ -37,11 +37,11 @@ struct Items<'c, 'a> {
 }
 
 pub(crate) async fn run(crew: &mut Crew<'_>, list: &mut dyn List) -> Result<Outcome, Error> {
-    let (board, queue) = (Board::new(crew.run.state())?, MergeQueue::new(crew.lanes));
+    let (progress, queue) = (Progress::new(crew.run.state())?, MergeQueue::new(crew.lanes));
     let mut items = Items {
         crew,
         list,
-        board,
+        progress,
         in_slots: Vec::new(),
         queue,
         to_resume: Vec::new(),
@@ -78,7 +78,7 @@ impl Items<'_, '_> {
     async fn recall_lanes(&mut self) -> Result<(), Error> {
         self.crew.catch_up().await?;
         self.settle_lanes().await?;
-        for lane in self.board.unsettled() {
+        for lane in self.progress.unsettled() {
             match self.crew.recall(&lane).await? {
                 Some(state) if is_over(&state) => {
                     self.crew.run.release_lane(&lane.id).await;
@@ -92,7 +92,8 @@ impl Items<'_, '_> {
 
     async fn settle_lanes(&mut self) -> Result<(), Error> {
         // After a resume these are all that were ever settled, and only the last batch can have been left lying.
-        for lane in self.board.follow(self.crew.run.state())?.iter().rev().take(MOST_LANES as usize)
+        for lane in
+            self.progress.follow(self.crew.run.state())?.iter().rev().take(MOST_LANES as usize)
         {
             self.in_slots.retain(|other| other.id != *lane);
             self.queue.remove(lane);
@@ -144,14 +145,16 @@ impl Items<'_, '_> {
                 break;
             };
             let item = &self.list.ready()[index];
-            let is_held_back = self.queue.is_full() && self.board.history(&item.key).is_none();
+            let is_held_back = self.queue.is_full() && self.progress.history(&item.key).is_none();
             if is_held_back
-                || !self.board.may_start(&item.key, self.in_slots.iter().chain(self.queue.lanes()))
+                || !self
+                    .progress
+                    .may_start(&item.key, self.in_slots.iter().chain(self.queue.lanes()))
             {
                 continue;
             }
             let Some(permit) = self.crew.budget.reserve_for_new_lane() else { break };
-            let lane = self.board.add_lane(self.crew.run.state(), slot, item);
+            let lane = self.progress.add_lane(self.crew.run.state(), slot, item);
             self.start(lane, None, Some(permit)).await?;
         }
         Ok(())
@@ -164,7 +167,7 @@ impl Items<'_, '_> {
         permit: Option<Permit>,
     ) -> Result<(), Error> {
         let (builder, earlier) =
-            assignment::describe(self.crew, self.list, &lane, self.board.history(&lane.key))
+            assignment::describe(self.crew, self.list, &lane, self.progress.history(&lane.key))
                 .await?;
         self.in_slots.push(lane.clone());
         self.crew.spawn(lane, builder, before, permit, earlier);
@@ -176,7 +179,7 @@ impl Items<'_, '_> {
         if !self.crew.may_merge() {
             return Ok(false);
         }
-        if let Some((lane, setback)) = self.board.take_exhausted() {
+        if let Some((lane, setback)) = self.progress.take_exhausted() {
             if let Some(state) = lane::state_of(&*self.crew.run.store(), &lane).await? {
                 let why = format!("{MOST_TRIES} merges were rejected. The last: {setback}");
                 self.block(&(lane, state), &why).await?;
@@ -283,7 +286,8 @@ impl Items<'_, '_> {
             ),
         };
         let blocked = self.list.blocked_keys().into_iter();
-        for why in blocked.filter_map(|key| self.board.history(key)?.why_blocked.as_ref()).take(20)
+        for why in
+            blocked.filter_map(|key| self.progress.history(key)?.why_blocked.as_ref()).take(20)
         {
             detail.extend(["\n", why]);
         }

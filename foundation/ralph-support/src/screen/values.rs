@@ -70,10 +70,11 @@ pub(super) fn of_file(text: &str) -> Vec<&str> {
     {
         found.push(whole);
     }
+    let has_oauth = text.contains("\"oauth\"");
     for setting in SETTING.captures_iter(text) {
         let name = setting.name("name").map_or("password", |name| name.as_str());
-        // These are how OpenCode names the tokens of a login.
-        let is_token = ["access", "refresh"].contains(&name) && text.contains("\"oauth\"");
+        // A stored OAuth login, such as OpenCode's, may leave "token" out of these names.
+        let is_token = has_oauth && ["access", "refresh"].contains(&name);
         let name = if is_token { "token" } else { name };
         let value = ["double", "single", "bare"].iter().find_map(|kind| setting.name(kind));
         let value = value.map_or("", |value| value.as_str());

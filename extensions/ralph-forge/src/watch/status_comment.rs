@@ -47,7 +47,7 @@ impl<'a> StatusComment<'a> {
         Ok(Self { project, thread, comments, ours, note })
     }
 
-    /// Makes the comment say `text`. A board is shown once, and then read again.
+    /// Makes the comment say `text`. Call it once, and then read the comment anew.
     pub async fn show(&mut self, text: &str) -> Result<(), ForgeError> {
         self.note.asks.clear();
         self.put(text).await

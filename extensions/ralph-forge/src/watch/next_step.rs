@@ -6,9 +6,9 @@ use ralph_core::prelude::*;
 use ralph_core::text::fenced;
 use ralph_report::wording::{self, defuse};
 
-use super::board::{Note, StatusComment, words_of};
 use super::budget;
 use super::rounds::{self, MOST_ROUNDS, Problem, Told};
+use super::status_comment::{Note, StatusComment, words_of};
 use crate::forge::{Check, CheckState, ForgeError, Issue, Labelling, PullRequest, Repository};
 use crate::project::{Slot, not_ours};
 use crate::sent::Sent;
@@ -37,7 +37,7 @@ pub(super) struct Work {
     pub thread: u64,
 }
 
-pub(super) struct Tender<'a> {
+pub(super) struct NextStep<'a> {
     pub project: &'a Project,
     pub repository: &'a Repository,
     pub label: &'a str,
@@ -45,8 +45,8 @@ pub(super) struct Tender<'a> {
     pub plan_of: &'a (dyn Fn(&RunState) -> Option<Plan> + Send + Sync),
 }
 
-impl Tender<'_> {
-    pub async fn issue(&self, number: u64) -> Result<Due, ForgeError> {
+impl NextStep<'_> {
+    pub async fn for_issue(&self, number: u64) -> Result<Due, ForgeError> {
         let (project, label) = (self.project, self.label);
         // The labelling is read last. An edit between the two reads is then not in the text.
         let issue = project.forge.issue(number).await?;
@@ -66,27 +66,27 @@ impl Tender<'_> {
             )));
         }
         let slot = project.slot(self.repository, number, Some(labelling.at)).await?;
-        let mut board = StatusComment::read(project, self.repository, number).await?;
-        if board.note.labelling != labelling.id {
-            board.note = Note::default();
-            board.note.labelling = labelling.id;
+        let mut status = StatusComment::read(project, self.repository, number).await?;
+        if status.note.labelling != labelling.id {
+            status.note = Note::default();
+            status.note.labelling = labelling.id;
         }
         match slot {
             Slot::Taken(state) if Task::of(&state)?.is_none() => Err(not_ours(state.id())),
-            Slot::Taken(state) => self.run(*state, board, number).await,
+            Slot::Taken(state) => self.run(*state, status, number).await,
             Slot::Elsewhere(url) => {
                 Ok(Due::Ignored(format!("it has the pull request {url}, whose run is not here")))
             }
-            Slot::Free(_) if board.note.has_run => Ok(Due::Ignored(
+            Slot::Free(_) if status.note.has_run => Ok(Due::Ignored(
                 "its run is not here; to start another, take the label off and add it again".into(),
             )),
             Slot::Free(_) if !self.has_room => Ok(Due::Room),
-            Slot::Free(run) => self.start(run, &issue, &labelling, board).await,
+            Slot::Free(run) => self.start(run, &issue, &labelling, status).await,
         }
     }
 
     /// For a run that no label has started.
-    pub async fn pull_request(&self, run: &RunId) -> Result<Due, ForgeError> {
+    pub async fn for_pull_request(&self, run: &RunId) -> Result<Due, ForgeError> {
         let Some(state) = self.project.state(run).await? else { return Ok(Due::Finished) };
         let Some(number) = Sent::of(&state)?.number else { return Ok(Due::Nothing) };
         if self.project.forge.pull_request(number).await?.closed.is_some() {
@@ -109,38 +109,38 @@ impl Tender<'_> {
         run: RunId,
         issue: &Issue,
         labelling: &Labelling,
-        mut board: StatusComment<'_>,
+        mut status: StatusComment<'_>,
     ) -> Result<Due, ForgeError> {
         // Neither forge's REST API tells whether it was the text that changed.
         let text = text::fingerprint(&format!("{}\n{}", issue.title, issue.body));
-        let is_as_labelled = issue.updated <= labelling.at + SLACK || board.note.text == text;
+        let is_as_labelled = issue.updated <= labelling.at + SLACK || status.note.text == text;
         if !is_as_labelled && !self.project.is_maintainer(&issue.author).await? {
             let words = "**Not started.** This issue has changed since it was labelled, and its text may have been edited. \
                          If it is still what you want, take the label off and add it again.";
-            return board
+            return status
                 .show(words)
                 .await
                 .map(|()| Due::Ignored("it has changed since it was labelled".into()));
         }
-        let mut comments = board.comments.clone();
+        let mut comments = status.comments.clone();
         comments.retain(|comment| comment.updated <= labelling.at);
         let task = self
             .project
             .new_task(self.repository, run.clone(), issue, &comments, Some(self.label))
             .await?;
-        board.note.text = text;
-        board.show(&format!("**At work** as run `{run}`.")).await?;
+        status.note.text = text;
+        status.show(&format!("**At work** as run `{run}`.")).await?;
         Ok(Due::Work(Box::new(Work { run, task: Some(task), state: None, thread: issue.number })))
     }
 
     async fn run(
         &self,
         state: RunState,
-        mut board: StatusComment<'_>,
+        mut status: StatusComment<'_>,
         thread: u64,
     ) -> Result<Due, ForgeError> {
         let store = &self.project.store;
-        board.note.has_run = true;
+        status.note.has_run = true;
         if store.is_live(state.id()).await.unwrap_or(false) {
             return Ok(Due::Nothing);
         }
@@ -150,7 +150,7 @@ impl Tender<'_> {
         {
             let words =
                 format!("**Done.** {url} was {}.", if is_merged { "merged" } else { "closed" });
-            return board.show(&words).await.map(|()| Due::Nothing);
+            return status.show(&words).await.map(|()| Due::Nothing);
         }
         let inbox = store.inbox(state.id(), 0).await?;
         let waiting = inbox
@@ -163,8 +163,8 @@ impl Tender<'_> {
         let has_news = waiting.iter().any(|message| !has_question || message.is_answer());
         if !was_cut_off && !has_news {
             let has_been_told = match state.summary(false).verified {
-                true => self.follow(&state, &mut board, &inbox).await?,
-                false => self.wait_for_reply(&state, &mut board, &inbox).await?,
+                true => self.follow(&state, &mut status, &inbox).await?,
+                false => self.wait_for_reply(&state, &mut status, &inbox).await?,
             };
             if !has_been_told {
                 return Ok(Due::Nothing);
@@ -175,9 +175,9 @@ impl Tender<'_> {
                 "**Waiting** for a free place, or for more budget, to go on with run `{}`.",
                 state.id()
             );
-            return board.show(&words).await.map(|()| Due::Room);
+            return status.show(&words).await.map(|()| Due::Room);
         }
-        board.show(&at_work(&state)).await?;
+        status.show(&at_work(&state)).await?;
         Ok(Due::Work(Box::new(Work {
             run: state.id().clone(),
             task: Task::of(&state)?,
@@ -190,15 +190,15 @@ impl Tender<'_> {
     async fn wait_for_reply(
         &self,
         state: &RunState,
-        board: &mut StatusComment<'_>,
+        status: &mut StatusComment<'_>,
         inbox: &[Message],
     ) -> Result<bool, ForgeError> {
         // An `accept` covers only what was shown, so other words are another occasion.
         let words = stopped(state);
         let occasion = format!("{} {words}", inbox.len());
-        let replies = board.replies(&occasion).await?;
+        let replies = status.replies(&occasion).await?;
         let Some(last) = replies.last().filter(|_| state.status(false) != Status::Limit) else {
-            return board.ask(&words, &occasion).await.map(|()| false);
+            return status.ask(&words, &occasion).await.map(|()| false);
         };
         let verdict = words_of(last);
         let verdict = verdict
@@ -219,7 +219,7 @@ impl Tender<'_> {
     async fn follow(
         &self,
         state: &RunState,
-        board: &mut StatusComment<'_>,
+        status: &mut StatusComment<'_>,
         inbox: &[Message],
     ) -> Result<bool, ForgeError> {
         let (project, sent, summary) = (self.project, Sent::of(state)?, state.summary(false));
@@ -242,7 +242,7 @@ impl Tender<'_> {
                         "**A person is needed.** The work is verified, and could not be sent:\n\n{}",
                         quote(&why)
                     );
-                    return self.ask_person(state, board, &words, inbox, Vec::new()).await;
+                    return self.ask_person(state, status, &words, inbox, Vec::new()).await;
                 }
                 sent => sent?,
             },
@@ -266,7 +266,7 @@ impl Tender<'_> {
                     "**A person is needed.** The run has tried, and {url} still has: {}.",
                     left.join(", ")
                 );
-                return self.ask_person(state, board, &words, inbox, new).await;
+                return self.ask_person(state, status, &words, inbox, new).await;
             }
             format!("**Verified:** {url}\n\n{} {used}.", state_of_ci(&checks))
         } else if sent.pushed.contains(&pull_request.head) {
@@ -275,13 +275,13 @@ impl Tender<'_> {
         } else {
             format!("**Paused.** Somebody else has pushed to {url}, so the run leaves it alone.")
         };
-        board.show(&words).await.map(|()| false)
+        status.show(&words).await.map(|()| false)
     }
 
     async fn ask_person(
         &self,
         state: &RunState,
-        board: &mut StatusComment<'_>,
+        status: &mut StatusComment<'_>,
         words: &str,
         inbox: &[Message],
         problems: Vec<Problem>,
@@ -290,9 +290,9 @@ impl Tender<'_> {
             format!("{words}\n\nA maintainer's reply sends the run back to work."),
             inbox.len().to_string(),
         );
-        let replies = board.replies(&occasion).await?;
+        let replies = status.replies(&occasion).await?;
         if replies.is_empty() {
-            return board.ask(&words, &occasion).await.map(|()| false);
+            return status.ask(&words, &occasion).await.map(|()| false);
         }
         let replies = replies.iter().map(|reply| Problem::reply(reply.id, &words_of(reply)));
         rounds::tell(self.project, state, replies.chain(problems).collect()).await.map(|()| true)

@@ -23,7 +23,7 @@ pub(super) struct ItemHistory {
     failed_tries: usize,
 }
 
-pub(super) struct Board {
+pub(super) struct Progress {
     lanes: u32,
     unsettled: BTreeMap<u32, Lane>,
     items: HashMap<String, ItemHistory>,
@@ -35,7 +35,7 @@ pub(super) struct Board {
     changed_at: usize,
 }
 
-impl Board {
+impl Progress {
     pub fn new(run: &RunState) -> Result<Self, StoreError> {
         let lanes = Lane::all(run)?;
         Ok(Self {
