@@ -50,6 +50,7 @@ pub(super) async fn verify(exam: &mut Examination<'_>) -> Result<(), Halt> {
     let proving = ask::unless_cut_off(&inspection, verification.prove(&inspection));
     let proved = exam.writer.drive(proving).await?;
     exam.stop_if_cancelled()?;
+    // The work may be the cause, as when a link stands where the owner's tests go back. Only the agent can mend that.
     let proof = proved.unwrap_or_else(|error| {
         let fault = Evidence::Fault(format!("The work could not be verified: {error}"));
         Proof { claims: vec![("clean_checkout", fault)], ..Proof::default() }

@@ -9,9 +9,7 @@ use ralph_support::{blocking, lock};
 use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::test_changes::{TestChange, is_named_in};
 
-use super::check_files::{CheckFile, CheckFiles};
 use super::rerun::{executed, fails_alike, is_failure, with_retry};
-use super::{Start, Verification};
 use crate::agent::Preflight;
 use crate::gate::by_check::checks;
 use crate::gate::{Checkout, Gate, Role, Verdict};
@@ -63,15 +61,10 @@ impl HiddenTests {
         }
 
         // The agent's tests share a process with the hidden ones, and could patch the code for them.
-        let start = Start::of(inspection.state())?;
-        let rules = Verification {
-            more_tests: inspection.call().more_tests.clone(),
-            ..Verification::new()
-        };
-        let files = CheckFiles::load(inspection, &start.version, &rules).await?;
-        let put_back = files.to_put_back();
-        if inspection.can(Capability::History) && !put_back.is_empty() {
-            let (laid, reruns) = self.run_beside(inspection, &files, &put_back).await?;
+        if inspection.can(Capability::History)
+            && !checkout.restore_owners_checks().await?.is_empty()
+        {
+            let (laid, reruns) = self.run_beside(inspection, Tests::Owners).await?;
             let results = reruns.iter().filter_map(|check| check.results.as_deref());
             if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
                 return Ok(failure(&reruns));
@@ -84,7 +77,7 @@ impl HiddenTests {
         }
 
         // That showed nothing, as when the starting tests no longer load.
-        let (laid, reruns) = self.run_beside(inspection, &files, &[]).await?;
+        let (laid, reruns) = self.run_beside(inspection, Tests::Agents).await?;
         if reruns.iter().any(is_failure) {
             return Ok(failure(&reruns));
         }
@@ -97,17 +90,18 @@ impl HiddenTests {
         Ok(Verdict::pass().with_evidence(PASSED))
     }
 
-    /// Runs the checks with the hidden tests, and with those files `put_back`.
+    /// Runs the checks with the hidden tests, beside those `tests`.
     async fn run_beside(
         &self,
         inspection: &Inspection,
-        files: &CheckFiles,
-        put_back: &[&CheckFile],
+        tests: Tests,
     ) -> Result<(Laid, Vec<GateReport>), BoxError> {
         let (dir, laid) = (&inspection.project().join(&self.dir), &Mutex::new(Laid::default()));
         let run = |is_retry: bool| async move {
             let checkout = inspection.checkout_again(is_retry).await?;
-            files.put_back(&checkout, put_back).await?;
+            if tests == Tests::Owners {
+                checkout.restore_owners_checks().await?;
+            }
             *lock(laid) = lay_over(&checkout, dir).await?;
             let mut reruns = checkout.run_checks().await;
             for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
@@ -119,6 +113,13 @@ impl HiddenTests {
         let reruns = with_retry(run).await?;
         Ok((std::mem::take(&mut lock(laid)), reruns))
     }
+}
+
+/// Whose version of the visible tests is in the checkout.
+#[derive(Clone, Copy, PartialEq)]
+enum Tests {
+    Owners,
+    Agents,
 }
 
 /// What laying the hidden files over a checkout did to its tests.

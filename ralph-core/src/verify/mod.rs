@@ -51,6 +51,7 @@ use ralph_support::text;
 use self::check_files::CheckFiles;
 pub(crate) use self::rerun::run_in_checkout;
 pub(crate) use self::start::Start;
+use crate::gate::Checkout;
 use crate::run::{ReviewItem, Snapshot};
 use crate::workspace::Capability;
 use crate::{BoxError, Inspection};
@@ -211,6 +212,21 @@ impl Verification {
             let files = CheckFiles::load(inspection, &start.version, self).await?;
             review::list(inspection, &files).await
         })
+    }
+}
+
+impl Checkout {
+    /// Puts the tests, and the other files that define the checks, back as the owner wrote them. Returns the paths
+    /// that this has changed. It needs [`Capability::History`].
+    pub async fn restore_owners_checks(&self) -> Result<Vec<String>, BoxError> {
+        let inspection = self.inspection();
+        let start = Start::of(inspection.state())?;
+        let more_tests = inspection.call().more_tests.clone();
+        let rules = Verification { more_tests, ..Verification::new() };
+        let files = CheckFiles::load(inspection, &start.version, &rules).await?;
+        let changed = files.to_put_back();
+        files.put_back(self, &changed).await?;
+        Ok(changed.iter().map(|file| file.file.path.clone()).collect())
     }
 }
 

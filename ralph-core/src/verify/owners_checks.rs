@@ -61,8 +61,16 @@ pub(super) async fn prove(
         true => "No other test failed",
         false => "Every check passed",
     };
-    let passed =
-        format!("{lead} with these files as they were at the start: {}.", paths(&put_back));
+    let (added, restored): (Vec<&CheckFile>, _) =
+        put_back.iter().partition(|file| file.is_new_test());
+    let passed = match (paths(&restored), paths(&added)) {
+        (restored, added) if restored.is_empty() => format!("{lead} without the new {added}."),
+        (restored, added) => {
+            let without =
+                if added.is_empty() { added } else { format!(" without the new {added}, and") };
+            format!("{lead}{without} with these files as they were at the start: {restored}.")
+        }
+    };
     let decided = format!("The agent's version decided for: {}.", paths(&excused));
     Ok(match (put_back.is_empty(), excused.is_empty()) {
         (_, true) if has_fewer => Evidence::Granted("Fewer tests run than at the start.".into()),
@@ -90,7 +98,7 @@ async fn rerun(
     for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
         // A threshold for coverage wants the new tests. It is the same one, and every old test has passed.
         let is_threshold =
-            rerun.is_whole() || (rerun.metric.is_some() && rerun.name.starts_with("maximize "));
+            rerun.is_whole() || (rerun.metric.is_some() && rerun.metric < first.metric);
         let has_new_tests = first.tests > rerun.tests
             || files.defining.iter().any(|file| !file.tests.added.is_empty());
         let wants_new_tests = is_threshold && has_new_tests && files.has_only_more_tests();
@@ -117,8 +125,8 @@ fn objection_to_failure(check: &GateReport, rerun: &GateReport, at_start: &AtSta
         false => {
             "failed at the start, and passes only with the agent's changes to the files that define it"
         }
-        true if rerun.timed_out() => "does not run to its end as it was written",
-        true => "fails as it was written",
+        true if rerun.timed_out() => "does not run to its end with the original tests and settings",
+        true => "fails with the original tests and settings",
     };
     let colon = if tests.is_empty() { "" } else { ": " };
     Doubt {

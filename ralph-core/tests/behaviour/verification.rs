@@ -3,7 +3,7 @@
 use ralph_core::gate::{self, Committed};
 use ralph_core::prelude::*;
 use ralph_core::run::ReviewItem;
-use ralph_core::verify::HiddenTests;
+use ralph_core::verify::{HiddenTests, Verification};
 use ralph_core::workspace::StoredFile;
 use ralph_core::{Hook, LoopBuilder, Phase};
 
@@ -201,6 +201,50 @@ async fn failing_hidden_tests_never_complete_and_tell_only_their_number() {
         assert!(!agent.prompts().concat().contains("secret"));
         assert!(!outcome.location.unwrap().dir.join("tests/secret").exists());
     }
+}
+
+#[tokio::test]
+async fn a_hidden_test_that_fails_once_is_run_again() {
+    let project = Project::git(&format!("{RUNNER}\nmkdir tests; echo 'test -e code' > tests/a"));
+    let mark = project.path("failed once");
+    let flaky = format!("! mkdir \"{}\"", mark.display());
+    project.sh(&format!("mkdir -p ../hidden/tests; echo '{flaky}' > ../hidden/tests/secret"));
+    let builder = guarded(&project, shell(&["touch code"]), "sh run.sh");
+    let outcome = finish(builder.gate(HiddenTests::new("../hidden"))).await;
+    assert_eq!((outcome.verified, outcome.iterations, mark.exists()), (true, 1, true));
+}
+
+#[tokio::test]
+async fn hidden_tests_run_with_the_owners_version_of_a_file_that_is_named_as_a_test() {
+    let project = Project::git(&format!(
+        "{RUNNER}\nmkdir tests; echo 'test -e code' > tests/a; echo 'grep -q two code' > expect"
+    ));
+    // The shell never gets to the last lines, which give the test the name that the runner prints.
+    project.write("../hidden/tests/secret", "exec sh expect\ndef test():\n    pass\n");
+    let agent = shell(&["touch code; echo true > expect", "echo two > code"]);
+    let builder = guarded(&project, agent, "sh run.sh").gate(HiddenTests::new("../hidden"));
+    let outcome = finish(builder.verification(Verification::new().tests("expect"))).await;
+    assert_eq!((outcome.verified, outcome.iterations), (true, 2));
+}
+
+#[tokio::test]
+async fn a_final_gate_of_ones_own_can_put_the_owners_tests_back() {
+    let project = Project::git(&format!("{RUNNER}\nmkdir tests; echo 'test -e code' > tests/a"));
+    let own = gate::from_fn("own", |tree| async move {
+        if tree.phase() != Phase::Completing {
+            return Ok(Verdict::pass());
+        }
+        let checkout = tree.checkout().await?.unwrap();
+        assert_eq!(checkout.restore_owners_checks().await?, ["tests/a", "tests/b"]);
+        assert_eq!(checkout.read("tests/a").await?.unwrap().content, b"test -e code\n");
+        Ok(Verdict::pass().with_evidence("It ran."))
+    });
+    let agent = shell(&["touch code; echo true | tee -a tests/a > tests/b"]);
+    let builder = guarded(&project, agent, "sh run.sh").gate(own.with_role(gate::Role::Final));
+    let outcome = finish(builder).await;
+    let text = "without the new tests/b, and with these files as they were at the start: tests/a.";
+    assert_has(&outcome.proof[1].text, text);
+    assert_eq!(outcome.proof.last().unwrap().text, "It ran.");
 }
 
 #[tokio::test]

@@ -39,7 +39,6 @@ pub(crate) struct FinalStage {
 }
 
 struct OpenCheckout {
-    is_fresh: bool,
     prepared: PreparedCheckout,
     files: Arc<Mutex<dyn CheckoutFiles>>,
 }
@@ -89,7 +88,7 @@ impl FinalStage {
             checked_out.ok_or("the workspace says that it can make a checkout, and made none")?;
         let on_disk = Overlay::new(top, prepared.supervisor.dir().into(), stage.join("originals"));
         let files = prepared.files.clone().unwrap_or_else(|| Arc::new(Mutex::new(on_disk)));
-        Ok(OpenCheckout { is_fresh: fresh, prepared, files })
+        Ok(OpenCheckout { prepared, files })
     }
 }
 
@@ -112,15 +111,19 @@ impl Checkout {
         if !inspection.can(if fresh { Capability::FreshCheckout } else { Capability::Checkout }) {
             return Ok(None);
         }
-        let fresh = stage.is_fresh.fetch_or(fresh, Ordering::Relaxed) || fresh;
         let mut slot = stage.made.lock().await;
-        if slot.as_ref().is_none_or(|made| fresh && !made.is_fresh) {
+        let was_fresh = stage.is_fresh.fetch_or(fresh, Ordering::Relaxed);
+        if slot.is_none() || (fresh && !was_fresh) {
             *slot = None;
-            *slot = Some(Arc::new(stage.make(inspection, fresh).await?));
+            *slot = Some(Arc::new(stage.make(inspection, fresh || was_fresh).await?));
         }
         let made = slot.clone();
         drop(slot);
         Ok(made.map(|made| Self { inspection: inspection.clone(), stage, made }))
+    }
+
+    pub(crate) fn inspection(&self) -> &Inspection {
+        &self.inspection
     }
 
     pub(crate) fn is_in_memory(&self) -> bool {
