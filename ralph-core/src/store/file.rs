@@ -139,7 +139,11 @@ fn make_run_dir(dir: &Path) -> io::Result<()> {
 fn remove_run_dir(dir: &Path) -> io::Result<()> {
     for name in OWN_ENTRIES {
         let path = dir.join(name);
-        if_found(if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })?;
+        if_found(if path.is_dir() {
+            ralph_support::fs::remove_dir(&path)
+        } else {
+            fs::remove_file(path)
+        })?;
     }
     match fs::remove_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),

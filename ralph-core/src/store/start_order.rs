@@ -4,6 +4,7 @@
 //! has a later place, the new run gets the place after that one, in a file of its own.
 
 use std::fs::{self, File};
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -65,7 +66,12 @@ pub(super) fn put_last(
 /// `None` for a lane, and for a run that has no record.
 fn place_of(dir: &Path, run: &RunId) -> io::Result<Option<SystemTime>> {
     let dir = dir.join(run.as_str());
-    let Ok(file) = File::open(dir.join(JOURNAL)) else { return Ok(None) };
+    let file = match File::open(dir.join(JOURNAL)) {
+        Ok(file) => file,
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
+        // It is listed, so that whoever reads it gets the error.
+        Err(_) => return dir.metadata()?.modified().map(Some),
+    };
     let mut first = Vec::new();
     BufReader::new(&file).read_until(b'\n', &mut first)?;
     let record = Record::from_json(&first);
