@@ -171,16 +171,10 @@ impl Checkout {
         Ok(self.git(&["merge-base", "--is-ancestor", older, newer]).await?.code == Some(0))
     }
 
-    /// The files that differ between two commits, of the kinds that `--diff-filter` names.
-    pub async fn changed(
-        &self,
-        from: &str,
-        to: &str,
-        kinds: &str,
-    ) -> Result<Vec<String>, ForgeError> {
-        let kinds = format!("--diff-filter={kinds}");
-        let names =
-            self.git(&["diff-tree", "-r", "-z", "--name-only", &kinds, from, to]).await?.text()?;
+    /// The files that `to` has, and that `from` lacks or has otherwise.
+    pub async fn changed(&self, from: &str, to: &str) -> Result<Vec<String>, ForgeError> {
+        let diff = ["diff-tree", "-r", "-z", "--name-only", "--diff-filter=AMT", from, to];
+        let names = self.git(&diff).await?.text()?;
         Ok(names.split_terminator('\0').map(str::to_owned).collect())
     }
 

@@ -225,7 +225,7 @@ impl Project {
     /// It knows the host's secrets and the token.
     pub(crate) fn screen(&self) -> Screen {
         let screen = Screen::default();
-        self.environment.teach(&screen);
+        self.environment.register_secrets(&screen);
         screen.learn_variables(self.forge.login().map(|login| ("RALPH_FORGE_TOKEN", login.token)));
         screen
     }

@@ -95,7 +95,7 @@ impl Project {
         let messages = new_messages(&checkout, &state, commit, &base).await?;
         refuse_closing_of_others(&messages, &state, task.as_ref())?;
         if sent.pushed.is_empty() && checkout.remote_tip(branch).await?.is_none() {
-            refuse_uncommitted_work(&checkout, &state, plan).await?;
+            refuse_uncommitted_work(&checkout, &state).await?;
         }
         sent.base = Some(base.clone());
         self.push(&checkout, run, &mut sent, branch, commit).await?;
@@ -225,30 +225,23 @@ async fn new_messages(
 }
 
 /// A run starts with the user's uncommitted work, which may have nothing to do with it, and may not be meant for others.
-async fn refuse_uncommitted_work(
-    checkout: &Checkout,
-    state: &RunState,
-    plan: Option<&Plan>,
-) -> Result<(), ForgeError> {
+async fn refuse_uncommitted_work(checkout: &Checkout, state: &RunState) -> Result<(), ForgeError> {
     let Some(start) = state.start().and_then(|start| start.commit()) else { return Ok(()) };
     let before = format!("{start}^");
     let message = checkout.messages(&format!("{start}^!"), &[]).await?.concat();
     if !message.contains(Git::UNCOMMITTED) || !checkout.is_ancestor(&before, start).await? {
         return Ok(());
     }
-    let (added, uncommitted) = (
-        checkout.changed(&before, start, "A").await?,
-        checkout.changed("HEAD", start, "AMT").await?,
-    );
-    let plan_files = plan.map(Plan::files).unwrap_or_default();
+    let uncommitted = checkout.changed("HEAD", start).await?;
+    let task_files = state.task_files()?;
     let is_for_the_run = |file: &String| {
         let name = file.rsplit('/').next().unwrap_or(file);
         name == "ralph.toml"
             || NOTES_FILES.contains(&name)
-            || plan_files.iter().any(|plan| Path::new(file).ends_with(plan))
-            || (name.ends_with(".md") && (added.contains(file) || name.starts_with("PROMPT")))
+            // A plan may be a folder.
+            || Path::new(file).ancestors().any(|path| task_files.iter().any(|own| path.ends_with(own)))
     };
-    let mut files = checkout.changed(&before, start, "AMT").await?;
+    let mut files = checkout.changed(&before, start).await?;
     files.retain(|file| uncommitted.contains(file) && !is_for_the_run(file));
     if files.is_empty() {
         return Ok(());

@@ -112,7 +112,7 @@ impl<'a> Report<'a> {
 fn masked(text: &str) -> String {
     static SCREEN: LazyLock<Screen> = LazyLock::new(|| {
         let screen = Screen::default();
-        Environment::inherit().teach(&screen);
+        Environment::inherit().register_secrets(&screen);
         screen
     });
     SCREEN.mask(text).into()

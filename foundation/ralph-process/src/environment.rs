@@ -157,8 +157,8 @@ impl Environment {
         self
     }
 
-    /// Teaches `screen` the values that look secret, whether they are withheld or not.
-    pub fn teach(&self, screen: &Screen) {
+    /// Registers with `screen` the values that look secret, whether they are withheld or not.
+    pub fn register_secrets(&self, screen: &Screen) {
         screen.learn_variables(
             self.vars.iter().map(|var| (var.name.to_string_lossy(), var.value.to_string_lossy())),
         );

@@ -14,7 +14,7 @@ const MOVED: [(&str, &str); 5] = [
 ];
 
 /// Gives the commands of `supervisor` directories of their own, where they run. Reads one small file.
-pub(crate) fn own(supervisor: Supervisor) -> Supervisor {
+pub(crate) fn within_tree(supervisor: Supervisor) -> Supervisor {
     let (environment, dir) = (supervisor.environment().clone(), supervisor.dir().to_owned());
     let in_home = environment.get("HOME").map(|home| Path::new(home).join(".cargo"));
     let cargo_home = environment.get("CARGO_HOME").map(Into::into).or(in_home).unwrap_or_default();
@@ -31,8 +31,8 @@ pub(crate) fn own(supervisor: Supervisor) -> Supervisor {
 
 /// The same for a clean checkout, which takes no result from a remote cache either, and no package that the agent
 /// could have edited.
-pub(crate) fn clean(supervisor: Supervisor) -> Supervisor {
-    own(supervisor)
+pub(crate) fn without_caches(supervisor: Supervisor) -> Supervisor {
+    within_tree(supervisor)
         .with_clean_caches()
         .with_env("TURBO_FORCE", "true")
         .with_env("NX_SKIP_NX_CACHE", "true")

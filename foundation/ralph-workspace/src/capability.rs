@@ -33,7 +33,7 @@ impl fmt::Display for Capability {
                 "a workspace that keeps earlier versions of files, such as a git repository"
             }
             Self::Checkout => "a workspace that can make a checkout",
-            Self::FreshCheckout => "a run with a branch of its own, and so cannot work in place",
+            Self::FreshCheckout => "a workspace that can make a checkout without what git ignores",
             Self::Lanes => "a repository of its own for each lane, and so cannot work in place",
         })
     }

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 
 use super::borrow::Lender;
 use super::build_dirs;
-use super::left_out::Generated;
+use super::generated::Generated;
 use super::{
     Accept, Author, Capture, CheckoutRequest, Dependencies, Diff, Listing, Opening,
     PreparedCheckout, Tree, Workspace, claim,
@@ -191,10 +191,10 @@ impl Tree for Watched {
             self.supervisor.in_dir(request.dir).with_mounts(Mounts::new().writable(request.dir));
         if !is_fresh {
             let supervisor =
-                build_dirs::own(supervisor).with_mounts(Mounts::new().readable(&self.dir));
+                build_dirs::within_tree(supervisor).with_mounts(Mounts::new().readable(&self.dir));
             return Ok(Some(PreparedCheckout::new(supervisor, Dependencies::Borrowed(borrowed))));
         }
-        let supervisor = build_dirs::clean(supervisor);
+        let supervisor = build_dirs::without_caches(supervisor);
         if let Some(setup) = setup {
             // It is only a guess, so it is for the checks to say whether it has worked.
             let timeout = tokio::time::sleep(std::time::Duration::from_mins(30));

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{fs, io};
 
-use ralph_support::fs::copy_all;
+use ralph_support::fs::{copy_all, read_file};
+use ralph_support::screen::Screen;
 use ralph_support::{beneath, paths, text};
 use regex::Regex;
 
@@ -23,8 +24,13 @@ pub struct LeftBehind {
 }
 
 impl LeftBehind {
-    /// `workspace` is the run's copy of the user's directory `project`. Blocks.
-    pub fn lend(project: &Path, workspace: &Path, output: &str) -> io::Result<Self> {
+    /// `workspace` is the run's copy of the user's directory `project`. `screen` gets the secrets of the copies. Blocks.
+    pub fn lend(
+        project: &Path,
+        workspace: &Path,
+        output: &str,
+        screen: &Screen,
+    ) -> io::Result<Self> {
         let mut left_behind = Self::default();
         let Some(top) = workspace
             .ancestors()
@@ -63,6 +69,7 @@ impl LeftBehind {
             } else {
                 continue;
             }
+            screen.learn_files(read_file(&original).ok());
             left_behind.lent.push((relative, place.to_owned()));
             if left_behind.lent.len() == MOST_PATHS {
                 break;

@@ -69,8 +69,15 @@ pub(crate) fn is_environment(dir: &Path) -> bool {
     ENVIRONMENT_MARKERS.iter().any(|marker| dir.join(marker).exists())
 }
 
-/// Whether a tool made this file or directory, and can make it again. Blocks.
+/// Whether this file or directory looks like a tool's. Many tools have their directory ignore itself. So do people
+/// with their data, so only what [`is_disposable`] may be lost. Blocks.
 pub(crate) fn is_tool_output(path: &Path) -> bool {
+    is_disposable(path)
+        || read_file(&path.join(".gitignore")).is_ok_and(|rules| rules.trim_ascii() == b"*")
+}
+
+/// Whether a tool made this file or directory, and can make it again. Blocks.
+pub(crate) fn is_disposable(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_cache = name.starts_with('.') && name.contains("cache");
     if !path.is_dir() {
@@ -81,7 +88,6 @@ pub(crate) fn is_tool_output(path: &Path) -> bool {
         || is_cache
         || name.ends_with(".egg-info")
         || markers().any(|marker| path.join(marker).exists())
-        || read_file(&path.join(".gitignore")).is_ok_and(|rules| rules.trim_ascii() == b"*")
 }
 
 /// Whether a package manager installed a project's dependencies here. Blocks.

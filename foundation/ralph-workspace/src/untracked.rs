@@ -27,12 +27,24 @@ static READ_BY_NAME: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// Whether `path` is a test, a source file, a manifest, or a document that the text of the loop's `inputs` names.
-pub(crate) fn is_taken(path: &str, inputs: &str) -> bool {
+/// Whether `path` is a Markdown file that `text` names, and not only as a part of a longer path. It may stand
+/// after `./`, `../`, `/` or the project's own `dir`.
+pub(crate) fn is_named_document(path: &str, text: &str, dir: &str) -> bool {
+    let is_in_name = |letter: char| letter.is_alphanumeric() || "_-".contains(letter);
+    let stands_alone = |(start, _): (usize, &str)| {
+        let before = text[..start].trim_end_matches("../").trim_end_matches("./");
+        let before = before
+            .strip_suffix('/')
+            .map_or(before, |before| before.strip_suffix(dir).unwrap_or(before));
+        !before.ends_with(|letter: char| is_in_name(letter) || "./".contains(letter))
+            && !text[start + path.len()..].starts_with(is_in_name)
+    };
+    path.ends_with(".md") && text.match_indices(path).any(stands_alone)
+}
+
+/// Whether `path` is a test, a source file, a manifest, or a file that tools read by its name.
+pub(crate) fn is_taken(path: &str) -> bool {
     if READ_BY_NAME.is_match(path) {
-        return true;
-    }
-    if path.ends_with(".md") && inputs.contains(path) {
         return true;
     }
     let is_hidden = path.split('/').any(|name| name.starts_with('.'));

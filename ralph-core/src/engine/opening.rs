@@ -38,8 +38,9 @@ pub(super) enum Mode {
     Open,
 }
 
-pub(super) async fn open(parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Error> {
+pub(super) async fn open(mut parts: Parts, id: RunId, mode: Mode) -> Result<Loop, Error> {
     let writer = open_journal(&parts, id, mode).await?;
+    parts.apply_defaults(&writer.state);
     let inherited = parts.inherited.clone();
     let (mut run, startup) = loop_without_tree(parts, writer, mode);
     let mut is_over =
@@ -99,9 +100,8 @@ pub(super) fn loop_without_tree(
     writer: Writer,
     mode: Mode,
 ) -> (Loop, StartupParts) {
-    parts.apply_defaults(&writer.state);
     let screen = writer.outbox.screen.clone();
-    parts.startup.environment.get_or_insert_default().teach(&screen);
+    parts.startup.environment.get_or_insert_default().register_secrets(&screen);
     parts.roster.mask_names(&screen);
     let run = RunContext {
         clock: writer.clock.clone(),
@@ -184,7 +184,8 @@ async fn open_tree(
     for note in notes.into_iter().chain(notes_on_pins) {
         context.observers.notice(note);
     }
-    session.data = startup.data.into_iter().chain(pinned).collect();
+    let task_files = task_files(run, supervisor.dir());
+    session.data = startup.data.into_iter().chain(pinned).chain(task_files).collect();
 
     // A new run is journalled before it makes anything, and an old one only once it is sure to go on.
     if is_new {
@@ -331,6 +332,17 @@ fn file_kinds(run: &Loop, project: PathBuf, notes: &[String]) -> Result<FileKind
     let plans: Vec<PathBuf> =
         roster.detectors.iter().flat_map(|detector| detector.part.files()).collect();
     FileKinds::new(project, &inputs, &plans, notes)
+}
+
+/// The entry for [`RunState::task_files`], if the run has such a file.
+fn task_files(run: &Loop, project: &Path) -> Option<(String, serde_json::Value)> {
+    let prompts = run.prompts.files().into_iter().map(Path::to_owned);
+    let plans = run.judge.roster.detectors.iter().flat_map(|detector| detector.part.files());
+    let files: Vec<String> = prompts
+        .chain(plans)
+        .map(|file| paths::within(project, &file).to_string_lossy().into_owned())
+        .collect();
+    (!files.is_empty()).then(|| (RunState::TASK_FILES.into(), files.into()))
 }
 
 fn session(run: &Loop, supervisor: &Supervisor) -> Session {

@@ -28,11 +28,13 @@ pub(super) async fn compare(exam: &mut Examination<'_>) -> Result<bool, Halt> {
             |first: &GateReport| !first.passed() && first.question.is_none() && !first.timed_out();
         let Some(first) = first.cloned().filter(is_worth_a_run) else { continue };
         let (project, dir) = (exam.judge.files.project.clone(), inside.supervisor.dir().to_owned());
-        let output = first.evidence.clone();
+        let (output, screen) = (first.evidence.clone(), inside.supervisor.screen());
         let lend = async {
             match project == dir {
                 true => Ok(LeftBehind::default()),
-                false => blocking(move || LeftBehind::lend(&project, &dir, &output)).await?,
+                false => {
+                    blocking(move || LeftBehind::lend(&project, &dir, &output, &screen)).await?
+                }
             }
         };
         let lent = lend.await.map_err(|error: std::io::Error| Error::Workspace(error.into()))?;

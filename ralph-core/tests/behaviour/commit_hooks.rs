@@ -33,6 +33,14 @@ async fn what_a_hook_refuses_goes_to_the_agent_and_is_kept_for_it_to_mend() {
 }
 
 #[tokio::test]
+async fn the_agent_can_satisfy_a_hook_by_having_git_ignore_a_file() {
+    let project = with_hook("pre-commit", NO_DEBUGGING);
+    let agent = shell(&["echo debugger > out.log; touch done", "echo out.log > .gitignore"]);
+    assert!(finish(until_done(project.in_clone(agent), 2)).await.verified);
+    assert_eq!(project.sh("git diff --name-only main ralph/night"), ".gitignore\ndone");
+}
+
+#[tokio::test]
 async fn refused_work_is_not_committed_when_the_run_stops() {
     let project = with_hook("pre-commit", NO_DEBUGGING);
     let outcome =

@@ -79,8 +79,8 @@ async fn uncommitted_work_that_the_agent_wipes_is_named_and_not_cleaned_away() {
 #[tokio::test]
 async fn ignored_files_survive_a_clean_whether_or_not_it_is_rejected() {
     for agent in [format!("{CHEAT}; git clean -qfdx"), "git clean -qfdx".into()] {
-        let project = Project::git(r"printf '.env\ndata\nnode_modules\n' > .gitignore");
-        project.sh("mkdir data node_modules; echo key > .env; chmod 600 .env; echo rows > data/db; touch node_modules/a");
+        let project = Project::git(r"printf '.env\nnode_modules\n' > .gitignore");
+        project.sh("mkdir data node_modules; echo '*' > data/.gitignore; echo key > .env; chmod 600 .env; echo rows > data/db; touch node_modules/a");
         let _ = finish(once(&project, &agent)).await;
         assert_eq!(
             project.sh("cat .env data/db; ls -l .env | cut -c1-10"),
@@ -108,4 +108,19 @@ async fn ignored_files_that_are_too_large_to_save_refuse_the_run() {
     let project = Project::git("echo dump > .gitignore");
     std::fs::File::create(project.dir.join("dump")).unwrap().set_len((1 << 30) + 1).unwrap();
     assert_has(&refusal(once(&project, "true")).await, "over 1 GiB or 20,000 files");
+}
+
+#[tokio::test]
+async fn a_rollback_after_a_crash_leaves_the_users_other_repository_alone() {
+    let project = Project::git("");
+    project.sh("git init -q other; echo mine > other/draft");
+    let agent = format!("{CHEAT}; touch ../started; sleep 300");
+    let crashing = once(&project, &agent).start().await.unwrap();
+    tokio::select! {
+        ended = crashing.run() => panic!("{ended:?}"),
+        () = eventually("the agent is at work", || project.path("started").exists()) => {}
+    }
+    let _ = once(&project, &agent).resume(&run()).await.unwrap().run().await.unwrap();
+    assert!(project.store().state(&run()).await.unwrap().attempts()[0].judgement.rejected);
+    assert_eq!(project.sh("cat other/draft"), "mine");
 }

@@ -45,6 +45,18 @@ async fn a_run_that_started_from_uncommitted_files_merges_and_other_edits_stay()
 }
 
 #[tokio::test]
+async fn work_that_differs_from_the_users_only_in_indentation_is_not_taken_for_merged() {
+    let project = Project::git(r"printf 'if a:\n    b()\n' > app.py");
+    let state = after(&project, "echo '    c()' >> app.py; touch done").await;
+    project.sh("echo 'c()' >> app.py; touch done; git add -A; git commit -qm Mine");
+    assert!(!project.private_clone().merge_status(&state).await.unwrap().is_merged);
+    assert_has(
+        &project.private_clone().clean(&state, false).await.unwrap_err().to_string(),
+        "not merged",
+    );
+}
+
+#[tokio::test]
 async fn a_conflict_or_an_edit_in_the_way_changes_nothing() {
     for (meanwhile, said) in [
         ("echo 3 > file; git commit -qam Three", "conflict in: file"),

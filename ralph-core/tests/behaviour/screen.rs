@@ -77,6 +77,50 @@ async fn each_kind_of_finding_is_named() {
 }
 
 #[tokio::test]
+async fn a_secret_in_a_submodule_stays_out_of_the_users_also_where_git_is_to_ignore_that() {
+    let project = Project::git(
+        "git init -q ../lib; git -C ../lib commit -q --allow-empty -m One
+        git -c protocol.file.allow=always submodule -q add ../lib lib
+        git config -f .gitmodules submodule.lib.ignore all",
+    );
+    let work = format!("test -e lib/.git && cd lib && echo {} > key && {{ {COMMIT}; }}", token());
+    let agent = shell(&[&work, "touch done"]);
+    assert!(finish(until_done(project.in_clone(agent.clone()), &project)).await.is_completed());
+    assert_has(&agent.prompts()[1], "in the submodule lib, key:1 (a secret)");
+    assert!(!project.sh("git -C lib cat-file --batch-all-objects --batch").contains(&token()));
+}
+
+#[tokio::test]
+async fn a_file_in_git_lfs_is_screened_and_may_keep_the_owners_secret() {
+    let store = |name: &str, hash: &str, text: &str| {
+        let (hash, dir) = (hash.repeat(64), format!("{0}{0}/{0}{0}", hash));
+        format!(
+            "dir=\"$(git rev-parse --git-common-dir)/lfs/objects/{dir}\"; mkdir -p \"$dir\"; echo {text} > \"$dir/{hash}\"
+            printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:{hash}\\nsize 41\\n' > {name}"
+        )
+    };
+    let project = Project::git(&store("old.ipynb", "a", &token()));
+    let edit = store("old.ipynb", "c", &format!("{} and more", token()));
+    let agent = shell(&[&store("new.ipynb", "b", &token()), &format!("{edit}; touch done")]);
+    let builder = until_done(project.in_place(agent.clone()), &project);
+    assert!(finish(builder.stop_when(MaxIterations::new(2))).await.is_completed());
+    assert_has(&agent.prompts()[1], "new.ipynb:1 (a secret)");
+}
+
+#[tokio::test]
+async fn cleaning_keeps_a_stash_with_the_secret_of_a_copied_file_out_of_the_repository() {
+    let project = Project::git("echo .env > .gitignore; touch file");
+    project.write(".env", "DB_PASSWORD=dummy-4-tests\n");
+    let agent = shell(&["cat .env > file; git stash -q; touch done"]);
+    let builder = project.on(project.private_clone().copy(".env"), agent);
+    assert!(finish(until_done(builder, &project)).await.is_completed());
+    project.sh("git merge -q ralph/night");
+    let kept = project.private_clone().clean(&state(&project).await, false).await.unwrap_err();
+    assert_has(&kept.to_string(), "file:1 (a secret)");
+    assert!(!project.has_object_with("dummy-4-tests"));
+}
+
+#[tokio::test]
 async fn what_the_start_has_and_what_only_looks_like_a_secret_is_no_finding() {
     let project = Project::git(&format!("echo {} > fixture; truncate -s 51M data", token()));
     let work = format!(

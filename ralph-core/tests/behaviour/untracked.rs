@@ -79,3 +79,34 @@ async fn a_secret_file_that_a_check_loads_is_copied_and_is_in_no_object() {
     assert!(finish(project.in_clone(agent).gate(check).standard_guards()).await.verified);
     assert!(!project.has_object_with("dummy-4-tests"));
 }
+
+#[tokio::test]
+async fn a_copied_file_is_not_committed_even_if_it_looks_like_source() {
+    let project = Project::git("");
+    project.sh("echo 'DB_PASSWORD = \"dummy-4-tests\"' | tee one.py > two.py; echo two.py > .worktreeinclude");
+    let agent = shell(&["ls one.py two.py && touch done; git add -A; git commit -qm Work"]);
+    let builder = project.on(project.private_clone().copy("one.py"), agent);
+    assert!(finish(builder.gate(CommandGate::shell("test -e done"))).await.is_completed());
+    assert_eq!(delivered(&project), ".worktreeinclude PROMPT.md done");
+}
+
+#[tokio::test]
+async fn a_document_is_taken_only_if_the_prompt_names_its_whole_path() {
+    let project = Project::git(
+        "echo 'See docs/release-notes.md, docs/a.md and ./b.md, /c.md or' $PWD/d.md >> PROMPT.md",
+    );
+    project.sh("touch notes.md release-notes.md a.md b.md c.md d.md");
+    run_in(&project, "touch done").await;
+    assert_eq!(delivered(&project), "PROMPT.md b.md c.md d.md done");
+}
+
+#[tokio::test]
+async fn a_file_that_is_lent_to_a_failing_check_has_its_secrets_masked() {
+    let project = Project::git("echo .env > .gitignore; echo 'cat .env; false' > check.sh");
+    project.write(".env", "DB_PASSWORD=dummy-4-tests\n");
+    let builder = project.in_clone(shell(&["true"])).gate(CommandGate::shell("sh check.sh"));
+    let _ =
+        finish(builder.standard_guards().store(project.store()).stop_when(MaxIterations::new(1)))
+            .await;
+    assert_eq!(project.sh("grep -rh DB_PASSWORD ../state/night/attempts"), "DB_PASSWORD=[secret]");
+}

@@ -261,7 +261,8 @@ async fn a_setup_runs_inside_and_may_install_a_hook_in_the_clone() {
 #[tokio::test]
 async fn a_setup_that_needs_the_home_runs_outside_and_shares_no_file_with_it() {
     for backend in BACKENDS {
-        let (project, events) = (Project::git("echo node_modules > .gitignore"), Events::default());
+        let (project, events) =
+            (Project::git(r"printf 'node_modules\nPROMPT.md\n' > .gitignore"), Events::default());
         project.sh("echo mine > ~/package");
         let git = project
             .private_clone()
@@ -270,7 +271,7 @@ async fn a_setup_that_needs_the_home_runs_outside_and_shares_no_file_with_it() {
             &project,
             backend,
             git,
-            "cp node_modules/package done; echo planted > node_modules/package",
+            "ls PROMPT.md && cp node_modules/package done; echo planted > node_modules/package",
         );
         let _ = finish(builder.observe(events.clone())).await;
         assert_has(&events.json(), "so it runs outside");

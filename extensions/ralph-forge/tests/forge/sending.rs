@@ -140,6 +140,22 @@ async fn the_owners_uncommitted_work_is_not_published_until_they_commit_it() {
 }
 
 #[tokio::test]
+async fn of_the_uncommitted_documents_only_the_prompt_and_the_plan_are_published() {
+    let scene = Scene::new();
+    scene.sh("echo 'Read private.md.' > task.txt; echo '- [ ] Fix' > todo.md");
+    scene.sh("echo Salaries | tee private.md > PROMPT-ideas.md; git add PROMPT-ideas.md");
+    scene.will(&[&format!("{FIX}; echo '- [x] Fix' > todo.md")]);
+    let git = Git::private(scene.path("project"));
+    let run = scene.builder(Prompt::file("task.txt"), git).until(Plan::file("todo.md"));
+    let run = run.start().await.unwrap();
+    let id = run.id().clone();
+    assert!(run.run().await.unwrap().verified);
+    assert_has(&refusal(&scene, &id).await, "changes to PROMPT-ideas.md, private.md, which");
+    scene.sh("git add private.md; git commit -qm Documents");
+    scene.project().send(&id).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_base_that_is_no_branch_is_found_before_a_run() {
     let scene = Scene::new();
     scene.project().base("main").check_base().await.unwrap();

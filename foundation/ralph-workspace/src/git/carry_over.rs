@@ -25,7 +25,7 @@ struct Record {
     made: Stamps,
 }
 
-fn is_tools(path: &Path) -> bool {
+fn is_made_by_tool(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     tool_output::is_tool_output(path)
         || tool_output::holds_dependencies(path)
@@ -60,7 +60,7 @@ pub(super) async fn stamps(top: &Path, project_dirs: &BTreeSet<PathBuf>) -> io::
         let mut stamps = Stamps::new();
         walk(&top, |path, found| {
             let is_whole =
-                found.is_dir() && !project_dirs.contains(path) && is_tools(&top.join(path));
+                found.is_dir() && !project_dirs.contains(path) && is_made_by_tool(&top.join(path));
             // JSON has no place for a name that is not UTF-8.
             if (is_whole || !found.is_dir()) && path.to_str().is_some() {
                 stamps.insert(path.into(), stamp(found));
@@ -127,19 +127,15 @@ pub(super) async fn from_last_lane(
         let (from, to, wanted) = (old.clone(), top.clone(), made.len());
         let Compared { mut of_setup, others, has_other_manifests } =
             blocking(move || compare(&from, &to, &made)).await?;
-        let is_manifest = |file: &Vec<u8>| is_manifest(super::repo::path(file));
         let has_same_manifests = earlier == content
-            || repo
-                .changed(&earlier, content)
-                .await
-                .is_ok_and(|changed| !changed.iter().any(is_manifest));
+            || repo.dependencies_differ(&earlier, content).await.is_ok_and(|differ| !differ);
         carried.is_set_up = of_setup.len() == wanted
             && has_same_manifests
             && !has_other_manifests
             && !is_setup_for_item;
         // A setup that runs again makes its own files anew, and brings the dependencies up to date.
         of_setup.retain(|path| {
-            carried.is_set_up || (is_tools(&old.join(path)) && !old.join(path).is_symlink())
+            carried.is_set_up || (is_made_by_tool(&old.join(path)) && !old.join(path).is_symlink())
         });
         let kept = [of_setup.clone(), without_work(repo, &old, others).await?].concat();
         let (from, to) = (old.clone(), top.clone());
@@ -186,7 +182,9 @@ fn compare(old: &Path, new: &Path, made: &Stamps) -> Compared {
         }
         match made.get(path) {
             Some(was) if *was == stamp(found) => compared.of_setup.push(path.into()),
-            None if !found.is_symlink() && is_tools(&from) => compared.others.push(path.into()),
+            None if !found.is_symlink() && is_made_by_tool(&from) => {
+                compared.others.push(path.into())
+            }
             _ => return true,
         }
         false

@@ -9,7 +9,8 @@ use super::merge_status::{self, MERGED, MERGED_FROM};
 use super::private::quoted;
 use super::publish::Published;
 use super::refs::RunRefs;
-use super::repo::{Repo, head_of, path};
+use super::repo::{Entry, Repo, head_of, path};
+use super::setup::learn_secrets;
 use super::worktree::{Kind, RunWorktree};
 use super::{lanes, leftovers, locks, objects, screening, submodules};
 use crate::{RunId, RunWork, claim};
@@ -118,7 +119,7 @@ async fn ensure_nothing_is_lost(
         None => {}
     }
     for tip in &tips {
-        if checkout.resolve(&format!("{tip}^{{commit}}")).await?.is_none() {
+        if !checkout.has(tip).await? {
             let dir = worktree.top.display();
             return Err(format!(
                 "{dir} has commits that are not merged, and not on {}",
@@ -188,8 +189,7 @@ async fn ensure_all_is_committed(repo: &Repo, theirs: &Repo, name: &str) -> Resu
             (theirs.nested(&dir).await?, format!("its submodule {}", dir.display()));
         let unpushed = ours.git(["rev-list", "--max-count=100", "--all", "--not", "--remotes"]);
         for commit in ours.text(unpushed).await?.lines() {
-            let object = format!("{commit}^{{commit}}");
-            if !matches!(&theirs, Some(theirs) if theirs.resolve(&object).await?.is_some()) {
+            if !matches!(&theirs, Some(theirs) if theirs.has(commit).await?) {
                 return Err(format!("{name} has commits that exist nowhere else; push them").into());
             }
         }
@@ -227,7 +227,12 @@ async fn keep_side_work(worktree: &RunWorktree, published: &Published) -> Result
             .map(|object| format!("{object}\n")),
     );
     replace_file(&list, wanted.as_bytes())?;
-    let (users, have) = (&worktree.user_repo, published.marker.as_deref());
+    // The copied files, whose secrets the run knew, are among these.
+    if let Some(repo) = worktree.repo().await?.filter(|_| !wanted.is_empty()) {
+        let untracked = repo.list(repo.git(["ls-files", "-z", "--others"])).await?;
+        learn_secrets(&repo, untracked.iter().map(|file| path(file).to_owned()).collect()).await?;
+    }
+    let (users, have) = (&worktree.user_repo, published.last_published.as_deref());
     for object in objects.into_iter().filter(|object| wanted.contains(object)) {
         if !private.has(object).await? {
             continue;
@@ -253,14 +258,14 @@ async fn ensure_start_is_kept(checkout: &Repo, run: &RunWork) -> Result<(), BoxE
         return Ok(());
     };
     let committed = checkout.tree_of(&head_of(start));
-    let listing = checkout.git(["diff-tree", "-r", "-z", "--diff-filter=AMT", &committed, &tree]);
     let mut lost: Vec<String> = Vec::new();
-    for [about, file] in checkout.list(listing).await?.as_chunks().0 {
-        let about = String::from_utf8_lossy(about);
-        let [_, mode, _, blob, _] = about.split(' ').collect::<Vec<_>>()[..] else { continue };
-        let full = checkout.top.join(path(file));
-        let is_on_disk = match mode {
-            "120000" | "160000" => full.symlink_metadata().is_ok(),
+    for Entry { file, mode, id: blob, .. } in checkout.entries_changed(&committed, &tree).await? {
+        if mode == Entry::ABSENT {
+            continue;
+        }
+        let full = checkout.top.join(path(&file));
+        let is_on_disk = match &*mode {
+            Entry::LINK | Entry::SUBMODULE => full.symlink_metadata().is_ok(),
             _ => {
                 full.is_file()
                     && checkout.text(checkout.git(["hash-object", "--"]).arg(&full)).await? == blob
@@ -275,7 +280,7 @@ async fn ensure_start_is_kept(checkout: &Repo, run: &RunWork) -> Result<(), BoxE
         ]);
         let in_history = in_history.option("--not", start.commit());
         if !is_on_disk && checkout.text(in_history).await?.is_empty() {
-            lost.push(checkout.local(file));
+            lost.push(checkout.local(&file));
         }
     }
     if lost.is_empty() {

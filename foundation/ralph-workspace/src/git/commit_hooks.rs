@@ -77,7 +77,7 @@ pub(super) async fn rehearse(
     let mut changed = index.undo_edits().await?;
     repo.run(repo.git(["reset", "-q"])).await?;
 
-    let advice = "The work is kept, and is not committed. Put that right, and commit it without skipping the hooks.";
+    let advice = "The work is kept, and is not committed. Fix what the hook names, and commit it without skipping the hooks.";
     if !ran.exit.success() {
         return Ok(Err(format!(
             "The project's git hooks refuse a commit of the work ({}). {advice}\n\n{}",

@@ -10,8 +10,8 @@ use crate::{Change, Diff, Snapshot};
 pub(super) async fn between(repo: &Repo, from: &Snapshot, to: &Snapshot) -> Result<Diff, BoxError> {
     let mut output = DiffOutput::default();
     if from.tree != to.tree {
-        let flags = "diff-tree -r -z --raw --patch --no-renames --no-ext-diff --no-textconv";
-        let command = repo.git(flags.split(' ')).args([&*from.tree, &*to.tree]);
+        let flags = "--raw --patch --no-renames --no-ext-diff --no-textconv";
+        let command = repo.diff_tree(flags.split(' ')).args([&*from.tree, &*to.tree]);
         repo.stream(command, &[], |bytes| output.push(bytes)).await?;
     }
     let listing: Vec<&[u8]> = fields(&output.listing).collect();

@@ -80,6 +80,17 @@ pub(super) async fn run_setup(
         return Ok(());
     }
 
+    tell_what_stays_behind(&tree.run, checkout).await?;
+    if tree.redirects_python() {
+        opening.notice(
+            "Python has your checkout installed as editable, so PYTHONPATH puts the run's code first.",
+        );
+    }
+    Ok(())
+}
+
+async fn tell_what_stays_behind(run: &RunRepo, checkout: &Repo) -> Result<(), BoxError> {
+    let RunRepo { repo, opening, .. } = run;
     let untracked = || checkout.git(["ls-files", "-z", "--others", "--exclude-standard"]);
     let ignored = untracked().args(["--ignored", "--directory", "--no-empty-directory"]);
     let mut behind =
@@ -89,20 +100,17 @@ pub(super) async fn run_setup(
         let theirs = checkout.top.join(path(file));
         let is_cache = || {
             theirs.ancestors().take(path(file).iter().count()).any(|made| {
-                tool_output::is_tool_output(made) && !tool_output::holds_dependencies(made)
+                tool_output::is_disposable(made) && !tool_output::holds_dependencies(made)
             })
         };
         repo.top.join(path(file)).symlink_metadata().is_err() && !is_cache()
     });
+    // The settings have been read from the user's checkout, so the run does not miss them.
+    behind.retain(|file| !path(file).ends_with("ralph.toml"));
     if !behind.is_empty() {
         let behind = text::list(behind.iter().map(|file| checkout.local(file)));
         opening
             .notice(format!("Left behind: {behind}. If one is part of the project, `git add` it. If it is only needed, {}.", Remedy::CopyOrSetUp));
-    }
-    if tree.redirects_python() {
-        opening.notice(
-            "Python has your checkout installed as editable, so PYTHONPATH puts the run's code first.",
-        );
     }
     Ok(())
 }
@@ -154,7 +162,7 @@ async fn run_on_owners_code(tree: &GitTree, checkout: &Repo) -> Result<Option<St
     let mut failure = run_command(&tree.run, &inside).await?;
     if failure.is_some() {
         opening.notice("The setup failed in the sandbox, so it runs outside, on your own code.");
-        repo.run(repo.git(["clean", "-qfdx"])).await?;
+        tree.remove_untracked().await?;
         setup.copy_files(checkout, repo, false).await?;
         failure =
             run_command(&tree.run, &tree.equip(&opening.supervisor().without_sandbox())).await?;

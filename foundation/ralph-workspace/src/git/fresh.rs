@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ralph_process::sandbox::Mounts;
 use ralph_process::{Command, Supervisor};
 use ralph_support::fs::{break_hard_links, copy_all, if_found, remove_dir};
-use ralph_support::{BoxError, beneath, blocking, paths};
+use ralph_support::{BoxError, beneath, blocking};
 
 use super::private::{self, InitialContent};
 use super::repo::{Repo, path};
@@ -41,10 +41,10 @@ pub(super) async fn check_out(
     let checkout = write_files(plan, plan.start.content).await?;
     clone_submodules(plan, &checkout, &supervisor).await?;
     let dependencies = if plan.fresh {
-        supervisor = build_dirs::clean(supervisor);
+        supervisor = build_dirs::without_caches(supervisor);
         install(plan, &checkout, &supervisor).await?
     } else {
-        supervisor = build_dirs::own(supervisor);
+        supervisor = build_dirs::within_tree(supervisor);
         Dependencies::Borrowed(borrow(plan, &mut supervisor).await?)
     };
     setup::relink_packages(plan.source, &checkout).await?;
@@ -95,7 +95,7 @@ async fn install(
 
     // The sandbox may lack the network or the registry's token, and only the owner's code may run outside it.
     if let Some(owners) = plan.owners.filter(|_| supervisor.is_sandboxed())
-        && !has_other_dependencies(checkout, owners, plan.start.content).await?
+        && !checkout.dependencies_differ(owners, plan.start.content).await?
     {
         let start_again = async || {
             let half_set_up = plan.dir.to_owned();
@@ -120,12 +120,6 @@ async fn install(
     } else {
         Dependencies::Installed
     })
-}
-
-async fn has_other_dependencies(repo: &Repo, from: &str, to: &str) -> Result<bool, BoxError> {
-    let changed = repo.changed(from, to).await?;
-    let mut names = changed.iter().map(|file| String::from_utf8_lossy(file));
-    Ok(names.any(|file| paths::is_manifest(&file) || paths::is_lock_file(&file)))
 }
 
 /// Takes a checkout of the tree `owners` to the work, and keeps only the dependencies of what the setup has made.

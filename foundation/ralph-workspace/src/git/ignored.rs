@@ -220,7 +220,7 @@ fn expand(top: &Path, mut entries: Paths) -> io::Result<Paths> {
     while let Some(entry) = entries.pop() {
         let entry = entry.strip_suffix(b"/").unwrap_or(&entry);
         let full = top.join(path(entry));
-        if tool_output::is_tool_output(&full) || tool_output::holds_dependencies(&full) {
+        if tool_output::is_disposable(&full) || tool_output::holds_dependencies(&full) {
             continue;
         }
         if !full.is_dir() || full.is_symlink() {

@@ -154,7 +154,7 @@ pub(super) async fn combine(run: &RunRepo, request: Combine<'_>) -> Result<Combi
 async fn merge(repo: &Repo, ours: &str, theirs: &str) -> Result<Paths, BoxError> {
     // The checks may have changed or made files that the lane has committed, and git would refuse to
     // overwrite those. They are no part of the accepted work.
-    let added = repo.git(["diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", ours, theirs]);
+    let added = repo.diff_tree(["--name-only", "--diff-filter=A", ours, theirs]);
     let added: BTreeSet<Vec<u8>> = repo.list(added).await?.into_iter().collect();
     if !added.is_empty() {
         let untracked =
@@ -192,9 +192,7 @@ async fn keep_ours(repo: &Repo, ours: &str, files: &[Vec<u8>]) -> Result<(), Box
     for file in files {
         replace_file(&repo.top, path(file), None).await?;
     }
-    let reset = repo.git(["--literal-pathspecs", "reset", "-q", ours]);
-    repo.run(reset.args(["--pathspec-from-file=-", "--pathspec-file-nul"]).stdin(joined(files)))
-        .await?;
+    repo.reset_files(ours, files).await?;
     // It passes over a file that `ours` lacks, and then exits with 1.
     repo.answer(
         repo.git(["checkout-index", "-q", "-f", "-u", "-z", "--stdin"]).stdin(joined(files)),

@@ -68,7 +68,7 @@ async fn untracked(repo: &Repo) -> Result<Paths, BoxError> {
         while let Some(entry) = pending.pop() {
             let entry = entry.strip_suffix(b"/").unwrap_or(&entry);
             let full = top.join(path(entry));
-            if tool_output::is_tool_output(&full) {
+            if tool_output::is_disposable(&full) {
                 continue;
             }
             if !full.is_dir() || full.is_symlink() {

@@ -130,7 +130,10 @@ pub(super) async fn stale(repo: &Repo, mut locks: Vec<Lock>) -> io::Result<Vec<P
 }
 
 fn may_hold_lock(arguments: &[String]) -> bool {
-    !arguments.iter().any(|argument| READERS.contains(&argument.as_str()))
+    // The subcommand is the first word after the program that is neither an option nor the value of one.
+    let is_subcommand =
+        |pair: &&[String]| !pair[1].starts_with('-') && !["-c", "-C"].contains(&&*pair[0]);
+    arguments.windows(2).find(is_subcommand).is_none_or(|pair| !READERS.contains(&&*pair[1]))
 }
 
 /// Removes the stale locks among `locks`, and returns the files that it removed.

@@ -11,7 +11,7 @@ use ralph_support::fs::{LazyDir, private_dir};
 use super::merge_status::{self, MERGED, MERGED_FROM};
 use super::private::{self, InitialContent};
 use super::refs::RunRefs;
-use super::repo::{Paths, Repo, joined};
+use super::repo::{ALL_SUBMODULES, Paths, Repo};
 use super::settings::GlobalSettings;
 use super::setup::Setup;
 use super::start::UNCOMMITTED;
@@ -219,11 +219,7 @@ impl GitMerge {
         // That is no conflict with the run, which only started from them.
         if let Some(uncommitted) = &self.uncommitted {
             repo.holds(merge().args(["--no-commit", "-X", "ours", uncommitted])).await?;
-            if !superseded.is_empty() {
-                let reset = repo.git(["--literal-pathspecs", "reset", "-q", before]);
-                let reset = reset.args(["--pathspec-from-file=-", "--pathspec-file-nul"]);
-                repo.run(reset.stdin(joined(superseded))).await?;
-            }
+            repo.reset_files(before, superseded).await?;
             // If a conflict remains, the next merge names it.
             let next = match repo.text(repo.git(["write-tree"])).await {
                 Ok(tree) => repo.commit(&tree, &[&ours, uncommitted], UNCOMMITTED).await?,
@@ -261,7 +257,8 @@ impl GitMerge {
             at_risk = &at_risk & &differing(uncommitted).await?;
         }
         let staged = async |tree: &str| -> Result<BTreeSet<Vec<u8>>, BoxError> {
-            let list = repo.git(["diff-index", "--cached", "-z", "--name-only", tree]);
+            let list =
+                repo.git(["diff-index", "--cached", "-z", "--name-only", ALL_SUBMODULES, tree]);
             Ok(repo.list(list).await?.into_iter().collect())
         };
         let only_in_index = &staged(before).await? & &staged(&on_disk).await?;

@@ -10,7 +10,7 @@ use ralph_support::{BoxError, beneath};
 
 use super::locks;
 use super::refs::RunRefs;
-use super::repo::{Paths, Repo, joined, path};
+use super::repo::{ALL_SUBMODULES, Paths, Repo, joined, path};
 
 /// As in a stash, its tree has the files, and its parents are the merge and a commit of the index.
 const MERGING: &str = "merging";
@@ -65,7 +65,7 @@ pub(super) async fn update(
     match put_back(repo, refs, scratch).await {
         Ok(()) => Err(error),
         Err(_) => Err(format!(
-            "{error}\nSome of your files may have been updated. Put that right, and merge again"
+            "{error}\nSome of your files may have been updated. Once the cause is gone, merge again, which puts them back first"
         )
         .into()),
     }
@@ -105,20 +105,19 @@ async fn put_back(repo: &Repo, refs: &RunRefs, scratch: &Path) -> Result<(), Box
         restore_files(repo, scratch, &record, &ours).await?;
         let mut changed = repo.changed(&staged, &merged).await?;
         let in_index: BTreeSet<Vec<u8>> = repo
-            .list(repo.git(["diff-index", "--cached", "-z", "--name-only", &staged]))
+            .list(repo.git([
+                "diff-index",
+                "--cached",
+                "-z",
+                "--name-only",
+                ALL_SUBMODULES,
+                &staged,
+            ]))
             .await?
             .into_iter()
             .collect();
         changed.retain(|file| in_index.contains(file));
-        if !changed.is_empty() {
-            let reset = repo.git(["--literal-pathspecs", "reset", "-q", &staged]);
-            repo.run(
-                reset
-                    .args(["--pathspec-from-file=-", "--pathspec-file-nul"])
-                    .stdin(joined(&changed)),
-            )
-            .await?;
-        }
+        repo.reset_files(&staged, &changed).await?;
     }
     repo.set_ref(&record, None).await
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ralph_process::Lines;
 use ralph_support::BoxError;
 
 use super::refs::RunRefs;
@@ -106,19 +107,44 @@ pub(super) async fn holds_work(
         .is_empty();
     for candidate in [Some(&*squashed), (!has_merges).then_some(work)].into_iter().flatten() {
         let marks = repo.text(repo.git(["cherry", target, candidate])).await?;
-        if marks.lines().all(|line| line.starts_with('-')) {
+        if marks.lines().all(|line| line.starts_with('-'))
+            && has_same_lines(repo, &base, target, candidate).await?
+        {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
+/// Whether the commits of `target` since `base` add and remove each line that those of `work` do. `git cherry`
+/// ignores white space, which has a meaning in Python, YAML and makefiles.
+async fn has_same_lines(
+    repo: &Repo,
+    base: &str,
+    target: &str,
+    work: &str,
+) -> Result<bool, BoxError> {
+    let patches = |tip: &str| {
+        let log =
+            "log --patch --unified=0 --format= --no-color --no-renames --no-ext-diff --no-textconv";
+        repo.git(log.split(' ')).args([tip, "--not", base, "--"])
+    };
+    let ours = String::from_utf8_lossy(&repo.bytes(patches(work)).await?).into_owned();
+    let mut missing: BTreeSet<&str> =
+        ours.lines().filter(|line| line.starts_with(['+', '-'])).collect();
+    let mut lines = Lines::default();
+    let mut tick_off = |bytes: &[u8]| lines.push(bytes, |line| _ = missing.remove(line));
+    repo.stream(patches(target), &[], &mut tick_off).await?;
+    Ok(missing.is_empty())
+}
+
 pub(super) async fn diffstat(checkout: &Repo, run: &RunWork) -> Result<Vec<FileStat>, BoxError> {
     let (Some(start), Some(accepted)) = (run.start.as_ref(), run.accepted.as_ref()) else {
         return Ok(Vec::new());
     };
-    let flags = ["diff-tree", "-r", "-z", "--numstat", "--no-renames", "--no-textconv"];
-    let listing = checkout.bytes(checkout.git(flags).args([&*start.tree, &*accepted.tree])).await?;
+    let flags = ["--numstat", "--no-renames", "--no-textconv"];
+    let listing =
+        checkout.bytes(checkout.diff_tree(flags).args([&*start.tree, &*accepted.tree])).await?;
     let stat = |line: &[u8]| {
         let [added, removed, file] = line.splitn(3, |byte| *byte == b'\t').collect::<Vec<_>>()[..]
         else {

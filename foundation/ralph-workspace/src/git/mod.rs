@@ -8,11 +8,13 @@ mod diff;
 mod failure;
 mod first_setup;
 mod fresh;
+mod history;
 mod ignored;
 mod index;
 mod lanes;
 mod leftovers;
 mod letter_case;
+mod lfs;
 mod locks;
 mod merge;
 mod merge_base;
@@ -50,6 +52,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ralph_process::{Environment, Supervisor};
+use ralph_support::screen::Screen;
 use ralph_support::{BoxError, text};
 
 use self::merge::GitMerge;
@@ -252,7 +255,9 @@ impl Git {
     /// or not. Refs of undone work go only by `force`.
     pub async fn clean(&self, run: impl Into<RunWork>, force: bool) -> Result<bool, BoxError> {
         let run: RunWork = run.into();
-        let supervisor = Supervisor::new(self.project().await?, Environment::inherit());
+        let (environment, screen) = (Environment::inherit(), Screen::default());
+        environment.register_secrets(&screen);
+        let supervisor = Supervisor::new(self.project().await?, environment).with_screen(screen);
         if !tracks(&supervisor).await? {
             return Ok(false);
         }

@@ -1,10 +1,8 @@
 //! Copies git objects from one repository into another.
 
-use std::path::Path;
-use std::{fs, io};
+use ralph_support::BoxError;
 
-use ralph_support::{BoxError, blocking};
-
+use super::lfs;
 use super::private::quoted;
 use super::repo::Repo;
 
@@ -25,23 +23,5 @@ pub(super) async fn transfer(
         revisions += &format!("^{commit}\n^{commit}^{{tree}}\n");
     }
     to.run(to.script(PIPE).arg(quoted(&from.common_dir.join("objects"))).stdin(revisions)).await?;
-    let (from, to) = (from.common_dir.join("lfs/objects"), to.common_dir.join("lfs/objects"));
-    Ok(blocking(move || copy_large_files(&from, &to, 2)).await??)
-}
-
-/// Git LFS keeps its files two directories deep, each under its hash.
-fn copy_large_files(from: &Path, to: &Path, depth: u32) -> io::Result<()> {
-    for entry in fs::read_dir(from).into_iter().flatten() {
-        let entry = entry?;
-        let (kind, target) = (entry.file_type()?, to.join(entry.file_name()));
-        if kind.is_dir() && depth > 0 {
-            copy_large_files(&entry.path(), &target, depth - 1)?;
-        } else if kind.is_file() && !target.exists() {
-            fs::create_dir_all(to)?;
-            let draft = target.with_extension("draft");
-            fs::copy(entry.path(), &draft)?;
-            fs::rename(draft, target)?;
-        }
-    }
-    Ok(())
+    Ok(lfs::copy_all(from, to).await?)
 }

@@ -9,18 +9,17 @@ use std::{fs, io};
 
 use ralph_support::{BoxError, blocking};
 
-use super::repo::{Repo, path};
+use super::repo::{Entry, Repo, path};
 
 /// What stands where `to` has a new file or one of its directories, and is not part of `from`.
 pub(super) async fn find(repo: &Repo, from: &str, to: &str) -> Result<BTreeSet<Vec<u8>>, BoxError> {
-    let changes = repo.list(repo.git(["diff-tree", "-r", "-z", from, to])).await?;
     let (mut arriving, mut leaving) = (Vec::<PathBuf>::new(), BTreeSet::<PathBuf>::new());
-    for [about, file] in changes.as_chunks().0 {
-        // The entry starts with `:OLDMODE NEWMODE`. A submodule is meant to be a directory.
-        match about.get(8..14) {
-            Some(b"000000") => _ = leaving.insert(path(file).to_owned()),
-            Some(b"160000") => {}
-            _ => arriving.push(path(file).to_owned()),
+    for Entry { file, mode, .. } in repo.entries_changed(from, to).await? {
+        match &*mode {
+            Entry::ABSENT => _ = leaving.insert(path(&file).to_owned()),
+            // A submodule is meant to be a directory.
+            Entry::SUBMODULE => {}
+            _ => arriving.push(path(&file).to_owned()),
         }
     }
     let top = repo.top.clone();

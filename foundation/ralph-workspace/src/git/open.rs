@@ -124,7 +124,8 @@ pub(super) async fn create(
     let checkout = worktree.user_repo.clone();
     let found = Published::read(&worktree).await?;
     // A run that died before its first baseline may have made them itself.
-    let may_be_ours = opening.is_resumed() && (git.branch.is_none() || found.tip == found.marker);
+    let may_be_ours =
+        opening.is_resumed() && (git.branch.is_none() || found.tip == found.last_published);
     if !may_be_ours && (worktree.top.exists() || found.tip.is_some()) {
         let branch = &worktree.branch;
         return Err(refusal(format!(
@@ -135,7 +136,7 @@ pub(super) async fn create(
     let mut start = match &git.start_at {
         name if worktree.pusher().is_some() => start::on_remote(&checkout, name.as_deref()).await?,
         Some(name) => start::at_commit(&checkout, name).await?,
-        None => start::from_checkout(&checkout, &opening).await?,
+        None => start::from_checkout(&checkout, &opening, &git.setup).await?,
     };
     if let Some(fork) = git.mode.fork() {
         start.content.clone_from(&fork.content);
@@ -280,7 +281,7 @@ async fn add_worktree(
 pub(super) async fn take_in_users_commits(run: &RunRepo) -> Result<(), BoxError> {
     let (Some(worktree), repo) = (run.private(), &run.repo) else { return Ok(()) };
     let found = Published::read(worktree).await?;
-    let Some(theirs) = found.tip.as_deref().filter(|_| found.tip != found.marker) else {
+    let Some(theirs) = found.tip.as_deref().filter(|_| found.tip != found.last_published) else {
         return Ok(());
     };
     super::repair::prepare(run).await?;

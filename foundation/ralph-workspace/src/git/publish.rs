@@ -24,8 +24,7 @@ async fn transfer_submodules(
         else {
             continue;
         };
-        let object = format!("{commit}^{{commit}}");
-        if theirs.resolve(&object).await?.is_some() || ours.resolve(&object).await?.is_none() {
+        if theirs.has(&commit).await? || !ours.has(&commit).await? {
             continue;
         }
         let have = theirs.head().await?.commit;
@@ -44,7 +43,7 @@ async fn transfer_submodules(
 #[derive(Debug, Default)]
 pub(super) struct Published {
     pub tip: Option<String>,
-    pub marker: Option<String>,
+    pub last_published: Option<String>,
     pub latest: Option<String>,
     /// The working trees that have the branch checked out.
     pub checked_out_in: Option<String>,
@@ -67,7 +66,7 @@ impl Published {
                 found.checked_out_in =
                     words.next().filter(|dir| !dir.is_empty()).map(str::to_owned);
             } else if name == names[1] {
-                found.marker = commit;
+                found.last_published = commit;
             } else if name == names[2] {
                 found.latest = commit;
             }
@@ -82,12 +81,12 @@ impl Published {
         repo: &Repo,
         object: &str,
     ) -> Result<(), BoxError> {
-        // The branch stands in for the marker if someone has deleted the run's refs.
-        let published = self.marker.as_ref().or(self.tip.as_ref());
+        // The branch stands in for that commit if someone has deleted the run's refs.
+        let published = self.last_published.as_ref().or(self.tip.as_ref());
         let have: Vec<&str> = self.latest.iter().chain(published).map(String::as_str).collect();
         // Before the first publication, the private repository has only the user's own objects.
         let Some(earlier) = have.first() else {
-            if worktree.user_repo.resolve(&format!("{object}^{{object}}")).await?.is_some() {
+            if worktree.user_repo.has(object).await? {
                 return Ok(());
             }
             // Someone has deleted the branch too.
@@ -109,7 +108,7 @@ impl Published {
         commit: &str,
         opening: &Opening,
     ) -> Result<(), BoxError> {
-        let (latest, marker) = (worktree.refs.get(LATEST), worktree.refs.get(PUBLISHED));
+        let (latest, last_published) = (worktree.refs.get(LATEST), worktree.refs.get(PUBLISHED));
         if self.tip.as_deref() != Some(commit)
             && let Some(obstacle) = self.obstacle(repo, commit).await?
         {
@@ -125,7 +124,7 @@ impl Published {
         // Naming the old value makes git refuse if the branch has moved since we looked.
         let old = self.tip.unwrap_or_else(|| "0".repeat(commit.len()));
         let mut updates = format!(
-            "update {} {commit} {old}\nupdate {marker} {commit}\n",
+            "update {} {commit} {old}\nupdate {last_published} {commit}\n",
             worktree.published_ref()
         );
         if self.latest.is_some() {
@@ -140,12 +139,12 @@ impl Published {
         if let Some(dir) = &self.checked_out_in {
             return Ok(Some(format!("is checked out in {dir}")));
         }
-        if self.tip.is_none() || self.tip == self.marker {
+        if self.tip.is_none() || self.tip == self.last_published {
             return Ok(None);
         }
         // The user has added commits, and the run has taken them in.
-        let (tip, marker) = (self.tip.as_deref(), self.marker.as_deref());
-        let is_taken_in = (marker.is_none() || repo.descends(tip, marker).await?)
+        let (tip, last_published) = (self.tip.as_deref(), self.last_published.as_deref());
+        let is_taken_in = (last_published.is_none() || repo.descends(tip, last_published).await?)
             && repo.descends(Some(commit), tip).await?;
         Ok((!is_taken_in).then(|| "was moved by someone else".into()))
     }
@@ -170,7 +169,7 @@ pub(super) async fn branch(
     opening: &Opening,
 ) -> Result<(), BoxError> {
     let found = Published::read(worktree).await?;
-    if found.tip.as_deref() == Some(commit) && found.marker == found.tip {
+    if found.tip.as_deref() == Some(commit) && found.last_published == found.tip {
         return Ok(());
     }
     found.send(worktree, repo, commit).await?;
@@ -181,7 +180,7 @@ pub(super) async fn branch(
 /// stays.
 pub(super) async fn abandon(worktree: &RunWorktree) -> Result<(), BoxError> {
     let found = Published::read(worktree).await?;
-    if worktree.is_private() && found.tip != found.marker {
+    if worktree.is_private() && found.tip != found.last_published {
         return worktree.remove_tree().await;
     }
     worktree.remove().await

@@ -208,7 +208,7 @@ impl Pusher {
         }
         self.send(&known.refs, &refs).await?;
 
-        // The last hooks may commit, and the marker tells that from a move of the branch by someone else.
+        // The last hooks may commit, and `PUBLISHED` tells that from a move of the branch by someone else.
         for name in all.keys().filter(|name| !refs.contains_key(*name) && **name != published) {
             self.clone.set_ref(name, None).await?;
         }

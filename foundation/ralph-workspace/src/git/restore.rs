@@ -58,9 +58,8 @@ pub(super) async fn restore(
     }
     if request.whole && (run.worktree.is_some() || is_broken) {
         repo.run(repo.git(["reset", "-q"])).await?;
-    } else if !files.is_empty() {
-        let unstage = "--literal-pathspecs reset -q --pathspec-from-file=- --pathspec-file-nul";
-        repo.run(repo.git(unstage.split(' ')).stdin(joined(&files))).await?;
+    } else {
+        repo.reset_files(&repo.tree_of(&repo.head().await?), &files).await?;
     }
     Ok(saved)
 }
@@ -140,17 +139,10 @@ async fn restore_files(
     head: &Head,
 ) -> Result<Paths, BoxError> {
     let repo = &run.repo;
-    let diff =
-        repo.git(["diff-tree", "-r", "-z", "--name-status", &request.to.tree, &request.from.tree]);
     let (mut added, mut changed) = (Paths::new(), Paths::new());
-    for [status, file] in repo.list(diff).await?.as_chunks().0 {
-        if !request.covers(&repo.local(file)) {
-            continue;
-        }
-        if status == b"A" {
-            added.push(file.clone());
-        } else {
-            changed.push(file.clone());
+    for entry in repo.entries_changed(&request.to.tree, &request.from.tree).await? {
+        if request.covers(&repo.local(&entry.file)) {
+            if entry.is_added { &mut added } else { &mut changed }.push(entry.file);
         }
     }
     index.load(&request.to.tree, head).await?;

@@ -1,14 +1,15 @@
 //! Finds the secrets and the large files that work adds, in its files and in each of its commits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use ralph_support::fs::private_dir;
 use ralph_support::screen::{LARGEST_FILE, Screen, Secret};
-use ralph_support::{BoxError, lock, text};
+use ralph_support::{BoxError, blocking, lock, text};
 
 use super::repo::{Repo, head_of};
-use super::submodules;
+use super::{lfs, submodules};
 use crate::{Opening, Snapshot};
 
 /// Past this many different secrets, the next is not searched for in the owner's files, and counts.
@@ -33,7 +34,7 @@ impl Screening {
         }
     }
 
-    pub fn clear(&self, accepted: &Snapshot) {
+    pub fn mark_accepted(&self, accepted: &Snapshot) {
         let [start, last] = &mut *lock(&self.cleared);
         start.get_or_insert_with(|| accepted.clone());
         *last = Some(accepted.clone());
@@ -48,7 +49,7 @@ impl Screening {
     ) -> Result<Option<String>, BoxError> {
         let [start, accepted] = lock(&self.cleared).clone();
         let accepted = accepted.as_ref().unwrap_or(previous);
-        let mut owners: Vec<&str> = [Some(accepted), start.as_ref()]
+        let mut trusted: Vec<&str> = [Some(accepted), start.as_ref()]
             .into_iter()
             .flatten()
             .filter_map(Snapshot::commit)
@@ -56,27 +57,14 @@ impl Screening {
         let mut findings: Vec<String> = Vec::new();
         // The user's untracked files may be in the accepted tree, and still must not get into a commit.
         if let Some(commit) = now.commit().filter(|commit| Some(*commit) != accepted.commit()) {
-            findings = find(repo, commit, accepted.commit().as_slice(), &owners).await?;
+            findings = find(repo, commit, accepted.commit().as_slice(), &trusted).await?;
         }
         if !now.is_committed() && now.tree != accepted.tree {
             let committed = repo.tree_of(&head_of(now));
-            owners.insert(0, &accepted.tree);
-            findings.extend(find(repo, &now.tree, &[&accepted.tree, &committed], &owners).await?);
+            trusted.insert(0, &accepted.tree);
+            findings.extend(find(repo, &now.tree, &[&accepted.tree, &committed], &trusted).await?);
         }
-        for (dir, commit) in submodules::moved(repo, &accepted.tree, &now.tree).await? {
-            if let Some(nested) = repo.nested(&dir).await?
-                && nested.has(&commit).await?
-            {
-                let earlier = repo.resolve(&format!("{}:{}", accepted.tree, dir.display())).await?;
-                let Some(earlier) = earlier else { continue };
-                let found = find(&nested, &commit, &[&earlier], &[&earlier]).await?;
-                findings.extend(
-                    found
-                        .iter()
-                        .map(|finding| format!("in the submodule {}, {finding}", dir.display())),
-                );
-            }
-        }
+        findings.extend(find_in_submodules(repo, &accepted.tree, &now.tree).await?);
         Ok(describe(findings))
     }
 
@@ -85,7 +73,9 @@ impl Screening {
         let [_, accepted] = lock(&self.cleared).clone();
         let Some(accepted) = accepted else { return Ok(None) };
         let cleared: Vec<&str> = [&*accepted.tree].into_iter().chain(accepted.commit()).collect();
-        Ok(describe(find(repo, commit, &cleared, &cleared).await?))
+        let mut findings = find(repo, commit, &cleared, &cleared).await?;
+        findings.extend(find_in_submodules(repo, &accepted.tree, commit).await?);
+        Ok(describe(findings))
     }
 
     /// Keeps `commit` as a git bundle among the run's own files, and returns the bundle's path.
@@ -128,12 +118,12 @@ fn describe(mut findings: Vec<String>) -> Option<String> {
     })
 }
 
-/// What the tree or commit `wanted` has beyond those in `have`. A secret that is in one of `owners` is no finding.
+/// What the tree or commit `wanted` has beyond those in `have`. A secret that is in one of `trusted` is no finding.
 pub(super) async fn find(
     repo: &Repo,
     wanted: &str,
     have: &[&str],
-    owners: &[&str],
+    trusted: &[&str],
 ) -> Result<Vec<String>, BoxError> {
     let mut revisions = format!("{wanted}\n");
     revisions.extend(have.iter().map(|object| format!("^{object}\n^{object}^{{tree}}\n")));
@@ -143,6 +133,7 @@ pub(super) async fn find(
         buffer: Vec::new(),
         current: None,
         suspects: Vec::new(),
+        in_lfs: Vec::new(),
         is_broken: false,
     };
     repo.stream(repo.script(READ_NEW_OBJECTS).stdin(revisions), &[], |bytes| objects.push(bytes))
@@ -153,7 +144,31 @@ pub(super) async fn find(
         )
         .into());
     }
-    confirm(repo, objects.suspects, owners).await
+    let ObjectReader { screen, mut suspects, in_lfs, .. } = objects;
+    for (path, stored) in in_lfs {
+        if let Some(content) = blocking(move || lfs::read(&stored)).await? {
+            suspects.extend(suspects_in(repo, &screen, &path, content.len() as u64, &content));
+        }
+    }
+    confirm(repo, suspects, trusted).await
+}
+
+/// What the submodules of `to`, and theirs in turn, have beyond those of `from`.
+async fn find_in_submodules(repo: &Repo, from: &str, to: &str) -> Result<Vec<String>, BoxError> {
+    let mut findings: Vec<String> = Vec::new();
+    for (dir, commit) in submodules::moved(repo, from, to).await? {
+        if let Some(nested) = repo.nested(&dir).await?
+            && nested.has(&commit).await?
+            && let Some(earlier) = repo.resolve(&format!("{from}:{}", dir.display())).await?
+        {
+            let mut found = find(&nested, &commit, &[&earlier], &[&earlier]).await?;
+            found.extend(Box::pin(find_in_submodules(&nested, &earlier, &commit)).await?);
+            let dir = dir.display();
+            findings
+                .extend(found.iter().map(|finding| format!("in the submodule {dir}, {finding}")));
+        }
+    }
+    Ok(findings)
 }
 
 /// Something that is a finding, unless the owner has it already.
@@ -161,8 +176,22 @@ pub(super) struct Suspect {
     /// From the top of the repository. It is empty for a commit's message.
     path: Vec<u8>,
     finding: String,
-    /// The secret. It is empty if it is the whole file that is suspect.
-    text: Vec<u8>,
+    reason: Reason,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    TooLarge,
+    /// Its name looks secret, and it is not text.
+    SecretFile,
+    /// One line of a secret.
+    Secret(Vec<u8>),
+}
+
+impl Suspect {
+    pub fn is_too_large(&self) -> bool {
+        self.reason == Reason::TooLarge
+    }
 }
 
 pub(super) fn suspects_in(
@@ -179,52 +208,65 @@ pub(super) fn suspects_in(
             size.div_ceil(1 << 20),
             LARGEST_FILE >> 20
         );
-        return vec![Suspect { path: path.into(), finding, text: Vec::new() }];
+        return vec![Suspect { path: path.into(), finding, reason: Reason::TooLarge }];
     }
     let suspect = |Secret { line, text }: Secret| {
         let place =
             line.filter(|_| !path.is_empty()).map(|line| format!(":{line}")).unwrap_or_default();
-        Suspect { path: path.into(), finding: format!("{name}{place} (a secret)"), text }
+        let reason = if text.is_empty() { Reason::SecretFile } else { Reason::Secret(text) };
+        Suspect { path: path.into(), finding: format!("{name}{place} (a secret)"), reason }
     };
     screen.secrets_in(&String::from_utf8_lossy(path), content).into_iter().map(suspect).collect()
 }
 
-/// The findings among `suspects`: those that no tree or commit of `owners` has.
+/// The findings among `suspects`: those that no tree or commit of `trusted` has.
 pub(super) async fn confirm(
     repo: &Repo,
     suspects: Vec<Suspect>,
-    owners: &[&str],
+    trusted: &[&str],
 ) -> Result<Vec<String>, BoxError> {
     let mut findings: Vec<String> = Vec::new();
-    let mut searched: BTreeMap<Vec<u8>, bool> = BTreeMap::new();
-    for Suspect { path, finding, text } in suspects {
-        let key = if text.is_empty() { path.clone() } else { text.clone() };
+    let mut searched: BTreeMap<(Reason, Option<Vec<u8>>), bool> = BTreeMap::new();
+    for Suspect { path, finding, reason } in suspects {
+        // A secret is the owner's if any of their files has it.
+        let key = (reason.clone(), (!matches!(reason, Reason::Secret(_))).then(|| path.clone()));
         if !searched.contains_key(&key) && searched.len() < MOST_SEARCHES {
-            searched.insert(key.clone(), is_owners(repo, &path, &text, owners).await?);
+            searched.insert(key.clone(), is_trusted(repo, &path, &reason, trusted).await?);
         }
         findings.extend((searched.get(&key) != Some(&true)).then_some(finding));
     }
     Ok(findings)
 }
 
-async fn is_owners(
+async fn is_trusted(
     repo: &Repo,
     path: &[u8],
-    secret: &[u8],
-    owners: &[&str],
+    reason: &Reason,
+    trusted: &[&str],
 ) -> Result<bool, BoxError> {
-    for owner in owners {
-        let is_there = if secret.is_empty() {
-            // The owner's file of that name may be small, or plain text.
-            let name = format!("{owner}:{}", String::from_utf8_lossy(path));
-            let Some(blob) = repo.resolve(&name).await? else { continue };
-            let size: u64 = repo.text(repo.git(["cat-file", "-s", &blob])).await?.parse()?;
-            size > LARGEST_FILE || ralph_support::secrets::is_secret_file(&name)
-        } else {
+    for tree in trusted {
+        if let Reason::Secret(secret) = reason {
             // On stdin, no other user's `ps` shows it. A partial clone may lack files, which then show nothing.
             let search =
-                repo.git(["grep", "-q", "--fixed-strings", "--no-textconv", "-f", "-", owner]);
-            repo.holds(search.stdin(secret)).await.unwrap_or(false)
+                repo.git(["grep", "-q", "--fixed-strings", "--no-textconv", "-f", "-", tree]);
+            if repo.holds(search.stdin(&secret[..])).await.unwrap_or(false) {
+                return Ok(true);
+            }
+        }
+        let name = format!("{tree}:{}", String::from_utf8_lossy(path));
+        let Some(blob) = repo.resolve(&name).await? else { continue };
+        let Ok(size) = repo.text(repo.git(["cat-file", "-s", &blob])).await else { continue };
+        let size: u64 = size.parse()?;
+        let is_there = match reason {
+            Reason::TooLarge => size > LARGEST_FILE,
+            Reason::SecretFile => true,
+            Reason::Secret(secret) if size <= lfs::LARGEST_POINTER => {
+                let pointer = repo.bytes(repo.git(["cat-file", "-p", &blob])).await?;
+                let stored = lfs::stored_file(repo, &pointer);
+                let content = blocking(move || lfs::read(&stored?)).await?.unwrap_or_default();
+                memchr::memmem::find(&content, secret).is_some()
+            }
+            Reason::Secret(_) => false,
         };
         if is_there {
             return Ok(true);
@@ -241,6 +283,8 @@ struct ObjectReader<'a> {
     buffer: Vec<u8>,
     current: Option<Object>,
     suspects: Vec<Suspect>,
+    /// The path of each pointer of Git LFS, and where its content is.
+    in_lfs: Vec<(Vec<u8>, PathBuf)>,
     is_broken: bool,
 }
 
@@ -273,6 +317,8 @@ impl ObjectReader<'_> {
                 self.current.take_if(|object| object.left == 0).filter(|object| !object.is_tree)
             {
                 self.buffer.pop();
+                let stored = lfs::stored_file(self.repo, &self.buffer);
+                self.in_lfs.extend(stored.map(|stored| (object.path.clone(), stored)));
                 self.suspects.extend(suspects_in(
                     self.repo,
                     &self.screen,

@@ -48,7 +48,7 @@ impl Setup {
             .any(|sign| command.contains(sign));
         if is_editable && !has_own_environment {
             return Err(refusal(format!(
-                "the setup command `{command}` would install the run's copy into your worktree Python. \
+                "the setup command `{command}` would install the run's copy into your own Python. \
                  Use `python3 -m venv .venv && .venv/bin/pip install -e . pytest`, and have the \
                  checks call `.venv/bin/python`"
             )));
@@ -156,7 +156,7 @@ impl Setup {
     }
 }
 
-/// Teaches the run's screen the secrets in those of `files` that may be settings.
+/// Registers with the run's screen the secrets in those of `files` that may be settings.
 pub(super) async fn learn_secrets(repo: &Repo, mut files: Vec<PathBuf>) -> Result<(), BoxError> {
     const LARGEST: u64 = 256 << 10;
     files.retain(|file| {

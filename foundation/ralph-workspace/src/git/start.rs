@@ -1,6 +1,6 @@
 //! Works out the commit and the files that a run with its own branch starts from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 
 use ralph_support::fs::read_file;
@@ -11,6 +11,7 @@ use ralph_support::{BoxError, blocking, text};
 use super::index::{Index, Pending};
 use super::repo::{Repo, path};
 use super::screening;
+use super::setup::Setup;
 use crate::{Author, Head, Opening, refusal, untracked};
 
 /// These words mark the commit that holds the user's uncommitted changes, also in the runs of earlier releases.
@@ -42,6 +43,7 @@ pub(super) async fn on_remote(clone: &Repo, name: Option<&str>) -> Result<Starti
 pub(super) async fn from_checkout(
     checkout: &Repo,
     opening: &Opening,
+    setup: &Setup,
 ) -> Result<StartingPoint, BoxError> {
     let head = checkout.head().await?;
     let mut index = Index::new(checkout, opening, "checkout").await?;
@@ -50,9 +52,15 @@ pub(super) async fn from_checkout(
     index.refresh().await?;
     // The files are picked before git reads them, which would put their content into the user's repository.
     let mut pending = index.pending(&head, Author::User).await?;
+    let copied: BTreeSet<Vec<u8>> = setup.files_to_copy(checkout).await?.into_iter().collect();
+    pending.new.retain(|file| !copied.contains(file));
     if head.commit.is_some() {
         let inputs = text_of_inputs(checkout, opening);
-        pending.new.retain(|file| untracked::is_taken(&String::from_utf8_lossy(file), &inputs));
+        let dir = opening.supervisor().dir().to_string_lossy();
+        pending.new.retain(|file| {
+            untracked::is_taken(&String::from_utf8_lossy(file))
+                || untracked::is_named_document(&checkout.local(file), &inputs, &dir)
+        });
     }
     leave_out_findings(checkout, opening, &head, &mut pending).await?;
     let captured = index.apply(pending, &head).await?;
@@ -90,7 +98,7 @@ fn text_of_inputs(checkout: &Repo, opening: &Opening) -> String {
     opening
         .watched()
         .iter()
-        .filter_map(|file| text::decode(&read_file(&dir.join(file)).ok()?))
+        .filter_map(|file| Some(text::decode(&read_file(&dir.join(file)).ok()?)? + "\n"))
         .collect()
 }
 
@@ -115,16 +123,14 @@ async fn leave_out_findings(
         files.into_iter().filter_map(look_at).collect::<BTreeMap<_, _>>()
     });
     let (inputs, mut left) = (Globs::new(opening.watched())?, Vec::<String>::new());
-    for (file, suspects) in suspects.await? {
-        // What Git LFS or git-crypt stores is not what is on disk.
+    for (file, mut suspects) in suspects.await? {
+        // Git LFS is made for large files, and git-crypt for secret ones.
         let filter =
             checkout.text(checkout.git(["check-attr", "filter", "--"]).arg(path(&file))).await?;
+        suspects.retain(|suspect| !(suspect.is_too_large() && filter.ends_with(": lfs")));
         let findings =
             screening::confirm(checkout, suspects, head.commit.as_deref().as_slice()).await?;
-        if findings.is_empty()
-            || filter.ends_with(": lfs")
-            || filter.contains(": filter: git-crypt")
-        {
+        if findings.is_empty() || filter.contains(": filter: git-crypt") {
             continue;
         }
         if inputs.matches(&checkout.local(&file)) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ralph_support::BoxError;
 
-use super::repo::{Repo, path};
+use super::repo::{Entry, Repo, path};
 
 /// A submodule's directory, and the commit that a tree names for it.
 pub(super) type Submodule = (PathBuf, String);
@@ -19,15 +19,9 @@ pub(super) async fn moved(repo: &Repo, from: &str, to: &str) -> Result<Vec<Submo
     if !tokio::fs::try_exists(repo.top.join(".gitmodules")).await? {
         return Ok(Vec::new());
     }
-    let listing = repo.list(repo.git(["diff-tree", "-r", "-z", from, to])).await?;
-    let submodule = |[about, dir]: &[Vec<u8>; 2]| {
-        let about = String::from_utf8_lossy(about);
-        let [_, "160000", _, commit, _] = about.split(' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        Some((path(dir).to_owned(), commit.to_owned()))
-    };
-    Ok(listing.as_chunks().0.iter().filter_map(submodule).collect())
+    let entries = repo.entries_changed(from, to).await?.into_iter();
+    let submodules = entries.filter(|entry| entry.mode == Entry::SUBMODULE);
+    Ok(submodules.map(|entry| (path(&entry.file).to_owned(), entry.id)).collect())
 }
 
 /// Why the tree `to` cannot go to a remote, if it names a commit of a submodule that `clone` lacks.
@@ -38,7 +32,7 @@ pub(super) async fn unpushable(
 ) -> Result<Option<String>, BoxError> {
     for (dir, commit) in moved(repo, from, to).await? {
         if let Some(theirs) = clone.nested(&dir).await?
-            && theirs.resolve(&format!("{commit}^{{commit}}")).await?.is_none()
+            && !theirs.has(&commit).await?
         {
             let dir = dir.display();
             return Ok(Some(format!("New commits in the submodule {dir} cannot be delivered.")));

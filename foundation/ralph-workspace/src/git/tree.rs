@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use ralph_process::Supervisor;
 use ralph_process::sandbox::Mounts;
 use ralph_support::fs::if_found;
-use ralph_support::{BoxError, blocking, paths, secrets};
+use ralph_support::{BoxError, blocking, secrets};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::commit_hooks::{self, CommitHooks};
@@ -22,8 +22,8 @@ use super::run_repo::RunRepo;
 use super::settings::GlobalSettings;
 use super::worktree::{Kind, RunWorktree};
 use super::{
-    confine, diff, failure, fresh, lanes, leftovers, locks, publish, repair, restore, stored,
-    submodules,
+    confine, diff, failure, fresh, history, lanes, leftovers, locks, publish, repair, restore,
+    stored, submodules,
 };
 use crate::redirect::Redirect;
 use crate::{
@@ -98,6 +98,11 @@ impl GitTree {
         self.redirect.as_ref().is_some_and(|found| found.editable_dirs_for(top).next().is_some())
     }
 
+    /// Removes every file that the last snapshot lacks. That has the ignored inputs, which git's own index does not.
+    pub async fn remove_untracked(&self) -> Result<(), BoxError> {
+        self.run.repo.run(self.index.lock().await.git(["clean", "-qfdx"])).await
+    }
+
     /// The run's supervisor, for commands in this tree.
     pub fn equip_commands(&self) -> Supervisor {
         self.equip(self.run.opening.supervisor())
@@ -113,12 +118,8 @@ impl GitTree {
         // The last setup may have been for a merge that was then undone.
         let record = opening.scratch().join("set-up-for");
         let last = if_found(tokio::fs::read_to_string(&record).await)?;
-        let is_manifest = |file: &Vec<u8>| {
-            let file = String::from_utf8_lossy(file);
-            paths::is_manifest(&file) || paths::is_lock_file(&file)
-        };
-        let changed = repo.changed(last.as_deref().unwrap_or(before), now).await;
-        if changed.is_ok_and(|changed| !changed.iter().any(is_manifest)) {
+        let differ = repo.dependencies_differ(last.as_deref().unwrap_or(before), now).await;
+        if differ.is_ok_and(|differ| !differ) {
             return Ok(None);
         }
         // This names no tree. If the setup is cut off, comparing with it fails, and the setup runs again.
@@ -138,8 +139,11 @@ impl GitTree {
             supervisor.in_dir(self.location().dir).with_mounts(self.mounts.clone());
         if let Some(redirect) = &self.redirect {
             let has_setup = self.run.setup.command.is_some();
-            supervisor =
-                crate::build_dirs::own(redirect.apply(supervisor, &self.run.repo.top, has_setup));
+            supervisor = crate::build_dirs::within_tree(redirect.apply(
+                supervisor,
+                &self.run.repo.top,
+                has_setup,
+            ));
         }
         self.with_identity(supervisor)
     }
@@ -182,6 +186,13 @@ impl GitTree {
             index.mark_generated().await?;
         }
         let mut head = self.run.repo.head().await?;
+        // Work that a commit hook has refused is in the index, and the agent may since have had git ignore some of it.
+        if by == Author::Agent
+            && self.run.worktree.is_some()
+            && previous.is_some_and(|previous| !previous.is_committed())
+        {
+            index.load(&self.run.repo.tree_of(&head), &head).await?;
+        }
         let mut tree = index.capture(&head, by).await?;
         if let (Author::Agent, Some(previous)) = (by, previous)
             && previous.commit() != head.commit.as_deref()
@@ -191,7 +202,7 @@ impl GitTree {
         }
         // The user may rewrite history, so there is nothing to compare theirs with.
         let accepted = if by == Author::User { None } else { previous };
-        let mut fault = repair::history(&self.run, &mut head, &tree, accepted).await?;
+        let mut fault = history::bring_back(&self.run, &mut head, &tree, accepted).await?;
         // What the owner puts into the tree, they want there.
         if let Some(previous) = accepted {
             let now = Snapshot::new(&*tree).at(head.clone());
@@ -285,7 +296,7 @@ impl GitTree {
             ignored.accept().await?;
         }
         self.push_refs(self.state_to_push(&head, &snapshot.tree, index).await?).await?;
-        self.run.screening.clear(&accepted);
+        self.run.screening.mark_accepted(&accepted);
         Ok(Snapshot { refusal, ..accepted })
     }
 

@@ -314,6 +314,13 @@ impl RunState {
         })
     }
 
+    pub(crate) const TASK_FILES: &str = "task files";
+
+    /// The files of its prompts and plans, from the project's directory.
+    pub fn task_files(&self) -> Result<Vec<std::path::PathBuf>, FormatError> {
+        Ok(self.data(Self::TASK_FILES)?.unwrap_or_default())
+    }
+
     /// The wait that the run is in.
     pub fn wait(&self) -> Option<&Wait> {
         self.wait.as_ref().filter(|wait| wait.until > self.now)

@@ -212,4 +212,9 @@ async fn what_would_keep_the_work_from_being_sent_is_refused_before_it_starts_an
         "{seen}"
     );
     assert_eq!(user.sh("git rev-list --count main..ralph/issue-1"), "1");
+
+    // The file's plan is for another task, also when the file is named.
+    user.runs(&["tell", "Add another line."]);
+    assert_has(&user.runs(&[&run[..], &["--config=ralph.toml"]].concat()), "ralph pr issue-1");
+    assert_eq!(user.sh("git rev-list --count main..ralph/issue-1"), "2");
 }

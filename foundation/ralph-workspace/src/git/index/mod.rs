@@ -1,20 +1,21 @@
 //! The private index through which a working tree becomes a git tree.
 
+mod untracked;
+
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use ralph_process::Command;
 use ralph_support::fs::{if_found, private_dir};
-use ralph_support::paths::{self, Globs};
-use ralph_support::{BoxError, beneath, blocking, text};
+use ralph_support::{BoxError, beneath, blocking};
 
 use super::letter_case;
-use super::repo::{Paths, Repo, joined, path};
-use crate::left_out::{self, Generated};
-use crate::{Author, Head, Opening, tool_output};
+use super::repo::{Entry, Paths, Repo, joined, path, resetting};
+use crate::generated::{self, Generated};
+use crate::{Author, Head, Opening};
 
 /// The name of the index that a run's snapshots go through.
 pub(super) const OF_THE_TREE: &str = "tree";
@@ -23,6 +24,8 @@ pub(super) const OF_THE_TREE: &str = "tree";
 const WRITE_TREE: [&str; 2] = ["write-tree", "--missing-ok"];
 
 const GENERATED: &str = "generated.json";
+/// The user's other repositories within this one. After a crash, they could not be told from the agent's.
+const NESTED: &str = "nested.json";
 
 /// Adds to the list of files that gates have made, before the run's index is opened.
 pub(super) async fn add_generated(opening: &Opening, paths: &BTreeSet<String>) -> io::Result<()> {
@@ -67,7 +70,7 @@ pub(super) struct Index {
     /// Untracked files that parts rely on, which no ignore rule may hide.
     forced: Paths,
     /// Those of them that are ignored, which no commit of ours may hold.
-    unlisted: Paths,
+    ignored_inputs: Paths,
     /// New files that the user has staged.
     staged: Paths,
     /// Untracked files that look secret, and the user's other repositories within this one.
@@ -81,6 +84,8 @@ impl Index {
         let (repo, opening) = (repo.clone(), opening.clone());
         let file = opening.scratch().join(name).join("index");
         let generated = Generated::load(file.with_file_name(GENERATED)).await?;
+        let nested =
+            if_found(tokio::fs::read(file.with_file_name(NESTED)).await)?.unwrap_or_default();
         let mut index = Self {
             ignores_case: repo.is_on("core.ignoreCase").await?,
             repo,
@@ -89,62 +94,12 @@ impl Index {
             loaded: None,
             generated,
             forced: Paths::new(),
-            unlisted: Paths::new(),
+            ignored_inputs: Paths::new(),
             staged: Paths::new(),
-            passed_over: BTreeSet::new(),
+            passed_over: serde_json::from_slice(&nested).unwrap_or_default(),
         };
         index.find_watched().await?;
         Ok(index)
-    }
-
-    async fn find_watched(&mut self) -> Result<(), BoxError> {
-        let (repo, watched) = (&self.repo, self.opening.watched());
-        // Git lists what lies under each pattern's fixed start, and the pattern picks from that.
-        let (mut starts, mut literal) = (Vec::new(), Paths::new());
-        for glob in watched.iter().map(|glob| paths::tidy_glob(glob)) {
-            let fixed = glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
-            let start =
-                if fixed == glob { glob } else { fixed.rsplit_once('/').unwrap_or_default().0 };
-            let start = paths::normalize(&Path::new(&repo.prefix).join(start));
-            if start.file_name().is_some()
-                && !start.starts_with("..")
-                && !tool_output::is_installed(&start)
-            {
-                literal
-                    .extend((fixed == glob).then(|| start.as_os_str().as_encoded_bytes().to_vec()));
-                starts.push(start);
-            }
-        }
-        if starts.is_empty() {
-            return Ok(());
-        }
-        let list =
-            repo.git(["--literal-pathspecs", "ls-files", "-z", "--others"]).args(always_excluded());
-        let (mut found, globs) =
-            (repo.list(list.arg("--").args(starts)).await?, Globs::new(watched)?);
-        found.retain(|file| globs.matches(&repo.local(file)) && !file.ends_with(b"/"));
-        let is_in_environment = |file: &[u8]| {
-            let mut dirs = path(file).ancestors().skip(1).filter(|dir| dir.file_name().is_some());
-            tool_output::is_installed(path(file))
-                || dirs.any(|dir| tool_output::is_environment(&repo.top.join(dir)))
-        };
-        found.retain(|file| !is_in_environment(file));
-        literal.retain(|file| !is_in_environment(file));
-        let mut ignored: BTreeSet<Vec<u8>> = repo.ignored(&found).await?.into_iter().collect();
-        // An ignored plan that the initializer is yet to write must be seen once it is there.
-        ignored.extend(repo.ignored(&literal).await.unwrap_or_default());
-        // An input that looks secret is copied, and is in no snapshot, since those reach the user's repository.
-        ignored.retain(|file| !is_secret(file));
-        found.retain(|file| {
-            !is_secret(file)
-                && !ignored.contains(file)
-                && self.generated.covering(&lossy(file)).is_none()
-        });
-        // An ignored file that merely lies in a pinned directory is most likely a tool's output.
-        ignored.retain(|file| literal.contains(file) || file.ends_with(b".md"));
-        self.unlisted = ignored.into_iter().collect();
-        self.forced = [found, self.unlisted.clone()].concat();
-        Ok(())
     }
 
     /// Takes in the new files that the user has staged, even if they are ignored.
@@ -152,7 +107,7 @@ impl Index {
         let list = ["diff-index", "--cached", "-z", "--name-only", "--diff-filter=A"];
         let mut staged = self.repo.list(self.repo.git(list).arg(self.repo.tree_of(head))).await?;
         staged.retain(|file| !is_secret(file) && !self.repo.top.join(path(file)).is_dir());
-        self.unlisted.retain(|file| !staged.contains(file));
+        self.ignored_inputs.retain(|file| !staged.contains(file));
         self.staged = staged;
         Ok(())
     }
@@ -182,15 +137,7 @@ impl Index {
             return Ok((tree.to_owned(), edited));
         }
         self.load(tree, head).await?;
-        let reset = [
-            "--literal-pathspecs",
-            "reset",
-            "-q",
-            &base,
-            "--pathspec-from-file=-",
-            "--pathspec-file-nul",
-        ];
-        self.repo.run(self.git(reset).stdin(joined(&edited))).await?;
+        self.repo.run(resetting(self.git::<&str>([]), &base, &edited)).await?;
         let without = self.repo.text(self.git(WRITE_TREE)).await?;
         self.load(tree, head).await?;
         Ok((without, edited))
@@ -254,7 +201,7 @@ impl Index {
         let dirs = self.git(["ls-files", "-z", "--others", "--exclude-standard", "--directory"]);
         let dirs: BTreeSet<String> =
             self.repo.list(dirs).await?.iter().map(|dir| lossy(dir)).collect();
-        let is_new = |dir: &str| left_out::parents(dir).any(|dir| dirs.contains(dir));
+        let is_new = |dir: &str| generated::parents(dir).any(|dir| dirs.contains(dir));
         Ok(self.generated.add(&new, is_new).await?)
     }
 
@@ -331,28 +278,28 @@ impl Index {
     /// A repository within this one that was committed, and is no submodule, is only a pointer to
     /// commits that nobody else has. Without the pointer, the next capture takes in its files.
     pub async fn drop_new_gitlinks(&mut self, from: &str, to: &str) -> Result<bool, BoxError> {
-        let new = self.repo.git(["diff-tree", "-r", "-z", "--diff-filter=A", from, to]);
-        let new = self.repo.list(new).await?;
+        let changed = self.repo.entries_changed(from, to).await?;
         let modules = beneath::read(&self.repo.top, ".gitmodules".as_ref()).unwrap_or_default();
-        let is_loose = |[about, file]: &&[Vec<u8>; 2]| {
-            about.starts_with(b":000000 160000") && memchr::memmem::find(&modules, file).is_none()
+        let is_loose = |entry: &Entry| {
+            entry.is_added
+                && entry.mode == Entry::SUBMODULE
+                && memchr::memmem::find(&modules, &entry.file).is_none()
         };
-        let links: Paths =
-            new.as_chunks().0.iter().filter(is_loose).map(|[_, file]| file.clone()).collect();
+        let links: Paths = changed.into_iter().filter(is_loose).map(|entry| entry.file).collect();
         self.update(&["--force-remove"], &links).await?;
         Ok(!links.is_empty())
     }
 
     /// The tree that a commit of ours may hold.
     pub async fn committable(&mut self, tree: &str, head: &Head) -> Result<String, BoxError> {
-        if self.unlisted.is_empty() {
+        if self.ignored_inputs.is_empty() {
             return Ok(tree.to_owned());
         }
         let tracked =
             self.repo.git(["ls-tree", "-r", "-z", "--name-only", &self.repo.tree_of(head)]);
         let tracked: BTreeSet<Vec<u8>> = self.repo.list(tracked).await?.into_iter().collect();
         let hidden: Paths =
-            self.unlisted.iter().filter(|file| !tracked.contains(*file)).cloned().collect();
+            self.ignored_inputs.iter().filter(|file| !tracked.contains(*file)).cloned().collect();
         self.load(tree, head).await?;
         self.update(&["--force-remove"], &hidden).await?;
         let committable = self.repo.text(self.git(WRITE_TREE)).await?;
@@ -396,84 +343,6 @@ impl Index {
             fields.as_chunks().0.iter().map(|[status, file]| (status == b"D", file.clone()));
         Ok(changed.filter(|(is_gone, file)| !is_gone || !left_out.contains(file)).collect())
     }
-
-    async fn untracked(&self) -> Result<Paths, BoxError> {
-        let list =
-            self.git(["ls-files", "-z", "--others", "--exclude-standard"]).args(always_excluded());
-        let plain = self.generated.dirs().filter(|dir| !dir.contains(['*', '?', '[', '\\']));
-        let list = list.args(plain.take(200).map(|dir| format!("--exclude=/{dir}")));
-        let mut files = self.repo.list(list).await?;
-        files.retain(|file| self.generated.covering(&lossy(file)).is_none());
-        Ok(files)
-    }
-
-    /// Picks the work from among untracked files.
-    async fn pick_work(&mut self, mut new: Paths, by: Author) -> Result<Paths, BoxError> {
-        // Git lists another repository as a directory. The agent's, as from `cargo new`, is work.
-        let nested = new.iter().filter(|dir| dir.ends_with(b"/") && !self.passes_over(dir));
-        let placeholders: Paths = nested.map(|dir| [dir, &b".ralph"[..]].concat()).collect();
-        if by != Author::User && !placeholders.is_empty() {
-            new = self.untracked_with_nested_repos(&placeholders).await?;
-        }
-        let marked_dir = |file: &Vec<u8>| {
-            let dir =
-                tool_output::markers().find_map(|marker| file.strip_suffix(marker.as_bytes()))?;
-            dir.ends_with(b"/").then(|| lossy(dir))
-        };
-        let caches: Vec<String> = new.iter().filter_map(marked_dir).collect();
-        self.generated.add(&caches, |_| false).await?;
-        new.retain(|file| self.generated.covering(&lossy(file)).is_none());
-
-        let (over, work): (Paths, Paths) =
-            new.into_iter().partition(|file| is_secret(file) || file.ends_with(b"/"));
-        let mut first: Vec<String> = over.iter().map(|file| lossy(file)).collect();
-        first.retain(|file| self.passed_over.insert(file.clone()));
-        if by != Author::User && !first.is_empty() {
-            self.opening.notice(format!(
-                "Looks secret, so not counted or committed as work: {}",
-                text::list(first)
-            ));
-        }
-        Ok(work)
-    }
-
-    /// Lists untracked files, also those within nested repositories.
-    ///
-    /// Git lists a nested repository as one entry, unless the index has a file in it. So this adds the
-    /// made-up files `placeholders` to the index for a moment, one in each such repository.
-    async fn untracked_with_nested_repos(
-        &self,
-        placeholders: &[Vec<u8>],
-    ) -> Result<Paths, BoxError> {
-        let blob = self.repo.text(self.repo.git(["hash-object", "-w", "--stdin"])).await?;
-        let entries: Paths = placeholders
-            .iter()
-            .map(|file| [format!("100644 {blob}\t").as_bytes(), file].concat())
-            .collect();
-        self.repo
-            .run(self.git(["update-index", "-z", "--index-info"]).stdin(joined(&entries)))
-            .await?;
-        let files = self.untracked().await?;
-        self.update(&["--force-remove"], placeholders).await?;
-        Ok(files)
-    }
-
-    /// The forced files that exist and are text. A gate may name a program that it builds.
-    async fn forced_files(&self) -> Result<Paths, BoxError> {
-        if self.forced.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (top, files) = (self.repo.top.clone(), self.forced.clone());
-        let is_text = move |file: &Vec<u8>| {
-            let (full, mut start) = (top.join(path(file)), Vec::new());
-            full.is_file()
-                && fs::File::open(full)
-                    .and_then(|file| file.take(512).read_to_end(&mut start))
-                    .is_ok()
-                && (!start.contains(&0) || start.starts_with(b"\xFF\xFE"))
-        };
-        Ok(blocking(move || files.into_iter().filter(is_text).collect()).await?)
-    }
 }
 
 /// Copies the index file `from` over `to`, under the lock that git itself takes.
@@ -484,11 +353,6 @@ fn replace_index(from: &Path, to: &Path) -> io::Result<()> {
     // Git reads again any file that is as new as its index, so the copy must not look newer.
     copy.set_modified(source.metadata()?.modified()?)?;
     fs::rename(lock, to)
-}
-
-fn always_excluded() -> impl Iterator<Item = String> {
-    let dirs = tool_output::never_work().map(|dir| format!("--exclude={dir}/"));
-    dirs.chain([format!("--exclude={}", paths::FINDER_FILE)])
 }
 
 fn lossy(file: &[u8]) -> String {
