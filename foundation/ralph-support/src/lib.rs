@@ -47,6 +47,10 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(io::Error::other)
 }
 
+/// A future whose code is compiled once, in the crate that makes it. That of an `async fn` is compiled again in each
+/// crate that awaits it, with all that it awaits in turn, and may nest deeper than the compiler's default limit.
+pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
 /// Locks `mutex` even if it is poisoned. None of ours guards an invariant that a panic elsewhere could break.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

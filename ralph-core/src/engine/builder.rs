@@ -2,6 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ralph_support::BoxFuture;
 use serde::Serialize;
 
 use super::hook::Hooks;
@@ -422,8 +423,7 @@ impl LoopBuilder {
         self.unserializable.map_or(Ok(self.parts), |why| Err(Error::refused(why)))
     }
 
-    async fn launch(self, run: RunId, mode: Mode) -> Result<Loop, Error> {
-        // The future is large, and a caller may hold several at once.
-        Box::pin(opening::open(self.into_parts()?, run, mode)).await
+    fn launch(self, run: RunId, mode: Mode) -> BoxFuture<'static, Result<Loop, Error>> {
+        Box::pin(async move { opening::open(self.into_parts()?, run, mode).await })
     }
 }

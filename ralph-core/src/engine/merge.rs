@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ralph_support::BoxFuture;
 use ralph_support::fs::LazyDir;
 
 use super::opening::{self, Mode};
@@ -97,7 +98,7 @@ impl LoopBuilder {
             }
         }
         let (run, startup) = opening::loop_without_tree(parts, writer, Mode::Open);
-        Box::pin(merge(run, startup, options)).await
+        merge(run, startup, options).await
     }
 }
 
@@ -121,37 +122,39 @@ async fn lock_journal(parts: &Parts, run: &RunId) -> Result<Writer, MergeError> 
     Ok(writer)
 }
 
-async fn merge(
+fn merge(
     mut run: Loop,
     mut startup: StartupParts,
     options: MergeOptions,
-) -> Result<Merged, MergeError> {
-    refuse_missing_checks(&run, &startup)?;
-    let (supervisor, scratch) =
-        opening::assemble(&mut run, &mut startup, None).await.map_err(other)?;
-    // The agent could write to the run's package caches, so the merge gets new ones.
-    let _checkouts = LazyDir::at(run.judge.temporary_dir.clone());
-    let scratch = LazyDir::at(scratch.join(TEMPORARY).join("merge"));
-    run.judge.temporary_dir.push("m");
-    let supervisor = supervisor.with_scratch(scratch.path().into());
-    let style = if options.squash { MergeStyle::Squash } else { MergeStyle::Commits };
-    let merge = startup.workspace.prepare_merge(run.state().into(), style, &supervisor).await?;
-    let merge: Arc<dyn PreparedMerge> = merge.into();
-    if !options.allows_unverified {
-        // Someone may have added commits to the run's branch, and those would be merged too.
-        let summary = run.state().summary_at(false, merge.branch_tip().await?.as_deref());
-        if !summary.verified {
-            let why = summary.detail.lines().next().unwrap_or("it has not stopped");
-            return Err(MergeError::NotVerified(format!("{} ({why})", summary.outcome)));
+) -> BoxFuture<'static, Result<Merged, MergeError>> {
+    Box::pin(async move {
+        refuse_missing_checks(&run, &startup)?;
+        let (supervisor, scratch) =
+            opening::assemble(&mut run, &mut startup, None).await.map_err(other)?;
+        // The agent could write to the run's package caches, so the merge gets new ones.
+        let _checkouts = LazyDir::at(run.judge.temporary_dir.clone());
+        let scratch = LazyDir::at(scratch.join(TEMPORARY).join("merge"));
+        run.judge.temporary_dir.push("m");
+        let supervisor = supervisor.with_scratch(scratch.path().into());
+        let style = if options.squash { MergeStyle::Squash } else { MergeStyle::Commits };
+        let merge = startup.workspace.prepare_merge(run.state().into(), style, &supervisor).await?;
+        let merge: Arc<dyn PreparedMerge> = merge.into();
+        if !options.allows_unverified {
+            // Someone may have added commits to the run's branch, and those would be merged too.
+            let summary = run.state().summary_at(false, merge.branch_tip().await?.as_deref());
+            if !summary.verified {
+                let why = summary.detail.lines().next().unwrap_or("it has not stopped");
+                return Err(MergeError::NotVerified(format!("{} ({why})", summary.outcome)));
+            }
         }
-    }
-    let checks = run_checks(&mut run, &merge, supervisor, &options).await;
-    if run.handle().is_cancelled() {
-        return Err(MergeError::Cancelled);
-    }
-    let checks = checks?;
-    merge.finish().await?;
-    Ok(Merged { branch: merge.branch().into(), commit: merge.commit_id().into(), checks })
+        let checks = run_checks(&mut run, &merge, supervisor, &options).await;
+        if run.handle().is_cancelled() {
+            return Err(MergeError::Cancelled);
+        }
+        let checks = checks?;
+        merge.finish().await?;
+        Ok(Merged { branch: merge.branch().into(), commit: merge.commit_id().into(), checks })
+    })
 }
 
 fn refuse_missing_checks(run: &Loop, startup: &StartupParts) -> Result<(), MergeError> {

@@ -20,6 +20,7 @@ pub use builder::LoopBuilder;
 pub use hook::Hook;
 pub use merge::{MergeOptions, Merged};
 pub(crate) use parts::Inherited;
+use ralph_support::BoxFuture;
 use ralph_support::fs::LazyDir;
 use tracing::Instrument;
 
@@ -140,17 +141,19 @@ impl Loop {
         Ok(step)
     }
 
-    pub(crate) async fn advance(&mut self) -> Result<Step, Error> {
-        if let Some(outcome) = self.state().outcome() {
-            return Ok(Step::Finished(outcome.clone()));
-        }
-        self.begin_step()?;
-        let span = self.span.clone();
-        let step = async {
-            let result = self.iterate().await;
-            self.end_step(result).await
-        };
-        step.instrument(span).await
+    pub(crate) fn advance(&mut self) -> BoxFuture<'_, Result<Step, Error>> {
+        Box::pin(async move {
+            if let Some(outcome) = self.state().outcome() {
+                return Ok(Step::Finished(outcome.clone()));
+            }
+            self.begin_step()?;
+            let span = self.span.clone();
+            let step = async {
+                let result = self.iterate().await;
+                self.end_step(result).await
+            };
+            step.instrument(span).await
+        })
     }
 
     pub(crate) fn begin_step(&mut self) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ralph_support::text;
+use ralph_support::{BoxFuture, text};
 
 use super::Scheduler;
 use crate::Error;
@@ -88,16 +88,21 @@ impl Scheduler {
     ///
     /// The merge is undone as a whole if the first conflicts, or if it is cut off. In a run that has the
     /// [whole](super::Scope::Whole) task, it is also undone if a guard that had passed objects.
-    pub async fn merge_lanes(&mut self, merges: &[LaneMerge<'_>]) -> Result<Decision, Error> {
-        let is_free = self.state().current().is_none() && self.state().outcome().is_none();
-        let Some(first) = merges.first().filter(|_| is_free) else {
-            return Err(Error::refused(
-                "a merge needs a lane, and a run that has not stopped and has no open attempt",
-            ));
-        };
-        self.0.begin_step()?;
-        let result = self.merge_and_judge(merged_lane(first), merges).await;
-        self.decision_after(result).await
+    pub fn merge_lanes<'a>(
+        &'a mut self,
+        merges: &'a [LaneMerge<'a>],
+    ) -> BoxFuture<'a, Result<Decision, Error>> {
+        Box::pin(async move {
+            let is_free = self.state().current().is_none() && self.state().outcome().is_none();
+            let Some(first) = merges.first().filter(|_| is_free) else {
+                return Err(Error::refused(
+                    "a merge needs a lane, and a run that has not stopped and has no open attempt",
+                ));
+            };
+            self.0.begin_step()?;
+            let result = self.merge_and_judge(merged_lane(first), merges).await;
+            self.decision_after(result).await
+        })
     }
 
     async fn merge_and_judge(

@@ -9,7 +9,7 @@ mod merge;
 use std::path::Path;
 use std::sync::Arc;
 
-use ralph_support::paths;
+use ralph_support::{BoxFuture, paths};
 
 pub use ralph_support::NOTES_FILES;
 
@@ -58,28 +58,32 @@ impl Scheduler {
     }
 
     /// Judges an attempt that was left open, and takes the owner's edits and messages.
-    pub async fn catch_up(&mut self) -> Result<Decision, Error> {
-        self.0.begin_step()?;
-        let work = async {
-            self.judge_open_attempt().await?;
-            self.0.catch_up_with_user().await?;
-            self.0.take_messages().await
-        };
-        let result = work.await;
-        self.decision_after(result).await
+    pub fn catch_up(&mut self) -> BoxFuture<'_, Result<Decision, Error>> {
+        Box::pin(async move {
+            self.0.begin_step()?;
+            let work = async {
+                self.judge_open_attempt().await?;
+                self.0.catch_up_with_user().await?;
+                self.0.take_messages().await
+            };
+            let result = work.await;
+            self.decision_after(result).await
+        })
     }
 
     /// Does all that a step does before it calls the agent. That may stop the run, and may call a review within `allowance`.
-    pub async fn prepare(&mut self, allowance: Allowance) -> Result<Step, Error> {
-        // A step judges an open attempt, and calls no agent for it.
-        if self.state().outcome().is_some() || self.state().current().is_some() {
-            return self.step_within(allowance).await;
-        }
-        self.0.begin_step()?;
-        self.0.judge.step_allowance = allowance.before(self.state().usage());
-        let result = self.0.prepare().await;
-        self.0.judge.step_allowance = Allowance::default();
-        self.0.end_step(result).await
+    pub fn prepare(&mut self, allowance: Allowance) -> BoxFuture<'_, Result<Step, Error>> {
+        Box::pin(async move {
+            // A step judges an open attempt, and calls no agent for it.
+            if self.state().outcome().is_some() || self.state().current().is_some() {
+                return self.step_within(allowance).await;
+            }
+            self.0.begin_step()?;
+            self.0.judge.step_allowance = allowance.before(self.state().usage());
+            let result = self.0.prepare().await;
+            self.0.judge.step_allowance = Allowance::default();
+            self.0.end_step(result).await
+        })
     }
 
     /// As [`Loop::step`], within `allowance` too. The agent and the reviews share that.

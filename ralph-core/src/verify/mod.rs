@@ -46,7 +46,7 @@ mod start;
 
 pub use hidden_tests::HiddenTests;
 use ralph_support::paths::Globs;
-use ralph_support::text;
+use ralph_support::{BoxFuture, text};
 
 use self::check_files::CheckFiles;
 pub(crate) use self::rerun::run_in_checkout;
@@ -67,9 +67,6 @@ pub struct Verification {
     pub(crate) has_known_failures: bool,
     skips_clean_checkout: bool,
 }
-
-/// Without a box, the future of a run nests deeper than the compiler's default limit, in its user's crate too.
-type Boxed<'a, T> = std::pin::Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
 
 /// What has been found about one claim.
 pub(crate) enum Evidence {
@@ -147,7 +144,10 @@ impl Verification {
     }
 
     /// Looks for the evidence of each claim, until one has a fault.
-    pub(crate) fn prove<'a>(&'a self, inspection: &'a Inspection) -> Boxed<'a, Proof> {
+    pub(crate) fn prove<'a>(
+        &'a self,
+        inspection: &'a Inspection,
+    ) -> BoxFuture<'a, Result<Proof, BoxError>> {
         Box::pin(self.find_evidence(inspection))
     }
 
@@ -183,7 +183,7 @@ impl Verification {
         &'a self,
         inspection: &'a Inspection,
         base: Snapshot,
-    ) -> Boxed<'a, Option<String>> {
+    ) -> BoxFuture<'a, Result<Option<String>, BoxError>> {
         Box::pin(async {
             let (mut start, granted) = (Start::default(), &inspection.state().steering.granted);
             start.version.snapshot = Some(base);
@@ -206,7 +206,10 @@ impl Verification {
     }
 
     /// What the owner should look at in work that is not about to complete.
-    pub(crate) fn review<'a>(&'a self, inspection: &'a Inspection) -> Boxed<'a, Vec<ReviewItem>> {
+    pub(crate) fn review<'a>(
+        &'a self,
+        inspection: &'a Inspection,
+    ) -> BoxFuture<'a, Result<Vec<ReviewItem>, BoxError>> {
         Box::pin(async {
             let start = Start::of(inspection.state())?;
             let files = CheckFiles::load(inspection, &start.version, self).await?;
