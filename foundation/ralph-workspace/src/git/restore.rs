@@ -142,7 +142,7 @@ async fn restore_files(
     let (mut added, mut changed) = (Paths::new(), Paths::new());
     for entry in repo.entries_changed(&request.to.tree, &request.from.tree).await? {
         if request.covers(&repo.local(&entry.file)) {
-            if entry.is_added { &mut added } else { &mut changed }.push(entry.file);
+            if entry.is_added() { &mut added } else { &mut changed }.push(entry.file);
         }
     }
     index.load(&request.to.tree, head).await?;

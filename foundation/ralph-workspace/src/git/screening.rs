@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use ralph_support::fs::private_dir;
+use ralph_support::fs::{private_dir, read_file};
 use ralph_support::screen::{LARGEST_FILE, Screen, Secret};
 use ralph_support::{BoxError, blocking, lock, text};
+use sha1_smol::Sha1;
 
-use super::repo::{Repo, head_of};
+use super::repo::{Entry, Repo, head_of, path};
 use super::{lfs, submodules};
 use crate::{Opening, Snapshot};
 
@@ -59,7 +60,7 @@ impl Screening {
         if let Some(commit) = now.commit().filter(|commit| Some(*commit) != accepted.commit()) {
             findings = find(repo, commit, accepted.commit().as_slice(), &trusted).await?;
         }
-        if !now.is_committed() && now.tree != accepted.tree {
+        if !now.is_committed() && !is_plainly_clean(repo, &accepted.tree, &now.tree).await? {
             let committed = repo.tree_of(&head_of(now));
             trusted.insert(0, &accepted.tree);
             findings.extend(find(repo, &now.tree, &[&accepted.tree, &committed], &trusted).await?);
@@ -145,12 +146,31 @@ pub(super) async fn find(
         .into());
     }
     let ObjectReader { screen, mut suspects, in_lfs, .. } = objects;
-    for (path, stored) in in_lfs {
+    for (file, stored) in in_lfs {
         if let Some(content) = blocking(move || lfs::read(&stored)).await? {
-            suspects.extend(suspects_in(repo, &screen, &path, content.len() as u64, &content));
+            suspects.extend(suspects_in(repo, &screen, &file, content.len() as u64, &content));
         }
     }
     confirm(repo, suspects, trusted).await
+}
+
+/// Whether each file that has changed between two trees is on disk just as git has it, and has nothing suspect.
+/// That is so after most iterations, and spares them the three processes of [`find`].
+async fn is_plainly_clean(repo: &Repo, from: &str, to: &str) -> Result<bool, BoxError> {
+    let (compared, repo) = (repo.compare(from, to).await?, repo.clone());
+    let is_clean = move |entry: &Entry| {
+        let Ok(content) = read_file(&repo.top.join(path(&entry.file))) else { return false };
+        let mut id = Sha1::from(format!("blob {}\0", content.len()));
+        id.update(&content);
+        id.digest().to_string() == entry.id
+            && lfs::stored_file(&repo, &content).is_none()
+            && suspects_in(&repo, &repo.screen(), &entry.file, content.len() as u64, &content)
+                .is_empty()
+    };
+    Ok(blocking(move || {
+        compared.entries.iter().filter(|entry| entry.mode != Entry::ABSENT).all(is_clean)
+    })
+    .await?)
 }
 
 /// What the submodules of `to`, and theirs in turn, have beyond those of `from`.

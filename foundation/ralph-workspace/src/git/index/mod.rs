@@ -281,7 +281,7 @@ impl Index {
         let changed = self.repo.entries_changed(from, to).await?;
         let modules = beneath::read(&self.repo.top, ".gitmodules".as_ref()).unwrap_or_default();
         let is_loose = |entry: &Entry| {
-            entry.is_added
+            entry.is_added()
                 && entry.mode == Entry::SUBMODULE
                 && memchr::memmem::find(&modules, &entry.file).is_none()
         };

@@ -1,6 +1,7 @@
 //! A working tree of a repository, and how it is found.
 
 mod commands;
+mod comparison;
 mod queries;
 
 use std::ffi::OsStr;
@@ -13,7 +14,9 @@ use ralph_support::screen::Screen;
 use ralph_support::{BoxError, Remedy, lock};
 
 pub(super) use self::commands::{setting_variables, stock_filter};
-pub(super) use self::queries::{ALL_SUBMODULES, Entry, resetting};
+use self::comparison::Comparison;
+pub(super) use self::comparison::{ALL_SUBMODULES, Entry};
+pub(super) use self::queries::resetting;
 use super::OLDEST_GIT;
 use crate::generated::parents;
 use crate::{Head, Snapshot};
@@ -74,8 +77,8 @@ pub(super) struct Repo {
     /// Settings that are fixed for this tree on top of those that every command gets.
     pinned: Arc<Mutex<Vec<(String, String)>>>,
     last_head: Arc<Mutex<Head>>,
-    /// The ids of two trees that were compared, and the paths that differ.
-    last_changes: Arc<Mutex<([String; 2], Paths)>>,
+    /// In an iteration, the screen, the gates and the commit all ask about the same two trees.
+    last_comparison: Arc<Mutex<Arc<Comparison>>>,
 }
 
 impl Repo {
@@ -93,7 +96,7 @@ impl Repo {
             is_sparse: false,
             pinned: Arc::default(),
             last_head: Arc::default(),
-            last_changes: Arc::default(),
+            last_comparison: Arc::default(),
         };
         // Containers and CI give this one in variables, and git takes it from no repository's own settings.
         let trusted = repo

@@ -1,70 +1,16 @@
-//! What the rest of the crate asks of a repository: its objects, refs, settings and differences.
+//! What the rest of the crate asks of a repository: its objects, refs and settings.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use ralph_process::Command;
 use ralph_support::fs::read_file;
-use ralph_support::{BoxError, blocking, lock, paths};
+use ralph_support::{BoxError, blocking, lock};
 
 use super::{Paths, Repo, fields, joined};
 use crate::Head;
 
-/// Without this flag, `ignore = all` in `.gitmodules` hides a submodule even from a comparison of two trees.
-pub(in crate::git) const ALL_SUBMODULES: &str = "--ignore-submodules=none";
-
-/// A path that differs between two trees, as the second has it.
-pub(in crate::git) struct Entry {
-    pub file: Vec<u8>,
-    /// In octal, as git prints it.
-    pub mode: String,
-    pub id: String,
-    pub is_added: bool,
-}
-
-impl Entry {
-    pub const ABSENT: &str = "000000";
-    pub const LINK: &str = "120000";
-    pub const SUBMODULE: &str = "160000";
-}
-
 impl Repo {
-    /// `git diff-tree` through all directories, with a NUL after each field.
-    pub fn diff_tree<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Command {
-        self.git(["diff-tree", "-r", "-z", ALL_SUBMODULES]).args(args)
-    }
-
-    pub async fn entries_changed(&self, from: &str, to: &str) -> Result<Vec<Entry>, BoxError> {
-        // Each is listed as `:OLD_MODE NEW_MODE OLD_ID NEW_ID STATUS`, and then its path.
-        let entry = |[about, file]: &[Vec<u8>; 2]| {
-            let about = String::from_utf8_lossy(about);
-            let [_, mode, _, id, status] = about.split(' ').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            Some(Entry {
-                file: file.clone(),
-                mode: mode.into(),
-                id: id.into(),
-                is_added: status == "A",
-            })
-        };
-        Ok(self
-            .list(self.diff_tree([from, to]))
-            .await?
-            .as_chunks()
-            .0
-            .iter()
-            .filter_map(entry)
-            .collect())
-    }
-
-    /// Whether a manifest or a lock file differs between two trees.
-    pub async fn dependencies_differ(&self, from: &str, to: &str) -> Result<bool, BoxError> {
-        let changed = self.changed(from, to).await?;
-        let mut names = changed.iter().map(|file| String::from_utf8_lossy(file));
-        Ok(names.any(|file| paths::is_manifest(&file) || paths::is_lock_file(&file)))
-    }
-
     /// Makes the index have `files` as `tree` does.
     pub async fn reset_files(&self, tree: &str, files: &[Vec<u8>]) -> Result<(), BoxError> {
         // With no path, git would reset them all.
@@ -126,21 +72,6 @@ impl Repo {
             self.stream(check, &[1], |more| found.extend(more)).await?;
         }
         Ok(fields(&found).map(|path| path.strip_prefix(b"./").unwrap_or(path).to_vec()).collect())
-    }
-
-    /// The paths that differ between two trees or commits.
-    pub async fn changed(&self, from: &str, to: &str) -> Result<Paths, BoxError> {
-        if let (trees, paths) = &*lock(&self.last_changes)
-            && *trees == [from, to]
-        {
-            return Ok(paths.clone());
-        }
-        self.list(self.diff_tree(["--name-only", from, to])).await
-    }
-
-    /// Spares [`changed`](Self::changed) a process, if it is asked about the trees with these ids.
-    pub fn remember_changes(&self, from: &str, to: &str, paths: Paths) {
-        *lock(&self.last_changes) = ([from.to_owned(), to.to_owned()], paths);
     }
 
     /// A setting as the user's own git would read it.
