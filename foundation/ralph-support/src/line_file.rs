@@ -112,3 +112,26 @@ impl LockedFile {
         Ok(true)
     }
 }
+
+impl Drop for LockedFile {
+    /// Closing is not enough. A child that another thread has forked shares the lock until its `exec`, and the run
+    /// would look live for that long.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_ends_with_the_writer_although_its_descriptor_was_inherited() {
+        let path = std::env::current_exe().unwrap();
+        let file = File::open(&path).unwrap();
+        file.lock().unwrap();
+        let _inherited = file.try_clone().unwrap();
+        drop(LockedFile::new(file, |_| false));
+        assert!(File::open(path).unwrap().try_lock_shared().is_ok());
+    }
+}
