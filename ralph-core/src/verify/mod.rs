@@ -13,7 +13,7 @@
 //!
 //! A loop has a [`Verification`] by default, and an ordinary iteration pays nothing for it. [`HiddenTests`] adds a claim.
 //!
-//! A final gate of your own gets the same [`Checkout`](crate::gate::Checkout):
+//! A final gate of your own gets the same [`Checkout`]:
 //!
 //! ```
 //! use ralph_core::gate::{self, Role, Verdict};
