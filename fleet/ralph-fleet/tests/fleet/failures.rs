@@ -147,7 +147,7 @@ async fn of_long_idle_directories_a_worker_keeps_only_the_one_whose_push_was_rej
     cluster.until_call(&rejected, 1);
     cluster.sh("remotes/app/hooks", "echo 'exit 1' > pre-receive; chmod +x pre-receive");
     cluster.release(1);
-    eventually("the run fails", || cluster.status(&rejected)["reason"] == "workspace_failed");
+    eventually("the run fails", || cluster.status(&rejected)["reason"] == "workspace");
     drop(worker);
 
     cluster.sh("first/state/runs", &format!("touch -d '8 days ago' {pushed} {rejected}"));
