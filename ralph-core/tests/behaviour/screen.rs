@@ -90,21 +90,39 @@ async fn a_secret_in_a_submodule_stays_out_of_the_users_also_where_git_is_to_ign
     assert!(!project.sh("git -C lib cat-file --batch-all-objects --batch").contains(&token()));
 }
 
+/// A script that makes `name` a pointer of Git LFS, to what the command `content` prints.
+fn in_lfs(name: &str, hash: &str, content: &str) -> String {
+    let (hash, dir) = (hash.repeat(64), format!("{0}{0}/{0}{0}", hash));
+    format!(
+        "dir=\"$(git rev-parse --git-common-dir)/lfs/objects/{dir}\"; mkdir -p \"$dir\"; {{ {content}; }} > \"$dir/{hash}\"
+        printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:{hash}\\nsize 41\\n' > {name}"
+    )
+}
+
+/// A command that prints over 50 MiB, with a secret on line 3 that lies across that mark.
+fn large_with_secret() -> String {
+    format!("echo; head -c {} /dev/zero; echo; echo {}", (50 << 20) - 20, token())
+}
+
 #[tokio::test]
-async fn a_file_in_git_lfs_is_screened_and_may_keep_the_owners_secret() {
-    let store = |name: &str, hash: &str, text: &str| {
-        let (hash, dir) = (hash.repeat(64), format!("{0}{0}/{0}{0}", hash));
-        format!(
-            "dir=\"$(git rev-parse --git-common-dir)/lfs/objects/{dir}\"; mkdir -p \"$dir\"; echo {text} > \"$dir/{hash}\"
-            printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:{hash}\\nsize 41\\n' > {name}"
-        )
-    };
-    let project = Project::git(&store("old.ipynb", "a", &token()));
-    let edit = store("old.ipynb", "c", &format!("{} and more", token()));
-    let agent = shell(&[&store("new.ipynb", "b", &token()), &format!("{edit}; touch done")]);
-    let builder = until_done(project.in_place(agent.clone()), &project);
-    assert!(finish(builder.stop_when(MaxIterations::new(2))).await.is_completed());
-    assert_has(&agent.prompts()[1], "new.ipynb:1 (a secret)");
+async fn a_file_in_git_lfs_is_screened_at_any_size_and_may_keep_the_owners_secret() {
+    for (content, line) in [(format!("echo {}", token()), 1), (large_with_secret(), 3)] {
+        let project = Project::git(&in_lfs("old.ipynb", "a", &content));
+        let edit = in_lfs("old.ipynb", "c", &format!("{content} and more"));
+        let agent = shell(&[&in_lfs("new.ipynb", "b", &content), &format!("{edit}; touch done")]);
+        let builder = until_done(project.in_place(agent.clone()), &project);
+        assert!(finish(builder.stop_when(MaxIterations::new(2))).await.is_completed());
+        assert_has(&agent.prompts()[1], &format!("new.ipynb:{line} (a secret)"));
+    }
+}
+
+#[tokio::test]
+async fn the_users_uncommitted_large_file_for_git_lfs_stays_behind_if_it_has_a_secret() {
+    let project = Project::git("echo 'dump filter=lfs' > .gitattributes; echo small > dump");
+    project.sh(&format!("{{ {}; }} > dump", large_with_secret()));
+    let builder = until_done(project.in_clone(shell(&["touch done"])), &project);
+    assert!(finish(builder).await.is_completed());
+    assert_eq!(project.sh("git show ralph/night:dump | head -c 5"), "small");
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod values;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -21,6 +22,9 @@ pub const LARGEST_FILE: u64 = 50 << 20;
 
 /// No secret is shorter.
 const SHORTEST: usize = 8;
+
+/// The parts of a large file overlap by this much, so that each secret is whole in one of them.
+const OVERLAP: usize = 64 << 10;
 
 /// Knows the common formats of keys, and the secret values that it has been taught. Clones learn together.
 ///
@@ -122,8 +126,7 @@ impl Screen {
     /// The secrets in the file `path`. If its name looks secret, so does any setting in it with such a name.
     pub fn secrets_in(&self, path: &str, content: &[u8]) -> Vec<Secret> {
         let looks_secret = secrets::is_secret_file(path);
-        let is_utf16 = content.starts_with(b"\xFF\xFE") || content.starts_with(b"\xFE\xFF");
-        let decoded = if is_utf16 || looks_secret { text::decode(content) } else { None };
+        let decoded = if is_utf16(content) || looks_secret { text::decode(content) } else { None };
         if looks_secret && decoded.is_none() {
             return vec![Secret { line: None, text: Vec::new() }];
         }
@@ -143,6 +146,26 @@ impl Screen {
             }
         };
         screen.find(content).into_iter().map(secret).collect()
+    }
+
+    /// As [`secrets_in`](Self::secrets_in), for a file of any size. It has at most [`LARGEST_FILE`] in memory. Blocks.
+    pub fn secrets_in_reader(&self, path: &str, mut file: impl Read) -> io::Result<Vec<Secret>> {
+        let (mut part, mut secrets) = (Vec::<u8>::new(), Vec::<Secret>::new());
+        let mut lines_before: usize = 0;
+        loop {
+            file.by_ref().take(LARGEST_FILE - part.len() as u64).read_to_end(&mut part)?;
+            secrets.extend(self.secrets_in(path, &part).into_iter().map(|secret| Secret {
+                line: secret.line.map(|line| lines_before + line),
+                ..secret
+            }));
+            if (part.len() as u64) < LARGEST_FILE {
+                return Ok(secrets);
+            }
+            // Each part of a UTF-16 file needs the byte-order mark.
+            let passed = if is_utf16(&part) { 2 } else { 0 }..part.len() - OVERLAP;
+            lines_before += memchr::memchr_iter(b'\n', &part[passed.clone()]).count();
+            part.drain(passed);
+        }
     }
 
     /// `text`, with [`MASK`] in the place of each secret.
@@ -179,6 +202,10 @@ impl Screen {
             .max(formats::unfinished(text))
             .max(private_key)
     }
+}
+
+fn is_utf16(content: &[u8]) -> bool {
+    content.starts_with(b"\xFF\xFE") || content.starts_with(b"\xFE\xFF")
 }
 
 fn write_masked(text: &[u8], secrets: &[Range<usize>], to: &mut Vec<u8>) {

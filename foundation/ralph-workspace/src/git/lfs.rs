@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ralph_support::blocking;
-use ralph_support::screen::LARGEST_FILE;
 
 use super::repo::Repo;
 
@@ -19,12 +18,6 @@ pub(super) fn stored_file(repo: &Repo, blob: &[u8]) -> Option<PathBuf> {
     let hash = pointer.lines().find_map(|line| line.strip_prefix("oid sha256:"))?;
     let is_hash = hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_hash.then(|| repo.common_dir.join(OBJECTS).join(&hash[..2]).join(&hash[2..4]).join(hash))
-}
-
-/// The content of a stored file, unless it has not been fetched or is too large to screen. Blocks.
-pub(super) fn read(stored: &Path) -> Option<Vec<u8>> {
-    let found = stored.symlink_metadata().ok()?;
-    (found.is_file() && found.len() <= LARGEST_FILE).then(|| fs::read(stored).ok())?
 }
 
 /// Gives `to` the files that only `from` has.

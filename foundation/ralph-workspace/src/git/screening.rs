@@ -1,6 +1,7 @@
 //! Finds the secrets and the large files that work adds, in its files and in each of its commits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -145,11 +146,9 @@ pub(super) async fn find(
         )
         .into());
     }
-    let ObjectReader { screen, mut suspects, in_lfs, .. } = objects;
+    let ObjectReader { mut suspects, in_lfs, .. } = objects;
     for (file, stored) in in_lfs {
-        if let Some(content) = blocking(move || lfs::read(&stored)).await? {
-            suspects.extend(suspects_in(repo, &screen, &file, content.len() as u64, &content));
-        }
+        suspects.extend(suspects_in_lfs(repo, &file, stored).await?);
     }
     confirm(repo, suspects, trusted).await
 }
@@ -209,6 +208,14 @@ enum Reason {
 }
 
 impl Suspect {
+    fn secret(repo: &Repo, path: &[u8], Secret { line, text }: Secret) -> Self {
+        let place =
+            line.filter(|_| !path.is_empty()).map(|line| format!(":{line}")).unwrap_or_default();
+        let finding = format!("{}{place} (a secret)", name_of(repo, path));
+        let reason = if text.is_empty() { Reason::SecretFile } else { Reason::Secret(text) };
+        Self { path: path.into(), finding, reason }
+    }
+
     pub fn is_too_large(&self) -> bool {
         self.reason == Reason::TooLarge
     }
@@ -221,22 +228,37 @@ pub(super) fn suspects_in(
     size: u64,
     content: &[u8],
 ) -> Vec<Suspect> {
-    let name = if path.is_empty() { "the message of a commit".into() } else { repo.local(path) };
     if size > LARGEST_FILE {
         let finding = format!(
-            "{name} ({} MiB, over the limit of {} MiB)",
+            "{} ({} MiB, over the limit of {} MiB)",
+            name_of(repo, path),
             size.div_ceil(1 << 20),
             LARGEST_FILE >> 20
         );
         return vec![Suspect { path: path.into(), finding, reason: Reason::TooLarge }];
     }
-    let suspect = |Secret { line, text }: Secret| {
-        let place =
-            line.filter(|_| !path.is_empty()).map(|line| format!(":{line}")).unwrap_or_default();
-        let reason = if text.is_empty() { Reason::SecretFile } else { Reason::Secret(text) };
-        Suspect { path: path.into(), finding: format!("{name}{place} (a secret)"), reason }
-    };
-    screen.secrets_in(&String::from_utf8_lossy(path), content).into_iter().map(suspect).collect()
+    let secrets = screen.secrets_in(&String::from_utf8_lossy(path), content);
+    secrets.into_iter().map(|secret| Suspect::secret(repo, path, secret)).collect()
+}
+
+/// For a file in Git LFS, which may have any size. Its content is at `stored`, unless it has not been fetched.
+pub(super) async fn suspects_in_lfs(
+    repo: &Repo,
+    path: &[u8],
+    stored: PathBuf,
+) -> Result<Vec<Suspect>, BoxError> {
+    let (screen, name) = (repo.screen(), String::from_utf8_lossy(path).into_owned());
+    let read = blocking(move || match stored.is_file() {
+        true => screen.secrets_in_reader(&name, File::open(stored)?),
+        false => Ok(Vec::new()),
+    });
+    let secrets =
+        read.await?.map_err(|error| format!("cannot screen {}: {error}", name_of(repo, path)))?;
+    Ok(secrets.into_iter().map(|secret| Suspect::secret(repo, path, secret)).collect())
+}
+
+fn name_of(repo: &Repo, path: &[u8]) -> String {
+    if path.is_empty() { "the message of a commit".into() } else { repo.local(path) }
 }
 
 /// The findings among `suspects`: those that no tree or commit of `trusted` has.
@@ -280,11 +302,11 @@ async fn is_trusted(
         let is_there = match reason {
             Reason::TooLarge => size > LARGEST_FILE,
             Reason::SecretFile => true,
-            Reason::Secret(secret) if size <= lfs::LARGEST_POINTER => {
+            Reason::Secret(_) if size <= lfs::LARGEST_POINTER => {
                 let pointer = repo.bytes(repo.git(["cat-file", "-p", &blob])).await?;
-                let stored = lfs::stored_file(repo, &pointer);
-                let content = blocking(move || lfs::read(&stored?)).await?.unwrap_or_default();
-                memchr::memmem::find(&content, secret).is_some()
+                let Some(stored) = lfs::stored_file(repo, &pointer) else { continue };
+                let owners = suspects_in_lfs(repo, path, stored).await?;
+                owners.iter().any(|suspect| suspect.reason == *reason)
             }
             Reason::Secret(_) => false,
         };

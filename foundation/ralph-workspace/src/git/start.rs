@@ -127,7 +127,10 @@ async fn leave_out_findings(
         // Git LFS is made for large files, and git-crypt for secret ones.
         let filter =
             checkout.text(checkout.git(["check-attr", "filter", "--"]).arg(path(&file))).await?;
-        suspects.retain(|suspect| !(suspect.is_too_large() && filter.ends_with(": lfs")));
+        if filter.ends_with(": lfs") && suspects.iter().any(screening::Suspect::is_too_large) {
+            let full = checkout.top.join(path(&file));
+            suspects = screening::suspects_in_lfs(checkout, &file, full).await?;
+        }
         let findings =
             screening::confirm(checkout, suspects, head.commit.as_deref().as_slice()).await?;
         if findings.is_empty() || filter.contains(": filter: git-crypt") {
