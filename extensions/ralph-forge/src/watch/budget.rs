@@ -9,6 +9,9 @@ const USED_UP: &str = "its share of the watcher's budget is used up";
 /// Tokens without a price count as the default cap has them: 50 million for $25.
 const TOKENS_FOR_A_MICRO_DOLLAR: u64 = DefaultCap::TOKENS / DefaultCap::COST.micros();
 
+/// What a run counts for whose journal is lost or cannot be read: all that it may spend by default.
+pub(super) const UNKNOWN: Money = DefaultCap::COST;
+
 /// What a run counts for. What a subscription covers does not count.
 pub(super) fn spent(state: &RunState) -> Money {
     let charged = state.charged_cost().filter(|_| state.usage().notional == Money::ZERO);

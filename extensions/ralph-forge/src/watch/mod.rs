@@ -6,7 +6,7 @@ mod next_step;
 mod rounds;
 mod status_comment;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::pin::Pin;
 use std::time::{Duration, SystemTime};
@@ -47,6 +47,8 @@ pub struct Watcher {
     interval: Duration,
     handle: Handle,
     runs: BTreeMap<RunId, CachedRun>,
+    /// The issues whose runs are not in the store, as when CI has lost its cache.
+    lost: BTreeSet<Subject>,
     polls: BTreeMap<Subject, Polling>,
     live: BTreeMap<Id, Live>,
     jobs: JoinSet<Result<(), BoxError>>,
@@ -115,6 +117,7 @@ impl Watcher {
             interval: Duration::from_mins(1),
             handle: Handle::new(),
             runs: BTreeMap::new(),
+            lost: BTreeSet::new(),
             polls: BTreeMap::new(),
             live: BTreeMap::new(),
             jobs: JoinSet::new(),
@@ -225,12 +228,11 @@ impl Watcher {
     async fn look(&mut self, repository: &Repository) -> Result<(), ForgeError> {
         let labelled = self.project.forge.labelled(&self.label).await?;
         for run in self.project.store.runs().await? {
-            // A journal that cannot be read keeps only its own issue from being worked on. Until it can, it counts
-            // for all that a run may spend by default.
+            // A journal that cannot be read keeps only its own issue from being worked on.
             if self.runs.get(&run).is_none_or(|known| known.is_unread)
                 && self.read(&run).await.is_err()
             {
-                let spent = ralph_core::policy::DefaultCap::COST;
+                let spent = budget::UNKNOWN;
                 self.runs.insert(
                     run,
                     CachedRun { task: None, spent, is_finished: true, is_unread: true },
@@ -288,7 +290,8 @@ impl Watcher {
             self.runs.iter().filter(|(run, _)| self.live.values().all(|live| live.run != **run));
         let amounts =
             idle.map(|(_, known)| known.spent).chain(self.live.values().map(|live| live.ceiling));
-        let left = amounts.fold(self.budget, Money::saturating_sub);
+        let lost = self.lost.iter().map(|_| budget::UNKNOWN);
+        let left = amounts.chain(lost).fold(self.budget, Money::saturating_sub);
         let share =
             left.micros().checked_div(self.most_jobs.saturating_sub(self.live.len()) as u64)?;
         Some(Money::from_micros(share)).filter(|share| *share >= SMALLEST_SHARE)
@@ -338,6 +341,7 @@ impl Watcher {
                 Subject::PullRequest(run) => Box::pin(next.for_pull_request(run)).await,
             };
             polling.waits_for_room = matches!(due, Ok(Due::Room));
+            self.lost.extend(matches!(due, Ok(Due::RunIsLost(_))).then(|| subject.clone()));
             match (due, share, &subject) {
                 (Ok(Due::Work(work)), Some(share), _) => {
                     self.launch(*work, share, &subject, &mut polling).await
@@ -346,7 +350,7 @@ impl Watcher {
                     self.runs.entry(run.clone()).or_default().is_finished = true
                 }
                 (Ok(Due::Room), ..) => self.tell_of_budget(),
-                (Ok(Due::Ignored(why)), ..) => {
+                (Ok(Due::Ignored(why) | Due::RunIsLost(why)), ..) => {
                     self.tell(&subject, &mut polling, &format!("is left alone, since {why}"))
                 }
                 (Err(error), ..) => {

@@ -24,6 +24,8 @@ pub(super) enum Due {
     Finished,
     /// Nothing, for this reason, which the watcher's owner should hear.
     Ignored(String),
+    /// As `Ignored`, for an issue whose run a watcher has paid for, and which is not in the store.
+    RunIsLost(String),
     /// Work, once there is room for it.
     Room,
     Work(Box<Work>),
@@ -75,9 +77,10 @@ impl NextStep<'_> {
             Slot::Taken(state) if Task::of(&state)?.is_none() => Err(not_ours(state.id())),
             Slot::Taken(state) => self.run(*state, status, number).await,
             Slot::Elsewhere(url) => {
-                Ok(Due::Ignored(format!("it has the pull request {url}, whose run is not here")))
+                let why = format!("it has the pull request {url}, whose run is not here");
+                Ok(if status.note.has_run { Due::RunIsLost(why) } else { Due::Ignored(why) })
             }
-            Slot::Free(_) if status.note.has_run => Ok(Due::Ignored(
+            Slot::Free(_) if status.note.has_run => Ok(Due::RunIsLost(
                 "its run is not here; to start another, take the label off and add it again".into(),
             )),
             Slot::Free(_) if !self.has_room => Ok(Due::Room),

@@ -205,6 +205,22 @@ async fn a_watcher_that_has_lost_its_state_does_not_pay_for_an_issue_again() {
 }
 
 #[tokio::test]
+async fn a_run_that_is_lost_does_not_count_as_free() {
+    for work in ["echo '<ask>Which?</ask>'", FIX] {
+        let scene = Scene::new();
+        scene.labelled_issue("").await;
+        scene.will(&[work, FIX]);
+        scene.watch().await;
+        scene.sh("chmod -R u+w ../state; rm -r ../state");
+        scene.labelled_issue("").await;
+        for (budget, calls) in [(25, 1), (30, 2)] {
+            scene.watcher().budget(Money::usd(budget)).once().await.unwrap();
+            assert_eq!(scene.prompts().len(), calls, "{work}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn after_any_lost_response_there_is_one_run_one_pull_request_and_one_comment() {
     for lost in 1..=Scene::with_pull_request().await.forge.requests() {
         let scene = Scene::new();
