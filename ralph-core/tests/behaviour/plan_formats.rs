@@ -195,6 +195,10 @@ fn whatever_looks_like_open_work_or_a_check_and_is_not_read_is_named() {
         ("Check: `one`\n- [ ] a\n  Check: make\n  Check: `a` and `b`\n", "its item: 1, 3, 4."),
         ("- [ ] a\n\nBy hand:\n1. Check: the file `app.yaml` exists\n", "its item: 4."),
         ("| Task | Status | Check |\n|-|-|-|\n| a | open | make |\n", "its item: 3."),
+        (
+            r#"[{"title": "a", "done": true}, {"title": "b", "passed": true, "done": false}]"#,
+            "false: b.",
+        ),
         (r#"{"tasks": [{"done": true}], "bugs": [{"title": "b", "status": "open"}]}"#, "read: b."),
         (
             r#"{"epics": [{"name": "a", "status": "open", "stories": [{"done": true}]}, {"name": "b", "status": "open"}]}"#,

@@ -74,6 +74,7 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
     });
     let taken: Vec<&Value> = lists.into_values().flatten().collect();
     let mut draft = in_order(taken.iter().map(|value| item(plan, value)).collect());
+    draft.notes.extend(contradicting_flags(plan, &taken, &draft.items));
     // Whoever has named the list knows of the others.
     if plan.list_key.is_none() {
         let taken = taken.into_iter().map(std::ptr::from_ref).collect();
@@ -89,6 +90,23 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
         }));
     }
     Ok(draft)
+}
+
+/// Names the items that are done by one flag and open by another, unless the owner has said which flag counts.
+fn contradicting_flags(plan: &Plan, objects: &[&Value], items: &[Item]) -> Option<String> {
+    let has_false_flag = |value: &Value| {
+        value.as_object().is_some_and(|object| fields(object, FLAGS).contains(&&Value::Bool(false)))
+    };
+    let titles: Vec<String> = (objects.iter().zip(items))
+        .filter(|(value, item)| item.status == ItemStatus::Done && has_false_flag(value))
+        .map(|(_, item)| format!("{:.80}", item.title))
+        .collect();
+    (plan.done_key.is_none() && !titles.is_empty()).then(|| {
+        format!(
+            "These items count as done, though one of their flags is false: {}.",
+            text::list(titles)
+        )
+    })
 }
 
 /// Adds the titles of the open objects in `value` that neither are nor hold one of the items, which are `taken`.
