@@ -4,7 +4,7 @@ use ralph_core::Hook;
 use ralph_core::agent::ErrorKind;
 use ralph_core::policy::IterationTimeout;
 use ralph_core::prelude::*;
-use ralph_core::process::{Environment, Lines};
+use ralph_core::process::{Command, Environment, Lines, Output, Supervisor};
 
 use crate::support::*;
 
@@ -44,6 +44,25 @@ async fn a_timeout_kills_an_agent_that_ignores_the_polite_signal() {
     .await;
     assert_eq!(state.attempts()[0].error_kind(), Some(ErrorKind::Timeout));
     lifeline.released().await;
+}
+
+#[tokio::test]
+async fn a_command_gets_the_polite_signal_although_each_read_is_dropped_at_its_first_wait() {
+    let project = Project::plain();
+    let supervisor = Supervisor::new(&project.dir, Environment::from_vars(project.vars()));
+    let script = "trap 'exit 7' TERM; sleep 300 & echo ready; wait";
+    let mut child = supervisor.spawn(Command::new("sh").arg("-c").arg(script)).await.unwrap();
+    assert!(matches!(child.read(std::future::pending()).await.unwrap(), Output::Stdout(_)));
+    let exit = loop {
+        tokio::select! {
+            biased;
+            output = child.read(async {}) => if let Output::Exited(exit) = output.unwrap() {
+                break exit;
+            },
+            () = async {} => tokio::task::yield_now().await,
+        }
+    };
+    assert_eq!(exit.code(), Some(7));
 }
 
 #[tokio::test]

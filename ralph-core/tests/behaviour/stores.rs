@@ -85,6 +85,25 @@ async fn a_live_run_is_locked_and_a_journal_removed_under_it_is_an_error() {
 }
 
 #[tokio::test]
+async fn a_run_whose_journal_cannot_be_opened_is_listed_and_gives_its_error() {
+    let project = after_one_step().await;
+    // A link to itself cannot be opened even by root.
+    project.sh(&format!("rm {JOURNAL}; ln -s journal.jsonl {JOURNAL}"));
+    assert_eq!(project.store().runs().await.unwrap(), [run()]);
+    assert!(project.store().load(&run()).await.is_err());
+}
+
+#[tokio::test]
+async fn discarding_a_run_removes_a_cache_that_is_read_only_as_gos_is() {
+    let project = after_one_step().await;
+    project.sh(
+        "cd ../state/night; mkdir -p scratch/mod; touch scratch/mod/a.go; chmod -R a-w scratch/mod",
+    );
+    project.store().open(&run()).await.unwrap().discard().await.unwrap();
+    assert!(!project.store().dir().join("night").exists());
+}
+
+#[tokio::test]
 async fn a_run_whose_name_looks_like_a_lanes_is_an_ordinary_run() {
     let (project, name) = (Project::git(""), "x--lane-1".parse::<RunId>().unwrap());
     let agent = shell(&["touch done"]);

@@ -61,8 +61,9 @@ async fn the_lock_of_a_commit_that_the_user_is_writing_is_left_alone() {
     let project = Project::git("echo 1 > mine");
     let builder = project.in_place(shell(&["touch work"])).stop_when(MaxIterations::new(1));
     let opened = builder.start().await.unwrap();
+    // Here `log` is a message, and not the subcommand that takes no lock.
     project.sh("echo 2 > mine; mkfifo ../message
-        GIT_EDITOR='cat ../message >' git commit -a > ../committed 2>&1 &");
+        GIT_EDITOR='cat ../message >' git -C . commit -aem log > ../committed 2>&1 &");
     eventually("git has its lock", || project.dir.join(".git/index.lock").exists()).await;
     let _ = opened.run().await.unwrap();
     project.sh("echo 'My commit' > ../message");
