@@ -75,7 +75,7 @@ pub(crate) async fn call(
     let request = AgentRequest::new(Arc::clone(&prompt), allowance, Arc::clone(&meter));
 
     let span = usage_span!("agent", name = agent.name());
-    let running = overage::run_unless_barred(agent, request).instrument(span.clone());
+    let running = request.pass_to(agent).instrument(span.clone());
     let other_reason = async {
         tokio::select! {
             biased;

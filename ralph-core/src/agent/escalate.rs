@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use super::{Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, Preflight, Reply, overage};
+use super::{Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, Preflight, Reply};
 use crate::run::Escalation;
 
 /// How many iterations without progress the usual agent gets.
@@ -59,6 +59,6 @@ impl Agent for Escalate {
         }
         request.set_agent(agent.name());
         request.set_escalation(escalation);
-        overage::run_unless_barred(agent, request).await
+        request.pass_to(agent).await
     }
 }

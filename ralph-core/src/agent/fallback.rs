@@ -3,10 +3,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 
-use super::{
-    Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply, overage,
-};
-use crate::context::FALLBACK;
+use super::{Agent, AgentError, AgentEvent, AgentInfo, AgentRequest, ErrorKind, Preflight, Reply};
 
 /// How long an agent rests when its service names no time.
 const REST: Duration = Duration::from_mins(5);
@@ -44,7 +41,7 @@ impl Fallback {
     fn next(&self, resting: &Resting, request: &AgentRequest, now: u64) -> (usize, u64) {
         let free_at = self.agents.iter().enumerate().map(|(index, agent)| {
             let rested = resting.get(&index).copied().unwrap_or(now);
-            let allowed = overage::barred_until(agent, request).map_or(now, millis);
+            let allowed = request.barred_until(agent).map_or(now, millis);
             (index, now.max(rested).max(allowed))
         });
         free_at.min_by_key(|(_, at)| *at).unwrap_or((0, now))
@@ -70,25 +67,23 @@ impl Agent for Fallback {
     }
 
     async fn run(&self, request: AgentRequest) -> Result<Reply, AgentError> {
-        let key = format!("{FALLBACK}{}", self.name);
-        // A value that cannot be read is learned again from the next rate limit.
-        let mut resting: Resting = request.state().data(&key).ok().flatten().unwrap_or_default();
+        let mut resting: Resting = request.rate_limits(&self.name).unwrap_or_default();
         let (index, _) = self.next(&resting, &request, millis(request.now()));
         let agent =
             self.agents.get(index).ok_or_else(|| AgentError::new(ErrorKind::Config, "no agent"))?;
         if let Some(first) = self.agents.first()
             && index > 0
-            && overage::barred_until(first, &request).is_some()
+            && request.barred_until(first).is_some()
         {
             let (from, to) = (first.name(), agent.name());
             request.emit(AgentEvent::Notice(format!("{from} is in paid overage. Using {to}.")));
         }
         if resting.remove(&index).is_some() {
             request.emit(AgentEvent::Notice(format!("Going back to {}.", agent.name())));
-            request.context().run.remember_rate_limit(key.clone(), serde_json::json!(resting));
+            request.remember_rate_limits(&self.name, &resting);
         }
         request.set_agent(agent.name());
-        let error = match overage::run_unless_barred(agent, request.clone()).await {
+        let error = match request.clone().pass_to(agent).await {
             Err(error) if error.kind.is_refusal() => error,
             result => return result,
         };
@@ -97,7 +92,7 @@ impl Agent for Fallback {
             index,
             millis(error.resets_at.filter(|reset| *reset > now).unwrap_or(now + REST)),
         );
-        request.context().run.remember_rate_limit(key.clone(), serde_json::json!(resting));
+        request.remember_rate_limits(&self.name, &resting);
         let (next, free_at) = self.next(&resting, &request, millis(now));
         if let Some(next) = self.agents.get(next).filter(|_| free_at == millis(now)) {
             let (from, to) = (agent.name(), next.name());

@@ -16,22 +16,23 @@ pub(super) fn remember(run: &RunContext, agent: &str, until: SystemTime) {
     run.remember_rate_limit(data_name(agent), millis.into());
 }
 
-/// The time before which `agent` may not be called, if there is one.
-pub(super) fn barred_until(agent: &dyn Agent, request: &AgentRequest) -> Option<SystemTime> {
-    if request.allowance().allows_overage() {
-        return None;
+impl AgentRequest {
+    /// The time before which `agent` may not be called, since it is in [paid overage](crate::policy::NoOverage) that the
+    /// run forbids.
+    pub fn barred_until(&self, agent: &dyn Agent) -> Option<SystemTime> {
+        if self.allowance().allows_overage() {
+            return None;
+        }
+        // A value that cannot be read is learned again from the next call.
+        let millis: u64 = self.state().data(&data_name(agent.name())).ok()??;
+        UNIX_EPOCH.checked_add(Duration::from_millis(millis)).filter(|until| *until > self.now())
     }
-    // A value that cannot be read is learned again from the next call.
-    let millis: u64 = request.state().data(&data_name(agent.name())).ok()??;
-    UNIX_EPOCH.checked_add(Duration::from_millis(millis)).filter(|until| *until > request.now())
-}
 
-/// Calls `agent`, or if it is barred answers as a rate limit would, which costs nothing.
-pub(super) async fn run_unless_barred(
-    agent: &dyn Agent,
-    request: AgentRequest,
-) -> Result<Reply, AgentError> {
-    let Some(until) = barred_until(agent, &request) else { return agent.run(request).await };
-    let why = format!("the subscription of {} is in paid overage", agent.name());
-    Err(AgentError::new(ErrorKind::RateLimit, why).until(until))
+    /// Calls `agent`, or if it is [barred](Self::barred_until) answers as a rate limit would, which costs nothing. For a
+    /// wrapper that chooses among several agents.
+    pub async fn pass_to(self, agent: &dyn Agent) -> Result<Reply, AgentError> {
+        let Some(until) = self.barred_until(agent) else { return agent.run(self).await };
+        let why = format!("the subscription of {} is in paid overage", agent.name());
+        Err(AgentError::new(ErrorKind::RateLimit, why).until(until))
+    }
 }

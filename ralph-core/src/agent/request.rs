@@ -5,11 +5,12 @@ use std::time::SystemTime;
 use ralph_support::spending::Account;
 use ralph_support::{lock, opaque_debug};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::meter::Meter;
 use super::{AgentError, AgentEvent, ErrorKind};
 use crate::BoxError;
-use crate::context::TreeContext;
+use crate::context::{FALLBACK, TreeContext};
 use crate::process::Supervisor;
 use crate::run::{Allowance, Entry, Escalation, Money, Prices, RunState, Usage};
 
@@ -133,11 +134,30 @@ impl AgentRequest {
 
     /// Journals `value` under `name`, for later calls to find with [`RunState::data`].
     pub fn remember(&self, name: &str, value: impl Serialize) {
-        let run = &self.context().run;
-        match serde_json::to_value(value) {
-            Ok(value) => run.outbox.record(Entry::Data { name: name.into(), value }),
-            Err(error) => run.observers.notice(format!("`{name}` cannot be journalled: {error}")),
+        if let Some(value) = self.to_json(name, value) {
+            self.context().run.outbox.record(Entry::Data { name: name.into(), value });
         }
+    }
+
+    /// For a wrapper: journals what it has learned of its agents' rate limits. Unlike [`remember`](Self::remember), this
+    /// reaches every lane of the run, since they all use the same agents.
+    pub fn remember_rate_limits(&self, name: &str, value: impl Serialize) {
+        if let Some(value) = self.to_json(name, value) {
+            self.context().run.remember_rate_limit(format!("{FALLBACK}{name}"), value);
+        }
+    }
+
+    /// What was [remembered](Self::remember_rate_limits) under `name` before this call. A value that cannot be read counts
+    /// as none, since it is learned again from the next rate limit.
+    pub fn rate_limits<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        self.state().data(&format!("{FALLBACK}{name}")).ok().flatten()
+    }
+
+    fn to_json(&self, name: &str, value: impl Serialize) -> Option<serde_json::Value> {
+        let observers = &self.context().run.observers;
+        serde_json::to_value(value)
+            .map_err(|error| observers.notice(format!("`{name}` cannot be journalled: {error}")))
+            .ok()
     }
 
     /// For a wrapper: says which agent makes this attempt, for [`Attempt::agent`](crate::run::Attempt::agent).

@@ -23,6 +23,11 @@ pub(crate) fn checks(reports: &[GateReport]) -> impl Iterator<Item = &GateReport
     reports.iter().filter(|report| report.role == Role::Check)
 }
 
+/// How many tests the checks ran, if any of them says.
+pub(crate) fn executed(reports: &[GateReport]) -> Option<u64> {
+    checks(reports).filter_map(|check| check.tests).reduce(u64::saturating_add)
+}
+
 impl<T> ByCheck<T> {
     /// Files the values under the names that the checks have in `reports`. If one check has gone
     /// and one is new, they are taken for the same.

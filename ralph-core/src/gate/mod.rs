@@ -11,6 +11,7 @@ mod metric;
 mod pinned;
 mod placeholders;
 mod regression;
+mod retry;
 mod test_count;
 mod verdict;
 
@@ -28,6 +29,7 @@ pub use metric::Metric;
 pub use pinned::PinnedFiles;
 pub use placeholders::NoPlaceholders;
 pub use regression::NoRegression;
+pub use retry::retry_if_flaky;
 pub use test_count::TestCount;
 pub use verdict::Verdict;
 pub(crate) use verdict::{LONGEST_EVIDENCE, ToRemember, VerdictKind, to_remember};

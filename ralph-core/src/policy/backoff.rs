@@ -3,8 +3,9 @@ use std::time::{Duration, SystemTime};
 use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
-use crate::run::{Attempt, ErrorKind, Reason, RunState, wire};
+use super::{Decision, StopPolicy, settings};
+use crate::run::{Attempt, ErrorKind, Reason, RunState};
+use ralph_support::wire;
 
 /// Waits out rate limits and outages.
 ///
@@ -113,6 +114,6 @@ impl StopPolicy for Backoff {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 }

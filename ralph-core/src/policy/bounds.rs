@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
-use crate::run::{Allowance, RunState, wire};
+use super::{Decision, StopPolicy, settings};
+use crate::run::{Allowance, RunState};
+use ralph_support::wire;
 
 macro_rules! bound {
     ($(#[$doc:meta])* $Policy:ident($(#[$wire:meta])? $Unit:ty), $limit:ident, $what:literal $(, $default:expr)?) => {
@@ -36,11 +37,11 @@ macro_rules! bound {
             }
 
             fn settings(&self) -> serde_json::Value {
-                super::settings(self)
+                settings::to_json(self)
             }
 
             fn check(&self) -> Result<(), String> {
-                super::above_zero(self.0 == <$Unit>::default(), $what)
+                settings::above_zero(self.0 == <$Unit>::default(), $what)
             }
         }
     };

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
+use super::{Decision, StopPolicy, settings};
 use crate::Remedy;
 use crate::run::{Allowance, Money, Reason, RunState};
 
@@ -61,11 +61,11 @@ impl StopPolicy for MaxCost {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 
     fn check(&self) -> Result<(), String> {
-        super::above_zero(self.0 == Some(Money::ZERO), "the cost cap")
+        settings::above_zero(self.0 == Some(Money::ZERO), "the cost cap")
     }
 }
 
@@ -100,11 +100,11 @@ impl StopPolicy for MaxTokens {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 
     fn check(&self) -> Result<(), String> {
-        super::above_zero(self.0 == 0, "the token cap")
+        settings::above_zero(self.0 == 0, "the token cap")
     }
 }
 
@@ -153,6 +153,6 @@ impl StopPolicy for DefaultCap {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
+use super::{Decision, StopPolicy, settings};
 use crate::run::{Attempt, ErrorKind, Reason, RunState};
 
 /// Stops at once on a permanent agent error, and after a number of other failed attempts in a row
@@ -55,10 +55,10 @@ impl StopPolicy for MaxFailures {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 
     fn check(&self) -> Result<(), String> {
-        super::above_zero(self.0 == 0, "the limit on failures")
+        settings::above_zero(self.0 == 0, "the limit on failures")
     }
 }

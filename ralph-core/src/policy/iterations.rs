@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
+use super::{Decision, StopPolicy, settings};
 use crate::run::{Allowance, Attempt, Reason, RunState};
 
 /// Stops after a number of iterations. The default is 20.
@@ -55,10 +55,10 @@ impl StopPolicy for MaxIterations {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 
     fn check(&self) -> Result<(), String> {
-        super::above_zero(self.0 == Some(0), "the limit on iterations")
+        settings::above_zero(self.0 == Some(0), "the limit on iterations")
     }
 }

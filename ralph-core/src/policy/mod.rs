@@ -26,6 +26,7 @@ mod oscillation;
 mod overage;
 mod replay;
 mod set;
+mod settings;
 mod stall;
 mod time;
 
@@ -162,17 +163,5 @@ impl Decision {
     /// Whether this ends the run.
     pub fn is_stop(&self) -> bool {
         matches!(self, Self::Stop { .. })
-    }
-}
-
-fn settings(policy: &impl serde::Serialize) -> serde_json::Value {
-    serde_json::to_value(policy).unwrap_or_default()
-}
-
-fn above_zero(is_zero: bool, what: &str) -> Result<(), String> {
-    if is_zero {
-        Err(format!("{what} must be above zero; raise it, or leave it out"))
-    } else {
-        Ok(())
     }
 }

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, HashSet};
 use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
+use super::{Decision, StopPolicy, settings};
 use crate::run::{Attempt, Reason, RunState};
 
 /// Stops when a file keeps returning to contents that it had before, even while other files
@@ -92,6 +92,6 @@ impl StopPolicy for Oscillation {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 }

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
-use crate::run::{Allowance, Reason, RunState, wire};
+use super::{Decision, StopPolicy, settings};
+use crate::run::{Allowance, Reason, RunState};
+use ralph_support::wire;
 
 /// Waits for a subscription's allowance to return, instead of going on into paid overage.
 ///
@@ -53,6 +54,6 @@ impl StopPolicy for NoOverage {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 }

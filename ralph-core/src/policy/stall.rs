@@ -1,7 +1,7 @@
 use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
+use super::{Decision, StopPolicy, settings};
 use crate::Remedy;
 use crate::run::{Attempt, Escalation, Reason, RunState};
 
@@ -77,6 +77,6 @@ impl StopPolicy for Stall {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 }

@@ -3,8 +3,9 @@ use std::time::Duration;
 use ralph_support::text;
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, StopPolicy};
-use crate::run::{Allowance, Reason, RunState, wire};
+use super::{Decision, StopPolicy, settings};
+use crate::run::{Allowance, Reason, RunState};
+use ralph_support::wire;
 
 /// Stops when the run has had this much time, waits included, summed over resumes.
 ///
@@ -42,10 +43,10 @@ impl StopPolicy for MaxTime {
     }
 
     fn settings(&self) -> serde_json::Value {
-        super::settings(self)
+        settings::to_json(self)
     }
 
     fn check(&self) -> Result<(), String> {
-        super::above_zero(self.0.is_zero(), "the time limit")
+        settings::above_zero(self.0.is_zero(), "the time limit")
     }
 }

@@ -112,7 +112,7 @@ impl Attempt {
 
     /// Whether the agent had its turn. One that was rate limited, or cut off by the user, a crash of
     /// ours or the end of the budget, says nothing about how it is getting on.
-    pub(crate) fn had_its_turn(&self) -> bool {
+    pub fn had_its_turn(&self) -> bool {
         !self.was_refused()
             && self.lane.is_none()
             && !matches!(self.error_kind(), Some(ErrorKind::Interrupted | ErrorKind::Budget))
@@ -125,7 +125,7 @@ impl Attempt {
 
     /// Whether the agent said "no budget" without having used anything. The budget is then not the
     /// run's own, but a wrapper's, such as one that several loops share.
-    pub(crate) fn hit_outside_budget(&self) -> bool {
+    pub fn hit_outside_budget(&self) -> bool {
         self.error_kind() == Some(ErrorKind::Budget) && self.usage == Usage::ZERO
     }
 }
@@ -380,6 +380,18 @@ impl GateReport {
     /// Whether a check failed, by its exit code or by its test runner's own summary.
     pub fn has_failed(&self) -> bool {
         !self.passed() || self.results.as_ref().is_some_and(|results| results.has_failures())
+    }
+
+    /// Whether it [has failed](Self::has_failed), and that is not [tolerated](Self::tolerated).
+    pub fn is_failure(&self) -> bool {
+        self.has_failed() && !self.tolerated
+    }
+
+    /// Whether this run of a check fails only in tests that were tolerated in its `first` run.
+    pub fn fails_like(&self, first: &Self) -> bool {
+        let is_old = |test: &str| first.failing().any(|old| old == test);
+        let has_only_old = self.failing().next().is_some() && self.failing().all(is_old);
+        first.name == self.name && first.tolerated && self.is_whole() && has_only_old
     }
 }
 

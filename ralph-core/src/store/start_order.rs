@@ -11,7 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use ralph_support::fs::if_found;
 
-use crate::run::{Record, RunId, wire};
+use crate::run::{Record, RunId};
+use ralph_support::wire;
 
 pub(super) const JOURNAL: &str = "journal.jsonl";
 pub(super) const PLACE: &str = "place";

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ralph_support::{blocking, text};
 
 use super::check_files::CheckFiles;
-use super::rerun::{fails_alike, is_failure, run_in_checkout};
+use super::rerun::run_in_checkout;
 use super::{Doubt, Evidence, Start, Verification};
 use crate::gate::Checkout;
 use crate::gate::by_check::checks;
@@ -30,8 +30,7 @@ pub(super) async fn prove(
     }
     let mut text = String::from("The checks ran only in the agent's own directory");
     if !rules.skips_clean_checkout {
-        let is_expected =
-            |rerun: &GateReport| in_workspace().any(|first| fails_alike(first, rerun));
+        let is_expected = |rerun: &GateReport| in_workspace().any(|first| rerun.fails_like(first));
         // A tree in memory has no file that a checkout would lack, so its checks have said all there is.
         let (place, reruns) = match inspection.cleanest_checkout().await?.is_in_memory() {
             true => ("memory", in_workspace().cloned().collect()),
@@ -96,7 +95,7 @@ async fn find_fault(
         let has_run_tests = |first: &GateReport| first.name == rerun.name && first.tests > Some(0);
         let has_tests = checks(inspection.reports()).any(has_run_tests);
         let fault = match rerun.tests {
-            _ if is_failure(rerun) => "fails",
+            _ if rerun.is_failure() => "fails",
             None | Some(0) if has_tests => "runs no test",
             // A linter beside it does not make up for that. Another check's tests do, if this one never had any.
             Some(0) if !has_any_tests || at_start.iter().any(has_run_tests) => "runs no test",

@@ -9,14 +9,12 @@ use ralph_support::{blocking, lock};
 use ralph_test_analysis::conventions::{self, FileRole};
 use ralph_test_analysis::test_changes::{TestChange, is_named_in};
 
-use super::rerun::{executed, fails_alike, is_failure, with_retry};
 use crate::agent::Preflight;
-use crate::gate::by_check::checks;
-use crate::gate::{Checkout, Gate, Role, Verdict};
+use crate::gate::by_check::{checks, executed};
+use crate::gate::{Checkout, Gate, Role, Verdict, retry_if_flaky};
 use crate::process::Command;
 use crate::results::TestResults;
 use crate::run::GateReport;
-use crate::run::proof::VERIFICATION;
 use crate::sandbox::Mounts;
 use crate::workspace::{Capability, Dependencies, StoredFile};
 use crate::{BoxError, Inspection, Phase};
@@ -69,16 +67,19 @@ impl HiddenTests {
             if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
                 return Ok(failure(&reruns));
             }
-            let starting = inspection.reports().iter().find(|gate| gate.name == VERIFICATION);
+            let starting = inspection.reports().iter().find(|gate| !gate.proof.is_empty());
             let before = starting.and_then(|gate| gate.tests);
-            if !reruns.iter().any(is_failure) && before.is_some() && laid.has_run(before, &reruns) {
+            if !reruns.iter().any(GateReport::is_failure)
+                && before.is_some()
+                && laid.has_run(before, &reruns)
+            {
                 return Ok(Verdict::pass().with_evidence(PASSED));
             }
         }
 
         // That showed nothing, as when the starting tests no longer load.
         let (laid, reruns) = self.run_beside(inspection, Tests::Agents).await?;
-        if reruns.iter().any(is_failure) {
+        if reruns.iter().any(GateReport::is_failure) {
             return Ok(failure(&reruns));
         }
         if !laid.has_run(executed(inspection.reports()), &reruns) {
@@ -106,11 +107,11 @@ impl HiddenTests {
             let mut reruns = checkout.run_checks().await;
             for (rerun, first) in reruns.iter_mut().zip(checks(inspection.reports())) {
                 // A number such as coverage says nothing of the hidden tests.
-                rerun.tolerated = rerun.metric.is_some() || fails_alike(first, rerun);
+                rerun.tolerated = rerun.metric.is_some() || rerun.fails_like(first);
             }
             Ok(reruns)
         };
-        let reruns = with_retry(run).await?;
+        let reruns = retry_if_flaky(run).await?;
         Ok((std::mem::take(&mut lock(laid)), reruns))
     }
 }
@@ -161,7 +162,7 @@ async fn lay_over(checkout: &Checkout, dir: &Path) -> Result<Laid, BoxError> {
 
 /// The agent is told only how many failed.
 fn failure(reruns: &[GateReport]) -> Verdict {
-    let mut failed = reruns.iter().filter(|check| is_failure(check));
+    let mut failed = reruns.iter().filter(|check| check.is_failure());
     let results = failed.clone().filter_map(|check| check.results.as_deref());
     let counts = results.flat_map(|results| [results.failed, results.errored]);
     let text = match counts.fold(0, u64::saturating_add) {

@@ -3,8 +3,8 @@
 use ralph_support::text;
 
 use super::check_files::{CheckFile, CheckFiles, paths};
-use super::rerun::{is_failure, with_retry};
 use super::{Doubt, Evidence};
+use crate::gate::retry_if_flaky;
 use crate::workspace::{Capability, Dependencies};
 use crate::{BoxError, Inspection};
 
@@ -51,8 +51,8 @@ async fn first_failure(
         files.put_back(&checkout, put_back).await?;
         Ok(checkout.run(Some(commands)).await)
     };
-    let mut reports = items.iter().zip(with_retry(run).await?);
-    let failure = reports.find(|(_, report)| is_failure(report) || report.tests == Some(0));
+    let mut reports = items.iter().zip(retry_if_flaky(run).await?);
+    let failure = reports.find(|(_, report)| report.is_failure() || report.tests == Some(0));
     Ok(failure.map(|((command, title), report)| {
         (format!("The check `{command}` of the item {title:?}"), report.evidence)
     }))

@@ -8,10 +8,10 @@ use ralph_test_analysis::conventions::FileRole;
 use ralph_test_analysis::test_changes::is_named_in;
 
 use super::check_files::{CheckFile, CheckFiles, paths};
-use super::rerun::{executed, fails_alike, is_failure, with_retry};
 use super::start::{AtStart, Start};
 use super::{Doubt, Evidence, Proof, Verification};
-use crate::gate::by_check::checks;
+use crate::gate::by_check::{checks, executed};
+use crate::gate::retry_if_flaky;
 use crate::results::TestStatus;
 use crate::run::GateReport;
 use crate::workspace::{Capability, patch_lines};
@@ -35,7 +35,7 @@ pub(super) async fn prove(
         let text = "The checks could not be run as they were, since outside git no earlier version is kept.";
         objections.push(Doubt { text: text.into(), advice: Some(PUT_BACK), ..Doubt::default() });
     } else if !put_back.is_empty() {
-        reruns = with_retry(|is_retry| rerun(inspection, files, is_retry)).await?;
+        reruns = retry_if_flaky(|is_retry| rerun(inspection, files, is_retry)).await?;
         proof.flaky.extend(reruns.iter().flat_map(|rerun| rerun.flaky.clone()));
     }
 
@@ -45,7 +45,7 @@ pub(super) async fn prove(
     for check in checks(inspection.reports()) {
         let at_start = start.of_check(check);
         let rerun = reruns.iter().find(|rerun| rerun.name == check.name);
-        if let Some(rerun) = rerun.filter(|rerun| is_failure(rerun)) {
+        if let Some(rerun) = rerun.filter(|rerun| rerun.is_failure()) {
             objections.push(objection_to_failure(check, rerun, &at_start));
         } else if let Some(objection) = objection_to_loss(check, rerun, &at_start, files) {
             has_fewer = true;
@@ -109,7 +109,7 @@ async fn rerun(
         let lacks_new_tests =
             wants_new_tests || (is_all_new && is_runner_lost && first.tests > Some(0));
         let has_no_failing_test = !rerun.timed_out() && rerun.failing().next().is_none();
-        rerun.tolerated = fails_alike(first, rerun) || (has_no_failing_test && lacks_new_tests);
+        rerun.tolerated = rerun.fails_like(first) || (has_no_failing_test && lacks_new_tests);
     }
     Ok(reruns)
 }
