@@ -7,6 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use common::Project;
+use ralph_core::store::{FileStore, StateStore};
 
 /// `v2`: a run in lanes, with a rejection, a conflict and a verified ending. It then got a new item and
 /// an instruction, and asked a question, whose answer is in its inbox.
@@ -27,7 +28,7 @@ const IN_PLACE: &str = "20261229-234943-v0h2";
 
 /// `v3-objection`: a sandboxed run with a known failure and an item's check. Its first iteration was withheld for a
 /// secret, and it stopped with an objection to a changed test.
-const OBJECTION: &str = "20261231-051224-tuzd";
+const OBJECTION: &str = "20261231-120944-t1d4";
 
 /// `v3-lanes`: a run with `--parallel 3` that got SIGKILL. Three lanes had cost a dollar each and were merged as one
 /// batch, and two more were in their first attempts.
@@ -231,10 +232,14 @@ fn a_run_of_format_3_opens_with_its_proof_and_is_verified_once_its_objection_is_
     let (project, state) = load("v3-objection");
     let status = project.ralph(&["status", &state]).exits(0).says("+grep -q new code");
     status.says("clean_checkout granted").says("item_checks held").says("its check passes");
-    assert_lists_only(&project, &state, OBJECTION, "blocked (question)", 3);
+    assert_lists_only(&project, &state, OBJECTION, "blocked (question)", 2);
     assert_report_has(&project, &state, OBJECTION, &["a secret", "Tests changed: tests/code"]);
+    let (store, run) = (FileStore::new(project.outside("state")), OBJECTION.parse().unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let stored = runtime.block_on(store.state(&run)).unwrap();
+    assert_eq!(stored.task_files().unwrap(), ["PROMPT.md", "PLAN.md"].map(Path::new));
     project.ralph(&["accept", &state]).exits(0);
-    assert_resumes_to_verified(&project, &[&state], 3);
+    assert_resumes_to_verified(&project, &[&state], 2);
     project.ralph(&["merge", &state]).exits(0);
     assert_eq!(project.read("code"), "new\n");
 }
