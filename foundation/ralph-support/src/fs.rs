@@ -103,9 +103,10 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Writes a file so that a crash leaves the old content or the new.
+/// Writes a file so that a crash leaves the old content or the new, and perhaps `NAME.draft` beside it.
 pub fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = file.with_extension("draft");
+    // The whole name stays, since other entries may differ from it only in their extension, and have drafts of their own.
+    let draft = file.with_added_extension("draft");
     private_dir(file.parent().unwrap_or(file))?;
     let mut written = fs::File::create(&draft)?;
     written.write_all(content)?;
@@ -147,4 +148,21 @@ pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
         fs::copy(from, to)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replacing_a_file_does_not_use_the_draft_of_an_entry_with_the_same_stem() -> io::Result<()> {
+        let dir = LazyDir::default();
+        let [setup, repository_draft] =
+            ["lane.setup", "lane.draft"].map(|name| dir.path().join(name));
+        private_dir(&repository_draft)?;
+        replace_file(&setup, b"new")?;
+        assert_eq!(fs::read(setup)?, b"new");
+        assert!(repository_draft.is_dir());
+        Ok(())
+    }
 }

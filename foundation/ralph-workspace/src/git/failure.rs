@@ -8,8 +8,8 @@ use ralph_support::{BoxError, Remedy};
 
 use super::OLDEST_GIT;
 
-/// What to do about the cause that `said` names.
-fn remedy(said: &str) -> String {
+/// What to do about the cause that `said` names, if it is a known one.
+fn remedy(said: &str, otherwise: &str) -> String {
     let has = |words: &[&str]| words.iter().any(|word| said.contains(word));
     if has(&["No space left", "quota exceeded"]) {
         "Make room on the disk".into()
@@ -28,7 +28,7 @@ fn remedy(said: &str) -> String {
     } else if has(&["bad object", "corrupt", "unable to read", "missing", "not a tree object"]) {
         "Check the repository with `git fsck`, and fetch what it lacks".into()
     } else {
-        "Run the same git command there to see all that it says, remove the cause".into()
+        otherwise.into()
     }
 }
 
@@ -50,7 +50,8 @@ pub(super) fn of_command(line: &str, dir: &Path, exit: &Exit, stderr: &str) -> S
     let arguments = line.split_once("\"$0\" ").map_or(arguments, |(_, arguments)| arguments);
     let name = arguments.split(' ').find(|word| !word.starts_with('-')).unwrap_or_default();
 
-    let (cause, remedy) = (what_git_said(exit, stderr), remedy(stderr));
+    let otherwise = "Run the same git command there to see all that it says, remove the cause";
+    let (cause, remedy) = (what_git_said(exit, stderr), remedy(stderr, otherwise));
     format!("`git {name}` failed in {}: {cause}. {remedy}, and try again.", dir.display())
 }
 
@@ -58,7 +59,7 @@ pub(super) fn of_command(line: &str, dir: &Path, exit: &Exit, stderr: &str) -> S
 pub(super) fn explain(error: BoxError, doing: &str, dir: &Path) -> BoxError {
     match error.downcast::<io::Error>() {
         Ok(cause) => {
-            let (dir, remedy) = (dir.display(), remedy(&cause.to_string()));
+            let (dir, remedy) = (dir.display(), remedy(&cause.to_string(), "Remove the cause"));
             let message = format!("cannot {doing} in {dir}: {cause}. {remedy}, and try again.");
             Box::new(Explained { message, cause: *cause })
         }

@@ -35,7 +35,8 @@ fn copy_dir(from: &Path, to: &Path, depth: u32) -> io::Result<()> {
             copy_dir(&entry.path(), &target, depth - 1)?;
         } else if kind.is_file() && !target.exists() {
             fs::create_dir_all(to)?;
-            let draft = target.with_extension("draft");
+            // Two lanes may bring the same file at once.
+            let draft = target.with_extension(format!("{:x}.draft", ralph_support::unguessable()));
             fs::copy(entry.path(), &draft)?;
             fs::rename(draft, target)?;
         }
