@@ -166,8 +166,13 @@ async fn an_issue_becomes_a_pull_request_and_a_failing_status_and_a_review_come_
     let summary: Value = serde_json::from_str(&user.runs(&["status", "--json"])).unwrap();
     assert_eq!(summary["pull_request"], client.pull_request(2).await.unwrap().url);
 
-    until(|| gitea.repo(Maintainer, "GET", "/pulls/2", Value::Null)["mergeable"] == true).await;
-    gitea.repo(Maintainer, "POST", "/pulls/2/merge", json!({"Do": "merge"}));
+    // Gitea checks for conflicts in the background, and answers 405 until it has. That can follow a `mergeable: true`.
+    let (token, merge) = (&gitea.server.tokens[0], "/repos/maintainer/project/pulls/2/merge");
+    until(|| match gitea.server.try_api(token, "POST", merge, json!({"Do": "merge"})) {
+        Err(ureq::Error::StatusCode(405)) => false,
+        merged => merged.map(|_| true).unwrap(),
+    })
+    .await;
     until(|| gitea.repo(Maintainer, "GET", "/issues/1", Value::Null)["state"] == "closed").await;
 }
 

@@ -118,17 +118,27 @@ impl Server {
     }
 
     pub fn api(&self, token: &str, method: &str, path: &str, body: Value) -> Value {
+        self.try_api(token, method, path, body)
+            .unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+    }
+
+    pub fn try_api(
+        &self,
+        token: &str,
+        method: &str,
+        path: &str,
+        body: Value,
+    ) -> Result<Value, ureq::Error> {
         let request = ureq::http::Request::builder()
             .method(method)
             .uri(format!("{}/api/v1{path}", self.site));
         let request = request
             .header("authorization", format!("token {token}"))
             .header("content-type", "application/json");
-        let response = match body {
+        let mut response = match body {
             Value::Null => ureq::run(request.body(()).unwrap()),
             body => ureq::run(request.body(body.to_string()).unwrap()),
-        };
-        let mut response = response.unwrap_or_else(|error| panic!("{method} {path}: {error}"));
-        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap_or_default()
+        }?;
+        Ok(serde_json::from_str(&response.body_mut().read_to_string()?).unwrap_or_default())
     }
 }
