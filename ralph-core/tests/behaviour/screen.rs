@@ -117,6 +117,16 @@ async fn a_file_in_git_lfs_is_screened_at_any_size_and_may_keep_the_owners_secre
 }
 
 #[tokio::test]
+async fn a_link_among_the_files_of_git_lfs_is_not_followed() {
+    let project = Project::git("");
+    project.sh(&format!("echo {} > ../outside", token()));
+    let link = format!("ln -sf \"$PWD/../outside\" \"$dir/{}\"", "a".repeat(64));
+    let agent = shell(&[&format!("{}; {link}; touch done", in_lfs("new", "a", "true"))]);
+    let builder = until_done(project.in_place(agent), &project);
+    assert!(finish(builder.stop_when(MaxIterations::new(1))).await.is_completed());
+}
+
+#[tokio::test]
 async fn the_users_uncommitted_large_file_for_git_lfs_stays_behind_if_it_has_a_secret() {
     let project = Project::git("echo 'dump filter=lfs' > .gitattributes; echo small > dump");
     project.sh(&format!("{{ {}; }} > dump", large_with_secret()));

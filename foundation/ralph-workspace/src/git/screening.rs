@@ -248,9 +248,10 @@ pub(super) async fn suspects_in_lfs(
     stored: PathBuf,
 ) -> Result<Vec<Suspect>, BoxError> {
     let (screen, name) = (repo.screen(), String::from_utf8_lossy(path).into_owned());
-    let read = blocking(move || match stored.is_file() {
-        true => screen.secrets_in_reader(&name, File::open(stored)?),
-        false => Ok(Vec::new()),
+    // A link is not followed: the agent may have planted it, to a file that its sandbox hides.
+    let read = blocking(move || match stored.symlink_metadata() {
+        Ok(found) if found.is_file() => screen.secrets_in_reader(&name, File::open(stored)?),
+        _ => Ok(Vec::new()),
     });
     let secrets =
         read.await?.map_err(|error| format!("cannot screen {}: {error}", name_of(repo, path)))?;
