@@ -4,7 +4,7 @@ use crate::BoxError;
 use crate::run::GateReport;
 
 /// Calls `run` with `false`, and once more with `true` if a check has a [failure](GateReport::is_failure) that may be
-/// flaky. A timeout is not, nor are tests that do not load. What fails only the first time is named as
+/// flaky. There is no second try after a timeout, or if the tests did not load. What fails only the first time is named as
 /// [flaky](GateReport::flaky).
 ///
 /// Pass the flag on to [`checkout_again`](crate::Inspection::checkout_again): in the same checkout, a check could pass on

@@ -1,11 +1,10 @@
 use std::time::{Duration, SystemTime};
 
-use ralph_support::text;
+use ralph_support::{text, wire};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy, settings};
 use crate::run::{Attempt, ErrorKind, Reason, RunState};
-use ralph_support::wire;
 
 /// Waits out rate limits and outages.
 ///

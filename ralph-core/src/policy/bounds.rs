@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use ralph_support::wire;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy, settings};
 use crate::run::{Allowance, RunState};
-use ralph_support::wire;
 
 macro_rules! bound {
     ($(#[$doc:meta])* $Policy:ident($(#[$wire:meta])? $Unit:ty), $limit:ident, $what:literal $(, $default:expr)?) => {

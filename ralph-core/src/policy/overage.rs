@@ -1,8 +1,8 @@
+use ralph_support::wire;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy, settings};
 use crate::run::{Allowance, Reason, RunState};
-use ralph_support::wire;
 
 /// Waits for a subscription's allowance to return, instead of going on into paid overage.
 ///

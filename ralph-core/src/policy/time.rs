@@ -1,11 +1,10 @@
 use std::time::Duration;
 
-use ralph_support::text;
+use ralph_support::{text, wire};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, StopPolicy, settings};
 use crate::run::{Allowance, Reason, RunState};
-use ralph_support::wire;
 
 /// Stops when the run has had this much time, waits included, summed over resumes.
 ///

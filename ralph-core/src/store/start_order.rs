@@ -10,9 +10,9 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use ralph_support::fs::if_found;
+use ralph_support::wire;
 
 use crate::run::{Record, RunId};
-use ralph_support::wire;
 
 pub(super) const JOURNAL: &str = "journal.jsonl";
 pub(super) const PLACE: &str = "place";

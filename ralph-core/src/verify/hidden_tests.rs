@@ -67,6 +67,7 @@ impl HiddenTests {
             if results.flat_map(TestResults::failing).any(|name| laid.has_new_test(name)) {
                 return Ok(failure(&reruns));
             }
+            // Only the verification's report has a proof. It has counted the starting tests.
             let starting = inspection.reports().iter().find(|gate| !gate.proof.is_empty());
             let before = starting.and_then(|gate| gate.tests);
             if !reruns.iter().any(GateReport::is_failure)

@@ -94,7 +94,7 @@ async fn a_run_whose_journal_cannot_be_opened_is_listed_and_gives_its_error() {
 }
 
 #[tokio::test]
-async fn discarding_a_run_removes_a_cache_that_is_read_only_as_gos_is() {
+async fn discarding_a_run_removes_a_read_only_module_cache() {
     let project = after_one_step().await;
     project.sh(
         "cd ../state/night; mkdir -p scratch/mod; touch scratch/mod/a.go; chmod -R a-w scratch/mod",

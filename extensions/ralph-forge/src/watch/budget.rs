@@ -9,7 +9,7 @@ const USED_UP: &str = "its share of the watcher's budget is used up";
 /// Tokens without a price count as the default cap has them: 50 million for $25.
 const TOKENS_FOR_A_MICRO_DOLLAR: u64 = DefaultCap::TOKENS / DefaultCap::COST.micros();
 
-/// What a run counts for whose journal is lost or cannot be read: all that it may spend by default.
+/// A run whose journal is lost or cannot be read counts as having spent the whole default cap.
 pub(super) const UNKNOWN: Money = DefaultCap::COST;
 
 /// What a run counts for. What a subscription covers does not count.

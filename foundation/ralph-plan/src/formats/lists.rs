@@ -74,7 +74,10 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
     });
     let taken: Vec<&Value> = lists.into_values().flatten().collect();
     let mut draft = in_order(taken.iter().map(|value| item(plan, value)).collect());
-    draft.notes.extend(contradicting_flags(plan, &taken, &draft.items));
+    // Whoever has named the flag has said which one counts.
+    if plan.done_key.is_none() {
+        draft.notes.extend(contradicting_flags(&taken, &draft.items));
+    }
     // Whoever has named the list knows of the others.
     if plan.list_key.is_none() {
         let taken = taken.into_iter().map(std::ptr::from_ref).collect();
@@ -92,8 +95,8 @@ pub(super) fn read(plan: &Plan, documents: &[Value]) -> Result<Draft, PlanError>
     Ok(draft)
 }
 
-/// Names the items that are done by one flag and open by another, unless the owner has said which flag counts.
-fn contradicting_flags(plan: &Plan, objects: &[&Value], items: &[Item]) -> Option<String> {
+/// Names the items that are done by one flag and open by another.
+fn contradicting_flags(objects: &[&Value], items: &[Item]) -> Option<String> {
     let has_false_flag = |value: &Value| {
         value.as_object().is_some_and(|object| fields(object, FLAGS).contains(&&Value::Bool(false)))
     };
@@ -101,7 +104,7 @@ fn contradicting_flags(plan: &Plan, objects: &[&Value], items: &[Item]) -> Optio
         .filter(|(value, item)| item.status == ItemStatus::Done && has_false_flag(value))
         .map(|(_, item)| format!("{:.80}", item.title))
         .collect();
-    (plan.done_key.is_none() && !titles.is_empty()).then(|| {
+    (!titles.is_empty()).then(|| {
         format!(
             "These items count as done, though one of their flags is false: {}.",
             text::list(titles)

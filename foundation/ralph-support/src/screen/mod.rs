@@ -162,9 +162,10 @@ impl Screen {
                 return Ok(secrets);
             }
             // Each part of a UTF-16 file needs the byte-order mark.
-            let passed = if is_utf16(&part) { 2 } else { 0 }..part.len() - OVERLAP;
-            lines_before += memchr::memchr_iter(b'\n', &part[passed.clone()]).count();
-            part.drain(passed);
+            let mark_length: usize = if is_utf16(&part) { 2 } else { 0 };
+            let finished = mark_length..part.len() - OVERLAP;
+            lines_before += memchr::memchr_iter(b'\n', &part[finished.clone()]).count();
+            part.drain(finished);
         }
     }
 

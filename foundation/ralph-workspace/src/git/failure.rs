@@ -8,7 +8,7 @@ use ralph_support::{BoxError, Remedy};
 
 use super::OLDEST_GIT;
 
-/// What to do about the cause that `said` names, if it is a known one.
+/// What to do about the cause that `said` names, or `otherwise` if it is not a known one.
 fn remedy(said: &str, otherwise: &str) -> String {
     let has = |words: &[&str]| words.iter().any(|word| said.contains(word));
     if has(&["No space left", "quota exceeded"]) {

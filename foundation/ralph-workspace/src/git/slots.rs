@@ -109,6 +109,7 @@ pub(super) fn remove_unused(worktrees: &Path, run: &RunId) -> Vec<String> {
     unused.extend(marked(worktrees, run, SPARE));
     let remove = |dir: &Path| -> io::Result<()> {
         [dir.to_owned(), dir.with_extension(OLD)].iter().try_for_each(|old| discard(dir, old))?;
+        // A kill during `replace_file` leaves the record's draft.
         for ending in [RECORD, &format!("{RECORD}.draft"), SLOT, TAKEN, SPARE] {
             if_found(fs::remove_file(dir.with_extension(ending)))?;
         }
